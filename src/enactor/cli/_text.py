@@ -1,34 +1,8 @@
-"""Making text fit to show: harmless on a terminal, short enough, and in good English."""
+"""Text as the commands show it."""
 
-import re
-import unicodedata
+from enactor._text import clip, counted, excerpt, one_line, visible
 
-_UNUSUAL = re.compile(r"[^\t\n -~]")
-# Controls, invisible formatting (bidi overrides, tags), surrogates, line and paragraph breaks.
-_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
-_JOINERS = "\u200c\u200d"  # part of ordinary spelling in Persian, Indic scripts and emoji
-
-
-def visible(text: str) -> str:
-    """`text` with each character that could steer a terminal, or hide, spelled as its escape."""
-    return _UNUSUAL.sub(_spell, text.replace("\r\n", "\n"))
-
-
-def excerpt(text: str, lines: int, width: int = 200) -> str:
-    """The first and last lines of a long text, with a count of those between."""
-    kept = [clip(line, width) for line in text.strip("\n").split("\n")]
-    if len(kept) > lines + 1:
-        tail = lines // 3
-        kept[lines - tail : len(kept) - tail] = [f"... {len(kept) - lines:,} more lines ..."]
-    return "\n".join(kept)
-
-
-def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def one_line(text: str, width: int) -> str:
-    return clip(" ".join(text.split()), width)
+__all__ = ["clip", "counted", "excerpt", "one_line", "status_style", "visible"]
 
 
 def status_style(status: str) -> str:
@@ -36,14 +10,3 @@ def status_style(status: str) -> str:
     if status in ("running", "paused", "pending", "interrupted", "unknown", "cancelled"):
         return "yellow"
     return "green" if status in ("ok", "done") else "red"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _spell(match: re.Match[str]) -> str:
-    character = match[0]
-    if character in _JOINERS or unicodedata.category(character) not in _HIDDEN_CATEGORIES:
-        return character
-    return character.encode("unicode_escape").decode()
