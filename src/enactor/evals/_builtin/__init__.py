@@ -1,0 +1,66 @@
+"""The built-in suite: 40 tasks whose data, questions and answers come from a seed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from enactor.evals._builtin.documents import Documents
+from enactor.evals._builtin.files import Files
+from enactor.evals._builtin.ledger import Ledger
+from enactor.evals._builtin.pictures import Pictures
+from enactor.evals._builtin.shop import Shop
+from enactor.evals._builtin.staff import Staff
+from enactor.evals._suite import Stage, Suite
+from enactor.gate._policy import Policy
+
+_SCENES = (Staff, Shop, Documents, Files, Ledger, Pictures)
+
+# Frozen, so that results stay comparable. Tasks that share tools are adjacent, for prompt caches.
+SMALL_MODEL_TASKS = (
+    "staff-city",
+    "staff-salary",
+    "staff-budget",
+    "staff-expenses",
+    "staff-lead-city",
+    "staff-own-budget",
+    "staff-top-earner",
+    "staff-bonus",
+    "shop-price",
+    "shop-customer",
+    "shop-order-value",
+    "shop-delivery",
+    "shop-set-price",
+    "shop-cancel",
+    "shop-restock",
+    "docs-meeting",
+    "docs-volunteer",
+    "docs-complaint",
+    "docs-door-code",
+    "docs-handover",
+    "files-setting",
+    "files-write",
+    "files-column",
+    "files-newest",
+)
+
+
+def builtin_suite(seed: int = 0) -> Suite:
+    return _BuiltinSuite(seed)
+
+
+class _BuiltinSuite:
+    name = "builtin"
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        found = [(task, scene) for scene in _SCENES for task in scene(seed).tasks()]
+        self.tasks = tuple(task for task, _ in found)
+        self._scene_of = {task.id: scene for task, scene in found}
+
+    @contextmanager
+    def stage(self, task_id: str) -> Iterator[Stage]:
+        scene = self._scene_of[task_id](self._seed)
+        task = next(task for task in scene.tasks() if task.id == task_id)
+        tools = scene.tools()
+        # By exact name, and only tools on this stage: no other tool can have one of these names.
+        writes = [tool.name for tool in tools if tool.effect == "write"]
+        yield Stage(task, tools, policy=Policy(allow=writes))
