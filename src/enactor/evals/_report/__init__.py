@@ -2,6 +2,7 @@
 
 from enactor.evals._report.comparison import Comparison, compare
 from enactor.evals._report.json_form import results_from_summary, summary
+from enactor.evals._report.page import write_html
 from enactor.evals._report.spreadsheet import write_csv
 from enactor.evals._report.terminal import print_report
 
@@ -12,4 +13,5 @@ __all__ = [
     "results_from_summary",
     "summary",
     "write_csv",
+    "write_html",
 ]

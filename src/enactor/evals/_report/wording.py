@@ -45,6 +45,10 @@ def spell_rate(rate: float) -> str:
     return f"{min(max(rate, 0.01), 0.99) if 0 < rate < 1 else rate:.0%}"
 
 
+def spell_interval(interval: tuple[float, float]) -> str:
+    return "-".join(map(spell_rate, interval)).replace("%", "", 1)
+
+
 def mode_rows(modes: Mapping[str, Figures]) -> Rows:
     labels = ["Passed", "Success", "95% interval", "Mean actions", "Mean tool calls"]
     labels += ["Mean turns", "Mean input tokens", "Mean output tokens", "Mean seconds"]
@@ -73,12 +77,11 @@ def kind_rows(results: Results) -> Rows:
 def _mode_column(figures: Figures) -> list[str]:
     assert figures.rate is not None
     assert figures.interval is not None
-    low, high = figures.interval
     count = figures.tasks
     return [
         f"{figures.passed}/{count}",
         spell_rate(figures.rate),
-        f"{low * 100:.0f}-{high:.0%}",
+        spell_interval(figures.interval),
         *(f"{total / count:,.1f}" for total in (figures.actions, figures.calls, figures.turns)),
         *(f"{total / count:,.0f}" for total in (figures.input_tokens, figures.output_tokens)),
         f"{figures.seconds / count:,.2f}",
