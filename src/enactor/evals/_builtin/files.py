@@ -74,7 +74,7 @@ class Files(Scene):
         table, units = self._add_table()
         on_call, errors, (product, sold) = self._add_rotas(), self._add_logs(), self._add_sales()
         note, word = f"notes/{self.random.choice(PEOPLE).lower()}.txt", self.random.choice(CITIES)
-        both = [self.list_files, self.read_file]
+        both: list[Tool] = [self.list_files, self.read_file]
         return [
             self.task(
                 "files-setting",

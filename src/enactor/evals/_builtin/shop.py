@@ -121,7 +121,7 @@ class Shop(Scene):
         priced, repriced, low = self.random.sample(list(products), 3)
         placed, valued, awaited, unwanted = self.random.sample(list(orders), 4)
         new_price, new_stock = self.random.randint(100, 199), self.random.randint(25, 60)
-        both = [self.get_order, self.get_product]
+        both: list[Tool] = [self.get_order, self.get_product]
         return [
             self.task(
                 "shop-price",

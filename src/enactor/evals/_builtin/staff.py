@@ -84,7 +84,7 @@ class Staff(Scene):
         staff, teams = self.employees, self.teams
         resident, earner, spender, member, veteran = self.random.sample(list(staff), 5)
         funded, led, ranked = self.random.sample(list(teams), 3)
-        both = [self.get_employee, self.get_team]
+        both: list[Tool] = [self.get_employee, self.get_team]
         return [
             self.task(
                 "staff-city",
