@@ -32,6 +32,8 @@ class Conversation:
         self._log = log
         self.messages: list[Message] = []  # whole
         self.kept: dict[int, Message] = {}  # as shortened, by their places in `messages`
+        self.cut_unread: dict[int, str] = {}  # texts that were shortened before they were sent
+        self._read = 0  # how many messages the model has replied to
         self.tasks: list[int] = []
         self.calls: dict[int, list[Any]] = {}  # the journal's keys for typed results
         self.variables: dict[int, str] = {}  # the names of parked results
@@ -126,6 +128,8 @@ class Conversation:
     def _apply(self, shortening: Shortening, parked: dict[str, Any]) -> None:
         for place, text in shortening.texts.items():
             self.kept[place] = _shortened(self.messages[place], text, shortening.images.get(place))
+            if place > self._read:
+                self.cut_unread[place] = text
         for place in shortening.dropped:
             del self.kept[place]
         self._note, self.shortened_at = shortening.note, len(self.messages)
@@ -148,6 +152,7 @@ class Conversation:
         if "call" in extras:
             self.calls[place] = extras["call"]
         if isinstance(message, Reply):
+            self._read = place
             self.step += 1
             self.usage += message.usage
 

@@ -12,6 +12,7 @@ import sys
 
 from enactor.agent._trace import TracedAction
 from enactor.evals._results import Failure
+from enactor.session._preflight import parse_quietly
 
 # Frames are indented, so the first line that is not was written by Python, and names the
 # exception that began the chain. All that follows may be a message, which anyone can write.
@@ -70,10 +71,7 @@ def _is_used_as_tool(name: str, code: str) -> bool:
     """It is called, and is no class, forgotten import or function of the program's own."""
     if name[0].isupper() or name in _IMPORTABLE:
         return False
-    try:
-        nodes = list(ast.walk(ast.parse(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
+    nodes = list(ast.walk(tree)) if (tree := parse_quietly(code)) else []
     functions = (n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
     callees = (node.func for node in nodes if isinstance(node, ast.Call))
     return name not in functions and any(isinstance(f, ast.Name) and f.id == name for f in callees)

@@ -4,7 +4,7 @@ The law: never refuse a program that would have run. Every doubt is settled by l
 The source is only parsed; nothing here executes or compiles it.
 """
 
-from ._check import Preflight
+from ._check import Preflight, parse_quietly
 from ._faults import Parameter, Signature
 
-__all__ = ["Parameter", "Preflight", "Signature"]
+__all__ = ["Parameter", "Preflight", "Signature", "parse_quietly"]

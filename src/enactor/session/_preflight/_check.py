@@ -48,7 +48,7 @@ class Preflight:
         history = self._history
         if history.is_dynamic or self._is_trivial(code, variables):
             return None
-        tree = _parse(code)
+        tree = parse_quietly(code)
         if tree is None:
             history.learn_unparsed(code)
             return None
@@ -80,7 +80,7 @@ class Preflight:
         )
 
 
-def _parse(code: str) -> ast.Module | None:
+def parse_quietly(code: str) -> ast.Module | None:
     if len(code) > _MAX_CHARS or code.count("{") * len(code) > _MAX_FSTRING_WORK:
         return None
     if _MAY_WARN.search(code):
