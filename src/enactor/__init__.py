@@ -18,6 +18,7 @@ from enactor._errors import (
 if TYPE_CHECKING:
     from enactor.agent._agent import Agent
     from enactor.agent._events import Event
+    from enactor.agent._router_custom import RouterView
     from enactor.agent._run import Run, Step
     from enactor.gate._budget import Budget
     from enactor.gate._call import Call
@@ -50,6 +51,7 @@ __all__ = [
     "ModelError",
     "Policy",
     "Result",
+    "RouterView",
     "Run",
     "SandboxError",
     "Session",
@@ -69,6 +71,7 @@ __all__ = [
 _LAZY = {
     "Agent": "enactor.agent._agent",
     "Event": "enactor.agent._events",
+    "RouterView": "enactor.agent._router_custom",
     "Run": "enactor.agent._run",
     "Step": "enactor.agent._run",
     "Budget": "enactor.gate._budget",

@@ -15,6 +15,8 @@ from enactor.agent._events import Stream
 from enactor.agent._images import ImageLike
 from enactor.agent._loop import Brief
 from enactor.agent._prompts import Style
+from enactor.agent._router_custom import Router
+from enactor.agent._routing import out_of_reach
 from enactor.agent._run import Run
 from enactor.agent._runner import Runner
 from enactor.gate._budget import Budget
@@ -63,8 +65,10 @@ class Agent:
         search: ToolSearch | None = None,
         skills: SkillsFolder | None = None,
         workspace: WorkspaceLike | None = None,
+        router: Router | None = None,
     ) -> None:
-        style = _style(mode, text_actions)
+        style, is_routed = _style(mode, text_actions), mode == "auto" and not text_actions
+        _check_router(router, is_routed)
         if isinstance(max_steps, bool) or not isinstance(max_steps, int) or max_steps < 1:
             raise UsageError(f"max_steps must be a positive whole number, not {max_steps!r}.")
         if context_tokens is not None and (type(context_tokens) is not int or context_tokens < 1):
@@ -90,15 +94,15 @@ class Agent:
             resolved, answer_type = resolve_model(model, base_url), AnswerType(output_type)
 
             @functools.lru_cache(len(get_args(Style)))
-            def brief_with(style: Style, _tools: object) -> Brief:
-                offer = _prompts.offer(setup, style, instructions, answer_type.schema)
-                return Brief(resolved, style, offer, answer_type, max_steps, context_tokens)
+            def brief_with(style: Style, is_routed: bool, _tools: object) -> Brief:
+                offer = _prompts.offer(setup, style, instructions, answer_type.schema, is_routed)
+                return Brief(resolved, offer, answer_type, max_steps, context_tokens)
 
-            def brief_for(style: Style) -> Brief:
+            def brief_for(style: Style, is_routed: bool) -> Brief:
                 setup.refresh()
-                return brief_with(style, setup.tools)
+                return brief_with(style, is_routed, setup.tools)
 
-            brief_for(style)  # so that a tool with no schema is reported now
+            brief_for(style, is_routed)  # so that a tool with no schema is reported now
             options = setup.options() | {
                 "model": model if isinstance(model, str) else model_name(resolved),
                 "base_url": base_url and without_secrets(base_url),
@@ -109,14 +113,16 @@ class Agent:
                 "context_tokens": context_tokens,
                 "typed_answer": output_type is not None,
             }
-            warnings = setup.warnings + _out_of_reach(setup, style)
+            if is_routed:
+                options |= {"routes": [], "router": router is not None}
+            warnings = setup.warnings + out_of_reach(setup.tools, style)
             if setup.skills and style == "direct":
                 warnings.append("Skills are not offered: mode 'direct' runs no code.")
             store = open_journal(journal)
             on_failure.callback(store.release)
             if style != "direct":  # now, and not after the model has been paid for a turn
                 setup.check_workspace(store.path)
-            self._runner = Runner(setup, store, brief_for, options, warnings)
+            self._runner = Runner(setup, store, brief_for, options, warnings, router)
             on_failure.pop_all()
 
     def run(
@@ -192,13 +198,11 @@ def _style(mode: Mode, text_actions: bool) -> Style:
     return "text" if text_actions else "hybrid" if mode == "auto" else mode
 
 
-def _out_of_reach(setup: Setup, style: Style) -> list[str]:
-    route = {"direct": "direct", "code": "code", "text": "code"}.get(style)
-    return [
-        f"The tool {entry.name} is not offered: its allowed_callers lacks {route!r}."
-        for entry in setup.tools
-        if route and route not in entry.tool.allowed_callers
-    ]
+def _check_router(router: object, is_routed: bool) -> None:
+    if router is not None and not callable(router):
+        raise UsageError(f"`router` must be a function of a RouterView, not {router!r}.")
+    if router is not None and not is_routed:
+        raise UsageError("A router needs mode 'auto', without text actions. Drop one of them.")
 
 
 def _id_of(run: Run | str) -> str:

@@ -24,9 +24,9 @@ Kind = Literal["start", "text", "reply", "code", "call", "result", "end"]
 class Event:
     """One thing that happened. Ignore kinds that you do not know: more may be added.
 
-    `start`; `text`, a piece of the model's `text`; `reply`, a whole turn with its `usage`;
-    `code`, with the source that is about to run as `text`; `call`, a `call` that was answered;
-    `result`, an action's `result`; and last `end`, with the `run`.
+    `start`; `text`, a piece of the model's `text`; `reply`, a whole turn with its `usage`, and
+    its step's `mode` and `reason`; `code`, with the source that is about to run as `text`; `call`,
+    a `call` that was answered; `result`, an action's `result`; and last `end`, with the `run`.
     """
 
     kind: Kind
@@ -36,6 +36,8 @@ class Event:
     result: Result | None = None
     usage: Usage | None = None
     run: Run | None = None
+    mode: str = ""
+    reason: str = ""
 
 
 Listener = Callable[[Event], object]

@@ -12,14 +12,16 @@ from enactor.agent import _prompts
 from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.agent._context import Context
 from enactor.agent._conversation import Conversation
+from enactor.agent._doubts import warn_of_doubts
 from enactor.agent._events import Event, Kind, Listener
 from enactor.agent._images import Opening
 from enactor.agent._observations import Observer
-from enactor.agent._prompts import Offer, Style
+from enactor.agent._prompts import Offer
 from enactor.agent._replies import next_reply
+from enactor.agent._routing import Routing
 from enactor.agent._run import Status
 from enactor.agent._spans import chat_span
-from enactor.agent._turn import Batch, Code, Turn, read_turn
+from enactor.agent._turn import Batch, Code, Turn
 from enactor.models import Model, Reply, Request, UserMessage
 from enactor.models._errors import ContextOverflow
 from enactor.session._runtime import Report, Runtime
@@ -32,7 +34,6 @@ class Brief:
     """What the loop needs to know of its agent."""
 
     model: Model
-    style: Style
     offer: Offer
     answer_type: AnswerType
     max_steps: int
@@ -51,7 +52,8 @@ class Loop:
 
     def __init__(
         self,
-        current_brief: Callable[[], Brief],  # its offer follows the tools, which can change
+        current_brief: Callable[[], Brief],  # its offer follows the tools and the route
+        routing: Routing,
         runtime: Runtime,
         origin: Origin,
         listener: Listener | None,
@@ -64,8 +66,8 @@ class Loop:
             self.conversation.add(opening.message, files=opening.files)
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(runtime.log.run.task or ""))
-        self._brief, self._listener = brief, listener
-        self._observer = Observer(self.conversation, runtime, brief.style)
+        self._brief, self._routing, self._listener = brief, routing, listener
+        self._observer = Observer(self.conversation, runtime, routing)
         self._context = Context(
             self.conversation, runtime, self._observer, brief.model, brief.context_tokens
         )
@@ -86,9 +88,12 @@ class Loop:
                     return Ending("cancelled")
             if reply.finish == "refusal":
                 return Ending("failed", error=f"The model refused. {reply.text}".strip())
-            turn = read_turn(reply, self._brief.style, bool(self.runtime.setup.workspace))
+            turn = self._routing.read(reply)
             ending = self._act(turn) if turn.actions else self._conclude(reply, turn)
             if ending:
+                if ending.status == "done":
+                    offer = self._brief.offer
+                    warn_of_doubts(ending.answer, turn, self.conversation, offer, self.runtime)
                 return ending
             if len(self._misses) > _MAX_MISSES:
                 cause = f"{len(self._misses)} turns in a row failed. The model was last told:"
@@ -96,6 +101,7 @@ class Loop:
 
     def cancel(self) -> None:
         self.runtime.cancel()
+        self._routing.cancel()
         if request := self._request:
             request.cancel()
 
@@ -115,14 +121,15 @@ class Loop:
 
     def _ask_model(self) -> Reply | None:
         """None if the run was cancelled."""
-        self._brief = self._current_brief()
         self.conversation.commit()
-        refusals = count()
+        self._routing.choose(self.conversation, self.origin)
+        self._brief = self._current_brief()
+        offer, refusals = self._routing.with_note(self._brief.offer), count()
         while not self.runtime.cancelled:
             try:
-                return self._send(self._context.request(self._brief.offer))
+                return self._send(self._context.request(offer))
             except ContextOverflow as overflow:
-                self._context.make_room(self._brief.offer, overflow, next(refusals))
+                self._context.make_room(offer, overflow, next(refusals))
         return None
 
     def _send(self, request: Request) -> Reply | None:
@@ -140,7 +147,10 @@ class Loop:
             self._request.cancel()
         self.conversation.add(reply, seconds=time.monotonic() - started)
         self.conversation.commit()  # it has been paid for
-        self._emit("reply", text=reply.text, usage=reply.usage)
+        route = self._routing.route
+        self._emit(
+            "reply", text=reply.text, usage=reply.usage, mode=route.mode, reason=route.reason
+        )
         return None if self.runtime.cancelled else reply
 
     def _act(self, turn: Turn) -> Ending | None:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import count, zip_longest
-from typing import Any
+from typing import Any, Protocol
 
 from enactor.agent import _prompts
 from enactor.agent._conversation import Conversation
 from enactor.agent._images import with_shown
-from enactor.agent._prompts import Style
 from enactor.agent._rich_results import rich_result
 from enactor.agent._turn import Batch, Code
 from enactor.guest.wire.values import decode
@@ -19,10 +18,22 @@ from enactor.tools._render import to_text
 LARGE_RESULT_CHARS = 8_000
 
 
+class Means(Protocol):
+    """What the model can do on the run's current route."""
+
+    @property
+    def runs_code(self) -> bool: ...
+    @property
+    def parks_results(self) -> bool: ...
+
+
 class Observer:
-    def __init__(self, conversation: Conversation, runtime: Runtime, style: Style) -> None:
-        self._conversation, self._runtime, self._style = conversation, runtime, style
-        self.runs_code = style != "direct"
+    def __init__(self, conversation: Conversation, runtime: Runtime, means: Means) -> None:
+        self._conversation, self._runtime, self._means = conversation, runtime, means
+
+    @property
+    def runs_code(self) -> bool:
+        return self._means.runs_code
 
     def report(
         self, actions: Sequence[Code | Batch], reports: Sequence[Report], on_final: str | None
@@ -73,7 +84,7 @@ class Observer:
         rich = rich_result(value)
         text, parked = rich.text, None
         is_data = answer.tool != "search_tools" and not rich.sources  # those are there to be read
-        if self._style == "hybrid" and is_data and len(text) > LARGE_RESULT_CHARS:
+        if self._means.parks_results and is_data and len(text) > LARGE_RESULT_CHARS:
             name = self._new_variable(value)
             text, parked = _prompts.parked_result(name, value, text), {name: value}
         result = ToolResult(call.id, call.name, text, False, rich.images, rich.sources)

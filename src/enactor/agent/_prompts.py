@@ -130,6 +130,12 @@ ANSWER_TOO_EARLY = (
     "final_answer was not accepted, because this turn had other actions whose results you had "
     "not seen. Read them, then answer once."
 )
+SWITCHED = {
+    "direct": "Your tools have changed: from now on, call them directly, without code.",
+    "code": "Your tools have changed: do the rest in run_python, with loops, and print little.",
+    "hybrid": "Your tools have changed: you may now call them directly, or use run_python.",
+}
+CODE_WITHDRAWN = "run_python is withdrawn, with its variables. Call the other tools directly."
 
 
 @dataclass(frozen=True)
@@ -139,13 +145,17 @@ class Offer:
 
 
 def offer(
-    setup: Setup, style: Style, instructions: str | None, answer_schema: dict[str, Any] | None
+    setup: Setup,
+    style: Style,
+    instructions: str | None,
+    answer_schema: dict[str, Any] | None,
+    is_routed: bool = False,
 ) -> Offer:
     parts = [instructions]
     tools = [RUN_PYTHON] if style in ("code", "hybrid") else []
     if tools and setup.workspace:
         tools.append(RUN_SHELL)
-    typed = setup.tools.for_caller("direct") if style in ("direct", "hybrid") else []
+    typed = _typed_tools(setup, style, is_routed)
     functions = setup.tools.for_caller("code") if style != "direct" else []
     is_whole = _fits(typed, functions, setup.finder.options.budget_tokens)
     if is_whole:
@@ -153,7 +163,8 @@ def offer(
     elif typed:
         tools += [_spec(Entry(search := setup.finder.tool, search.name, search.name)), CALL_TOOL]
     if style != "direct":
-        parts.append(f"{_HOW_TO_ACT[style]}\n{_SANDBOX.format(network=network(setup))}")
+        how = _HOW_TO_ACT["hybrid" if typed else style]
+        parts.append(f"{how}\n{_SANDBOX.format(network=network(setup))}")
         if setup.backend == "monty":
             parts.append(_MONTY)
         else:
@@ -196,6 +207,10 @@ def parked_result(variable: str, value: Any, text: str) -> str:
     )
 
 
+def code_refused(reason: str) -> str:
+    return f"Nothing ran, because {reason}. {CODE_WITHDRAWN}"
+
+
 def invalid_answer(problem: str) -> str:
     return f"Your answer does not fit the schema: {problem}\nAnswer again."
 
@@ -204,6 +219,12 @@ def block_outputs(outputs: list[str]) -> str:
     if len(outputs) == 1:
         return f"Output:\n{outputs[0]}"
     return "\n\n".join(f"Output of block {n}:\n{text}" for n, text in enumerate(outputs, 1))
+
+
+def _typed_tools(setup: Setup, style: Style, is_routed: bool) -> list[Entry]:
+    if is_routed and style == "code":  # a router's move to code puts no tool out of reach
+        return [entry for entry in setup.tools if "code" not in entry.tool.allowed_callers]
+    return setup.tools.for_caller("direct") if style in ("direct", "hybrid") else []
 
 
 def _fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from enactor.agent._conversation import read_message
+from enactor.agent._routes import Routes
 from enactor.gate._call import Call
 from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord, MessageRecord
@@ -26,6 +27,10 @@ class Step:
     """One for each piece of code, and one for each batch of typed calls."""
     usage: Usage
     seconds: float
+    mode: str = ""
+    """What the model was offered: `direct`, `code`, `hybrid` or `text`."""
+    reason: str = ""
+    """Why the router chose that mode; empty if no router did."""
 
     @property
     def calls(self) -> list[Call]:
@@ -54,14 +59,17 @@ def load_run(journal: Journal, run_id: str) -> Run:
     actions: dict[int | None, list[ActionRecord]] = defaultdict(list)
     for action in journal.select(ActionRecord, "run = ?", run_id):
         actions[action.step].append(action)
-    steps = []
+    steps, routes = [], Routes(record)
     for message in journal.select(MessageRecord, "run = ? AND kind = 'reply'", run_id):
         reply, _ = read_message(message)
         assert isinstance(reply, Reply)
         own = actions[message.step]
         results = [stored_result(action, calls[action.number]) for action in own]
         seconds = message.seconds + sum(action.seconds for action in own)
-        steps.append(Step(message.step, reply.text, results, reply.usage, seconds))
+        route = routes.at(message.step)
+        steps.append(
+            Step(message.step, reply.text, results, reply.usage, seconds, route.mode, route.reason)
+        )
     return Run(
         record.id,
         "paused" if record.status == "running" else record.status,

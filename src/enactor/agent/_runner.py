@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import json
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from enactor._errors import EnactorError, JournalError, UsageError
@@ -13,6 +13,8 @@ from enactor.agent._events import Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Brief, Ending, Loop
 from enactor.agent._prompts import Style
+from enactor.agent._router_custom import Router
+from enactor.agent._routing import Routing
 from enactor.agent._run import Run, load_run
 from enactor.agent._spans import run_span
 from enactor.guest.wire.values import CannotCross, encode
@@ -32,13 +34,14 @@ class Runner:
         self,
         setup: Setup,
         journal: Journal,
-        brief_for: Callable[[Style], Brief],
+        brief_for: Callable[[Style, bool], Brief],  # and whether a router chose the style
         options: dict[str, Any],
         warnings: list[str],
+        router: Router | None,
     ) -> None:
         self.options = options  # remembered with each run
         self._setup, self._journal, self._brief_for = setup, journal, brief_for
-        self._warnings = warnings
+        self._warnings, self._router = warnings, router
         self._lock = threading.Condition()
         self._active: dict[str, Loop] = {}
         self._kept: dict[str, Runtime] = {}  # oldest first
@@ -126,9 +129,11 @@ class Runner:
         try:
             runtime = runtime or Runtime(self._setup, log)
             runtime.adopt(log, is_live=kept is not None)
-            # The turn that is open must be read in the style in which it began.
-            style = json.loads(log.run.options)["style"]
-            loop = Loop(lambda: self._brief_for(style), runtime, origin, listener, first)
+            routing = Routing(
+                runtime, self._router, self.options["model"], self.options["base_url"]
+            )
+            current_brief = partial(self._current_brief, routing)
+            loop = Loop(current_brief, routing, runtime, origin, listener, first)
             with self._lock:
                 self._active[run_id] = loop
                 if origin.abandoned or self._closed:
@@ -148,6 +153,9 @@ class Runner:
             if log.is_stored and log.run.ended is None:
                 error.add_note(f"The run {run_id} can be resumed.")
             raise
+
+    def _current_brief(self, routing: Routing) -> Brief:
+        return self._brief_for(routing.route.mode, routing.is_routed)
 
     def _cut_short(self, log: RunLog, error: EnactorError) -> Run:
         """It failed for its caller, and stays open in the journal."""

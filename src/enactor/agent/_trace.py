@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from enactor.agent._conversation import read_message
+from enactor.agent._routes import Routes
 from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import decode
 from enactor.journal._log import RunLog
@@ -83,6 +84,8 @@ class TracedStep:
     started: float
     seconds: float
     model_seconds: float
+    mode: str = ""
+    reason: str = ""  # why a router chose the mode
 
 
 @dataclass(frozen=True)
@@ -171,11 +174,11 @@ class _Reader:
         actions: dict[int | None, list[TracedAction]] = defaultdict(list)
         for action in self._actions:
             actions[action.step].append(self._action(action))
-        steps = []
+        steps, routes = [], Routes(self._run)
         for message in self._replies:
             reply, _ = read_message(message)
             assert isinstance(reply, Reply)
-            own = actions[message.step]
+            own, route = actions[message.step], routes.at(message.step)
             step = TracedStep(
                 number=message.step,
                 text=self._public(reply.text),
@@ -184,6 +187,8 @@ class _Reader:
                 started=message.started,
                 seconds=message.seconds + sum(action.seconds for action in own),
                 model_seconds=message.seconds,
+                mode=route.mode,
+                reason=self._public(route.reason),
             )
             steps.append(step)
         return steps

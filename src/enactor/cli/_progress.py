@@ -38,7 +38,7 @@ class Progress:
         self._steps = self._calls = 0
         self._usage: Usage | None = None
         self._activity = "starting"
-        self._streamed = ""
+        self._streamed = self._route = ""
         self._unshown_reply: str | None = None  # held back, in case it is the answer
         self._spinner = Spinner("line" if terminal.console.options.ascii_only else "dots")
         self._live: Live | None = None
@@ -123,6 +123,9 @@ class Progress:
 
     def _on_reply(self, event: Event) -> None:
         self._show_reply()
+        if event.reason and (route := f"{event.mode}: {event.reason}") != self._route:
+            self._route = route
+            self._terminal.say(("mode ", "cyan"), (clip(" ".join(route.split()), 200), "dim"))
         self._steps += 1
         self._activity, self._streamed, self._unshown_reply = "calling tools", "", event.text
         if event.usage:

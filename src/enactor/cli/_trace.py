@@ -78,7 +78,7 @@ def _steps(steps: Sequence[TracedStep]) -> Iterator[Text]:
         if skipped := place - before - 1:
             yield Text()
             yield styled((f"... {counted(skipped, 'more step')}, which --json has ...", "dim"))
-        yield from _step(steps[place])
+        yield from _step(steps[place], steps[before] if place else None)
 
 
 def _went_wrong(step: TracedStep) -> bool:
@@ -88,10 +88,12 @@ def _went_wrong(step: TracedStep) -> bool:
     )
 
 
-def _step(step: TracedStep) -> Iterator[Text]:
+def _step(step: TracedStep, before: TracedStep | None) -> Iterator[Text]:
     yield Text()
     costs = ", ".join(_costs(step.seconds, step.usage))
     yield styled((f"step {step.number}", "bold"), (f"  {costs}", "dim"))
+    if step.reason and not (before and (before.mode, before.reason) == (step.mode, step.reason)):
+        yield from _field("mode", f"{step.mode}: {step.reason}", "dim")
     yield from _field("model", step.text, "italic")
     for action in step.results:
         yield from _action(action)

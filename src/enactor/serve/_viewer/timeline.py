@@ -64,6 +64,8 @@ def _step(step: TracedStep) -> dict[str, Any]:
     return {
         "number": step.number,
         "text": shorten(step.text),
+        "mode": step.mode,
+        "reason": shorten(step.reason),
         "seconds": step.seconds,
         "tokens": _tokens(step.usage),
         "actions": [_action(action) for action in step.results],

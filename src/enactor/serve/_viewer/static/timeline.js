@@ -11,7 +11,8 @@ export function showSteps(run) {
   sync(byId("steps"), run?.steps ?? [], (step) => `${run.id} ${step.number}`, (step) =>
     el("article.step",
       el("div.row", el("h2", `Step ${step.number}`),
-        facts(duration(step.seconds), step.tokens && counted(step.tokens, "token"))),
+        facts(duration(step.seconds), step.tokens && counted(step.tokens, "token"),
+          step.reason && `${step.mode}: ${step.reason}`)),
       step.text && el("p.prose", step.text),
       step.actions.map((action) => actionBlock(run.id, action))));
 }
