@@ -9,6 +9,7 @@ import typer
 from enactor._errors import UsageError
 from enactor.cli import (
     _commands_changes,
+    _commands_eval,
     _commands_inspect,
     _commands_mcp,
     _commands_replay,
@@ -125,6 +126,7 @@ for _group in (
     _commands_replay,
     _commands_changes,
     _commands_view,
+    _commands_eval,
     _commands_mcp,
 ):
     app.add_typer(_group.commands)

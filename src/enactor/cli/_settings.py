@@ -62,17 +62,12 @@ def open_agent(flags: Flags, approver: Approver | None, config: Config | None = 
     from enactor.agent._agent import Agent
 
     config = config or load_config(flags.config)
-    model = flags.model or config.model
-    if not model:
-        raise UsageError(
-            "No model is chosen. Pass --model PROVIDER:NAME, or set `model` in enactor.toml. "
-            "To try Enactor without one, run `enactor demo`."
-        )
+    model, base_url = choose_model(flags, config)
     files = _Files.of(flags, config)
     agent = Agent(
         model,
         files.load_tools(),
-        base_url=flags.base_url or _configured_url(config, model),
+        base_url=base_url,
         mode=cast("Mode", flags.mode or config.mode),
         text_actions=flags.text_actions,
         instructions=flags.instructions,
@@ -83,6 +78,17 @@ def open_agent(flags: Flags, approver: Approver | None, config: Config | None = 
     )
     agent._runner.options["cli"] = files.remembered()
     return agent
+
+
+def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
+    """The model, and its server."""
+    model = flags.model or config.model
+    if not model:
+        raise UsageError(
+            "No model is chosen. Pass --model PROVIDER:NAME, or set `model` in enactor.toml. "
+            "To try Enactor without one, run `enactor demo`."
+        )
+    return model, flags.base_url or _configured_url(config, model)
 
 
 @dataclass(frozen=True)
@@ -102,12 +108,12 @@ class _Files:
         return cls(list(tools), mcp, config, folder)
 
     def load_tools(self) -> list[object]:
-        servers = self._servers()
+        servers = self.servers()
         # One file may import another's tool, which is then the same tool and no clash of names.
         own = dict.fromkeys(tool for path in self.tools for tool in load_tools(path))
         return [*own, *servers]
 
-    def _servers(self) -> list[object]:
+    def servers(self) -> list[object]:
         """As one source, so that a file whose servers all fail is only a warning beside others."""
         config = self.config
         if not (self.mcp or config.mcp or config.servers):

@@ -22,6 +22,7 @@ class Terminal:
         self.console = _console(stderr)
         self.is_live = stderr.isatty() and not self.console.is_dumb_terminal
         self.can_ask = stderr.isatty() and sys.stdin is not None and sys.stdin.isatty()
+        self.output_console = _console(stdout)
         self._stdout = stdout
 
     def output(self, text: str) -> None:
@@ -34,11 +35,11 @@ class Terminal:
         self._stdout.write(f"{to_json(value, indent=2 if self._stdout.isatty() else None)}\n")
 
     def output_layout(self, layout: RenderableType) -> None:
-        _console(self._stdout).print(layout)
+        self.output_console.print(layout)
 
     def output_lines(self, lines: Sequence[Text]) -> None:
         """Styled lines that are not wrapped, so that a pipe gets each one whole."""
-        _console(self._stdout).print(Text("\n").join(lines), soft_wrap=True)
+        self.output_console.print(Text("\n").join(lines), soft_wrap=True)
 
     def say(self, *parts: str | tuple[str, str]) -> None:
         """A line on stderr. A part is a text, or a text and its style."""

@@ -212,13 +212,17 @@ def _identify(path: str) -> tuple[int, int] | None:
 
 
 def default_path() -> str:
+    return os.environ.get("ENACTOR_JOURNAL") or os.path.join(state_folder(), "journal.db")
+
+
+def state_folder() -> str:
     if sys.platform == "win32":
         folder = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     elif sys.platform == "darwin":
         folder = "~/Library/Application Support"
     else:
         folder = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    return os.environ.get("ENACTOR_JOURNAL") or os.path.join(folder, "enactor", "journal.db")
+    return os.path.join(folder, "enactor")
 
 
 _open: dict[str, Journal] = {}

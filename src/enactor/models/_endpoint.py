@@ -18,6 +18,8 @@ class Endpoint:
     base_url: str
     key_variable: str
     key: str = field(repr=False)
+    temperature: float | None = None  # None leaves each to the provider
+    max_tokens: int | None = None  # of one reply
 
     @property
     def spec(self) -> str:

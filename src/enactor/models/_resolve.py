@@ -48,7 +48,9 @@ _PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini
 def resolve_model(spec: str | Model, base_url: str | None = None) -> Model:
     """Return the model that `spec` names or is, or raise `UsageError`. Nothing is contacted."""
     if isinstance(spec, str):
-        return ProviderModel(_endpoint(spec, base_url))
+        return ProviderModel(resolve_endpoint(spec, base_url))
+    if isinstance(spec, ProviderModel):  # resolved already, with this base_url
+        return spec
     if not isinstance(spec, Model) or isinstance(spec, type):
         raise UsageError(
             f"A {type(spec).__name__} is not a model: "
@@ -66,7 +68,7 @@ def model_name(model: Model) -> str:
     return "scripted" if isinstance(model, ScriptedModel) else type(model).__name__
 
 
-def _endpoint(spec: str, base_url: str | None) -> Endpoint:
+def resolve_endpoint(spec: str, base_url: str | None) -> Endpoint:
     prefix, name = _split(spec)
     provider = _PROVIDERS[prefix]
     if provider is _GEMINI:

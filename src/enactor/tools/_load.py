@@ -15,23 +15,33 @@ from enactor.tools._tool import Tool
 
 def load_tools(path: str | os.PathLike[str]) -> list[Tool]:
     """Run the file as a module, and return the tools that it defines or imports, in order."""
+    return required_tools(load_module(path), path)
+
+
+def load_module(path: str | os.PathLike[str], kind: str = "tools file") -> ModuleType:
     file = Path(path).expanduser().resolve()
     if not file.is_file():
         fault = "is a folder" if file.is_dir() else "does not exist"
-        raise UsageError(f"The tools file {path} {fault}. Give the path of a Python file.")
+        raise UsageError(f"The {kind} {path} {fault}. Give the path of a Python file.")
     try:
-        module = _run(file)
+        return _run(file)
     except (Exception, SystemExit) as error:
         raise UsageError(
-            f"The tools file {path} failed to import{_cause(error, file)}. {_remedy(error)}"
+            f"The {kind} {path} failed to import{_cause(error, file)}. {_remedy(error)}"
         ) from None
-    tools = dict.fromkeys(value for value in vars(module).values() if isinstance(value, Tool))
-    if not tools:
+
+
+def tools_of(module: ModuleType) -> list[Tool]:
+    return list(dict.fromkeys(each for each in vars(module).values() if isinstance(each, Tool)))
+
+
+def required_tools(module: ModuleType, path: str | os.PathLike[str]) -> list[Tool]:
+    if not (tools := tools_of(module)):
         raise UsageError(
             f"The tools file {path} has no tools. Add `from enactor import tool` to it, "
             "and put @tool above each function that the model may call."
         )
-    return list(tools)
+    return tools
 
 
 def _run(file: Path) -> ModuleType:

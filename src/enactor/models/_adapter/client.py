@@ -18,6 +18,7 @@ from pydantic_ai.messages import (
     TextPartDelta,
 )
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
 
 from enactor.models._adapter.failures import (
     PROVIDER_FAILURES,
@@ -45,6 +46,7 @@ class Client:
         self.pool = pool
         self._endpoint = endpoint
         self._model = sdk_model(endpoint, pool)
+        self._settings = _settings_of(endpoint)
         self._offers_strict = True
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
@@ -89,11 +91,19 @@ class Client:
         )
         if live is None:
             response = await model_request(
-                self._model, messages, model_request_parameters=parameters, instrument=False
+                self._model,
+                messages,
+                model_settings=self._settings,
+                model_request_parameters=parameters,
+                instrument=False,
             )
         else:
             async with model_request_stream(
-                self._model, messages, model_request_parameters=parameters, instrument=False
+                self._model,
+                messages,
+                model_settings=self._settings,
+                model_request_parameters=parameters,
+                instrument=False,
             ) as stream:
                 content = ""
                 async for event in stream:
@@ -104,6 +114,18 @@ class Client:
         if not has_ended(response):
             raise UnfinishedReply("the reply broke off before its end")
         return response
+
+
+def _settings_of(endpoint: Endpoint) -> ModelSettings:
+    settings = ModelSettings()
+    if endpoint.temperature is not None:
+        settings["temperature"] = endpoint.temperature
+    if endpoint.max_tokens is not None and endpoint.api == "compatible":
+        # The library sends OpenAI's newer name, which other servers ignore.
+        settings["extra_body"] = {"max_tokens": endpoint.max_tokens}
+    elif endpoint.max_tokens is not None:
+        settings["max_tokens"] = endpoint.max_tokens
+    return settings
 
 
 def _text_of(event: object) -> str:

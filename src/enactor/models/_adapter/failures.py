@@ -8,7 +8,7 @@ from pydantic_ai import exceptions as library
 
 from enactor._errors import ModelError
 from enactor.models._endpoint import Endpoint
-from enactor.models._errors import ContextOverflow
+from enactor.models._errors import ContextOverflow, ModelUnavailable
 
 
 class UnfinishedReply(Exception):
@@ -51,8 +51,19 @@ def explain(failure: Exception, endpoint: Endpoint, attempts: int) -> ModelError
     quote = " ".join(quote.split())[:_LONGEST_QUOTE].rstrip(".")
     status = f"HTTP {code}: " if (code := _status(failure)) else ""
     tries = f" after {attempts} attempts" if attempts > 1 else ""
-    kind = ContextOverflow if _is_overflow(failure) else ModelError
-    return kind(f"{endpoint.spec}: {cause}{tries} ({status}{quote}). {remedy}")
+    return _kind(failure)(f"{endpoint.spec}: {cause}{tries} ({status}{quote}). {remedy}")
+
+
+def _kind(failure: Exception) -> type[ModelError]:
+    if _is_overflow(failure):
+        return ContextOverflow
+    is_unavailable = (
+        _status(failure) in (401, 403, 404)
+        or _BAD_KEY.search(_words_of(failure))
+        or isinstance(failure, library.ModelQuotaExceededError)
+        or _is_unreachable(failure)
+    )
+    return ModelUnavailable if is_unavailable else ModelError
 
 
 def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
