@@ -42,11 +42,7 @@ def compare(earlier: Results, now: Results, allowed_drop: float = 0.0) -> Compar
 
     Significance is reported but not required: five tasks that all break would never reach it.
     """
-    if not 0 <= allowed_drop <= 1:
-        raise UsageError(
-            f"The allowed drop is a share from 0 to 1, such as 0.05 for five points, "
-            f"not {allowed_drop:g}."
-        )
+    check_allowed_drop(allowed_drop)
     shared = _shared_outcomes(earlier, now)
     p_values = holm([sign_flip_p(differences(*pair)) for pair in shared.values()])
     modes = {
@@ -55,6 +51,14 @@ def compare(earlier: Results, now: Results, allowed_drop: float = 0.0) -> Compar
     }
     is_worse = any(change.is_worse for change in modes.values())
     return Comparison(earlier.id, allowed_drop, is_worse, modes, _notes(earlier, now, modes))
+
+
+def check_allowed_drop(allowed_drop: float) -> None:
+    if not 0 <= allowed_drop <= 1:
+        raise UsageError(
+            f"The allowed drop is a share from 0 to 1, such as 0.05 for five points, "
+            f"not {allowed_drop:g}."
+        )
 
 
 def _shared_outcomes(earlier: Results, now: Results) -> dict[str, tuple[Outcomes, Outcomes]]:
@@ -80,14 +84,14 @@ def _change(mode: str, before: Outcomes, after: Outcomes, p: float, allowed: flo
     was, rate = pass_rate(before.values()), pass_rate(after.values())
     gains = {task: pass_rate([after[task]]) - pass_rate([before[task]]) for task in after}
     is_worse = float(was - rate) > allowed
-    tasks = counted(len(after), "shared task")
+    tasks = counted(len(after), "task")
     if rate == was:
         sentence = f"{mode} stayed at {float(rate):.1%} on {tasks}."
     else:
         moved = f"{'rose' if rate > was else 'fell'} from {float(was):.1%} to {float(rate):.1%}"
         excuse = ", within the allowed drop" if rate < was and not is_worse else ""
-        chance = "is unlikely to" if p < SIGNIFICANCE else "could"
-        sentence = f"{mode} {moved} on {tasks}{excuse}. Chance {chance} explain it ({spell_p(p)})."
+        chance = "is unlikely to be" if p < SIGNIFICANCE else "may be"
+        sentence = f"{mode} {moved} on {tasks}{excuse}. That {chance} chance ({spell_p(p)})."
     return ModeChange(
         tasks=len(after),
         earlier_rate=float(was),

@@ -142,12 +142,12 @@ def _paired_test(
     ahead, behind = (first, second) if sum(leads) > 0 else (second, first)
     better = ahead if adjusted < SIGNIFICANCE else None
     tasks = counted(len(leads), "task")
-    score = f"{ahead} did better on {wins[ahead]}, {behind} on {wins[behind]}"
-    evidence = f"{score} ({spell_p(adjusted)})" if any(leads) else "they did the same on each"
+    score = f"{ahead} won {wins[ahead]} and lost {wins[behind]}"
+    evidence = f"{score} ({spell_p(adjusted)})" if any(leads) else "they tied on each"
     if not leads:
         sentence = f"No task ran in both {first} and {second}."
     elif better:
-        sentence = f"{ahead} beats {behind} on these {tasks}: {evidence}."
+        sentence = f"{ahead} beats {behind} on {tasks}: {evidence}."
     else:
         sentence = f"{tasks} cannot tell {ahead} from {behind}: {evidence}."
     return PairedTest(

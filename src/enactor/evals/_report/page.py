@@ -58,7 +58,7 @@ def _changes(comparison: Comparison) -> Element:
     style = "worse" if comparison.is_worse else "no-worse"
     card = tag(f"section.{style}", tag("h2", wording.verdict(comparison)))
     for change in comparison.modes.values():
-        card.append(tag("p", change.sentence))
+        card.append(tag("p.change.fell" if change.is_worse else "p.change", change.sentence))
         for label, tasks in (("failed", change.newly_failed), ("passed", change.newly_passed)):
             if tasks:
                 card.append(tag("p.dim", f"Newly {label}: {', '.join(tasks)}"))

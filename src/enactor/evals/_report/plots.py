@@ -49,11 +49,12 @@ def tokens_plot(modes: Modes) -> Element:
         y = bottom - height * share
         parts += [_line("grid", left, y, left + span, y), _label(f"{share:.0%}", 40, y, "end")]
         parts.append(_label(f"{most * share:,.0f}", left + span * share, bottom + 16, "middle"))
-    for index, mode, tokens, rate in points:
+    places = [(left + span * tokens / most, bottom - height * rate) for *_, tokens, rate in points]
+    for drawn, (index, mode, tokens, rate) in enumerate(points):
         title = tag("title", f"{mode}: {spell_rate(rate)} with {tokens:,.0f} tokens")
-        x, y = left + span * tokens / most, bottom - height * rate
-        # Of different sizes, so that modes with the same figures do not hide each other.
-        radius = 6 + 1.5 * (len(modes) - 1 - index)
+        x, y = places[drawn]
+        # A dot that later ones would hide grows into a ring around them.
+        radius = 7 + 3 * sum(math.dist((x, y), later) < 5 for later in places[drawn + 1 :])
         parts.append(tag(f"circle.{_colour(index)}", title, cx=x, cy=y, r=radius))
     return _svg("Tokens against success in each mode", bottom + 44, parts)
 

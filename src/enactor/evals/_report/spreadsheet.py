@@ -17,7 +17,7 @@ _SURVIVES_AS_NUMBER = re.compile(r"(?=.{1,11}$)(?!-0$)-?(0|[1-9][0-9]*)(\.[0-9]*
 _FORMULA = re.compile(r"['\t\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # also in full width
 # Numbers such as 007 and 1e5, amounts, dates, times and truth values.
 _CONVERTED = re.compile(
-    rf"(?=.*\d)([\d\s.,:/%$€£()+e-]|{_MONTH}|[ap]m)+|\s*(true|false)\s*", re.IGNORECASE
+    rf"(?=.*\d)([\d\s.,:/%$€£()+-]|(?<=[\d.])e|{_MONTH}|[ap]m)+|\s*(true|false)\s*", re.IGNORECASE
 )
 
 

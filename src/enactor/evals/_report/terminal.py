@@ -71,7 +71,7 @@ def _failed_trials(results: Results) -> Iterator[Text]:
 def _changes(comparison: Comparison) -> Iterator[Text]:
     yield _text(wording.verdict(comparison), "bold red" if comparison.is_worse else "bold green")
     for change in comparison.modes.values():
-        yield _text(change.sentence)
+        yield _text(change.sentence, "red" if change.is_worse else "")
         for label, tasks in (("failed", change.newly_failed), ("passed", change.newly_passed)):
             if tasks:
                 named = ", ".join(one_line(task, 40) for task in tasks[:_MAX_NAMED_TASKS])
