@@ -23,7 +23,8 @@ _MAX_TEXT = 3_000
 
 
 def write_html(results: Results, path: ReportPath, comparison: Comparison | None = None) -> None:
-    main = tag("main", *_header(results), comparison and _changes(comparison), *_overview(results))
+    changes = _changes(comparison) if comparison else None
+    main = tag("main", *_header(results), changes, *_overview(results))
     main.extend([_grid(results), *_trials(results)])
     page = tag("html", _head(results), tag("body", main), lang="en")
     save(f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n", path)

@@ -47,9 +47,9 @@ def _table(main: wording.Rows, *others: wording.Rows) -> Table:
         table.add_column(_text(heading), justify="right" if index else "left", overflow="fold")
     for label, *cells in main[1:]:
         table.add_row(*map(_text, [label, *cells]), style="bold" if label == "Success" else "")
-    for heading, *rows in filter(None, others):
+    for headings, *rows in filter(None, others):
         table.add_row()
-        table.add_row(_text(heading[0], "bold"))
+        table.add_row(_text(headings[0], "bold"))
         for label, *cells in rows:
             table.add_row(*map(_text, [one_line(label, 28), *cells]))
     return table
