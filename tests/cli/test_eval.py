@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from enactor.agent._profiles import load_profile
+from enactor.evals._builtin import builtin_suite
 from enactor.evals._store import load_results
 from tests.support.providers import Call, HttpError
 
 TILL = """
 from enactor import tool
-import drawer
+from counter import drawer
 
 @tool(effect="write")
 def ring() -> int:
@@ -35,11 +36,12 @@ def greet() -> str:
     return "hi"
 
 def rang_once(run):
-    import drawer
+    from counter import drawer
     return drawer is till.drawer and drawer.sales == [1]
 
 tasks = [Task("a", "Ring.", check=rang_once), {"id": "b", "task": "Ring.", "check": rang_once}]
 """
+DRAWER = "counter/drawer.py"
 DIRECT = ("--modes", "direct")
 
 
@@ -47,10 +49,11 @@ DIRECT = ("--modes", "direct")
 def suite(folder):
     write_suite(2)
     Path("till.py").write_text(TILL)
-    Path("drawer.py").write_text("sales = []")
+    Path("counter").mkdir()
+    Path(DRAWER).write_text("sales = []")
     Path("checks.py").write_text(CHECKS)
     yield
-    for name in ("till", "drawer", "checks"):
+    for name in ("till", "counter", "counter.drawer", "checks"):
         sys.modules.pop(name, None)
 
 
@@ -112,7 +115,7 @@ def test_trials_that_overlap_share_no_state(evaluate, serve):
 
     def turn(seen):
         together.wait()
-        assert seen.tools == ["greet", "ring"] or seen.tools == ["ring", "greet"]
+        assert sorted(seen.tools) == ["greet", "ring"]
         return ring_then_answer(seen)
 
     flags = ("--tools", "till.py", "--approve-writes", "--repeats", 2, "--concurrency", 4)
@@ -198,7 +201,7 @@ def test_a_cost_cap_needs_a_price(evaluate, serve):
     assert (done.status, "is unknown" in done.json["error"]) == (2, True)
 
 
-@pytest.mark.parametrize("change", ["suite.jsonl", "till.py", "drawer.py", "--max-steps=3", None])
+@pytest.mark.parametrize("change", ["suite.jsonl", "till.py", DRAWER, "--max-steps=3", None])
 def test_only_the_same_eval_resumes(evaluate, serve, change):
     fake = serve("42", HttpError(401), "42", "42")
     flags = [*DIRECT, "--tools", "till.py", "--out", "r.jsonl"]
@@ -214,7 +217,7 @@ def test_only_the_same_eval_resumes(evaluate, serve, change):
 
 def test_a_finished_eval_is_kept_and_can_be_compared(evaluate, serve):
     write_suite(8)
-    fake = serve(*["42"] * 16, *["7"] * 8)
+    fake = serve(*["42"] * 16, *["7"] * 16)
     first = evaluate(fake, *DIRECT)
     stored = Path(first.json["result"])
     kept = stored.read_bytes()
@@ -222,7 +225,7 @@ def test_a_finished_eval_is_kept_and_can_be_compared(evaluate, serve):
     assert evaluate(fake, *DIRECT, "--compare", stored).status == 0
     assert evaluate(fake, *DIRECT, "--compare", "saved.json").status == 1
     assert evaluate(fake, *DIRECT, "--compare", "saved.json", "--allowed-drop", "1").status == 0
-    assert (stored.read_bytes(), len(fake.requests)) == (kept, 24)
+    assert (stored.read_bytes(), len(fake.requests)) == (kept, 32)
 
 
 def test_a_wrong_key_stops_at_once(evaluate, serve, monkeypatch):
@@ -251,8 +254,6 @@ def test_an_outage_is_not_held_against_the_model(evaluate, serve):
 
 
 def test_the_builtin_suite_follows_its_seed(evaluate, serve):
-    from enactor.evals._builtin import builtin_suite
-
     task = builtin_suite(3).tasks[0]
     fake = serve(str(task.expect))
     done = evaluate(fake, *DIRECT, "--seed", 3, "--only", task.id, suite="builtin")
@@ -274,7 +275,7 @@ def test_the_builtin_suite_follows_its_seed(evaluate, serve):
         (["--allowed-drop", "5"], "from 0 to 1"),
         (["--allowed-drop", "0.1"], "needs --compare"),
         (["--out", "tools.py/r.jsonl"], "Cannot write the result"),
-        (["--tools", "drawer.py"], "has no tools"),
+        (["--tools", DRAWER], "has no tools"),
     ],
 )
 def test_bad_flags_cost_nothing(evaluate, serve, flags, cause):
