@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 import enactor
+import enactor.evals
 import enactor.models
 
 PROMISED = Path(__file__).with_name("public_surface.txt")
@@ -29,7 +30,7 @@ def members(name, kind):
 
 
 def surface():
-    for module in (enactor, enactor.models):
+    for module in (enactor, enactor.models, enactor.evals):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
             yield spell(name, value) if inspect.isfunction(value) else name

@@ -13,6 +13,7 @@ import pytest
 from enactor.agent._profiles import load_profile
 from enactor.evals._builtin import builtin_suite
 from enactor.evals._store import load_results
+from tests.support.mcp_servers import unruly
 from tests.support.providers import Call, HttpError
 
 TILL = """
@@ -145,6 +146,13 @@ def test_the_workspace_and_the_skills_are_copies(evaluate, serve):
     assert not Path("skills").exists()
 
 
+def test_each_trial_has_its_own_mcp_server(evaluate, serve):
+    Path("servers.json").write_text(json.dumps({"mcpServers": {"one": unruly()}}))
+    fake = serve(*[Call("about"), lambda seen: seen.results[-1]] * 2)
+    done = evaluate(fake, *DIRECT, "--mcp", "servers.json")
+    assert len({json.loads(trial.answer)["pid"] for trial in trials(done)}) == 2
+
+
 def test_direct_stays_typed_under_text_actions(evaluate, serve):
     fake = serve("42", "```python\nfinal_answer(42)\n```")
     evaluate(fake, "--modes", "direct,code", "--text-actions", "--only=t0", "--tools", "tools.py")
@@ -168,7 +176,9 @@ def test_the_profile_leaves_provider_errors_out(evaluate, serve, journal_path):
     assert (profile.trials, profile.code_passed) == (3, 1)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+)
 def test_an_interrupted_eval_resumes(evaluate, serve, ending):
     def interrupt(seen):
         process.send_signal(ending)

@@ -66,6 +66,8 @@ def _run_trials(terminal: Terminal, flags: EvalFlags, plan: Plan, store: Store) 
         if not store.results.trials:
             store.path.unlink()
             raise
+        if isinstance(error, UsageError):  # such as a check that is broken
+            raise
         store.end(f"{error} {_RESUME}")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
@@ -27,7 +28,7 @@ class FreshModules:
 
     @property
     def sources(self) -> list[Path]:
-        return sorted({Path(str(module.__file__)) for module in self._modules.values()})
+        return sorted({Path(m.__file__) for m in self._modules.values() if m.__file__})
 
     @contextlib.contextmanager
     def importable(self) -> Iterator[None]:
@@ -54,8 +55,8 @@ class FreshModules:
     def _imported(self) -> dict[str, ModuleType]:
         """The modules and packages that lie right in the folders: not, say, those of a .venv."""
         folders = tuple(map(str, self._folders))
-        found = {}
-        for name, module in sys.modules.copy().items():
+        loaded, found = sys.modules.copy(), set()
+        for name, module in loaded.items():
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             if isinstance(file, str) and file.startswith(folders) and file.endswith(".py"):
                 top = name.partition(".")[0]
@@ -63,5 +64,6 @@ class FreshModules:
                     Path(file).parent == folder or Path(file).is_relative_to(folder / top)
                     for folder in self._folders
                 ):
-                    found[name] = module
-        return found
+                    # With its packages: one that has no __init__.py would still hand it out.
+                    found.update(accumulate(name.split("."), "{}.{}".format))
+        return {name: loaded[name] for name in found if name in loaded}

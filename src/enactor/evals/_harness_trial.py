@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from enactor._errors import EnactorError, ModelError, UsageError
+from enactor._threads import Origin
 from enactor.agent._agent import Agent, Mode
 from enactor.agent._run import Run
 from enactor.evals._failures import classify
@@ -62,6 +63,7 @@ class Examiner:
     def rehearse(self, slot: Slot) -> list[str]:
         """Set a trial up without asking the model. Returns the warnings about the setup."""
         model = _WatchedModel(self._conditions)
+        Origin().submit(model.client()).result()  # or loading the SDK would count against one mode
         with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, []) as agent:
             setup = agent._runner._setup
             if slot.mode != "direct":

@@ -12,6 +12,7 @@ from enactor._errors import UsageError
 from enactor.agent._run import Run
 from enactor.evals._fresh_modules import FreshModules
 from enactor.evals._suite import Stage, Suite
+from enactor.evals._suite_files import read_tasks
 from enactor.evals._task import Task
 from enactor.tools._load import required_tools, tools_of
 
@@ -41,8 +42,6 @@ class OpenSuite:
         if self._python:
             self.tasks = _listed_tasks(modules.by_file[self._python], self.name)
         elif isinstance(source, Path):
-            from enactor.evals._suite_files import read_tasks
-
             self.tasks = read_tasks(source)
             self.files.append(source)
         else:

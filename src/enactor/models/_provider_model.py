@@ -22,6 +22,9 @@ class ProviderModel:
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
+        return await (await self.client()).respond(request, on_text)
+
+    async def client(self) -> Client:
         # Loading an SDK takes about a second, which only a request should have to pay.
         from enactor.models._adapter.client import Client
         from enactor.models._adapter.pool import pool_of_running_loop
@@ -30,4 +33,4 @@ class ProviderModel:
         client = self._client
         if client is None or client.pool is not pool:
             client = self._client = Client(self.endpoint, pool)
-        return await client.respond(request, on_text)
+        return client

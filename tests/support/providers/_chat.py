@@ -105,7 +105,8 @@ class Local(OpenAIChat):
 
     def read(self, body):
         known = {"model", "messages", "tools", "tool_choice", "stream", "stream_options"}
-        require(body.keys() <= known | {"max_tokens"}, f"unknown field among {list(body)}")
+        sampling = {"max_tokens", "temperature"}
+        require(body.keys() <= known | sampling, f"unknown field among {list(body)}")
         require(all(m["role"] != "developer" for m in body["messages"]), "unknown role")
         require(all("strict" not in t["function"] for t in body.get("tools", [])), "unknown field")
         return super().read(body)
