@@ -220,6 +220,10 @@ def test_the_earliest_fault_that_was_not_repaired_wins(classified, turns, failur
     assert found == failure, reason
 
 
+def test_broken_code_stays_the_cause_once_the_router_has_withdrawn_it(classified):
+    assert classified("auto", *[code("print(1")] * 5, max_steps=5)[0] == "malformed_code"
+
+
 def test_the_reason_names_the_step_and_the_error(classified):
     _, reason = classified("code", code("1"), code("[][0]"), WRONG)
     assert reason == "In step 2, the code failed with IndexError: list index out of range"

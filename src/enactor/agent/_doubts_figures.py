@@ -28,6 +28,14 @@ _NO_QUANTITY = re.compile(
 )
 _LIST_NUMBER = re.compile(r"^[ \t*#>(]{0,20}(\d{1,4})[.)]\**(?=[ \t]+\S)", re.MULTILINE)
 _DIGITS = re.compile(r"\d+(?:\.\d+)?")
+# Only these need `figures_in`, which is slow on megabytes: 1,234 and .5, 1e-05, 25% or 3 million.
+_DRESSED = re.compile(
+    r"""(?<![\d.]) (?:
+        (?: \d{1,3} (?:[,_\u00a0\u202f]\d{3})++ (?:\.\d+)? | \.\d+ ) (?:\ ?%|\ ?[a-z]{1,8})?
+      | \d++ (?:\.\d++)? (?: e[-+]?\d+ | \ ?% | \ ?[a-z]{1,8} )
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _LONGEST_FIGURE = 100  # characters
 
 
@@ -80,7 +88,7 @@ def _digit_runs(text: str) -> Iterator[float]:
 
 
 def _written_values(text: str) -> Iterator[float]:
-    for figure in figures_in(text):
+    for figure in figures_in("\n".join(set(_DRESSED.findall(text)))):
         yield (value := abs(float(figure.value)))
         if figure.is_percent:
             yield value / 100

@@ -4,6 +4,7 @@ import json
 import re
 
 from enactor.agent._conversation import read_message
+from enactor.agent._routes import Routes
 from enactor.agent._run import Run
 from enactor.agent._trace import load_trace
 from enactor.evals._faults import Evidence, faults_in
@@ -57,14 +58,14 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
 
 
 def _evidence(task: Task, run: Run, journal: Journal) -> Evidence:
-    options = json.loads(journal.run(run.id).options)
+    record = journal.run(run.id)
     where = "run = ? AND kind IN ('user', 'reply', 'result')"
     messages = [read_message(each)[0] for each in journal.select(MessageRecord, where, run.id)]
     return Evidence(
         trace=load_trace(journal, run.id),
         replies=[message for message in messages if isinstance(message, Reply)],
         last_message=messages[-1] if messages else None,
-        style=options["style"],
-        tools=options["tools"],
+        routes=Routes(record),
+        tools=json.loads(record.options)["tools"],
         needed=task.tools,
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 
-from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
+from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL
+from enactor.agent._routes import Routes
 from enactor.agent._text_actions import visible_text
 from enactor.agent._trace import Trace, TracedAction, TracedCall
 from enactor.evals._faults_in_code import code_failure
@@ -33,7 +34,7 @@ class Evidence:
     trace: Trace
     replies: list[Reply]  # one for each step
     last_message: Message | None
-    style: Style
+    routes: Routes
     tools: Sequence[str]  # all that the agent had
     needed: Sequence[str]  # by the task
 
@@ -73,7 +74,8 @@ def _reply_fault(step: int, reply: Reply, evidence: Evidence) -> Fault | None:
         return None
     acted_later = any(action.status == "ok" for action in evidence.actions_after(step))
     names = {call.name for call in reply.calls}
-    is_code = not names.isdisjoint(_CODE_RUNNERS) if names else evidence.style != "direct"
+    had_code = evidence.routes.at(step).mode != "direct"
+    is_code = not names.isdisjoint(_CODE_RUNNERS) if names else had_code
     failure: Failure = "malformed_code" if is_code else "bad_arguments"
     if reply.finish == "malformed":
         return Fault(step, failure, "the provider could not parse the model's call.", acted_later)
@@ -91,7 +93,7 @@ def _call_faults(step: int, action: TracedAction, evidence: Evidence) -> Iterato
     later_calls = (call for later in evidence.actions_after(step) for call in later.calls)
     worked_later = {call.tool for call in later_calls if call.status == "ok"}
     for call in reversed(failed.values()):
-        failure = _call_failure(call, evidence)
+        failure = _call_failure(step, call, evidence)
         # A later line of the same program may be its fallback. The next turn of a loop is not.
         worked = worked_later | {
             other.tool
@@ -107,26 +109,29 @@ def _call_faults(step: int, action: TracedAction, evidence: Evidence) -> Iterato
         yield Fault(step, failure, f"a call of {call.tool} failed: {call.error}", is_repaired)
 
 
-def _call_failure(call: TracedCall, evidence: Evidence) -> Failure:
+def _call_failure(step: int, call: TracedCall, evidence: Evidence) -> Failure:
     if call.status == "denied":
         by_refuser: dict[str | None, Failure] = {
             "allowed_callers": "wrong_tool",
             "limits": "infinite_loop",  # thousands of calls in one action
         }
         return by_refuser.get(call.decided_by, "sandbox_denial")
-    if call.tool in evidence.strays or (call.status == "invalid" and _is_absent(call, evidence)):
-        return "wrong_tool"
-    return "bad_arguments"
+    is_absent = call.status == "invalid" and _is_absent(step, call, evidence)
+    return "wrong_tool" if is_absent or call.tool in evidence.strays else "bad_arguments"
 
 
-def _is_absent(call: TracedCall, evidence: Evidence) -> bool:
+def _is_absent(step: int, call: TracedCall, evidence: Evidence) -> bool:
     """No such tool was on offer by the route that the model took."""
     if (call.error or "").startswith("There is no tool named"):  # the gate's words: no tool ran
         return True
-    if call.caller == "code" or call.tool in _CODE_RUNNERS:
+    if call.caller == "code":
         return False
+    route = evidence.routes.at(step)
+    if call.tool in _CODE_RUNNERS:
+        return route.refuses_code
+    only_code = route.mode in ("code", "text") and not evidence.routes.is_routed
     offered = (*evidence.tools, CALL_TOOL.name, "search_tools")
-    return evidence.style in ("code", "text") or call.tool not in offered
+    return only_code or call.tool not in offered
 
 
 def _found_the_tool(tried: str, worked: set[str], evidence: Evidence) -> bool:
