@@ -55,7 +55,8 @@ class FreshModules:
     def _imported(self) -> dict[str, ModuleType]:
         """The modules and packages that lie right in the folders: not, say, those of a .venv."""
         folders = tuple(map(str, self._folders))
-        loaded, found = sys.modules.copy(), set()
+        loaded = sys.modules.copy()
+        found: set[str] = set()
         for name, module in loaded.items():
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             if isinstance(file, str) and file.startswith(folders) and file.endswith(".py"):
