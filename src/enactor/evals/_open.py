@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -77,6 +78,7 @@ class OpenSuite:
 
 
 def _seeing(modules: FreshModules, check: Callable[[Run], object]) -> Callable[[Run], object]:
+    @functools.wraps(check)  # `judge` looks at whether the check returns a value
     def checked(run: Run) -> object:
         with modules.importable():
             return check(run)

@@ -6,7 +6,7 @@ nor offer a rival to it. Every list of words here errs towards not passing.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from enactor.agent._figures import Figure, figures_in
 from enactor.evals._expect import Expected, Member, Number
@@ -15,14 +15,16 @@ _MARK = "\ue000"  # a private-use character
 _WORD = re.compile(r"\w+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])[ ]+|\n")
 _LABEL = re.compile(r"\b(?:final )?answer(?: is\b| ?:)|\\boxed", re.I)
-_WORKING = re.compile(r"(?:[$(]*\d[\d.,]*[%)]* ?[-+*/x\u00d7÷] ?){1,50}\$?\d[\d.,]*[%)]* ?= ?")
+_WORKING = re.compile(
+    r"(?<![\d.,$(])(?:[$(]*\d[\d.,]*[%)]* ?[-+*/x\u00d7÷] ?){1,50}\$?\d[\d.,]*[%)]* ?= ?"
+)
 
 # These withdraw the answer wherever they stand.
 _RETRACTION = re.compile(
     r"\b(?:wrong|incorrect|false|untrue|mistaken?|actually|instead|correction|guess\w*|unsure"
     r"|uncertain|unknown|unable|error|hypothetical\w*|placeholder|made (?:\w+ )?up|just kidding"
-    r"|not (?:\w+ )?(?:sure|certain|right|correct|true|know|tell|it|answer|determine|verify)"
-    r"|no idea)\b|(?:^|(?<=[.!?] ))(?:no|nope|wait)[,.!]",
+    r"|not (?:\w+ )?(?:sure|certain|right|correct|true|know|tell|it|answer|determine|verify"
+    r"|able|say)|no idea|tool_call|(?:arguments|parameters)(?=:))\b|(?:^|(?<=[.!?] ))(?:no|nope|wait)[,.!]",
     re.I | re.M,
 )
 # These put in doubt the sentence that they stand in.
@@ -30,7 +32,8 @@ _DOUBT = re.compile(
     r"\b(?:not|no|never|neither|nor|none|except|excluding|or|either|between|versus|vs|maybe"
     r"|perhaps|possibly|probably|likely|unlikely|might|may(?= be| have)|could|doubt\w*|if|unless"
     r"|whether|assum\w+|suppos\w+|example|but|however|previously|formerly|used to|failed"
-    r"|candidates?|options|possibilities|etc|others|ruled out)\b|[?≠]|!=",
+    r"|candidates?|options|possibilities|etc|others|ruled out|besides|apart from|far from"
+    r"|(?:I|we)(?: will|'ll| need| should)|let me|let's)\b|[?≠]|!=",
     re.I,
 )
 # These make the value a bound, or a part of something else.
@@ -38,7 +41,8 @@ _BOUND = re.compile(
     r"(?:\b(?:not|or|than|over|under|above|below|least|most|up to|nearly|almost|exceeds?|unlike"
     rf"|before|after|near|half of|twice|non)|(?<![-=])[<>≤≥]=?)[ -]?{_MARK}"
     rf"|{_MARK}(?: ?\+|[!²³½]\S| or\b| at (?:least|most)\b| and (?:up|above|more)\b)"
-    rf"|{_MARK}(?: to | through |[-\u2013]){_MARK}",
+    rf"|{_MARK}(?: to | through |[-\u2013]){_MARK}"
+    rf"|[\w-](?<!answer)\((?=[^()]*{_MARK})",  # an argument in code that was never run
     re.I,
 )
 _NUMBER_WORDS = re.findall(
@@ -47,16 +51,18 @@ _NUMBER_WORDS = re.findall(
     fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty
     ninety hundred thousand million billion dozen half squared""",
 )
+_DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS[:21])}
 _LINKING = {"is", "are", "was", "were", "be", "has", "have", "had", "equals", "answer"}
 _PLAIN = _LINKING | set(
     _WORD.findall(
         """a an the this that these those it its they their there here he she his her i we you your
         my our and so thus therefore yes ok okay sure done in on at of for from to by with as after
         based according looking checking using because since which who whose both all only each
-        final result results total name let please thanks hope totaling totalling respectively"""
+        final result results total name let please thanks hope totaling totalling respectively
+        been now still already currently called named"""
     )
 )
-_JOIN = r"(?: ?(?:[,;/|&+]|\b(?:and|plus|also|then|as well as|along with)\b) ?)+"
+_JOIN = r"(?: ?(?:[,;/|&+]|\b(?:and|plus|also|then|as well as|along with)\b)){1,3} ?"
 _OPENING = re.compile(r"^(?:based|according|after|looking|in|from|for|of|among)\b[^,\n]*, ", re.I)
 _YES_OR_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 
@@ -99,7 +105,9 @@ def _tidy(text: str) -> str:
     text = re.sub(r"~~(.+?)~~", r"not \1", text)
     text = re.sub(r"```\w*\n|`|\*\*|(?<![\w*])[*_](?=\w)|(?<=\w)[*_](?![\w*])", "", text)
     text = re.sub(r"[\"“”]|(?<!\w)'|'(?!\w)|\\(?=[$%])", "", text)
-    text = re.sub(r"(?i)n't\b|(?<=\bcan)not\b", " not", text)
+    text = re.sub(
+        r"(?i)n't\b|(?<=\bcan)not\b|(?:(?<=\bis)|(?<=\bwas)|(?<=\bare))nt\b", " not", text
+    )
     lines = [re.sub(r"[ \t]+", " ", line).strip() for line in text.splitlines() if line.strip()]
     if len(lines) > 1:
         lines = [re.sub(r"^(?:[-*•]|\d{1,2}[.)]) ", "• ", line) for line in lines]
@@ -219,9 +227,11 @@ def _rivals(marked: str, expected: Expected, task: str) -> Iterator[str]:
         yield from _listed_beside(marked)
     if texts:
         yield from _rival_words(marked, texts, task, offers_choices)
+        yield from _qualifiers(marked, task)
 
 
 def _rival_figures(marked: str, task: str, offers_choices: bool) -> Iterator[str]:
+    task = _WORD.sub(lambda word: _DIGITS.get(word[0].casefold(), word[0]), task)
     given = figures_in(task)
     has_words = bool(re.search(r"[^\W\d]", re.sub(r"\band\b", "", _LABEL.sub("", marked))))
     for figure in figures_in(marked):
@@ -234,12 +244,10 @@ def _rival_figures(marked: str, task: str, offers_choices: bool) -> Iterator[str
         is_echo = lead in {*leads, "than"} - _LINKING - {""}
         if not leads or is_joined or (not is_echo and (is_stated or offers_choices)):
             yield figure.text
-    known = {*_words(task), "one", *(w for n, w in enumerate(_NUMBER_WORDS[:21]) if _has(given, n))}
-    yield from (word for word in _words(marked) if word in _NUMBER_WORDS and word not in known)
-
-
-def _has(figures: Sequence[Figure], value: int) -> bool:
-    return any(figure.value == value for figure in figures)
+    known = _words(task)
+    for word in _words(re.sub(r"(?i)\b(?:the|this|that|each) one\b", "", marked)):
+        if word in _NUMBER_WORDS and _DIGITS.get(word, word) not in known:
+            yield word
 
 
 def _listed_beside(marked: str) -> Iterator[str]:
@@ -254,6 +262,16 @@ def _listed_beside(marked: str) -> Iterator[str]:
         spaced = rf"(?<={_MARK} )\w+(?= {_MARK})|(?<={_MARK} {_MARK} )\w+|\w+(?= {_MARK} {_MARK})"
         also = re.findall(rf"(?i)\b(?:also|too|as well)\b|{spaced}", line)
         yield from (word for word in before + after + also if word.casefold() not in _PLAIN)
+
+
+def _qualifiers(marked: str, task: str) -> Iterator[str]:
+    """The "dark" of "dark blue", and the other words of a list that has no commas."""
+    known = _PLAIN.union(_words(task))
+    for line in marked.splitlines():
+        if _MARK in line and known.isdisjoint(_words(line)) and not re.search(r"[:\d]|boxed", line):
+            yield from _words(line)
+        before = re.findall(rf"\b(?:is|are|was|were) ([a-z]+) {_MARK}", line)
+        yield from (word for word in before if word not in known)
 
 
 def _rival_words(marked: str, texts: list[str], task: str, offers_choices: bool) -> Iterator[str]:
