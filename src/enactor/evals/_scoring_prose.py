@@ -24,7 +24,8 @@ _RETRACTION = re.compile(
     r"\b(?:wrong|incorrect|false|untrue|mistaken?|actually|instead|correction|guess\w*|unsure"
     r"|uncertain|unknown|unable|error|hypothetical\w*|placeholder|made (?:\w+ )?up|just kidding"
     r"|not (?:\w+ )?(?:sure|certain|right|correct|true|know|tell|it|answer|determine|verify"
-    r"|able|say)|no idea|tool_call|(?:arguments|parameters)(?=:))\b|(?:^|(?<=[.!?] ))(?:no|nope|wait)[,.!]",
+    r"|able|say)|no idea|tool_call"
+    r"|(?:arguments|parameters)(?=:))\b|(?:^|(?<=[.!?] ))(?:no|nope|wait)[,.!]",
     re.I | re.M,
 )
 # These put in doubt the sentence that they stand in.
