@@ -1,0 +1,1 @@
+"""Enactor and smolagents on a small local model."""
