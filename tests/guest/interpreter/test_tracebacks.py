@@ -72,9 +72,22 @@ def test_source_that_cannot_be_parsed_is_a_syntax_error(host, code):
         ("ecko(1)", "`echo`"),
         ("def f(amount):\n  return amont\nf(1)", "`amount`"),
         ("json.dumps(1)", "`import json`"),
+        ("{'lead': 1}.lead", "Write ['lead'], not .lead."),
+        ("{'lead': 1}.city", "the keys of this dict are: 'lead'."),
+        ("é = {'a': {'b': 1, 2: 3}}\nprint('é', é['a']['c'])", "are: 'b', 2."),
+        ("def f(row):\n  return row['x']\nf(dict.fromkeys(range(99)))", "39, and 59 more."),
+        ("team = {'lead': 'Dana'}\nteam['lead']['city']", "`team['lead']` is the str 'Dana', not"),
+        ("rows = [{}]\nrows['a']", "`rows` is the list, not a dict."),
         ("raise PermissionError(13, 'denied')", "no network"),
         ("import socket\nraise ValueError from socket.gaierror(-3, 'no name')", "no network"),
     ],
 )
 def test_hints(host, code, hint):
     assert hint in host.run(code).error
+
+
+def test_a_hint_runs_nothing_again(host):
+    host.run("seen = []\ndef rows():\n    seen.append(1)\n    return {}")
+    error = host.run("rows()['a']").error
+    assert error.endswith("KeyError: 'a'")
+    assert host.value("seen") == [1]
