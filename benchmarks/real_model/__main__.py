@@ -19,7 +19,7 @@ import smolagents
 from benchmarks.real_model import peer, server
 from enactor.evals._builtin import SMALL_MODEL_TASKS, builtin_suite
 
-MAX_STEPS, MAX_TOKENS, TEMPERATURE = 5, 300, 0
+MAX_STEPS, MAX_TOKENS, TEMPERATURE = 4, 300, 0
 FLAGS = {
     "direct": ["--modes", "direct"],
     "code": ["--modes", "code"],

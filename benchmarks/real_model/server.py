@@ -22,7 +22,13 @@ def serving() -> Iterator[str]:
     command = [
         *(_program("llama-server"), "--model", _weights(), "--alias", NAME),
         *("--host", "127.0.0.1", "--port", str(port), "--ctx-size", "6144", "--parallel", "1"),
-        *("--jinja", "--chat-template-file", Path(__file__).with_name("smollm3.jinja")),
+        *(
+            "--flash-attn",
+            "off",
+            "--jinja",
+            "--chat-template-file",
+            Path(__file__).with_name("smollm3.jinja"),
+        ),
     ]
     log = CACHE / "server.log"
     with log.open("w") as lines, subprocess.Popen(command, stdout=lines, stderr=lines) as process:
@@ -37,7 +43,7 @@ def serving() -> Iterator[str]:
 
 
 def _weights() -> Path:
-    quantized, full, partial = (CACHE / f"{NAME}.{kind}.gguf" for kind in ("q4_0", "f16", "part"))
+    quantized, full, partial = (CACHE / f"{NAME}.{kind}.gguf" for kind in ("q4_k", "f16", "part"))
     if not quantized.exists():
         from huggingface_hub import snapshot_download
 
@@ -46,7 +52,7 @@ def _weights() -> Path:
         CACHE.mkdir(parents=True, exist_ok=True)
         wanted = ["config.json", "tokenizer.json", "model*.safetensors"]
         convert(Path(snapshot_download(f"HuggingFaceTB/{NAME}", allow_patterns=wanted)), full)
-        command = [_program("llama-quantize"), full, partial, "Q4_0"]
+        command = [_program("llama-quantize"), "--pure", full, partial, "Q4_K_S"]
         subprocess.run(command, check=True, capture_output=True)
         partial.rename(quantized)
         full.unlink()
