@@ -227,3 +227,10 @@ def test_broken_code_stays_the_cause_once_the_router_has_withdrawn_it(classified
 def test_the_reason_names_the_step_and_the_error(classified):
     _, reason = classified("code", code("1"), code("[][0]"), WRONG)
     assert reason == "In step 2, the code failed with IndexError: list index out of range"
+
+
+@pytest.mark.parametrize(
+    ("source", "failure"), [("add(1, 2)", "malformed_code"), ("print(3)", "silent_wrong_answer")]
+)
+def test_code_written_in_an_answer_instead_of_being_run(classified, source, failure):
+    assert classified("code", block(source))[0] == failure

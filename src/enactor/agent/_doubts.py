@@ -7,7 +7,8 @@ from typing import Any
 from enactor.agent._conversation import Conversation
 from enactor.agent._doubts_code import FinalCode
 from enactor.agent._doubts_figures import stated_figures, texts_in, unobserved
-from enactor.agent._prompts import Offer
+from enactor.agent._prompts import RUN_PYTHON, Offer
+from enactor.agent._text_actions import has_unrun_calls
 from enactor.agent._turn import Code, Turn
 from enactor.journal._log import RunLog
 from enactor.models import Reply
@@ -15,6 +16,10 @@ from enactor.session._runtime import Runtime
 
 _CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
 _NAMED_FIGURES = 10
+_UNRUN_CODE = (
+    "The answer holds code that calls tools and was never run. If this model writes code in its "
+    "replies rather than calling run_python, turn on text_actions (--text-actions)."
+)
 
 
 def warn_of_doubts(
@@ -24,6 +29,10 @@ def warn_of_doubts(
     sources = [action.source for action in turn.actions if isinstance(action, Code)]
     code = FinalCode(sources) if sources else None
     replies = [at for at, message in enumerate(conversation.messages) if isinstance(message, Reply)]
+
+    may_run_code = RUN_PYTHON in offer.tools
+    if turn.answer and may_run_code and has_unrun_calls(turn.answer, runtime.setup.docstrings):
+        runtime.log.warn(_UNRUN_CODE)
 
     texts = texts_in(answer)
     figures = stated_figures(runtime.account.vault.scrub(texts) if runtime.account.vault else texts)

@@ -52,6 +52,8 @@ class Observer:
             text = skipped
             if report:
                 text = with_shown(report.result, images, _text_of(report, on_final))
+                if report.result.status == "error" and (advice := self._advice(action)):
+                    text += f"\n{advice}"
             if action.call:
                 failed = not report or report.result.status != "ok"
                 result = ToolResult(action.call.id, action.call.name, text, failed, images)
@@ -75,6 +77,15 @@ class Observer:
                 value = decode(call.result) if call.result else None
                 return self._new_variable(value), value
         return None
+
+    def _advice(self, failed: Code) -> str | None:
+        """Small models otherwise explain the error at length, or send the same code again."""
+        log = self._runtime.log
+        where = "run = ? AND step < ? AND status = 'error' AND source = ?"
+        key = log.run.id, self._conversation.step, failed.source
+        if log.journal.query(f"SELECT 1 FROM actions WHERE {where}", *key):
+            return _prompts.FAILED_AGAIN
+        return None if failed.call else _prompts.FIX_IT
 
     def _typed(self, call: ToolCall, answer: CallRecord | None) -> None:
         if answer is None or answer.result is None:

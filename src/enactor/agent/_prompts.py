@@ -15,6 +15,7 @@ from enactor.session._setup import Setup
 from enactor.tools._render import shape, to_text
 from enactor.tools._search.overview import overview
 from enactor.tools._stubs import render_stubs
+from enactor.tools._tool import is_async
 from enactor.tools._toolset import Entry
 
 Style = Literal["direct", "code", "hybrid", "text"]
@@ -66,8 +67,28 @@ _HOW_TO_ACT = {
 }
 _SANDBOX = """\
 The code runs in a sandbox with {network}. Variables persist between runs. You see only what it \
-prints and its last expression, so filter and aggregate in code and print little.
-When you know the answer, reply with it in plain text, or call final_answer(value) in code."""
+prints and its last expression, so filter and aggregate in code and print little."""
+# These come last, where a small model heeds them most.
+_HOW_TO_FINISH = {
+    "direct": (
+        "Never guess what a tool can tell you. Call tools, one step after another, until you "
+        "have every fact that the task needs. Then answer."
+    ),
+    "code": (
+        "Never guess what a function can tell you: use your run_python tool, with short code that "
+        "calls the functions. Code in a reply does not run. When you have seen the answer, reply "
+        "with it in plain text, or call final_answer(value) in code."
+    ),
+    "hybrid": (
+        "Never guess what a tool can tell you. When you have seen the answer, reply with it in "
+        "plain text, or call final_answer(value) in code."
+    ),
+    "text": (
+        "Never guess what a function can tell you: reply with one short ```python block that "
+        "calls the functions. If the code can work out the answer, end it with "
+        "final_answer(variable). If you must read a result first, only print it."
+    ),
+}
 _WORKSPACE = """\
 The working directory is the user's folder, the workspace: use relative paths. {rights} Code and \
 shell commands run in the sandbox and share these files. All other tools run on the host, outside \
@@ -91,12 +112,14 @@ vars. A generator expression is a list, built at once. Call tools in loops and c
 not from map, filter or a key function. A UUID arrives as a str."""
 _SHOW = "show(image) lets you see a PIL image, matplotlib figure or image file."
 _FUNCTIONS = """\
-These functions are already defined; do not import or redefine them. They return plain data \
-(records are dicts) and raise ToolError on failure. To run many calls at once, use \
-`await asyncio.gather(...)` after `import asyncio`.
+These functions are already defined and reach the user's real data; do not import or redefine \
+them. They return plain data (records are dicts) and raise ToolError on failure.{at_once}
 ```python
 {stubs}
 ```"""
+# Any mention of asyncio leads a small model to wrap each call in it, and mostly to fail.
+_GATHER = " To run many calls at once, use `await asyncio.gather(...)` after `import asyncio`."
+_THREADS = " Calls from threads run at once."
 _CATALOGUE = "You have {count:,} tools, whose definitions you must search for. {overview}"
 _SEARCH_TYPED = "Find tools with search_tools, then use them through call_tool."
 _SEARCH_IN_CODE = """\
@@ -123,6 +146,8 @@ EMPTY_REPLY = "Your reply was empty. Take the next action, or give your answer."
 CUT_OFF = "Your reply was cut off by the token limit, so nothing in it ran. Send something shorter."
 MALFORMED = "Your tool call could not be parsed, so nothing ran. Send it again."
 NOT_RUN_AFTER_ERROR = "Not run, because the block before it failed."
+FIX_IT = "Send the corrected code in one ```python block, with no explanation."
+FAILED_AGAIN = "This is the same code that failed before. Try another way, in smaller steps."
 NOT_RUN = "Not run: the run was stopped."
 NO_RESULT = "The run stopped before this call's result was known."
 ANSWER_ACCEPTED = "The answer was accepted."
@@ -173,13 +198,15 @@ def offer(
     if not is_whole:
         parts.append(_how_to_search(setup, typed, functions))
     elif functions:
-        parts.append(_FUNCTIONS.format(stubs=render_stubs(functions)))
+        parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
         if not all(map(declares_result, functions)):
             parts.append(_PAST_SHAPES)
     if setup.packages and style != "direct":
         parts.append(_PACKAGES.format(names=", ".join(setup.packages.notable()) or "little"))
     if setup.skills and style != "direct":
         parts.append(_SKILLS)
+    if typed or style != "direct":
+        parts.append(_HOW_TO_FINISH["hybrid" if typed and style != "direct" else style])
     if answer_schema is not None:
         or_code = "" if style == "direct" else ", or a value given to final_answer,"
         parts.append(_TYPED_ANSWER.format(or_code=or_code, schema=_compact(answer_schema)))
@@ -225,6 +252,10 @@ def _typed_tools(setup: Setup, style: Style, is_routed: bool) -> list[Entry]:
     if is_routed and style == "code":  # a router's move to code puts no tool out of reach
         return [entry for entry in setup.tools if "code" not in entry.tool.allowed_callers]
     return setup.tools.for_caller("direct") if style in ("direct", "hybrid") else []
+
+
+def _at_once(functions: list[Entry]) -> str:
+    return _GATHER if any(is_async(entry.tool) for entry in functions) else _THREADS
 
 
 def _fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:

@@ -1,6 +1,7 @@
 """The actions in a reply of a model that has no tool calling: its fenced Python blocks."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 _PYTHON_TAGS = frozenset({"py", "py3", "python", "python3"})
@@ -42,6 +43,13 @@ def find_actions(text: str, cut_off: bool) -> TextActions:
 def visible_text(text: str) -> str:
     """The reply without its think sections."""
     return "".join(_Reply(text, cut_off=False).visible).strip()
+
+
+def has_unrun_calls(text: str, functions: Iterable[str]) -> bool:
+    """Whether a reply that was taken as the answer holds code which calls one of `functions`."""
+    code = "\n".join(find_actions(text, cut_off=False).blocks)
+    called = set(re.findall(r"(?<![\w.])(\w++)\(", code))
+    return not called.isdisjoint([*functions, "final_answer"])
 
 
 def unfence(code: str) -> str:

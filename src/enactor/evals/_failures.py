@@ -6,6 +6,7 @@ import re
 from enactor.agent._conversation import read_message
 from enactor.agent._routes import Routes
 from enactor.agent._run import Run
+from enactor.agent._text_actions import has_unrun_calls
 from enactor.agent._trace import load_trace
 from enactor.evals._faults import Evidence, faults_in
 from enactor.evals._results import Failure
@@ -43,6 +44,9 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
     for fault in faults:
         if not fault.is_repaired:
             return fault.failure, f"In step {fault.step}, {fault.what}"
+    answered_in_prose = run.status == "done" and not run.steps[-1].results
+    if answered_in_prose and has_unrun_calls(run.steps[-1].text, evidence.tools):
+        return "malformed_code", "It wrote its code in a reply, where code does not run."
     if strays := evidence.strays:
         used, needed = ", ".join(strays), ", ".join(evidence.never_called)
         return "wrong_tool", f"It called {used}, and never {needed}, which the task needs."

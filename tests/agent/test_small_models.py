@@ -1,0 +1,53 @@
+"""Words that keep a small model on course. The model's turns are scripted."""
+
+import pytest
+
+from enactor import Agent, tool
+from enactor.agent._prompts import FAILED_AGAIN, FIX_IT
+from enactor.models import ScriptedModel
+from tests.agent.kit import block, code
+
+
+def told(model):
+    return [request.messages[-1].text for request in model.requests[1:]]
+
+
+def test_failed_blocks_ask_for_code_and_then_for_another_way(scripted):
+    turns = block("1 / 0"), block("1 / 0"), block("print(1)"), block("print(1)"), "1"
+    agent, model = scripted(*turns, text_actions=True)
+    agent.run("Go.")
+    first, second, *sound = told(model)
+    assert first.endswith(FIX_IT)
+    assert second.endswith(FAILED_AGAIN)
+    assert sound == ["Output:\n1"] * 2
+
+
+def test_run_python_is_never_asked_for_a_block(scripted):
+    agent, model = scripted(code("1 / 0"), code("1 / 0"), "No.", mode="code")
+    agent.run("Go.")
+    first, second = told(model)
+    assert first.endswith("division by zero")
+    assert second.endswith(FAILED_AGAIN)
+
+
+@pytest.mark.parametrize(
+    ("source", "mode", "warns"),
+    [("add(1, 2)", "code", True), ("sum([1, 2])", "code", False), ("add(1, 2)", "direct", False)],
+)
+def test_code_left_in_an_answer_points_to_text_actions(scripted, source, mode, warns):
+    agent, _ = scripted(block(source), mode=mode)
+    assert any("text_actions" in each for each in agent.run("1 and 2?").warnings) == warns
+
+
+def test_asyncio_is_mentioned_only_beside_async_tools():
+    def near() -> int:
+        return 1
+
+    async def far() -> int:
+        return 1
+
+    for function in (near, far):
+        model = ScriptedModel(["Done."])
+        with Agent(model, [tool(function)], mode="code") as agent:
+            agent.run("Go.")
+        assert ("asyncio" in model.requests[0].instructions) == (function is far)
