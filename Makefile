@@ -6,7 +6,7 @@ UV := $(shell command -v uv 2>/dev/null)
 INSTALL := $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python,\
 	$(BIN)/python -m ensurepip >/dev/null && $(BIN)/python -m pip install --quiet)
 
-.PHONY: demo test test-slow lint bench constraints
+.PHONY: demo test test-slow test-model lint bench constraints
 
 demo: $(VENV)/.plain
 	@$(BIN)/enactor demo
@@ -16,6 +16,10 @@ test: $(VENV)/.full
 
 test-slow: $(VENV)/.full
 	$(BIN)/python -m pytest -q -m slow
+
+# Needs llama.cpp on PATH, or BASE_URL of a server that is running.
+test-model: $(VENV)/.full
+	$(BIN)/python -m benchmarks.real_model.smoke $(BASE_URL)
 
 lint: $(VENV)/.full
 	$(BIN)/ruff check .
