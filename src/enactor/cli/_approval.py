@@ -6,9 +6,9 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from enactor._text import counted
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.cli._text import counted
 from enactor.gate._call import Call
 from enactor.tools._render import to_text
 

@@ -4,9 +4,9 @@ import difflib
 import re
 from typing import Any
 
+from enactor._text import visible
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.cli._text import visible
 from enactor.journal._queries import find_run, reading
 from enactor.session._files_history import Change
 from enactor.session._files_undo import RunChanges

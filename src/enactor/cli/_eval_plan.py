@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from enactor._errors import UsageError
+from enactor._text import clip
 from enactor.agent._agent import Mode
 from enactor.cli._config import Config, load_config
 from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, _Files, _shared_options, choose_model
-from enactor.cli._text import clip
 from enactor.evals._harness_trial import Conditions, Examiner
 from enactor.evals._open import BUILTIN, open_suite
 from enactor.evals._results import Results, TaskNote

@@ -4,8 +4,8 @@ from typing import Self
 
 from rich import progress
 
+from enactor._text import one_line
 from enactor.cli._terminal import Terminal
-from enactor.cli._text import one_line
 from enactor.evals._results import Results, Trial
 
 

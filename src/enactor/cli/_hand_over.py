@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from enactor._text import counted
 from enactor.cli._approval import approver_for, show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
-from enactor.cli._text import counted
 from enactor.cli._way_back import WayBack
 from enactor.gate._call import as_call
 from enactor.journal._records import CallRecord

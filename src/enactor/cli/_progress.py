@@ -15,8 +15,8 @@ from rich.live import Live
 from rich.padding import Padding
 from rich.spinner import Spinner
 
+from enactor._text import counted, excerpt, one_line, visible
 from enactor.cli._terminal import Terminal, styled
-from enactor.cli._text import clip, counted, excerpt, visible
 from enactor.gate._call import Call
 from enactor.session._result import Result, spell_call
 
@@ -99,7 +99,7 @@ class Progress:
             self._terminal.say(("  call ", "cyan"), f"{name}: ", (tally, style))
         errors = dict.fromkeys(call.error for call in calls if call.error)
         for error in list(errors)[:_FAILED_CALLS]:
-            self._indented(clip(" ".join(error.split()), 200), "yellow")
+            self._indented(one_line(error, 200), "yellow")
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -125,7 +125,7 @@ class Progress:
         self._show_reply()
         if event.reason and (route := f"{event.mode}: {event.reason}") != self._route:
             self._route = route
-            self._terminal.say(("mode ", "cyan"), (clip(" ".join(route.split()), 200), "dim"))
+            self._terminal.say(("mode ", "cyan"), (one_line(route, 200), "dim"))
         self._steps += 1
         self._activity, self._streamed, self._unshown_reply = "calling tools", "", event.text
         if event.usage:

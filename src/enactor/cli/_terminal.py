@@ -11,9 +11,9 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from enactor._errors import EnactorError
+from enactor._text import visible
 from enactor.cli._json import to_json
 from enactor.cli._streams import Stream, reserve_stdout
-from enactor.cli._text import visible
 
 
 class Terminal:
@@ -59,6 +59,13 @@ class Terminal:
         if self.as_json:
             with contextlib.suppress(EnactorError):
                 self.output_json({**fields, "status": status, "error": message})
+
+
+def status_style(status: str) -> str:
+    """The colour for the status of a run, an action or a call."""
+    if status in ("running", "paused", "pending", "interrupted", "unknown", "cancelled"):
+        return "yellow"
+    return "green" if status in ("ok", "done") else "red"
 
 
 def styled(*parts: str | tuple[str, str]) -> Text:

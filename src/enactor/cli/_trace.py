@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from enactor._text import clip, counted, excerpt, one_line
 from enactor.agent._trace import (
     Trace,
     TracedAction,
@@ -15,8 +16,7 @@ from enactor.agent._trace import (
     source_lines,
 )
 from enactor.cli._exit import Exit
-from enactor.cli._terminal import Terminal, styled
-from enactor.cli._text import clip, counted, excerpt, one_line, status_style
+from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import spell_moment, spell_seconds
 from enactor.journal._queries import find_run, reading
 from enactor.models import Usage

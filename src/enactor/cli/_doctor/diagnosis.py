@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from enactor._errors import JournalError, SandboxError
+from enactor._text import counted
 from enactor.cli._config import Config
 from enactor.cli._doctor import canaries
 from enactor.cli._doctor.checks import Check, run_checks
 from enactor.cli._doctor.confinement import Confinement, Strength
 from enactor.cli._doctor.drift import Drift, find_drift
 from enactor.cli._doctor.kernel import Kernel, examine_kernel
-from enactor.cli._text import counted
 from enactor.session._setup import Setup
 
 _NAMESPACES_REMEDY = "Allow user namespaces, or accept the landlock tier with --backend native."
