@@ -14,6 +14,11 @@ def visible(text: str) -> str:
     return _UNUSUAL.sub(_spell, text.replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """A lone surrogate becomes its escape, which inside a JSON string means the same."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def excerpt(text: str, lines: int, width: int = 200) -> str:
     """The first and last lines of a long text, with a count of those between."""
     kept = [clip(line, width) for line in text.strip("\n").split("\n")]

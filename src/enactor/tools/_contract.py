@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
+from enactor import _text
+
 Schema: TypeAlias = dict[str, Any]
 Arguments: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[object, ...]
@@ -113,8 +115,7 @@ def glimpse(value: object) -> str:
 
 def clip(text: str, limit: int) -> str:
     """At most about `limit` characters, which always encode as UTF-8."""
-    short = text if len(text) <= limit else text[: limit - 3] + "..."
-    return short.encode(errors="backslashreplace").decode()
+    return _text.encodable(_text.clip(text, limit))
 
 
 def _spell(path: Path) -> str:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, islice
 
+from enactor._text import clip
+
 from ._faults import BadCall, Fault, Signature, UndefinedName
 
 _MAX_VARIABLES = 30
@@ -42,7 +44,7 @@ def report(
         [
             "Traceback (most recent call last):",
             f'  File "<action>", line {fault.line}',
-            f"    {_clip(line.strip(), _MAX_LINE)}",
+            f"    {clip(line.strip(), _MAX_LINE)}",
             *explanation,
             "Nothing ran: this was found before the action started. Fix it and send it all again.",
         ]
@@ -50,7 +52,7 @@ def report(
 
 
 def _explain_name(name: str, candidates: Iterable[str]) -> str:
-    error = f"NameError: name {_clip(name, _MAX_NAME)!r} is not defined"
+    error = f"NameError: name {clip(name, _MAX_NAME)!r} is not defined"
     statement = f"import {name}" if name in sys.stdlib_module_names else _USUAL_IMPORTS.get(name)
     forgot = f". Did you forget `{statement}`?" if statement else ""
     nearest = _suggest(name, candidates, cutoff=0.8 if statement else 0.6)
@@ -59,7 +61,7 @@ def _explain_name(name: str, candidates: Iterable[str]) -> str:
 
 def _explain_call(fault: BadCall, signature: Signature) -> list[str]:
     parameters = signature.parameters
-    error = f"ToolError: {fault.tool}() {_clip(fault.problem, _MAX_LINE)}"
+    error = f"ToolError: {fault.tool}() {clip(fault.problem, _MAX_LINE)}"
     if fault.unknown_keyword:
         error += _suggest(fault.unknown_keyword, (each.python_name for each in parameters), 0.4)
     shown = [each.python_name + ("" if each.required else "=...") for each in parameters]
@@ -78,11 +80,7 @@ def _suggest(name: str, candidates: Iterable[str], cutoff: float) -> str:
 
 def _list_variables(variables: Mapping[str, str]) -> str:
     newest = list(variables.items())[-_MAX_VARIABLES:]
-    shown = [f"{_clip(name, _MAX_NAME)} ({_clip(kind, _MAX_NAME)})" for name, kind in newest]
+    shown = [f"{clip(name, _MAX_NAME)} ({clip(kind, _MAX_NAME)})" for name, kind in newest]
     if hidden := len(variables) - len(shown):
         shown.append(f"and {hidden} more")
     return f"Live variables: {', '.join(shown) or 'none'}"
-
-
-def _clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
