@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 
+from enactor._text import encodable
 from enactor.journal._records import ActionRecord
 
 NOT_A_FILE = ".enactor-pictures/"  # how the path of a figure or a shown image begins
@@ -73,4 +74,4 @@ def describe_artifacts(artifacts: Sequence[Artifact]) -> str:
     named = [f"{json.dumps(a.path, ensure_ascii=False)} ({a.size:,} B)" for a in ranked[:_NAMED]]
     rest = f", and {len(ranked) - _NAMED:,} more" if len(ranked) > _NAMED else ""
     text = f"Files written: {', '.join(named)}{rest}." if named else ""
-    return text.encode(errors="backslashreplace").decode()  # a name need not be UTF-8
+    return encodable(text)  # a name need not be UTF-8

@@ -9,6 +9,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from enactor._text import encodable
+
 _MAX_INT_BITS = 14_000  # by default, Python neither prints nor reads ints of over 4,300 digits
 _ARRAYS = (list, tuple, set, frozenset)
 
@@ -20,9 +22,7 @@ _MAX_SHAPE = 600
 
 def to_text(value: object) -> str:
     """The result of a typed call: a string as itself, the rest as compact JSON."""
-    return (
-        _encodable(value) if isinstance(value, str) else _encodable(_dump(_convert(value, False)))
-    )
+    return encodable(value) if isinstance(value, str) else encodable(_dump(_convert(value, False)))
 
 
 def to_jsonable(value: object) -> Any:
@@ -33,7 +33,7 @@ def to_jsonable(value: object) -> Any:
 def shape(value: object) -> str:
     """A type-like summary with lengths but no values. Large collections are sampled."""
     text = _shape([value], 0)
-    text = _encodable(text if len(text) <= _MAX_SHAPE else f"{text[:_MAX_SHAPE]}...")
+    text = encodable(text if len(text) <= _MAX_SHAPE else f"{text[:_MAX_SHAPE]}...")
     if not isinstance(value, (str, bytes, dict, *_ARRAYS)) or _is_record([value]):
         return text
     unit = "character" if isinstance(value, str) else "byte" if isinstance(value, bytes) else "item"
@@ -49,18 +49,13 @@ def in_order(items: Collection[Any]) -> list[Any]:
     return sorted(items, key=to_text)
 
 
-def _encodable(text: str) -> str:
-    """A lone surrogate becomes its escape, which inside a JSON string means the same."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
-
-
 def _dump(data: Any) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
 def _convert(value: Any, strict: bool) -> Any:
     if isinstance(value, str):
-        return _encodable(value) if strict else value
+        return encodable(value) if strict else value
     if value is None or isinstance(value, int):
         return str(Decimal(value)) if value and value.bit_length() > _MAX_INT_BITS else value
     if isinstance(value, float):
@@ -84,7 +79,7 @@ def _spell(value: Any) -> Any:
         span = abs(value)
         seconds = f"{span.seconds}.{span.microseconds:06}".rstrip("0").rstrip(".")
         return f"{'-' if value.days < 0 else ''}P{f'{span.days}D' if span.days else ''}T{seconds}S"
-    return _encodable(str(value))
+    return encodable(str(value))
 
 
 def _shape(values: list[Any], depth: int) -> str:

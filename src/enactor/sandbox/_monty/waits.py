@@ -7,6 +7,7 @@ import time
 
 from pydantic_monty import ExternalSettledResult
 
+from enactor._text import encodable
 from enactor.guest.wire.values import CannotCross, decode
 from enactor.sandbox._contract import CallRequest
 from enactor.sandbox._monty.tracebacks import TOOL_ERROR
@@ -14,7 +15,7 @@ from enactor.sandbox._monty.values import inward
 
 
 def tool_error(message: str) -> ExternalSettledResult:
-    return {"exc_type": TOOL_ERROR, "message": message.encode(errors="backslashreplace").decode()}
+    return {"exc_type": TOOL_ERROR, "message": encodable(message)}
 
 
 class Waits:

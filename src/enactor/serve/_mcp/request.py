@@ -13,6 +13,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from enactor._errors import UsageError
+from enactor._text import encodable
 from enactor.agent._images import with_shown
 from enactor.models import Image
 from enactor.serve._mcp import wording
@@ -30,8 +31,7 @@ Reply = types.CallToolResult | types.InputRequiredResult
 
 def text_result(*texts: str, is_error: bool) -> types.CallToolResult:
     # A lone surrogate has no UTF-8 form, so the reply could not be sent.
-    encodable = (text.encode(errors="backslashreplace").decode() for text in texts)
-    content: list[types.ContentBlock] = [types.TextContent(text=text) for text in encodable]
+    content: list[types.ContentBlock] = [types.TextContent(text=encodable(text)) for text in texts]
     return types.CallToolResult(content=content, is_error=is_error)
 
 
