@@ -5,11 +5,11 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from enactor._errors import UsageError
+from enactor._spelling import nearest
 from enactor.cli._files import read_config_text
 from enactor.cli._workspace_table import WorkspaceTable
 from enactor.gate._budget import Budget
@@ -165,8 +165,8 @@ def _suggestion(key: tuple[str, ...]) -> str:
     typed = key[-1].lower()
     # Swapped letters come first: by similarity alone, `modle` is nearer to `mode` than to `model`.
     swapped = [name for name in by_name if sorted(name) == sorted(typed)]
-    if nearest := swapped or get_close_matches(typed, by_name, n=1):
-        meant = by_name[nearest[0]]
+    if close := swapped or nearest(typed, by_name):
+        meant = by_name[close[0]]
         is_too_low = len(meant) < len(key)
         return f"Did you mean {_spelled(meant)}{', above the first table' if is_too_low else ''}?"
     return f"Use one of: {', '.join(known[-1] for known in siblings)}."

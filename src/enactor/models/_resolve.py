@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from difflib import get_close_matches
 from importlib import import_module
 from urllib.parse import urlsplit
 
 from enactor._errors import UsageError
+from enactor._spelling import nearest
 from enactor.models._endpoint import Api, Endpoint
 from enactor.models._provider_model import ProviderModel
 from enactor.models._scripted import ScriptedModel
@@ -95,8 +95,8 @@ def _split(spec: str) -> tuple[str, str]:
             raise UsageError(f"{spec!r} names no model: write '{prefix}:NAME'.")
         return prefix, name.strip()
 
-    if name and (nearest := get_close_matches(prefix.lower(), _PROVIDERS, n=1, cutoff=0.75)):
-        remedy = f"Did you mean '{nearest[0]}:{name}'?"
+    if name and (meant := nearest(prefix, _PROVIDERS, cutoff=0.75)):
+        remedy = f"Did you mean '{meant[0]}:{name}'?"
     elif family := _PROVIDER_OF_FAMILY.get(prefix.partition("-")[0]):
         remedy = f"Did you mean '{family}:{name or prefix}'?"
     else:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from enactor import _text
+from enactor._spelling import nearest
 
 Schema: TypeAlias = dict[str, Any]
 Arguments: TypeAlias = dict[str, Any]
@@ -85,21 +86,10 @@ def unknown_key(key: object, known: Iterable[str]) -> str:
     names = list(known)
     if not names:
         return "unknown argument (none is accepted)"
-    if close := nearest(key, names, 1):
+    if close := nearest(key, names):
         return f"unknown argument (did you mean {close[0]!r}?)"
     rest = ", ..." if len(names) > _MAX_LISTED else ""
     return f"unknown argument (accepted: {', '.join(names[:_MAX_LISTED])}{rest})"
-
-
-def nearest(name: object, names: Iterable[str], count: int, cutoff: float = 0.6) -> list[str]:
-    """The `names` most like `name`, best first, ignoring case."""
-    import difflib
-
-    if not isinstance(name, str):
-        return []
-    spellings = {candidate.lower(): candidate for candidate in names}
-    matches = difflib.get_close_matches(name[:100].lower(), spellings, count, cutoff)
-    return [spellings[match] for match in matches]
 
 
 def glimpse(value: object) -> str:

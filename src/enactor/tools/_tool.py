@@ -20,15 +20,9 @@ from typing import (
 )
 
 from enactor._errors import UsageError
+from enactor._spelling import nearest
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.tools._contract import (
-    Arguments,
-    Contract,
-    InvalidArguments,
-    Schema,
-    nearest,
-    unknown_key,
-)
+from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
 from enactor.tools._functions import contract_of, name_of, takes_receiver
 
 Caller: TypeAlias = Literal["direct", "code"]
@@ -280,7 +274,7 @@ def _refuse_unknown(options: Options) -> None:
     known = Options.__annotations__
     for option in options:
         if option not in known:
-            hint = ", ".join(nearest(option, known, 1) or known)
+            hint = ", ".join(nearest(option, known) or known)
             raise UsageError(f"there is no option {option!r}. Try {hint}.")
 
 

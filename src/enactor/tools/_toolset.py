@@ -5,14 +5,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor.tools._contract import (
-    Arguments,
-    InvalidArguments,
-    Schema,
-    glimpse,
-    nearest,
-    unknown_key,
-)
+from enactor._spelling import nearest
+from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse, unknown_key
 from enactor.tools._names import parameter_aliases, tool_aliases
 from enactor.tools._schema_walk import edited
 from enactor.tools._tool import Caller, Tool, as_tool, is_async

@@ -1,11 +1,11 @@
 """The text that tells the model what is wrong and what it may have meant."""
 
-import difflib
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, islice
 
+from enactor._spelling import nearest
 from enactor._text import clip
 
 from ._faults import BadCall, Fault, Signature, UndefinedName
@@ -55,8 +55,8 @@ def _explain_name(name: str, candidates: Iterable[str]) -> str:
     error = f"NameError: name {clip(name, _MAX_NAME)!r} is not defined"
     statement = f"import {name}" if name in sys.stdlib_module_names else _USUAL_IMPORTS.get(name)
     forgot = f". Did you forget `{statement}`?" if statement else ""
-    nearest = _suggest(name, candidates, cutoff=0.8 if statement else 0.6)
-    return error + (nearest + forgot.removeprefix(".") if nearest else forgot)
+    hint = _suggest(name, candidates, cutoff=0.8 if statement else 0.6)
+    return error + (hint + forgot.removeprefix(".") if hint else forgot)
 
 
 def _explain_call(fault: BadCall, signature: Signature) -> list[str]:
@@ -71,11 +71,9 @@ def _explain_call(fault: BadCall, signature: Signature) -> list[str]:
 
 
 def _suggest(name: str, candidates: Iterable[str], cutoff: float) -> str:
-    by_lowercase = {
-        each.lower(): each for each in islice(candidates, _MAX_CANDIDATES) if len(each) <= _MAX_NAME
-    }
-    nearest = difflib.get_close_matches(name[:_MAX_NAME].lower(), by_lowercase, 1, cutoff)
-    return f". Did you mean: {by_lowercase[nearest[0]]!r}?" if nearest else ""
+    names = (each for each in islice(candidates, _MAX_CANDIDATES) if len(each) <= _MAX_NAME)
+    meant = nearest(name[:_MAX_NAME], names, cutoff=cutoff)
+    return f". Did you mean: {meant[0]!r}?" if meant else ""
 
 
 def _list_variables(variables: Mapping[str, str]) -> str:
