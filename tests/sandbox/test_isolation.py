@@ -209,7 +209,7 @@ def test_the_sandbox_holds_no_secret_and_no_host_code(tmp_path, monkeypatch, ope
         assert secret not in session.run("import os\nrepr(os.environ)").value
         loaded = session.run("import sys\n{name.split('.')[0] for name in sys.modules}").value
         assert not loaded & {"enactor", "pydantic", "sqlite3"}
-        with open(f"/proc/{server.process.pid}/environ") as environment:
+        with open(f"/proc/{server.process.popen.pid}/environ") as environment:
             assert secret not in environment.read()
         session.close()
 

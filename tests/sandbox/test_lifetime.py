@@ -87,13 +87,13 @@ def test_a_dead_fork_server_is_replaced_and_its_sessions_go_on(tmp_path, monkeyp
         use(monkeypatch, server)
         with Session() as old:
             old.run("x = 1")
-            dead = server.process
+            dead = server.process.popen
             dead.kill()
             dead.wait()
             for _ in range(3):
                 with Session() as new:
                     assert new.run("2").value == 2
-            assert server.process is not dead
+            assert server.process.popen is not dead
             assert old.run("x").value == 1
 
 

@@ -7,7 +7,7 @@ something away, so what the tests confine is confined by the real kernel.
 import contextlib
 import textwrap
 
-from enactor.sandbox import _fork_server
+from enactor.sandbox import _fork_process, _fork_server
 
 _BOOT = """
 import errno, importlib, os, runpy, struct, sys
@@ -63,7 +63,7 @@ NO_SECCOMP = "deny(seccomp=(317, 277))"
 @contextlib.contextmanager
 def fork_server(folder, changes):
     boot = folder / "changed_boot.py"
-    boot.write_text(_BOOT.format(boot=_fork_server.BOOT, changes=textwrap.dedent(changes)))
+    boot.write_text(_BOOT.format(boot=_fork_process.BOOT, changes=textwrap.dedent(changes)))
     server = _fork_server.ForkServer((), str(boot))
     try:
         yield server

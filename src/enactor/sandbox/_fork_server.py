@@ -1,51 +1,28 @@
-"""The host's handle on a fork server: starting it, replacing it, and keeping a sandbox ready."""
+"""The host's handle on a fork server: choosing a tier, replacing it, keeping a sandbox ready."""
 
 import atexit
 import contextlib
-import importlib.util
 import os
-import site
-import socket
-import subprocess
 import sys
-import tempfile
 import threading
 from functools import partial
 from typing import Any
 
 from enactor import _threads
 from enactor._errors import SandboxError, UsageError
-from enactor.guest.wire import control
 from enactor.sandbox._access import NOTHING, Access
-from enactor.sandbox._environment import GUEST_ENVIRONMENT
+from enactor.sandbox._fork_process import BOOT, ForkProcess
 from enactor.sandbox._limits import Limits
-from enactor.sandbox._lines import Lines, explaining_shortage
+from enactor.sandbox._lines import Lines
+from enactor.sandbox._native_errors import TierUnavailable
+from enactor.sandbox._native_spec import grant, new_spec
 
-BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "guest", "boot.py")
-_REMEDY = (
-    "The native sandbox needs Linux 5.13 or later with Landlock and seccomp enabled. Run "
-    "`enactor doctor`, or choose backend='container' or backend='monty'."
-)
 _NO_EGRESS = (
     "`egress` needs the namespaced tier ({}): without a network namespace, the proxy's port would "
     "be open on every host. Allow user namespaces, or remove `egress`."
 )
 _PYTHON = ".".join(map(str, sys.version_info[:3]))
 _SPARE_DELAY = 0.002  # lets the session that took the last spare get its first result undisturbed
-
-
-class CannotConfine(SandboxError):
-    def __init__(self, cause: str, where: str = "here", remedy: str = _REMEDY) -> None:
-        super().__init__(f"Cannot confine code {where}: {cause}. {remedy}")
-        self.cause = cause
-
-
-class TierUnavailable(CannotConfine):
-    def __init__(self, tier: str, cause: str) -> None:
-        remedy = _REMEDY
-        if tier == "namespaced":
-            remedy = "Allow user namespaces, or accept the landlock tier with backend='native'."
-        super().__init__(cause, f"at the {tier} tier", remedy)
 
 
 class ForkServer:
@@ -57,11 +34,9 @@ class ForkServer:
         self._spare: tuple[object, Lines] | None = None
         self._next_core = os.getpid()
         self._closed = False
-        self._hello: dict[str, Any] | None = None
-        self._socket: socket.socket
         self.best_tier: str | None = None  # known once a sandbox has started
         self.why_not_namespaced: str | None = None
-        self._start()
+        self.process = ForkProcess(preload, boot)
 
     def launch(
         self, limits: Limits, tier: str | None, access: Access = NOTHING
@@ -89,18 +64,9 @@ class ForkServer:
     def facts(self) -> dict[str, Any]:
         """What the server found out about this machine."""
         with self._lock:
-            if self._hello and self._hello["kind"] == "gone":  # it may have been killed
-                self._stop()
-                self._start()
-            if self._hello is None:
-                self._hello = control.receive(self._socket)
-            hello = self._hello
-            if hello["kind"] == "hello":
-                return hello
-            if hello["kind"] == "bad_preload":
-                raise UsageError(f"Cannot preload: {hello['cause']}. Remove it from `preload`.")
-            cause = hello.get("cause") or f"the fork server did not start ({self._last_words()})"
-            raise CannotConfine(cause)
+            if self.process.died_starting:  # it may have been killed
+                self._restart()
+            return self.process.facts()
 
     def refuse_if_readable(self, what: str, path: str) -> None:
         """`path` is a real path, and holds what code must not see."""
@@ -116,49 +82,13 @@ class ForkServer:
             self._closed = True
             self._stop()
 
-    def _start(self) -> None:
-        try:
-            temporary = tempfile.gettempdir()
-        except OSError:
-            raise SandboxError("No temporary folder is writable. Set TMPDIR to one.") from None
-        with explaining_shortage(), contextlib.ExitStack() as on_failure:
-            ours, theirs = map(on_failure.enter_context, control.pair())
-            # Not a pipe, which a preloaded module's warnings could fill while nobody reads it.
-            errors = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
-            # By exec, with a built environment: a fork of the host would hold all of its secrets.
-            # Not -I, which would ignore the hash seed.
-            command = [sys.executable, "-S", "-s", "-P", "-X", "utf8", self._boot]
-            command += [str(theirs.fileno()), temporary, " ".join(self._preload)]
-            self.process = subprocess.Popen(
-                command + package_folders(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                pass_fds=[theirs.fileno()],
-                env=_environment(),
-                cwd="/",
-                start_new_session=True,  # Ctrl-C is the host's to handle
-            )
-            on_failure.pop_all()
-        theirs.close()
-        self._hello, self._socket, self._errors = None, ours, errors
+    def _restart(self) -> None:
+        self._stop()
+        self.process = ForkProcess(self._preload, self._boot)
 
     def _stop(self) -> None:
         self._drop_spare()
-        with contextlib.suppress(OSError):
-            control.send(self._socket, "close")
-        self._socket.close()
-        if self._hello is None:
-            self.process.kill()  # still starting, so it has no sessions
-        self._errors.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(0.2)  # it outlives the sessions that are still open
-
-    def _last_words(self) -> str:
-        status = self.process.wait()
-        self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else f"status {status}"
+        self.process.stop()
 
     def _launch(
         self, limits: Limits, tier: str, access: Access = NOTHING
@@ -187,40 +117,17 @@ class ForkServer:
         raise TierUnavailable(tier, answer.get("cause", "its process was killed as it started"))
 
     def _request(self, limits: Limits, tier: str, access: Access = NOTHING) -> Lines:
-        if self.process.poll() is not None and (self._hello or {}).get("kind") == "hello":
-            self._stop()
-            self._start()
-        self.facts()
+        if self.process.died_serving:
+            self._restart()
+        readable = self.facts()["readable"]
+        if access.egress and tier != "namespaced":
+            raise SandboxError(_NO_EGRESS.format(self.why_not_namespaced or "it was not chosen"))
         spec = new_spec(limits, tier, self._next_core)
-        spec.update({"workspace": access.folder, "read_only": access.read_only})
-        spec["packages"] = list(access.packages)
-        if access.egress:
-            if tier != "namespaced":
-                cause = self.why_not_namespaced or "it was not chosen"
-                raise SandboxError(_NO_EGRESS.format(cause))
-            from enactor.sandbox._proxy.certificates import authority
-
-            spec.update({"egress": list(access.egress), "authority": authority().pem})
-        if access.folder:
-            from enactor.sandbox._folder_rules import host_umask, paths_to_protect, those_copied
-
-            spec["protected"] = paths_to_protect(access, tier, self.facts()["readable"])
-            spec["umask"] = host_umask()
-            if access.copy:  # only a mount can put it at the workspace's own path
-                spec["workspace_source" if tier == "namespaced" else "workspace"] = access.copy
-                spec["protected"] = those_copied(spec["protected"], access.folder, access.copy)
+        grant(spec, access, readable)
         self._next_core += limits.cpus
         if tier == "landlock":  # sessions could read each other's files
             self.refuse_if_readable("temporary folder (TMPDIR)", os.path.dirname(spec["scratch"]))
-        with explaining_shortage():
-            lines = Lines()
-        try:
-            control.send(self._socket, "spawn", lines.theirs, spec=spec)
-        except ConnectionError:
-            self.process.wait()  # so that the next try replaces it
-        finally:
-            lines.release_theirs()
-        return lines
+        return self.process.spawn(spec)
 
     def _take_spare(self, key: object) -> Lines | None:
         if self._spare is None or self._spare[0] != key:
@@ -256,42 +163,6 @@ class ForkServer:
         if self._spare:
             self._spare[1].close()
             self._spare = None
-
-
-def new_spec(limits: Limits, tier: str, first_core: int) -> control.Spec:
-    cores = sorted(os.sched_getaffinity(0))
-    name = control.SCRATCH_PREFIX + os.urandom(8).hex()
-    return control.Spec(
-        tier=tier,
-        scratch=os.path.join(os.path.realpath(tempfile.gettempdir()), name),
-        seconds=limits.seconds,
-        memory_mb=limits.memory_mb,
-        cpus=[cores[(first_core + n) % len(cores)] for n in range(min(limits.cpus, len(cores)))],
-        processes=limits.processes,
-        disk_mb=limits.disk_mb,
-    )
-
-
-def _environment() -> dict[str, str]:
-    inherited = ("LD_LIBRARY_PATH", "TZ", "OPENBLAS_CORETYPE")
-    return {
-        "PATH": "/usr/bin:/bin",
-        **GUEST_ENVIRONMENT,
-        **{name: os.environ[name] for name in inherited if name in os.environ},
-    }
-
-
-def package_folders() -> list[str]:
-    """Where installed packages are. The rest of `sys.path` is the user's own code."""
-    installed = {*site.getsitepackages()}
-    codec = importlib.util.find_spec("msgpack")
-    if codec and codec.origin and "site-packages" not in codec.origin:
-        installed.add(os.path.dirname(os.path.dirname(codec.origin)))
-    return [
-        os.path.abspath(folder)
-        for folder in sys.path
-        if folder in installed or folder.endswith(("site-packages", "dist-packages"))
-    ]
 
 
 _servers: dict[tuple[str, ...], ForkServer] = {}

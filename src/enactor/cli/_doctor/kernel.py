@@ -51,7 +51,8 @@ def examine_kernel() -> Kernel:
     version = f"{platform.system()} {platform.release()} on {platform.machine()}"
     if sys.platform != "linux":
         return Kernel(version=version, user=_user(), why_not_native="it needs Linux")
-    from enactor.sandbox._fork_server import CannotConfine, shared_server
+    from enactor.sandbox._fork_server import shared_server
+    from enactor.sandbox._native_errors import CannotConfine
 
     server = shared_server(())
     abi = seccomp = cause = None
