@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Limits, tool
-from enactor.agent._doubts_figures import stated_figures, unobserved
+from enactor.agent._doubts_figures import stated_figures, texts_in, unobserved
 from enactor.agent._trace import load_trace
 from enactor.journal._queries import reading
 from enactor.models import Reply
@@ -64,8 +64,14 @@ def test_any_rounding_of_an_observed_value_is_grounded(value, places):
     assert doubted(f"It is {value:,.{places}f}.", repr(value)) == []
 
 
-def test_megabytes_of_observations():
-    assert doubted("0.123 and 299,999", " ".join(map(str, range(300_000)))) == ["0.123"]
+@pytest.mark.parametrize(("count", "figures"), [(100_000, ["0.123"]), (650_000, [])])
+def test_observations_are_searched_up_to_a_size(count, figures):
+    assert doubted("0.123 and 99,999", " ".join(map(str, range(count)))) == figures
+
+
+@pytest.mark.parametrize("answer", [[123456] * 50_000, "123456 " * 50_000], ids=["list", "text"])
+def test_a_long_answer_is_read_up_to_its_last_whole_figure_that_fits(answer):
+    assert [figure.text for figure in stated_figures(texts_in(answer))] == ["123456"] * 2857
 
 
 def test_the_warning_is_stored_with_the_run(scripted, journal_path):

@@ -7,6 +7,7 @@ from typing import Any
 from enactor.agent._conversation import Conversation
 from enactor.agent._doubts_code import FinalCode
 from enactor.agent._doubts_figures import stated_figures, texts_in, unobserved
+from enactor.agent._figures import Figure
 from enactor.agent._prompts import RUN_PYTHON, Offer
 from enactor.agent._text_actions import has_unrun_calls
 from enactor.agent._turn import Code, Turn
@@ -34,11 +35,7 @@ def warn_of_doubts(
     if turn.answer and may_run_code and has_unrun_calls(turn.answer, runtime.setup.docstrings):
         runtime.log.warn(_UNRUN_CODE)
 
-    texts = texts_in(answer)
-    figures = stated_figures(runtime.account.vault.scrub(texts) if runtime.account.vault else texts)
-    if code:  # whatever else it passed on, it computed
-        typed = {figure.value.copy_abs() for figure in stated_figures(code.literals)}
-        figures = [figure for figure in figures if figure.value.copy_abs() in typed]
+    figures = _typed_figures(answer, code, runtime)
     # Any figure may have been read from an image.
     if figures and not any(getattr(each, "images", ()) for each in conversation.messages):
         doubted = unobserved(figures, _shown(conversation, offer, before=replies[-1]))
@@ -53,6 +50,18 @@ def warn_of_doubts(
         runtime.log.warn("The answer was given right after an action that was truncated.")
 
 
+def _typed_figures(answer: Any, code: FinalCode | None, runtime: Runtime) -> list[Figure]:
+    """Whatever else code passed on, it computed."""
+    if code and not code.literals:
+        return []
+    texts, vault = texts_in(answer), runtime.account.vault
+    figures = stated_figures(vault.scrub(texts) if vault else texts)
+    if not code:
+        return figures
+    typed = {figure.value.copy_abs() for figure in stated_figures(texts_in(code.literals))}
+    return [figure for figure in figures if figure.value.copy_abs() in typed]
+
+
 def _about_figures(names: list[str]) -> str:
     listed, rest = "; ".join(names[:_NAMED_FIGURES]), len(names) - _NAMED_FIGURES
     more = f"; and {rest:,} more" if rest > 0 else ""
@@ -60,8 +69,8 @@ def _about_figures(names: list[str]) -> str:
 
 
 def _shown(conversation: Conversation, offer: Offer, before: int) -> Iterator[str]:
-    """All that the model has been told, the latest first."""
-    for place in reversed(range(before)):
+    """All that the model has been told."""
+    for place in range(before):
         if not isinstance(message := conversation.messages[place], Reply):
             yield conversation.cut_unread.get(place, message.text)
     yield offer.instructions

@@ -36,18 +36,24 @@ _DRESSED = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_LONGEST_FIGURE = 100  # characters
+# In characters. The last two bound the time that the check takes.
+_LONGEST_FIGURE = 100
+_ANSWER_READ = 20_000
+_OBSERVATIONS_READ = 1_000_000
 
 
 def texts_in(answer: Any) -> list[str]:
-    """Each value by itself, since the JSON [100,200] would read as one number."""
-    texts, pending = [], [to_jsonable(answer)]
-    while pending:
+    """Its first values, each by itself, since the JSON [100,200] would read as one number."""
+    texts, pending, room = [], [to_jsonable(answer)], _ANSWER_READ
+    while pending and room > 0:
         value = pending.pop()
         if isinstance(value, dict | list):
             pending += reversed(value.values() if isinstance(value, dict) else value)
         elif not isinstance(value, int) or value.bit_length() < 3 * _LONGEST_FIGURE:
-            texts.append(str(value))
+            text = str(value)
+            # The cut is at a space, since a part of a figure would be another figure.
+            texts.append(text if len(text) <= room else text[:room].rpartition(" ")[0])
+            room -= len(text) + 1
     return texts
 
 
@@ -59,13 +65,12 @@ def stated_figures(texts: Iterable[str]) -> list[Figure]:
 
 
 def unobserved(figures: list[Figure], texts: Iterable[str]) -> list[Figure]:
-    """Each text is read at most twice, and none once every figure has been found."""
-    for text in texts:
-        for read in (_digit_runs, _written_values):
-            if not figures:
-                return []
-            if values := sorted(read(text)):
-                figures = [figure for figure in figures if not _is_among(figure, values)]
+    """There are none if the texts are too long to search."""
+    if len(text := "\n".join(texts)) > _OBSERVATIONS_READ:
+        return []
+    for read in (_digit_runs, _written_values):
+        if figures and (values := sorted(read(text))):
+            figures = [figure for figure in figures if not _is_among(figure, values)]
     return figures
 
 
