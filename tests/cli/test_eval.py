@@ -42,6 +42,19 @@ def rang_once(run):
 
 tasks = [Task("a", "Ring.", check=rang_once), {"id": "b", "task": "Ring.", "check": rang_once}]
 """
+PRIVATE = """
+from enactor import tool
+
+@tool(effect="read", sensitive=["email"])
+def owner() -> dict:
+    "The owner."
+    return {"email": "annabel@example.com"}
+
+def check(run):
+    raise AssertionError(f"Nothing was sent to {owner()}.")
+
+tasks = [dict(id="a", task="Who?", expect="Bo"), dict(id="b", task="Send.", check=check)]
+"""
 DRAWER = "counter/drawer.py"
 DIRECT = ("--modes", "direct")
 
@@ -146,6 +159,27 @@ def test_the_workspace_and_the_skills_are_copies(evaluate, serve):
     assert not Path("skills").exists()
 
 
+def test_a_check_reads_the_workspace_of_its_trial(evaluate, serve):
+    Path("data").mkdir()
+    check = "lambda run, workspace: (workspace / 'n').read_text() == '42'"
+    Path("checks.py").write_text(f"tasks = [dict(id='a', task='Write.', check={check})]")
+    fake = serve(Call("run_python", {"code": "open('n', 'w').write('42')"}), "Done.", "Done.")
+    assert "Pass --workspace" in evaluate(fake, suite="checks.py").json["error"]
+    done = evaluate(fake, "--modes=code", "--repeats=2", "--workspace=data", suite="checks.py")
+    first, second = trials(done)
+    assert (first.passed, second.passed) == (True, False)
+    assert second.reason.startswith("The workspace lacks n.")
+
+
+def test_no_form_of_the_result_holds_a_private_value(evaluate, serve):
+    Path("checks.py").write_text(PRIVATE)
+    fake = serve(*[Call("owner"), f"{'so ' * 35}annabel@example.com"] * 2)
+    done = evaluate(fake, *DIRECT, "--csv", "r.csv", suite="checks.py")
+    assert all("<private:" in trial.answer and "<priv" in trial.reason for trial in trials(done))
+    files = (Path(name).read_text() for name in ("r.csv", done.json["result"], done.json["report"]))
+    assert not any("annabel" in text for text in (done.out, done.err, *files))
+
+
 def test_each_trial_has_its_own_mcp_server(evaluate, serve):
     Path("servers.json").write_text(json.dumps({"mcpServers": {"one": unruly()}}))
     fake = serve(*[Call("about"), lambda seen: seen.results[-1]] * 2)
@@ -167,10 +201,10 @@ def test_a_journal_in_memory(evaluate, serve, monkeypatch, folder):
     assert Path(done.json["report"]).is_relative_to(folder / "state")
 
 
-def test_the_profile_leaves_provider_errors_out(evaluate, serve, journal_path):
-    write_suite(4)
-    fake = serve("42", HttpError(400), "7", "7")
-    done = evaluate(fake, "--modes", "code")
+def test_the_profile_leaves_out_what_the_model_could_not_help(evaluate, serve, journal_path):
+    write_suite(5)
+    fake = serve("42", HttpError(400), "7", "7", Call("run_python", {"code": "ring()"}), "Denied.")
+    done = evaluate(fake, "--modes", "code", "--tools", "till.py")
     assert (done.status, trials(done)[1].failure) == (0, "provider_error")
     profile = load_profile(fake.model, fake.base_url, journal_path)
     assert (profile.trials, profile.code_passed) == (3, 1)
@@ -233,7 +267,8 @@ def test_a_finished_eval_is_kept_and_can_be_compared(evaluate, serve):
     kept = stored.read_bytes()
     Path("saved.json").write_text(first.out, encoding="utf-16")
     assert evaluate(fake, *DIRECT, "--compare", stored).status == 0
-    assert evaluate(fake, *DIRECT, "--compare", "saved.json").status == 1
+    assert evaluate(fake, *DIRECT, "--compare", "saved.json", "--csv", "r.csv").status == 1
+    assert Path("r.csv").read_text().count("newly_failed") == 8
     assert evaluate(fake, *DIRECT, "--compare", "saved.json", "--allowed-drop", "1").status == 0
     assert (stored.read_bytes(), len(fake.requests)) == (kept, 32)
 

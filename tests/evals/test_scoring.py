@@ -1,6 +1,7 @@
 import re
 from datetime import date
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -28,7 +29,10 @@ CASES = [  # task, expect, right answers, wrong answers
       "I don't think the answer is 42", "Answer: 42\nAnswer: 41", "40 + 42 = 82", "1007, 42",
       "The answer is 1007; I read 42 rows", "Seven. I read 42 rows.", "Error 42", ITEMS,
       "get_order(42)", '{"name": "get", "arguments": {"id": 42}}', "I cannot say. 42", "isnt 42",
-      "It is one. I read 42 rows", "far from 42"]),
+      "It is one. I read 42 rows", "far from 42", "42 is too high", "42 is impossible",
+      "I reject 42", "It differs from 42", "double 42", "just short of 42", "√42", "$42 M",
+      "42 lakh", "42 less 1007", "It is not\n42", "42. Not really.", "42. (It isn't.)",
+      {"answer": None, "rows": 42}, "Answer: none. I read 42 rows."]),
     ("What is the total?", 1234.5,
      ["The total is $1,234.50.", "1234.50 USD", 1234.5000000000002], ["-$1,234.50", "1,234", 1234]),
     ("How many items has order 42?", 42,
@@ -50,7 +54,8 @@ CASES = [  # task, expect, right answers, wrong answers
      ["Parisian", "not Paris", "Paris is wrong; it is Lyon", "Paris or Lyon", "Paris, Lyon, Nice",
       "lyon, paris", "- Lyon\n- Paris", "Lyon is the capital. Paris is big.", "Paris Hilton",
       "Paris-Nord", ["Paris", "Lyon"], "near Paris", "Paris is not the capital", "Is it Paris?",
-      "paris lyon nice", "It is outer Paris", "I will look up Paris", "Paris" + " , " * 50 + "x"]),
+      "paris lyon nice", "It is outer Paris", "I will look up Paris", "Paris" + " , " * 50 + "x",
+      "north of Paris", "A suburb of Paris"]),
     ("Is the capital of France Paris or Lyon?", "Paris",
      ["Paris", "The capital is Paris."],
      ["Paris or Lyon", "Lyon. Paris is bigger.", "Is the capital of France Paris or Lyon?"]),
@@ -63,7 +68,7 @@ CASES = [  # task, expect, right answers, wrong answers
     ("Which code?", "007", ["007", "The code is 007."], [7, "7", "1007", "007.5"]),
     ("When?", date(2025, 3, 4), ["It was on 2025-03-04.", date(2025, 3, 4)], ["2025-03-05"]),
     ("Is it late?", False,
-     [False, "No.", "false", "No, it is not late.", "The answer is no."],
+     [False, "No.", "false", "No, it is not late.", "No, it isn't.", "The answer is no."],
      [True, 0, "Yes", "No idea", "yes or no", "No, I cannot tell.", "Yes, no doubt", "No. Yes."]),
     ("Which fruits are ripe?", {"apple", "pear"},
      [["pear", "Apple"], {"apple", "pear"}, "pear, apple", "The ripe fruits are apple and pear.",
@@ -135,7 +140,18 @@ def test_checks():
     async def later(run):
         return run.answer == "ok"
 
-    for check in (asserts, later, lambda run: re.search("ok", run.answer)):
+    def says(word, run):
+        return re.search(word, run.answer)
+
+    class Says:
+        def __call__(self, run):
+            return re.search("ok", run.answer)
+
+    def explains(run):
+        return run.answer == "ok", "the answer"
+
+    searches = (lambda run: says("ok", run), partial(says, "ok"), Says())
+    for check in (asserts, later, explains, *searches):
         task = Task("t", "Refund.", check=check)
         assert judge(task, done("ok")) is None
         assert judge(task, done("bad"))

@@ -72,14 +72,19 @@ def _run_trials(terminal: Terminal, flags: EvalFlags, plan: Plan, store: Store) 
 
 
 def _save_profile(terminal: Terminal, plan: Plan, results: Results) -> None:
+    """A trial that the provider or a missing approval failed says nothing of the model."""
     outcomes: dict[str, dict[str, bool]] = defaultdict(dict)
     for trial in results.trials:
-        if trial.failure != "provider_error":
+        if trial.passed or not (trial.failure == "provider_error" or _lacked_approval(trial)):
             outcomes[trial.mode][f"{results.suite}/{trial.task}/{trial.repeat}"] = trial.passed
     try:
         save_profile(results.model, plan.base_url, outcomes, results.journal or IN_MEMORY)
     except EnactorError as error:  # the report matters more
         terminal.warn(str(error))
+
+
+def _lacked_approval(trial: Trial) -> bool:
+    return any(warning.startswith(NOT_APPROVED) for warning in trial.warnings)
 
 
 def _present(
@@ -93,14 +98,13 @@ def _present(
     for path in filter(None, (page, flags.html)):
         _report.write_html(results, path, comparison=comparison)
     if flags.csv:
-        _report.write_csv(results, flags.csv)
+        _report.write_csv(results, flags.csv, comparison=comparison)
     if terminal.as_json:
         files = {"result": str(stored), "report": str(page)}
         terminal.output_json(_report.summary(results, comparison=comparison) | files)
     else:
         _report.print_report(results, terminal.output_console, comparison=comparison)
-    denied = sum(any(w.startswith(NOT_APPROVED) for w in t.warnings) for t in results.trials)
-    if denied:
+    if denied := sum(map(_lacked_approval, results.trials)):
         terminal.warn(
             f"Calls that need approval were denied in {counted(denied, 'trial')}. If the tools "
             "are safe to run for real, pass --approve-writes."

@@ -18,6 +18,7 @@ from enactor._text import clip
 from enactor.agent._agent import Mode
 from enactor.cli._config import Config, load_config
 from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, _Files, _shared_options, choose_model
+from enactor.evals._checks import wants_workspace
 from enactor.evals._harness_trial import Conditions, Examiner
 from enactor.evals._open import BUILTIN, open_suite
 from enactor.evals._results import Results, TaskNote
@@ -83,6 +84,9 @@ def plan_eval(flags: EvalFlags) -> Plan:
     suite = open_suite(flags.suite, files.tools, flags.seed or 0)
     inputs = [*suite.files, *files.mcp, *_config_files(config)]
     _check_exports(flags, [*inputs, Path(journal)])
+    tasks = _chosen(suite.tasks, flags.only)
+    if not workspace and (needy := next(filter(wants_workspace, tasks), None)):
+        raise UsageError(f"The check of the task {needy.id!r} takes `workspace`. Pass --workspace.")
     conditions = Conditions(
         endpoint=endpoint,
         options=options,
@@ -98,7 +102,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
         started=time.time(),
         modes=modes,
         repeats=flags.repeats,
-        tasks=tuple(map(_note, _chosen(suite.tasks, flags.only))),
+        tasks=tuple(map(_note, tasks)),
         journal=None if journal == IN_MEMORY else journal,
         settings=_settings(flags, config, conditions),
     )

@@ -86,7 +86,10 @@ class Harness:
             self._store.add(outcome.trial)
         self._on_trial(outcome.trial)
         if len({trial.task for trial in self._doubtful}) >= _OUTAGE_TASKS:
-            raise ModelError(f"{_OUTAGE_TASKS} tasks in a row failed. {outcome.provider_error}")
+            raise ModelError(
+                f"{_OUTAGE_TASKS} tasks in a row failed. {outcome.provider_error} If the tasks "
+                "themselves are the cause, choose the others with --only."
+            )
 
     def _store_doubtful(self) -> None:
         while self._doubtful:

@@ -20,6 +20,9 @@ from enactor.evals._scoring import judge
 from enactor.evals._suite import Stage, Suite
 from enactor.gate._call import Call
 from enactor.gate._policy import Policy
+from enactor.gate._privacy import Vault
+from enactor.journal._log import RunLog
+from enactor.journal._store import Journal
 from enactor.models import Reply, Request
 from enactor.models._endpoint import Endpoint
 from enactor.models._errors import ContextOverflow, ModelUnavailable
@@ -89,10 +92,13 @@ class Examiner:
             journal = agent._runner._journal
             if journal.run(run.id).ended is None:  # such as on a full disk
                 raise EnactorError(run.error)
-            trial = _measure(slot, run, seconds)
-            if run.status != "done" or (verdict := judge(stage.task, run)) is not None:
+            mask = _masker(journal, run)
+            trial = _measure(slot, run, seconds, mask)
+            workspace = agent._runner._setup.workspace
+            folder = Path(workspace.path) if workspace else None
+            if (verdict := judge(stage.task, run, folder, mask)) is not None:
                 failure, why = classify(stage.task, run, journal)
-                reason = f"{verdict} {why}" if run.status == "done" and why != verdict else why
+                reason = mask(f"{verdict} {why}" if run.status == "done" else why)
                 trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
         if asked and not self._conditions.approve_writes:
             denial = f"{NOT_APPROVED} {', '.join(dict.fromkeys(call.tool for call in asked))}."
@@ -185,7 +191,14 @@ def _copy(folder: Path, copy: Path) -> Path:
     return copy
 
 
-def _measure(slot: Slot, run: Run, seconds: float) -> Trial:
+def _masker(journal: Journal, run: Run) -> Callable[[str], str]:
+    """Results are shared. A check may quote a private value, and an answer may repeat one."""
+    vault = Vault(RunLog(journal, journal.run(run.id)))
+    vault.load(run.id)
+    return vault.scrub if vault else str
+
+
+def _measure(slot: Slot, run: Run, seconds: float, mask: Callable[[str], str]) -> Trial:
     results = [result for step in run.steps for result in step.results]
     return Trial(
         *slot,
@@ -194,7 +207,7 @@ def _measure(slot: Slot, run: Run, seconds: float) -> Trial:
         passed=True,
         failure=None,
         reason="",
-        answer=to_text(run.answer) if run.status == "done" else "",
+        answer=mask(to_text(run.answer)) if run.status == "done" else "",
         turns=len(run.steps),
         actions=sum(len(result.calls) if result.code is None else 1 for result in results),
         calls=sum(len(result.calls) for result in results),
@@ -202,5 +215,5 @@ def _measure(slot: Slot, run: Run, seconds: float) -> Trial:
         output_tokens=run.usage.output_tokens,
         cost=run.usage.cost if run.steps else 0.0,
         seconds=round(seconds, 3),
-        warnings=tuple(run.warnings),
+        warnings=tuple(map(mask, run.warnings)),
     )

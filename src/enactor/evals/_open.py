@@ -77,11 +77,11 @@ class OpenSuite:
         return dataclasses.replace(task, check=task.check and _seeing(modules, task.check))
 
 
-def _seeing(modules: FreshModules, check: Callable[[Run], object]) -> Callable[[Run], object]:
-    @functools.wraps(check)  # `judge` looks at whether the check returns a value
-    def checked(run: Run) -> object:
+def _seeing(modules: FreshModules, check: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(check)  # `run_check` looks at its parameters, and at what it returns
+    def checked(run: Run, **extras: object) -> object:
         with modules.importable():
-            return check(run)
+            return check(run, **extras)
 
     return checked
 

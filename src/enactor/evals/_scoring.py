@@ -1,15 +1,13 @@
 """Whether a run passes its task."""
 
 import ast
-import dis
-import inspect
-import itertools
-from collections.abc import Awaitable, Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import date
+from pathlib import Path
 
-from enactor._errors import UsageError
-from enactor._threads import Origin
+from enactor._text import clip
 from enactor.agent._run import Run
+from enactor.evals._checks import run_check
 from enactor.evals._expect import Expected, Member, Number, as_decimal, read_expect
 from enactor.evals._scoring_prose import is_just, objection
 from enactor.evals._task import Task
@@ -18,16 +16,22 @@ _LONGEST_ANSWER = 20_000
 _SHOWN = 120
 
 
-def judge(task: Task, run: Run) -> str | None:
+def judge(
+    task: Task, run: Run, workspace: Path | None = None, mask: Callable[[str], str] = str
+) -> str | None:
     """None if the run passed, else the reason. Raises `UsageError` if the check is broken."""
+
+    def quote(text: str) -> str:
+        return clip(mask(text), _SHOWN)  # a private value that was cut would not be recognised
+
     if run.status != "done":
         return f"The run ended as {run.status}" + (f": {run.error}" if run.error else ".")
     if task.expect is not None:
         expected = read_expect(task.expect, task.tolerance)
         if (why := _objection(run.answer, expected, task.task)) is not None:
-            got = f"Expected {_short(str(expected))}, got {_short(repr(run.answer))}"
-            return f"{got}: {_short(why)}." if why else f"{got}."
-    return _run_check(task.id, task.check, run) if task.check else None
+            got = f"Expected {quote(str(expected))}, got {quote(repr(run.answer))}"
+            return f"{got}: {quote(why)}." if why else f"{got}."
+    return run_check(task, run, workspace, quote)
 
 
 def answer_is(answer: object, expect: object, tolerance: object = None, task: str = "") -> bool:
@@ -79,39 +83,3 @@ def _is(value: object, member: Member, task: str) -> bool:
     if (number := as_decimal(value)) is not None:
         return member.admits(number) if isinstance(member, Number) else str(number) == member
     return isinstance(value, str | bool | date) and is_just(str(value), member, task)
-
-
-def _run_check(task_id: str, check: Callable[[Run], object], run: Run) -> str | None:
-    try:
-        verdict = check(run)
-        if inspect.isawaitable(verdict):
-            verdict = Origin().submit(_awaited(verdict)).result()
-        if verdict or (verdict is None and not _returns_a_value(check)):
-            return None
-    except AssertionError as error:
-        return str(error) or "An assertion of the check failed."
-    except Exception as error:
-        raise UsageError(
-            f"The check of the task {task_id!r} raised {type(error).__name__}: {error}. "
-            "To fail a run, a check returns false or raises AssertionError."
-        ) from error
-    return f"The check returned {_short(repr(verdict))}."
-
-
-async def _awaited(verdict: Awaitable[object]) -> object:
-    return await verdict
-
-
-def _returns_a_value(check: Callable[[Run], object]) -> bool:
-    """None from a function of asserts is a pass. None from `return re.search(...)` is not."""
-    code = getattr(inspect.unwrap(check), "__code__", None)
-    for before, step in itertools.pairwise(dis.get_instructions(code) if code else ()):
-        if step.opname == "RETURN_CONST" and step.argval is not None:
-            return True
-        if step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None):
-            return True
-    return False
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."

@@ -28,23 +28,38 @@ _RETRACTION = re.compile(
     r"|(?:arguments|parameters)(?=:))\b|(?:^|(?<=[.!?] ))(?:no|nope|wait)[,.!]",
     re.I | re.M,
 )
+# "Not really.", "It is not." After a yes or a no, these are reasons.
+_AFTERTHOUGHT = re.compile(
+    rf"(?:^|\()(?:(?:it|that|this) (?:is|was) +)?not(?: really| quite| so)?[.!)]|\bnot\n{_MARK}",
+    re.I | re.M,
+)
 # These put in doubt the sentence that they stand in.
 _DOUBT = re.compile(
     r"\b(?:not|no|never|neither|nor|none|except|excluding|or|either|between|versus|vs|maybe"
     r"|perhaps|possibly|probably|likely|unlikely|might|may(?= be| have)|could|doubt\w*|if|unless"
     r"|whether|assum\w+|suppos\w+|example|but|however|previously|formerly|used to|failed"
     r"|candidates?|options|possibilities|etc|others|ruled out|besides|apart from|far from"
+    r"|(?:I|we) (?:reject|refuse|deny|dispute|disagree|expected|hoped|thought)"
     r"|(?:I|we)(?: will|'ll| need| should)|let me|let's)\b|[?≠]|!=",
     re.I,
 )
 # These make the value a bound, or a part of something else.
 _BOUND = re.compile(
     r"(?:\b(?:not|or|than|over|under|above|below|least|most|up to|nearly|almost|exceeds?|unlike"
-    rf"|before|after|near|half of|twice|non)|(?<![-=])[<>≤≥]=?)[ -]?{_MARK}"
+    r"|before|after|near|beyond|within|outside|twice|double|triple|non|close to|next to"
+    r"|differ\w* from|(?:half|third|quarter|multiple|root|short|excess|upwards|outside|north|south"
+    rf"|east|west|suburb|opposite) of)|(?<![-=])[<>≤≥]=?|[√¬])[ -]?{_MARK}"
+    rf"|{_MARK} (?:less|minus|plus|times|divided by) \d"
+    rf"|{_MARK} (?:is|was|are|were|seems|would be) (?:\w+ )?(?:too|close|off|impossible|invalid)\b"
     rf"|{_MARK}(?: ?\+|[!²³½]\S| or\b| at (?:least|most)\b| and (?:up|above|more)\b)"
     rf"|{_MARK}(?: to | through |[-\u2013]){_MARK}"
     rf"|[\w-](?<!answer)\((?=[^()]*{_MARK})",  # an argument in code that was never run
     re.I,
+)
+# After a figure, these make it an ordinal, an id or another size.
+_MAKES_ANOTHER = re.compile(
+    r"(?:st|nd|rd|th|[B-F]| ?(?:[kKMB]|MM|mn|bn|lakhs?|crores?|(?:ten|hundred|thousand)ths))\b"
+    r"|[²³½]"
 )
 _NUMBER_WORDS = re.findall(
     r"\w+",
@@ -167,8 +182,7 @@ def _mentions(text: str, member: Member, task: str) -> list[tuple[int, int]]:
         return [
             (figure.start, figure.end)
             for figure in figures_in(text)
-            if _is_number(figure, member, task)
-            and not re.match(r"(?:st|nd|rd|th|[B-F])\b|[²³½]", text[figure.end : figure.end + 3])
+            if _is_number(figure, member, task) and not _MAKES_ANOTHER.match(text, figure.end)
         ]
     phrase = r"\s".join(map(re.escape, _tidy(member).rstrip(".").split() or [member]))
     # A grade A or the code IT is not the word "a" or "it".
@@ -194,9 +208,13 @@ def _word_before(text: str, place: int) -> str:
 
 def _doubts(marked: str, task: str) -> Iterator[str]:
     """A word does not count where it restates the task, as in "42 are not shipped"."""
-    yield from (found[0] for found in _BOUND.finditer(marked))
+    yield from (found[0] for words in (_BOUND, _AFTERTHOUGHT) for found in words.finditer(marked))
     restated = {_with_next(f) for words in (_DOUBT, _RETRACTION) for f in words.finditer(task)}
-    stating = "\n".join(line for line in marked.splitlines() if _MARK in line or line[-1:] == ":")
+    stating = "\n".join(
+        line
+        for line in marked.splitlines()
+        if _MARK in line or line[-1:] == ":" or _LABEL.search(line)
+    )
     for found in _DOUBT.finditer(stating):
         if found[0] == "?" or _with_next(found) not in restated:
             yield found[0]

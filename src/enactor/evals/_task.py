@@ -6,7 +6,6 @@ from typing import Any
 
 from enactor._errors import UsageError
 from enactor.agent._images import ImageLike
-from enactor.agent._run import Run
 from enactor.evals._expect import read_expect
 
 
@@ -21,8 +20,11 @@ class Task:
     _: KW_ONLY
     tolerance: float | None = None
     """How far a number may be from `expect`."""
-    check: Callable[[Run], object] | None = None
-    """Looks at the final state, and returns false or raises `AssertionError` if it is wrong."""
+    check: Callable[..., object] | None = None
+    """Takes the `Run`, and returns false or raises `AssertionError` if the final state is wrong.
+
+    A parameter named `workspace` gets the `Path` of the trial's copy of the workspace.
+    """
     tools: Sequence[str] = ()
     """The tools that the task needs. It only helps to tell why a run failed."""
     images: Sequence[ImageLike] = ()
