@@ -5,7 +5,10 @@ import pytest
 
 from enactor import Session
 from enactor.journal import _store
+from enactor.journal._contents import Contents, read_contents
+from enactor.journal._queries import reading
 from enactor.session import _files_history
+from enactor.workspace import _scan
 from tests.agent.kit import Desk, call, code
 from tests.cli.test_trace import EMAIL, agent, change, record
 from tests.support import viewer
@@ -188,6 +191,66 @@ def test_pruning_while_the_folder_is_scanned_loses_no_copy(enactor, workspace, m
     monkeypatch.setattr(_files_history, "keep_listing", prune_first)
     with Session(workspace=workspace) as session:
         session.run("open('notes', 'w').write('replaced')")
+    assert enactor("undo", session.id).status == 0
+    assert (workspace / "notes").read_text() == "original"
+
+
+@pytest.fixture
+def prune_once_kept(enactor, monkeypatch):
+    """Prunes after a run has found its copy in the journal, and before a row of its names it."""
+
+    def arm(is_awaited):
+        keep, pruned = Contents.keep, []
+
+        def keep_and_prune(self, contents):
+            sha256 = keep(self, contents)
+            if not pruned and is_awaited(contents):
+                pruned.extend(enactor("runs", "--prune", "0s", "--json").json["runs"])
+            return sha256
+
+        monkeypatch.setattr(Contents, "keep", keep_and_prune)
+        return pruned
+
+    return arm
+
+
+def test_pruning_as_an_edit_is_recorded_loses_no_copy(enactor, workspace, prune_once_kept):
+    with Session(workspace=workspace) as old:
+        old.run("1")
+    (workspace / "notes").write_text("other")
+    with Session(workspace=workspace) as session:
+        (workspace / "notes").write_text("original")
+        pruned = prune_once_kept(lambda contents: contents == b"original")
+        session.run("open('notes', 'w').write('replaced')")
+    assert pruned == [old.id]
+    assert enactor("undo", session.id).status == 0
+    assert (workspace / "notes").read_text() == "original"
+
+
+def test_pruning_as_a_file_is_written_loses_no_copy(enactor, workspace, prune_once_kept):
+    with Session(workspace=workspace) as old:
+        old.run("open('draft', 'w').write('the' + 'same')")
+    (workspace / "draft").unlink()
+    with Session(workspace=workspace) as session:
+        pruned = prune_once_kept(lambda contents: contents == b"thesame")
+        (draft,) = session.run("open('draft', 'w').write('the' + 'same')").artifacts
+    assert pruned == [old.id]
+    with reading(None) as journal:
+        assert read_contents(journal, draft.sha256) == b"thesame"
+
+
+def test_pruning_a_run_with_the_same_listing_loses_no_copy(
+    enactor, workspace, prune_once_kept, monkeypatch
+):
+    monkeypatch.setattr(_scan, "_is_settled", lambda status: False)  # no stamps, so equal listings
+    with Session(workspace=workspace) as old:
+        old.run("1")
+    pruned = prune_once_kept(lambda contents: b'"notes"' in contents)
+    with Session(workspace=workspace) as session:
+        session.run("open('notes', 'w').write('replaced')")
+    assert pruned == [old.id]
+    with reading(None) as journal:
+        assert list(_files_history.FileHistory(journal, session.id).first) == ["notes"]
     assert enactor("undo", session.id).status == 0
     assert (workspace / "notes").read_text() == "original"
 

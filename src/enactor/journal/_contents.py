@@ -12,7 +12,10 @@ _BATCH_BYTES = 8 * 2**20
 
 
 class Contents:
-    """Call `flush` before saving a row that names what was kept."""
+    """Call `flush` before saving a row that names what was kept.
+
+    Until that row is committed, pruning can take the contents: ask afterwards what is `missing`.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -36,6 +39,11 @@ class Contents:
     def missing(self, sha256s: Iterable[str]) -> set[str]:
         absent = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT sha256 FROM contents)"
         return {sha256 for (sha256,) in self._journal.query(absent, json.dumps([*sha256s]))}
+
+    def restore(self, sha256: str, contents: bytes) -> None:
+        """Other contents are left out: no row names them, so no pruning would ever remove them."""
+        if hashlib.sha256(contents).hexdigest() == sha256:
+            self.keep(contents)
 
     def flush(self) -> None:
         if self._batch:

@@ -1,14 +1,17 @@
 """Writing a workspace's history: the folder as a run found it, and each change since."""
 
+import contextlib
 import time
 from collections.abc import Collection, Mapping
 
+from enactor._errors import JournalError
 from enactor.gate._ledger import Account
 from enactor.journal._contents import MAX_FILE_BYTES, MAX_NEW_BYTES, Contents
 from enactor.journal._records import ActionRecord, Author, ChangeRecord, FolderRecord
 from enactor.session import _files_history as history
 from enactor.session._files_artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
 from enactor.session._setup import Setup
+from enactor.workspace._files import FileRefused, read_file
 from enactor.workspace._tree import Entry, Tree, updated
 
 _NAMED = 5
@@ -29,6 +32,7 @@ class Recorder:
         self.tree: Tree = {}
         self.rows: list[ChangeRecord] = []  # of this run
         self.action = self.moment = 0  # where the next rows belong
+        self._at_risk: dict[str, Entry] = {}  # files whose copies pruning may have taken
         self._unkept: set[str] = set()
         self._notes: list[str] = []
 
@@ -55,22 +59,28 @@ class Recorder:
             log.save(record)
             if keeps:
                 log.flush()  # from here on, pruning spares what the listing names
-                self._keep_again_what_was_pruned()
+                if self._contents.missing([listing]):
+                    history.keep_listing(self._contents, self.scanner)
+                    self._contents.flush()
+                self._secure_copies(self.scanner.tree)
         self.record, self._unkept = record, set()
         self._warn_of_unkept(tree)
 
     def save(self, changes: Mapping[str, Entry | None], author: Author) -> None:
         self._contents.flush()
-        if not changes:
-            return
         log, first = self._account.log, len(self.rows)
         for path, entry in changes.items():
             before, after = history.as_text(self.tree.get(path)), history.as_text(entry)
             place = (len(self.rows), self.action, self.moment)
             self.rows.append(ChangeRecord(log.run.id, *place, author, path, before, after))
-        log.save_together(self.rows[first:])
-        self.tree = updated(self.tree, changes)
-        self._warn_of_unkept(changes)
+        if changes:
+            log.save_together(self.rows[first:])
+            self.tree = updated(self.tree, changes)
+            self._warn_of_unkept(changes)
+        if not self._read_only:
+            # The next flush that matters reports it, and the next save tries again.
+            with contextlib.suppress(JournalError):
+                self._secure_copies(changes)
 
     def report(self, action: ActionRecord) -> bool:
         """Give the action its artifacts, and the warnings so far. False if it changed nothing."""
@@ -90,14 +100,23 @@ class Recorder:
         self._account.log.warn(warning)
         self._notes.append(warning)
 
-    def _keep_again_what_was_pruned(self) -> None:
-        """The scan trusted an earlier run's copies, and that run may have been removed since."""
-        files = (e for e in self.scanner.tree.values() if e.kind == "file" and e.is_kept)
-        if self._contents.missing(entry.identity for entry in files):
-            self.scanner.stamps = {}
-            self.scanner.watch()
-            self.scanner.scan(reads_all=False)
-            self._contents.flush()
+    def _secure_copies(self, entries: Mapping[str, Entry | None]) -> None:
+        """Call once the rows that name these are saved, and before the run changes them.
+
+        A copy may be another run's too, and go when that is pruned. Pruning spares what committed
+        rows name, so what is there after the commit stays; the rest is read from the folder again.
+        """
+        self._at_risk |= {p: e for p, e in entries.items() if e and e.kind == "file" and e.is_kept}
+        if not self._at_risk:
+            return
+        self._account.log.flush()
+        lost = self._contents.missing(entry.identity for entry in self._at_risk.values())
+        for path, entry in self._at_risk.items():
+            if entry.identity in lost:
+                with contextlib.suppress(FileRefused):
+                    self._contents.restore(entry.identity, read_file(self.folder, path, entry.size))
+        self._contents.flush()
+        self._at_risk = {}
 
     def _warn_of_unkept(self, entries: Mapping[str, Entry | None]) -> None:
         paths = {path for path, entry in entries.items() if entry and not entry.is_kept}
