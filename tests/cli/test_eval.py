@@ -210,9 +210,8 @@ def test_the_profile_leaves_out_what_the_model_could_not_help(evaluate, serve, j
     assert (profile.trials, profile.code_passed) == (3, 1)
 
 
-@pytest.mark.parametrize(
-    "ending", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_eval_resumes(evaluate, serve, ending):
     def interrupt(seen):
         process.send_signal(ending)

@@ -18,6 +18,7 @@ from tests.evals.builtin_solutions import Tools, photo, solve
 
 SUITE = builtin_suite(0)
 IDS = [task.id for task in SUITE.tasks]
+ONE_OF_EACH_KIND = {task.kind: task.id for task in reversed(SUITE.tasks)}.values()
 
 
 def as_text(answer):
@@ -98,7 +99,10 @@ def solve_on(stage):
 
 
 @pytest.mark.parametrize("mode", ["direct", "code"])
-@pytest.mark.parametrize("task_id", IDS)
+@pytest.mark.parametrize(
+    "task_id",
+    [pytest.param(id, marks=() if id in ONE_OF_EACH_KIND else pytest.mark.slow) for id in IDS],
+)
 def test_an_agent_can_pass_every_task_in_either_mode(task_id, mode):
     with SUITE.stage(task_id) as stage:
         turns = [TypedCalls(stage.task)] * 10 if mode == "direct" else code_turns(stage)

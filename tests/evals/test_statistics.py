@@ -42,6 +42,7 @@ def simulated(rng, repeats):
     return " ".join("".join("fp"[rng.random() < c] for _ in range(repeats)) for c in chances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_false_alarms_stay_under_5_percent_and_intervals_cover(repeats):
     rng, evals = random.Random(0), 400
