@@ -90,6 +90,7 @@ def run_trial(stage: Stage, model: smolagents.Model, max_steps: int) -> dict[str
         "task": stage.task.id,
         "passed": reason is None,
         "reason": reason,
+        "answer": str(outcome.output),
         "turns": len(turns),
         "input_tokens": sum(turn.token_usage.input_tokens for turn in turns),
         "output_tokens": sum(turn.token_usage.output_tokens for turn in turns),
