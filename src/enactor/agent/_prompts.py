@@ -190,10 +190,7 @@ def offer(
     if style != "direct":
         how = _HOW_TO_ACT["hybrid" if typed else style]
         parts.append(f"{how}\n{_SANDBOX.format(network=network(setup))}")
-        if setup.backend == "monty":
-            parts.append(_MONTY)
-        else:
-            parts.append(_SHOW)
+        parts.append(_MONTY if setup.backend == "monty" else _SHOW)
         parts.append(about_workspace(setup))
     if not is_whole:
         parts.append(_how_to_search(setup, typed, functions))
