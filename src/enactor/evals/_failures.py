@@ -3,6 +3,7 @@
 import json
 import re
 
+from enactor._text import one_line
 from enactor.agent._conversation import read_message
 from enactor.agent._routes import Routes
 from enactor.agent._run import Run
@@ -24,8 +25,7 @@ _MAX_REASON = 300
 def classify(task: Task, run: Run, journal: Journal) -> tuple[Failure, str]:
     """The class, and a sentence that says why."""
     failure, reason = _root_cause(run, _evidence(task, run, journal))
-    reason = " ".join(reason.split())
-    return failure, reason if len(reason) <= _MAX_REASON else f"{reason[: _MAX_REASON - 3]}..."
+    return failure, one_line(reason, _MAX_REASON)
 
 
 def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
+
+from enactor._spelling import nearest
 
 REQUIRED = ("id", "task", "expect")
 _FIELDS = (*REQUIRED, "tolerance", "kind", "tools", "images")
@@ -35,9 +36,7 @@ def field_names(keys: Sequence[str], place: str) -> list[str]:
             raise RowError(place, f"`{name}` is there twice. Remove one.")
         if typed == "check":
             raise RowError(place, "only a suite in Python can have a `check`. Remove or rename it.")
-        if not name and (
-            meant := get_close_matches(_OTHER_WORDS.get(typed, typed), absent, 1, 0.75)
-        ):
+        if not name and (meant := nearest(_OTHER_WORDS.get(typed, typed), absent, cutoff=0.75)):
             raise RowError(place, f"{key.strip()!r} is not a field. Did you mean `{meant[0]}`?")
     if missing := [name for name in REQUIRED if name in absent]:
         raise RowError(place, f"`{missing[0]}` is missing. Each task needs id, task and expect.")

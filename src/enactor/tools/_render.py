@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from enactor._text import encodable
+from enactor._text import counted, encodable
 
 _MAX_INT_BITS = 14_000  # by default, Python neither prints nor reads ints of over 4,300 digits
 _ARRAYS = (list, tuple, set, frozenset)
@@ -37,7 +37,7 @@ def shape(value: object) -> str:
     if not isinstance(value, (str, bytes, dict, *_ARRAYS)) or _is_record([value]):
         return text
     unit = "character" if isinstance(value, str) else "byte" if isinstance(value, bytes) else "item"
-    return f"{text} ({len(value):,} {unit}{'' if len(value) == 1 else 's'})"
+    return f"{text} ({counted(len(value), unit)})"
 
 
 def in_order(items: Collection[Any]) -> list[Any]:
