@@ -43,5 +43,5 @@ $(VENV)/.plain: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.full: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,embeddings,gemini,web]'
+	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,embeddings,gemini,ray,web]'
 	@touch $@ $(VENV)/.plain

@@ -1,0 +1,1 @@
+"""Enactor inside other frameworks. Each module imports its framework, and no other."""
