@@ -16,6 +16,7 @@ from enactor.gate._budget import Budget
 from enactor.gate._policy import Policy
 from enactor.sandbox._container_options import Container
 from enactor.sandbox._limits import Limits
+from enactor.serve._api.limits import ServerLimits
 from enactor.tools._search.options import ToolSearch
 
 DEFAULT_PATH = Path("enactor.toml")
@@ -39,6 +40,7 @@ class Config:
     container: Container = field(default_factory=Container)
     search: ToolSearch = field(default_factory=ToolSearch)
     workspace: WorkspaceTable = field(default_factory=WorkspaceTable)
+    serve: ServerLimits = field(default_factory=ServerLimits)
 
     def choose_backend(self, flag: str | None) -> str | Container:
         """The flag wins. The [container] table describes that backend, and does not choose it."""
@@ -100,6 +102,8 @@ _KEYS: dict[tuple[str, ...], _Kind] = {
     ("workspace", "credentials"): _HEADERS,
     ("container",): _TABLE,
     **{("container", choice.name): _TEXT for choice in dataclasses.fields(Container)},
+    ("serve",): _TABLE,
+    **{("serve", limit.name): _NUMBER for limit in dataclasses.fields(ServerLimits)},
 }
 
 
@@ -116,6 +120,7 @@ def load_config(path: Path | None) -> Config:
         container = Container(**table.pop("container", {}))
         budget = Budget(**table.pop("budget", {}))
         table["search"] = _search(table.get("search", {}), path.absolute().parent)
+        table["serve"] = ServerLimits(**table.get("serve", {}))
         workspace = table.get("workspace", {})
         if "path" in workspace:
             workspace["path"] = path.absolute().parent / os.path.expanduser(workspace["path"])

@@ -14,6 +14,7 @@ from enactor.cli import (
     _commands_mcp,
     _commands_replay,
     _commands_resume,
+    _commands_serve,
     _commands_view,
 )
 from enactor.cli import _options as option
@@ -128,6 +129,7 @@ for _group in (
     _commands_view,
     _commands_eval,
     _commands_mcp,
+    _commands_serve,
 ):
     app.add_typer(_group.commands)
 

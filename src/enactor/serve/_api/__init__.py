@@ -1,0 +1,1 @@
+"""`enactor serve`: the keys, limits and REST routes around the gateway."""

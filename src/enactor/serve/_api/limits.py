@@ -1,0 +1,30 @@
+"""The [serve] table of enactor.toml."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from enactor._errors import UsageError
+
+_DEEPEST = 200  # whatever reads a body recurses into it
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerLimits:
+    body_bytes: int = 32 * 2**20
+    nesting: int = 64
+    live_sessions: int = 256
+    requests_per_minute: int = 60_000  # for each key
+    idle_seconds: float = 270
+    drain_seconds: float = 20
+
+    def __post_init__(self) -> None:
+        for limit in dataclasses.fields(self):
+            value, is_count = getattr(self, limit.name), limit.type is int
+            if not 0 < value < math.inf or (is_count and not isinstance(value, int)):
+                kind = "whole number" if is_count else "number"
+                raise UsageError(
+                    f"`{limit.name}` in [serve] must be a positive {kind}, not {value!r}."
+                )
+        if self.nesting > _DEEPEST:
+            raise UsageError(f"`nesting` in [serve] can be {_DEEPEST} at most.")
