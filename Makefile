@@ -11,7 +11,7 @@ INSTALL := $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BI
 demo: $(VENV)/.plain
 	@$(BIN)/enactor demo
 
-test: $(VENV)/.full
+test: $(VENV)/.quick
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(VENV)/.full
@@ -42,6 +42,11 @@ $(VENV)/.plain: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
-$(VENV)/.full: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,embeddings,gemini,ray,web]'
+$(VENV)/.quick: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,gemini,web]'
 	@touch $@ $(VENV)/.plain
+
+# Ray and ONNX Runtime come late to each new Python, so `make test` does without them.
+$(VENV)/.full: $(VENV)/.quick
+	$(INSTALL) --constraint constraints.txt --editable '.[embeddings,ray]'
+	@touch $@

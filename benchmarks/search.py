@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 
 import bm25s
-import Stemmer
+import snowballstemmer
 
 from benchmarks import catalogues
 from enactor import Session, ToolSearch
@@ -38,7 +38,7 @@ def halves(questions):
 
 def plain_bm25(definitions):
     """The library as it comes, with stems, over names, descriptions and parameters."""
-    options = {"stemmer": Stemmer.Stemmer("english"), "show_progress": False}
+    options = {"stemmer": snowballstemmer.stemmer("english"), "show_progress": False}
     index = bm25s.BM25()
     index.index(bm25s.tokenize(list(map(_text, definitions)), **options), show_progress=False)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import bm25s
 import numpy as np
-import Stemmer
+import snowballstemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
 from enactor.tools._search.documents import Fields, words
@@ -24,7 +24,7 @@ class Index:
     """Not for two threads at once: a stemmer has state."""
 
     def __init__(self, documents: Sequence[Fields], embedder: Embedder | None = None) -> None:
-        stem = Stemmer.Stemmer("english").stemWord
+        stem = snowballstemmer.stemmer("english").stemWord
         bags = list(map(_weighted_words, documents))
         # Pieces of words match what stems miss: typos, joined words, text without spaces.
         self._by_words = [_Bm25(bags, lambda word: [stem(word)]), _Bm25(bags, _pieces)]
