@@ -5,10 +5,10 @@ import dataclasses
 import json
 
 from enactor._errors import UsageError
+from enactor._json import public_fields
 from enactor._text import counted, visible
 from enactor.cli._config import Config
 from enactor.cli._exit import Exit
-from enactor.cli._json import public_fields
 from enactor.cli._remembered import recall_config, recall_files
 from enactor.cli._settings import Flags, setup_for
 from enactor.cli._terminal import Terminal

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from enactor._json import public_fields
 from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
-from enactor.cli._json import public_fields
 from enactor.cli._terminal import Terminal
 from enactor.session._result import Result
 from enactor.tools._render import to_text

@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from enactor._errors import UsageError
+from enactor._json import public_fields
 from enactor._text import counted, one_line, visible
 from enactor.cli._exit import Exit
-from enactor.cli._json import public_fields
 from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import parse_cutoff, parse_moment, spell_moment
 from enactor.gate._public_runs import public_runs

@@ -11,8 +11,8 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from enactor._errors import EnactorError
+from enactor._json import to_json
 from enactor._text import visible
-from enactor.cli._json import to_json
 from enactor.cli._streams import Stream, reserve_stdout
 
 

@@ -1,4 +1,4 @@
-"""What `--json` prints: the public fields of runs, results and calls, under their own names."""
+"""The public fields of runs, results and calls as JSON, for `--json` and for the server."""
 
 import dataclasses
 import json
