@@ -3,39 +3,41 @@
 import contextlib
 import os
 import signal
+from typing import cast
 
 from enactor._errors import UsageError
+from enactor.agent._agent import Mode, _style
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
 from enactor.cli._settings import Flags, _Files, choose_model
 from enactor.cli._terminal import Terminal
-from enactor.journal._store import open_journal
+from enactor.journal._store import IN_MEMORY, open_journal
+from enactor.models._resolve import resolve_model
 from enactor.serve._api.settings import Settings
-from enactor.serve._mcp.sharing import shared
 from enactor.session._setup import Setup
+from enactor.tools._sharing import shared
 
 
 def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
     keys = _keys()
-    from enactor.serve._api.server import Listener  # here, so a missing extra is explained
+    # Here, so that a missing extra is explained.
+    from enactor.serve._api.server import Listener, Server
 
     with contextlib.ExitStack() as cleanup:
         # While starting, it interrupts, so that what has been started is ended too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         listener = cleanup.enter_context(contextlib.closing(Listener(host, port)))
         settings = _settings(flags, len(keys), cleanup)
-        with contextlib.closing(Setup(settings.tools, **settings.session_options())) as setup:
-            setup.open_sandbox(settings.journal).close()  # if none can start, say so now
-        for warning in setup.warnings:
+        for warning in _try_out(settings):
             terminal.warn(warning)
         if not listener.is_loopback:
             terminal.warn(
                 "This address is not loopback: other machines can connect, and keys travel "
                 "unencrypted. Put a proxy with TLS in front."
             )
-        server = listener.server(settings, keys)
+        server = Server(settings, keys)
         terminal.say(f"Serving on {listener.url}")
-        server.run_until_signalled()
+        server.run([listener.socket])
     return Exit.DONE
 
 
@@ -51,11 +53,18 @@ def _keys() -> set[str]:
 def _settings(flags: Flags, key_count: int, cleanup: contextlib.ExitStack) -> Settings:
     config = load_config(flags.config)
     files, workspace = _Files.of(flags, config), config.workspace.choose(flags.workspace)
+    if workspace and key_count > 1 and not workspace.read_only:
+        raise UsageError(
+            "With several keys, each could read and change the others' files in the workspace. "
+            "Start a server for each key, or set `read_only = true` in [workspace]."
+        )
     model, base_url = None, flags.base_url or config.base_url
     if flags.model or config.model:
         model, base_url = choose_model(flags, config)
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
+    if journal.path == IN_MEMORY:
+        raise UsageError("The server keeps owners and paused runs in its journal. Name a file.")
     return Settings(
         journal=journal.path,
         model=model,
@@ -74,3 +83,13 @@ def _settings(flags: Flags, key_count: int, cleanup: contextlib.ExitStack) -> Se
         remembered=files.remembered(),
         server=config.serve,
     )
+
+
+def _try_out(settings: Settings) -> list[str]:
+    """Whatever would fail every request is said now, to the user. Returns the warnings."""
+    _style(cast(Mode, settings.mode), settings.text_actions)
+    if settings.model:
+        resolve_model(settings.model, settings.base_url)
+    with contextlib.closing(Setup(settings.tools, **settings.session_options())) as setup:
+        setup.open_sandbox(settings.journal).close()
+    return setup.warnings

@@ -1,47 +1,40 @@
-"""The application: its parts, and their life from start to shutdown."""
+"""The application: every route, behind the guard."""
 
-import asyncio
-import contextlib
-import inspect
-from collections.abc import AsyncIterator
+from fastapi import FastAPI, Request, Response
 
-from fastapi import FastAPI, Request
-
-from enactor.serve._api.capacity import Capacity
-from enactor.serve._api.errors import ApiError
+from enactor.serve._api import document, routes, shapes
+from enactor.serve._api.failures import explain_failures
 from enactor.serve._api.guard import MESSAGES, Guard
 from enactor.serve._api.keys import Keys
-from enactor.serve._api.settings import Settings
-from enactor.serve._gateway import Gateway
+from enactor.serve._api.metrics import Measured, Metrics
+from enactor.serve._api.service import Service
 
 
-def create_app(settings: Settings, keys: Keys) -> FastAPI:
-    gateway = Gateway(settings, Capacity(settings.server.live_sessions))
+def create_app(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(**document.OPTIONS, docs_url=None, redoc_url=None, redirect_slashes=False)
+    metrics = Metrics(service.capacity)
 
-    async def sweep() -> None:
-        while True:
-            await asyncio.sleep(min(1, settings.server.idle_seconds / 4))
-            if inspect.isawaitable(work := gateway.expire_idle()):
-                await work
+    @app.post(MESSAGES, openapi_extra=document.MESSAGES)
+    async def create_message(request: Request) -> Response:
+        """Anthropic's Messages API, with programmatic tool calling."""
+        return await service.gateway.messages(request)
 
-    @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        sweeping = asyncio.create_task(sweep())
-        yield
-        sweeping.cancel()
-        if inspect.isawaitable(work := gateway.close()):
-            await work
+    @app.get("/health", openapi_extra={"security": []})
+    async def get_health() -> shapes.Health:
+        return shapes.Health(status="ok")
 
-    app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, keys=keys, limits=settings.server)
-    app.add_exception_handler(ApiError, lambda _, error: error.response())
+    @app.get("/metrics", response_class=Response, openapi_extra=document.METRICS)
+    async def get_metrics() -> Response:
+        """For Prometheus. The counts are of all keys together."""
+        return metrics.response()
 
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    app.include_router(routes.session_routes(service.sessions))
+    app.include_router(routes.run_routes(service.runs))
+    app.include_router(routes.approval_routes(service.journal, service.runs))
+    document.describe_keys(app)
 
-    @app.post(MESSAGES)
-    async def messages(request: Request):
-        return await gateway.messages(request)
-
+    # The last is the outermost.
+    app.add_middleware(Guard, keys=keys, limits=service.limits)
+    explain_failures(app)
+    app.add_middleware(Measured, metrics=metrics)
     return app

@@ -2,6 +2,7 @@
 
 import threading
 
+from enactor._text import counted
 from enactor.serve._api.errors import ApiError
 
 
@@ -23,8 +24,8 @@ class Capacity:
             if len(self._taken) >= self._most:
                 raise ApiError(
                     429,
-                    f"The server is at its limit of {self._most:,} live sessions. Try again when "
-                    "one has ended, or raise `live_sessions` in [serve].",
+                    f"The server is at its limit of {counted(self._most, 'live session')}. Try "
+                    "again when one has ended, or raise `live_sessions` in [serve].",
                     retry_after=1,
                 )
             self._taken.add(slot := Slot(self._taken))

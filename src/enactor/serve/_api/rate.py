@@ -2,6 +2,7 @@
 
 import math
 
+from enactor._text import counted
 from enactor.serve._api.errors import ApiError
 
 
@@ -19,8 +20,8 @@ class Rate:
         if left < 1:
             raise ApiError(
                 429,
-                f"This key is over its rate limit of {most:,} requests a minute. Wait, or raise "
-                "`requests_per_minute` in [serve].",
+                f"This key is over its rate limit of {counted(most, 'request')} a minute. Wait, "
+                "or raise `requests_per_minute` in [serve].",
                 retry_after=math.ceil((1 - left) / per_second),
             )
         self._buckets[owner] = (left - 1, now)

@@ -1,11 +1,13 @@
 """Listening, and draining at a signal."""
 
+import asyncio
 import contextlib
 import ipaddress
 import os
 import signal
 import socket
 from collections.abc import Iterable, Iterator
+from types import FrameType
 
 from enactor._errors import UsageError
 from enactor.serve._api.settings import Settings
@@ -15,13 +17,16 @@ try:
 
     from enactor.serve._api.app import create_app
     from enactor.serve._api.keys import Keys
+    from enactor.serve._api.service import Service
 except ModuleNotFoundError as missing:
-    _EXTRA = ("fastapi", "prometheus_client", "starlette", "uvicorn")
-    if (missing.name or "").partition(".")[0] not in _EXTRA:
+    if (missing.name or "").partition(".")[0] == "enactor":
         raise
-    raise UsageError('The server needs an extra: pip install ".[web]"') from None
+    raise UsageError(
+        f'The server needs an extra, for {missing.name}: pip install ".[web]"'
+    ) from None
 
 _BACKLOG = 2048
+_LAST_WORDS_SECONDS = 6  # for requests that were cut short to say so
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none reuses one as it closes
 
 
@@ -34,49 +39,71 @@ class Listener:
         except (OSError, UnicodeError):
             raise UsageError(f"{host!r} is not a known address. Choose another --host.") from None
         try:
-            self._socket = socket.create_server(address, family=family, backlog=_BACKLOG)
+            self.socket = socket.create_server(address, family=family, backlog=_BACKLOG)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise UsageError(
                 f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
             ) from None
         # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        bound, port = self._socket.getsockname()[:2]
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        bound, port = self.socket.getsockname()[:2]
         self.is_loopback = ipaddress.ip_address(bound).is_loopback
         self.url = f"http://[{bound}]:{port}" if ":" in bound else f"http://{bound}:{port}"
 
     def close(self) -> None:
-        self._socket.close()
+        self.socket.close()
 
-    def server(self, settings: Settings, keys: Iterable[str]) -> "Server":
+
+class Server(uvicorn.Server):
+    """From the moment that it is made, SIGINT and SIGTERM drain it."""
+
+    def __init__(self, settings: Settings, keys: Iterable[str]) -> None:
+        self._service = Service(settings)
+        self._is_hurried = False
         config = uvicorn.Config(
-            create_app(settings, Keys(keys)),
+            create_app(self._service, Keys(keys)),
             log_config=None,
             log_level="error",
             access_log=False,
-            lifespan="on",
+            lifespan="off",
             ws="none",
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=settings.server.drain_seconds,
         )
-        return Server(config, self._socket)
-
-
-class Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, listening: socket.socket) -> None:
         super().__init__(config)
-        self._listening = listening
-
-    def run_until_signalled(self) -> None:
-        self.run([self._listening])
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, self.handle_exit)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own would raise the signal again, before the command has cleaned up."""
-        for ending in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(ending, self.handle_exit)
         yield
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second signal ends the wait, but never skips the ending of sandboxes."""
+        self._is_hurried, self.should_exit = self.should_exit, True
+
+    async def main_loop(self) -> None:
+        expiring = asyncio.create_task(self._service.keep_expiring())
+        await super().main_loop()
+        expiring.cancel()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        draining = asyncio.create_task(self._drain(sockets))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._service.limits.drain_seconds):
+                while not (draining.done() or self._is_hurried):
+                    await asyncio.wait([draining], timeout=0.1)
+        draining.cancel()
+        if requests := list(self.server_state.tasks):
+            for request in requests:
+                request.cancel()
+            await asyncio.wait(requests, timeout=_LAST_WORDS_SECONDS)
+        await self._service.close()
+
+    async def _drain(self, sockets: list[socket.socket] | None) -> None:
+        await super().shutdown(sockets)
+        await self._service.runs.finish()

@@ -1,0 +1,164 @@
+"""The REST interface's agent runs. Each goes on in the background, to its end or to a pause."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Container
+from typing import Any, cast
+
+from enactor import _threads
+from enactor._json import public_fields
+from enactor._threads import Origin
+from enactor.agent._agent import Agent, Mode
+from enactor.agent._events import Event, Listener
+from enactor.agent._run import Run, load_run
+from enactor.agent._runner import Runner
+from enactor.journal._queries import standing
+from enactor.journal._records import RunRecord
+from enactor.journal._store import Journal
+from enactor.serve._api import approvals, owners
+from enactor.serve._api.blocking import off_loop
+from enactor.serve._api.capacity import Capacity
+from enactor.serve._api.errors import ApiError
+from enactor.serve._api.settings import Settings
+from enactor.session._decisions import Approvals, Denials
+
+_Work = Callable[[Runner, Listener, Origin], Run]
+
+
+def open_agent(settings: Settings) -> Agent:
+    if settings.model is None:
+        raise ApiError(400, "The server has no model for runs. Start it with --model.")
+    return Agent(
+        settings.model,
+        settings.tools,
+        base_url=settings.base_url,
+        mode=cast(Mode, settings.mode),
+        text_actions=settings.text_actions,
+        context_tokens=settings.context_tokens,
+        journal=settings.journal,
+        **settings.session_options(),
+    )
+
+
+class Runs:
+    """A paused run keeps no sandbox and no slot: a resume rebuilds it from the journal."""
+
+    def __init__(self, settings: Settings, capacity: Capacity, journal: Journal) -> None:
+        self._settings, self._capacity, self._journal = settings, capacity, journal
+        self._tasks: set[asyncio.Task[Run]] = set()
+        self._drives: dict[str, asyncio.Task[Run]] = {}
+        self._setbacks: dict[str, str | None] = {}  # why a run is open, which no journal says
+
+    @property
+    def driven(self) -> Container[str]:
+        return self._drives
+
+    async def start(self, owner: str, task: str, after: str | None) -> str:
+        if after is not None:
+            await self._find(owner, after)
+
+        def work(runner: Runner, listener: Listener, origin: Origin) -> Run:
+            runner.options |= {"cli": self._settings.remembered, **owners.stamp(owner)}
+            return runner.start(task, after, listener, origin)
+
+        return await self._launch(work)
+
+    async def resume(self, owner: str, run_id: str, approve: Approvals, deny: Denials) -> None:
+        status = self._status(await self._find(owner, run_id))
+        if status not in ("paused", "interrupted"):
+            raise ApiError(409, f"The run is not paused ({status}), so it cannot be resumed.")
+        await self._launch(lambda runner, *rest: runner.resume(run_id, approve, deny, *rest))
+
+    async def cancel(self, owner: str, run_id: str) -> None:
+        await self._find(owner, run_id)
+        if drive := self._drives.get(run_id):
+            drive.cancel()
+            await asyncio.wait([drive])
+        await off_loop(approvals.cancel_at_rest, self._journal, run_id)
+        self._setbacks.pop(run_id, None)
+
+    async def describe(self, owner: str, run_id: str, wait: float = 0) -> dict[str, Any]:
+        await self._find(owner, run_id)
+        if wait and (drive := self._drives.get(run_id)):
+            await asyncio.wait([drive], timeout=wait)
+        return await off_loop(self._read, run_id)
+
+    def newest(self, owner: str, limit: int, before: str | None) -> list[dict[str, Any]]:
+        since = None if before is None else owners.find(self._journal, owner, "agent", before)
+        where = "kind = 'agent' AND (started, id) < (?, ?) ORDER BY started DESC, id DESC LIMIT ?"
+        place = (since.started, since.id) if since else (float("inf"), "")
+        return [
+            {"id": run.id, "status": self._status(run), "task": run.task, "started": run.started}
+            for run in owners.owned(self._journal, owner, where, *place, limit)
+        ]
+
+    async def finish(self) -> None:
+        """Wait until none is going on."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.finish()
+
+    async def _launch(self, work: _Work) -> str:
+        """Returns once the run is in the journal. A failure before that is the request's."""
+        loop, slot = asyncio.get_running_loop(), self._capacity.take()
+        started: asyncio.Future[str] = loop.create_future()
+        runners: list[Runner] = []
+
+        def register(run_id: str) -> None:
+            self._drives[run_id] = task
+            self._setbacks.pop(run_id, None)
+            started.set_result(run_id)
+
+        def drive(origin: Origin) -> Run:
+            def listen(event: Event) -> None:
+                if event.kind == "start":
+                    runners[0]._active[event.run_id].conversation.commit()
+                    loop.call_soon_threadsafe(register, event.run_id)
+
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(slot.release)
+                runners.append(cleanup.enter_context(open_agent(self._settings))._runner)
+                return work(runners[0], listen, origin)
+
+        def interrupt(origin: Origin) -> None:
+            for runner in runners:
+                runner.cancel_for(origin)
+
+        task = loop.create_task(_threads.in_thread(drive, interrupt))
+        task.add_done_callback(self._forget)
+        self._tasks.add(task)
+        await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+        if not started.done():
+            raise ApiError(503, task.result().error or "The run could not start.")
+        return started.result()
+
+    def _forget(self, task: "asyncio.Task[Run]") -> None:
+        self._tasks.discard(task)
+        for run_id in [key for key, drive in self._drives.items() if drive is task]:
+            del self._drives[run_id]
+            # If it raised, that is a bug, and the loop logs it.
+            is_failed = not task.cancelled() and task.result().status == "failed"
+            if is_failed and self._journal.run(run_id).ended is None:
+                self._setbacks[run_id] = task.result().error
+
+    async def _find(self, owner: str, run_id: str) -> RunRecord:
+        return await off_loop(owners.find, self._journal, owner, "agent", run_id)
+
+    def _status(self, run: RunRecord) -> str:
+        return "running" if run.id in self._drives else standing(self._journal, run)
+
+    def _read(self, run_id: str) -> dict[str, Any]:
+        # In this order, so that what is loaded is never older than its status.
+        is_driven = run_id in self._drives
+        status = "running" if is_driven else standing(self._journal, self._journal.run(run_id))
+        run = load_run(self._journal, run_id)
+        is_at_rest = status in ("paused", "interrupted")
+        return public_fields(run) | {
+            "status": status,
+            "error": run.error or self._setbacks.get(run_id),
+            "pending": approvals.pending(self._journal, run_id) if is_at_rest else [],
+        }

@@ -1,0 +1,117 @@
+"""The bodies of requests and replies, as the OpenAPI document shows them.
+
+Requests are checked against theirs. Replies are written as `--json` writes them.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from enactor.gate._call import Call
+from enactor.journal._queries import Standing
+from enactor.models import Usage
+from enactor.session._result import Status
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Code(_Request):
+    code: str = Field(examples=["1 + 1"])
+
+
+class TypedCall(_Request):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Decisions(_Request):
+    approve: list[str] = Field([], description="Ids of pending calls.")
+    deny: list[str] | dict[str, str] = Field([], description="Ids, or a reason for each id.")
+
+
+class Task(_Request):
+    task: str = Field(min_length=1)
+    after: str | None = Field(None, description="A finished run whose conversation it continues.")
+
+
+class Artifact(BaseModel):
+    path: str
+    media_type: str
+    size: int
+    sha256: str
+
+
+class Result(BaseModel):
+    status: Status
+    value: Any
+    stdout: str
+    stderr: str
+    error: str | None
+    calls: list[Call]
+    pending: list[Call]
+    artifacts: list[Artifact]
+    code: str | None
+
+
+class Session(BaseModel):
+    id: str
+    status: Literal["idle", "running", "paused", "interrupted"]
+    result: Result | None = Field(description="Of its last action, unless one is running.")
+
+
+class Step(BaseModel):
+    number: int
+    text: str
+    results: list[Result]
+    usage: Usage
+    seconds: float
+    mode: str
+    reason: str
+
+
+class Run(BaseModel):
+    id: str
+    status: Standing
+    answer: Any
+    error: str | None
+    pending: list[Call]
+    steps: list[Step]
+    usage: Usage
+    warnings: list[str]
+
+
+class RunSummary(BaseModel):
+    id: str
+    status: Standing
+    task: str
+    started: float = Field(description="In seconds since 1970.")
+
+
+class RunList(BaseModel):
+    runs: list[RunSummary]
+
+
+class Waiting(BaseModel):
+    kind: Literal["session", "run"]
+    id: str
+    pending: list[Call]
+
+
+class ApprovalList(BaseModel):
+    approvals: list[Waiting]
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Cause(BaseModel):
+    type: str
+    message: str
+
+
+class Error(BaseModel):
+    type: Literal["error"]
+    error: Cause
