@@ -15,11 +15,11 @@ from enactor.journal._store import open_journal
 from enactor.serve._mcp.catalogue import Catalogue
 from enactor.serve._mcp.http import Listener
 from enactor.serve._mcp.server import ToolServer
-from enactor.serve._mcp.sharing import shared
 from enactor.serve._mcp.stdio import Wire
 from enactor.session._core import SessionCore
 from enactor.session._result import Result
 from enactor.session._setup import Setup
+from enactor.tools._sharing import shared
 
 
 def serve_mcp(flags: Flags, port: int | None) -> Exit:

@@ -94,6 +94,12 @@ class Gate:
         with self.ledger.lock:
             return 0 < len(self._waiting) == len(self.ledger.open)
 
+    @property
+    def is_at_rest(self) -> bool:
+        """No tool is running, and no approver is being asked."""
+        with self.ledger.lock:
+            return len(self._waiting) == len(self.ledger.open)
+
     def abandon(self) -> None:
         """The action has ended, and nobody waits for the open calls."""
         with self.ledger.lock:
@@ -185,6 +191,8 @@ class Gate:
             ticket.record.decision = "allow" if is_yes else "deny"
             failure = "" if error is None else f", which raised {describe(error)}"
             ticket.record.decided_by = f"the approver{failure}"
+            if isinstance(error, Refusal):  # an approver of our own, which gives its reason
+                ticket.record.decided_by, ticket.record.reason = error.by, str(error)
             _threads.spawn(self._enforce(ticket))
             self._to_ask.popleft()
             if self._to_ask:

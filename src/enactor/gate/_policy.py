@@ -8,6 +8,7 @@ from typing import Literal
 
 from enactor._errors import UsageError
 from enactor.gate._call import Call
+from enactor.tools._contract import Arguments
 from enactor.tools._toolset import Entry, Toolset
 
 Decision = Literal["allow", "ask", "deny"]
@@ -67,12 +68,15 @@ class Rulebook:
         verdicts = self._by_globs[entry.name]
         if self._policy.rules:
             verdicts = [*verdicts, *filter(None, (_apply(r, call()) for r in self._policy.rules))]
+        if entry.tool._asks and _framework_asks(entry.tool._asks, call()):
+            verdicts = [*verdicts, _FRAMEWORK_ASKS]
         if not verdicts:
             return _WRITES_ASK if entry.tool.effect == "write" else _THE_REST_RUN
         return max(verdicts, key=lambda verdict: _BY_STRICTNESS.index(verdict.decision))
 
 
 _WRITES_ASK = Verdict("ask", "default (a write)")
+_FRAMEWORK_ASKS = Verdict("ask", "the tool's framework")
 _THE_REST_RUN = Verdict("allow", "default")
 
 
@@ -90,6 +94,13 @@ def idle_globs(policy: Policy, budgeted: Iterable[str], tools: Toolset) -> list[
 def matches(glob: str, entry: Entry) -> bool:
     names = entry.spellings
     return glob in names or any(fnmatchcase(name, glob) for name in names)
+
+
+def _framework_asks(asks: Callable[[Arguments], bool], call: Call) -> bool:
+    try:
+        return asks(call.arguments)
+    except Exception:  # in doubt, a person decides
+        return True
 
 
 def _apply(rule: Rule, call: Call) -> Verdict | None:

@@ -140,6 +140,10 @@ class Interpreter:
         """Have a variable set before the next action. It starts no sandbox."""
         self._offers.setdefault(name, _Offer(value, self._offers_set.get(name)))
 
+    def assign(self, name: str, value: Any) -> None:
+        """As `offer`, but even if that name has been set before."""
+        self._offers[name] = _Offer(value)
+
     def next_variables(self) -> dict[str, str]:
         """The names that the next action will find, with their types."""
         due = {n: type(o.value).__name__ for n, o in self._offers.items() if o.set_by is None}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
 from enactor._errors import ToolError
+from enactor.tools._foreign import adopted
 from enactor.tools._tool import Tool, as_tool
 
 # From a command line and the paths that it may read, to one that runs it in the sandbox.
@@ -50,7 +51,7 @@ class ToolSource(ABC):
 
 
 def split(given: Iterable[object]) -> tuple[list[object], list[ToolSource]]:
-    items = list(given)
+    items = [item for each in given for item in adopted(each)]
     sources = [item for item in items if isinstance(item, ToolSource)]
     return [item for item in items if not isinstance(item, ToolSource)], sources
 

@@ -23,6 +23,7 @@ from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
+from enactor.tools._foreign import adopted_one
 from enactor.tools._functions import contract_of, name_of, takes_receiver
 
 Caller: TypeAlias = Literal["direct", "code"]
@@ -50,6 +51,9 @@ class Tool:
 
     _server: str | None = None  # the one that it comes from, if any
     _original_name: str | None = None  # if it has been given its server's name in front
+    # Of another framework's tool: whether that wants a call approved, whatever our policy allows;
+    _asks: Callable[[Arguments], bool] | None = None
+    _needs_run: str | None = None  # and why it works only in that framework's own agent
 
     def __init__(
         self, name: str, function: Callable[..., Any], contract: Contract, options: Options
@@ -220,6 +224,7 @@ def tool(
     """
     if function is None:
         return functools.partial(tool, name=name, **options)
+    function = adopted_one(function) or function
     inner = _tool_within(function)
     if inner is None:
         return FunctionTool(function, name, options)
@@ -233,15 +238,21 @@ def tool(
         sensitive=inner.sensitive,
         reveals=[name for name in inner.reveals if name not in getattr(function, "keywords", ())],
     )
+    made: Tool
     if inner is not function:
-        return FunctionTool(function, name, kept | options)
-    if isinstance(inner, FunctionTool):
-        return FunctionTool(inner._function, name, kept | options)
-    return Tool(name, inner._function, inner._contract, kept | options)
+        made = FunctionTool(function, name, kept | options)
+    elif isinstance(inner, FunctionTool):
+        made = FunctionTool(inner._function, name, kept | options)
+    else:
+        made = Tool(name, inner._function, inner._contract, kept | options)
+    if inner._asks:  # a wrapper's arguments are not those that the framework's rule knows
+        made._asks = inner._asks if inner is function else lambda _: True
+    return made
 
 
 def as_tool(candidate: object) -> Tool:
     """`candidate` if it is a tool, else a tool with default options that calls it."""
+    candidate = adopted_one(candidate) or candidate
     if isinstance(candidate, MethodType) and isinstance(candidate.__func__, FunctionTool):
         candidate = candidate.__func__.__get__(candidate.__self__)
     if not callable(candidate):
@@ -260,6 +271,11 @@ def is_async(candidate: Tool) -> bool:
     while isinstance(function, functools.partial | Tool):
         function = function._function if isinstance(function, Tool) else function.func
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def holds_tool(function: object) -> bool:
+    """Whether `function` is a tool of ours, or wraps one and so has its options."""
+    return _tool_within(getattr(function, "__func__", function)) is not None
 
 
 def _tool_within(function: Any) -> Tool | None:

@@ -4,7 +4,7 @@ import shlex
 
 from mcp import types
 
-from enactor.agent._prompts import _MONTY, _SKILLS, about_workspace, network
+from enactor.agent._run_python import describe
 from enactor.journal._store import IN_MEMORY
 from enactor.session._setup import Setup
 from enactor.tools._stubs import render_stubs
@@ -19,12 +19,7 @@ INSTRUCTIONS = (
 _SEARCH_TOOLS = """\
 Find the functions that run_python can call. Describe the job in a few words. Returns the best \
 matches as typed Python stubs."""
-_RUN_PYTHON = """\
-Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \
-filter and aggregate in code and print little. Variables persist between calls.
-The user's tools are already defined as functions: do not import them. They return plain data \
-(records are dicts) and raise ToolError on failure. Run many at once with \
-`await asyncio.gather(...)` after `import asyncio`.
+_APPROVALS = """\
 A call may need a person's approval. If the result says that it is waiting, call run_python \
 without `code` to keep waiting; never send the code again."""
 _HANDLE = "A result names its `session`. Pass that in each later call, or you start from nothing."
@@ -86,17 +81,10 @@ def search_tools() -> types.Tool:
 
 
 def run_python(setup: Setup, *, takes_handle: bool) -> types.Tool:
-    parts = [
-        _RUN_PYTHON.format(network=network(setup)),
-        takes_handle and _HANDLE,
-        setup.backend == "monty" and _MONTY,
-        setup.skills is not None and _SKILLS,
-        about_workspace(setup),
-        _catalogue(setup),
-    ]
+    notes = (_APPROVALS, _HANDLE if takes_handle else "")
     return types.Tool(
         name="run_python",
-        description="\n".join(part for part in parts if part),
+        description=describe(setup, *notes, functions=_catalogue(setup)),
         input_schema=run_python_schema(takes_handle=takes_handle),
     )
 

@@ -1,0 +1,13 @@
+"""Saying how to install a framework."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def needing(package: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{error}. This integration needs its framework: pip install {package}"
+        raise ModuleNotFoundError(message, name=error.name) from None

@@ -1,0 +1,110 @@
+"""`run_python` as a LangChain tool."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Annotated, Any, Unpack
+
+from pydantic import BaseModel, PrivateAttr
+
+from enactor import _threads
+from enactor.agent._prompts import RUN_PYTHON
+from enactor.integrations._missing import needing
+from enactor.integrations._pool import VARIABLES_LOST, Pool
+from enactor.integrations._sessions import Blueprint, LazySession, Options
+from enactor.session._result import Result
+
+with needing("langchain"):
+    from langchain.tools import ToolRuntime
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.runnables import RunnableConfig
+    from langchain_core.tools import InjectedToolArg, StructuredTool
+
+    from enactor.tools._foreign.langchain import current_runtime
+
+__all__ = ["RunPython"]
+
+_TURN = "enactor_turn"  # in a result's artifact, which no model sees: the key of its session
+_Runtime = Annotated[Any, InjectedToolArg]
+_Reply = tuple[str, dict[str, str] | None]
+
+
+class _Arguments(BaseModel):
+    code: str
+
+
+class RunPython(StructuredTool):
+    """The tool `run_python`, in which `tools` are functions. Each conversation has a session.
+
+    The options are those of `Session`.
+    """
+
+    _pool: Pool = PrivateAttr()
+
+    def __init__(self, tools: Iterable[object] = (), **options: Unpack[Options]) -> None:
+        blueprint = Blueprint(tools, options, "langchain")
+        pool = Pool(blueprint)
+
+        def run(code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Reply:
+            with _turn(pool, config, runtime) as (session, reply):
+                return reply(session.run(code))
+
+        async def arun(code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Reply:
+            with _turn(pool, config, runtime) as (session, reply):
+                return reply(await session.arun(code))
+
+        super().__init__(
+            name=RUN_PYTHON.name,
+            description=blueprint.describe(),
+            args_schema=_Arguments,
+            func=run,
+            coroutine=arun,
+            response_format="content_and_artifact",
+        )
+        self._pool = pool
+
+    def close(self) -> None:
+        """End every session, and the connections to MCP servers."""
+        self._pool.close()
+
+
+@contextlib.contextmanager
+def _turn(
+    pool: Pool, config: RunnableConfig, runtime: Any
+) -> Iterator[tuple[LazySession, Callable[[Result], _Reply]]]:
+    """A session passes from turn to turn of one history, so a fork of that starts a new one."""
+    runtime = runtime if isinstance(runtime, ToolRuntime) else None
+    turn, last = _place(runtime)
+    thread = config.get("configurable", {}).get("thread_id")
+    is_alone = turn is None and thread is None
+    key = uuid.uuid4() if is_alone else turn or ("thread", str(thread))
+    token = current_runtime.set(runtime)
+    try:
+        with pool.use(key, after=last) as (session, is_new):
+            note = f"{VARIABLES_LOST}\n" if is_new and last else ""
+            yield session, lambda result: (f"{note}{result}", {_TURN: turn} if turn else None)
+    finally:
+        current_runtime.reset(token)
+        if is_alone:
+            _threads.spawn(partial(pool.end, key))
+
+
+def _place(runtime: Any) -> tuple[str | None, str | None]:
+    """In a graph of messages: the key of this turn, and that of the last one which ran code."""
+    if runtime is None or runtime.execution_info is None:
+        return None, None
+    state = runtime.state
+    if isinstance(state, Mapping):
+        messages = state.get("messages", [])
+    else:
+        messages = getattr(state, "messages", state if isinstance(state, list) else [])
+    reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    if reply is None:
+        return None, None
+    turns = (
+        each.artifact.get(_TURN)
+        for each in reversed(messages)
+        if isinstance(each, ToolMessage) and isinstance(each.artifact, dict)
+    )
+    return f"{runtime.execution_info.checkpoint_id}/{reply.id}", next(filter(None, turns), None)

@@ -1,0 +1,218 @@
+"""`run_python` as a Pydantic AI toolset."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, Unpack
+
+from pydantic import TypeAdapter
+from pydantic_ai import (
+    AbstractToolset,
+    CombinedToolset,
+    DeferredToolRequests,
+    FunctionToolset,
+    RunContext,
+    ToolApproved,
+    ToolCallPart,
+    ToolDefinition,
+    ToolDenied,
+    WrapperToolset,
+)
+from pydantic_ai.exceptions import ApprovalRequired
+from pydantic_ai.tool_manager import ToolManager
+from pydantic_ai.toolsets import ToolsetTool
+from typing_extensions import TypedDict
+
+from enactor._errors import ToolError
+from enactor.agent._prompts import RUN_PYTHON
+from enactor.gate._admission import Refusal
+from enactor.gate._call import Call
+from enactor.integrations._sessions import (
+    Blueprint,
+    ChangingTools,
+    LazySession,
+    Options,
+    checked,
+    nobody_to_ask,
+)
+from enactor.tools._foreign import framework_of
+from enactor.tools._foreign.common import PATIENT_SECONDS, new_call_id
+from enactor.tools._foreign.pydantic_ai import from_definition
+from enactor.tools._tool import Tool, holds_tool
+from enactor.tools._toolset import check_is_list
+
+__all__ = ["CodeToolset"]
+
+
+class _Arguments(TypedDict):
+    code: str
+
+
+class CodeToolset(WrapperToolset[Any]):
+    """Offers `run_python`, in which `tools` are functions. Each run has a session of its own.
+
+    `tools` holds toolsets, tools and functions. The options are those of `Session`.
+    """
+
+    def __init__(self, tools: Iterable[object] = (), **options: Unpack[Options]) -> None:
+        tools = [tools] if isinstance(tools, AbstractToolset) else tools
+        check_is_list(tools)
+        toolsets: list[AbstractToolset[Any]] = []
+        functions: list[Any] = []
+        self._others: list[object] = []
+        for each in tools:
+            if isinstance(each, AbstractToolset):
+                toolsets.append(each)
+            elif _is_for_pydantic_ai(each):
+                functions.append(each)
+            else:
+                self._others.append(each)
+        super().__init__(CombinedToolset([FunctionToolset(functions), *toolsets]))
+        self._options = checked(options)
+        self._run: _Run | None = None
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        toolset = self._around(await self.wrapped.for_run(ctx))
+        toolset._run = _Run(self._others, self._options)
+        return toolset
+
+    async def for_run_step(self, ctx: RunContext[Any]) -> Self:
+        wrapped = await self.wrapped.for_run_step(ctx)
+        return self if wrapped is self.wrapped else self._around(wrapped)
+
+    def visit_and_replace(
+        self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
+    ) -> Self:
+        return self._around(self.wrapped.visit_and_replace(visitor))
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        try:
+            if self._run:
+                await asyncio.to_thread(self._run.close)
+        finally:
+            await super().__aexit__(*exception)
+        return None
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await self.wrapped.get_tools(ctx)
+        # Only the application can answer an external tool, so the model calls that as before.
+        external = {name: each for name, each in tools.items() if each.tool_def.kind == "external"}
+        run = self._run or _Run(self._others, self._options)
+        inner = {name: each for name, each in tools.items() if name not in external}
+        definition = ToolDefinition(
+            name=RUN_PYTHON.name,
+            description=await asyncio.to_thread(run.offer, inner),
+            parameters_json_schema=dict(RUN_PYTHON.parameters),
+            sequential=True,
+        )
+        run_python = ToolsetTool(
+            toolset=self,
+            tool_def=definition,
+            max_retries=ctx.max_retries,
+            args_validator=TypeAdapter(_Arguments).validator,
+        )
+        return external | {RUN_PYTHON.name: run_python}
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> str:
+        assert self._run, "an agent calls for_run first"
+        return await self._run.run(tool_args["code"], self.wrapped, ctx)
+
+    def _around(self, wrapped: AbstractToolset[Any]) -> Self:
+        toolset = object.__new__(type(self))
+        vars(toolset).update(vars(self), wrapped=wrapped)
+        return toolset
+
+
+def _is_for_pydantic_ai(candidate: object) -> bool:
+    """A plain function is, since it may take a RunContext. What wraps a tool of ours is not."""
+    if framework := framework_of(candidate):
+        return framework == "pydantic_ai"
+    return callable(candidate) and not holds_tool(candidate)
+
+
+class _Run:
+    """Calls from code go through the gate, then through the agent's own validation and hooks."""
+
+    _manager: ToolManager[Any]  # of the call of run_python that is in progress
+    _turn: contextlib.AbstractAsyncContextManager[None]
+
+    def __init__(self, others: list[object], options: Options) -> None:
+        self._approver = options.get("approver")
+        self._functions = ChangingTools()
+        self._tools: dict[str, ToolsetTool[Any]] = {}
+        self._given = [*others, self._functions]
+        self._options = options | {"approver": self._approver or self._ask_the_agent}
+        self._opened: tuple[Blueprint, LazySession] | None = None
+
+    def offer(self, tools: dict[str, ToolsetTool[Any]]) -> str:
+        """Take up the tools of this step, and describe them."""
+        before = [each.tool_def for each in self._tools.values()]
+        # Our own search stands in for the agent's, which cannot see into code.
+        self._tools = {
+            name: replace(each, tool_def=replace(each.tool_def, name=name, defer_loading=False))
+            for name, each in tools.items()
+        }
+        if (definitions := [each.tool_def for each in self._tools.values()]) != before:
+            self._functions.tools = [*map(self._function, definitions)]
+        if self._opened is None:
+            blueprint = Blueprint(self._given, self._options, "pydantic_ai")
+            self._opened = blueprint, LazySession(blueprint)
+        return self._opened[0].describe()
+
+    async def run(self, code: str, toolset: AbstractToolset[Any], ctx: RunContext[Any]) -> str:
+        assert self._opened
+        hooks = ctx.tool_manager.root_capability if ctx.tool_manager else None
+        self._manager = ToolManager(toolset, root_capability=hooks, ctx=ctx, tools=self._tools)
+        is_sequential = self._manager.get_parallel_execution_mode() == "sequential" or any(
+            each.tool_def.sequential for each in self._tools.values()
+        )
+        self._turn = asyncio.Lock() if is_sequential else contextlib.nullcontext()
+        return str(await self._opened[1].arun(code))
+
+    def close(self) -> None:
+        opened, self._opened = self._opened, None
+        for part in reversed(opened or ()):
+            part.close()
+
+    def _function(self, definition: ToolDefinition) -> Tool:
+        return from_definition(definition, partial(self._call, definition), PATIENT_SECONDS)
+
+    async def _call(self, definition: ToolDefinition, arguments: str) -> Any:
+        part = ToolCallPart(definition.name, arguments, new_call_id())
+        handle = partial(self._manager.handle_call, part, wrap_validation_errors=False)
+        async with self._turn:
+            try:  # the gate lets no "unapproved" tool this far without an approval
+                result = await handle(approved=definition.kind == "unapproved")
+            except ApprovalRequired:
+                if self._approver is None:
+                    raise
+                call = Call(
+                    part.tool_call_id, part.tool_name, json.loads(arguments), "code", "pending"
+                )
+                answer = await asyncio.to_thread(self._approver, call)
+                if (await answer if inspect.isawaitable(answer) else answer) is not True:
+                    raise ToolError(f"{part.tool_name} was denied by the approver.") from None
+                result = await handle(approved=True)
+        if isinstance(result, ToolDenied):
+            raise ToolError(result.message)
+        return result
+
+    async def _ask_the_agent(self, call: Call) -> bool:
+        """Through its handler of deferred calls, if it has one."""
+        part = ToolCallPart(call.tool, call.arguments, new_call_id())
+        requests = DeferredToolRequests(approvals=[part])
+        results = await self._manager.resolve_deferred_tool_calls(requests)
+        match results.to_tool_call_results().get(part.tool_call_id) if results else None:
+            case ToolApproved(override_args=None):
+                return True
+            case ToolApproved(override_args=other):
+                raise Refusal("denied", f"only these arguments would do: {other}", by="the user")
+            case ToolDenied(message=message):
+                raise Refusal("denied", message, by="the user")
+        return nobody_to_ask(call)

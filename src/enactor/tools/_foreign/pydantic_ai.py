@@ -1,0 +1,85 @@
+"""A Pydantic AI tool, or a toolset of them, as tools."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pydantic_ai
+from pydantic_ai import FunctionToolset, ToolDefinition
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+
+from enactor._errors import ToolError, UsageError
+from enactor.tools._contract import Arguments
+from enactor.tools._foreign.common import needs_run
+from enactor.tools._tool import Effect, Tool
+
+_EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
+
+
+def adopt(source: Any) -> Iterator[Tool]:
+    if isinstance(source, pydantic_ai.Tool):
+        source = FunctionToolset([source])
+    kind = type(source)
+    if (kind.get_tools, kind.call_tool) != (FunctionToolset.get_tools, FunctionToolset.call_tool):
+        raise UsageError(
+            f"A {kind.__name__} needs a Pydantic AI run. "
+            "Use it through enactor.integrations.pydantic_ai."
+        )
+    for member in source.tools.values():
+        yield _alone(member, source)
+
+
+def from_definition(
+    definition: ToolDefinition, call: Callable[[str], Awaitable[Any]], timeout: float
+) -> Tool:
+    """`call` takes the arguments as JSON, as they would come from a model."""
+    name, hints = definition.name, definition.annotations
+
+    async def handler(arguments: Arguments) -> Any:
+        try:
+            result = await call(json.dumps(arguments))
+        except (ModelRetry, ToolFailed) as error:
+            raise ToolError(error.message) from None
+        except ApprovalRequired:
+            raise ToolError(f"{name} asked for an approval, which nobody here can give.") from None
+        except CallDeferred:
+            raise ToolError(f"{name} deferred its result, which code cannot wait for.") from None
+        return result.return_value if isinstance(result, pydantic_ai.ToolReturn) else result
+
+    tool = Tool.from_schema(
+        name,
+        definition.description or "",
+        definition.parameters_json_schema,
+        handler,
+        output_schema=definition.return_schema or None,
+        effect=_EFFECTS.get(hints.read_only if hints else None),
+        timeout=timeout,
+    )
+    if definition.kind == "unapproved":
+        tool._asks = lambda _: True
+    return tool
+
+
+def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool:
+    """Outside a run there is no RunContext."""
+    needs = [f"`{hook}`" for hook in ("prepare", "args_validator") if getattr(source, hook)]
+    if source.takes_ctx:
+        needs.append(f"the parameter `{next(iter(inspect.signature(source.function).parameters))}`")
+    if refusal := needs_run(source.name, needs, "pydantic_ai"):
+        raise UsageError(refusal)
+    schema, definition = source.function_schema, source.tool_def
+    if toolset.requires_approval:
+        definition.kind = "unapproved"
+    turns: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
+    no_context: Any = None
+
+    async def call(arguments: str) -> Any:
+        turn = turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+        async with turn if definition.sequential else contextlib.nullcontext():
+            return await schema.call(schema.validator.validate_json(arguments), no_context)
+
+    return from_definition(definition, call, source.timeout or toolset.timeout or 60)
