@@ -19,7 +19,7 @@ OPTIONS: dict[str, Any] = {
         },
     },
 }
-METRICS = {"responses": {"200": {"content": {"text/plain": {}}}}}
+METRICS: dict[str, Any] = {"responses": {"200": {"content": {"text/plain": {}}}}}
 
 _TEXT = {"type": "string"}
 

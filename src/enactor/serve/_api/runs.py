@@ -131,7 +131,8 @@ class Runs:
         task = loop.create_task(_threads.in_thread(drive, interrupt))
         task.add_done_callback(self._forget)
         self._tasks.add(task)
-        await asyncio.wait([started, task], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [started, task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not started.done():
             raise ApiError(503, task.result().error or "The run could not start.")
         return started.result()
