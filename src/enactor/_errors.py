@@ -20,6 +20,8 @@ class JournalError(EnactorError):
 class ModelError(EnactorError):
     """The model's provider failed or refused, and retrying did not help."""
 
+    _status: int | None = None  # of the provider's HTTP response, if that told of the failure
+
 
 class ToolError(EnactorError):
     """A call failed, was invalid or was denied. Raise it in a tool to send just your message."""

@@ -24,6 +24,7 @@ class Parameter:
 class Signature:
     parameters: list[Parameter]
     accepts_extra: bool = False
+    takes_one_dict: bool = False
 
 
 TOOLS = {

@@ -184,9 +184,10 @@ def offer(
     functions = setup.tools.for_caller("code") if style != "direct" else []
     is_whole = _fits(typed, functions, setup.finder.options.budget_tokens)
     if is_whole:
-        tools += map(_spec, typed)
+        tools += map(typed_spec, typed)
     elif typed:
-        tools += [_spec(Entry(search := setup.finder.tool, search.name, search.name)), CALL_TOOL]
+        search = setup.finder.tool
+        tools += [typed_spec(Entry(search, search.name, search.name)), CALL_TOOL]
     if style != "direct":
         how = _HOW_TO_ACT["hybrid" if typed else style]
         parts.append(f"{how}\n{_SANDBOX.format(network=network(setup))}")
@@ -208,6 +209,11 @@ def offer(
         or_code = "" if style == "direct" else ", or a value given to final_answer,"
         parts.append(_TYPED_ANSWER.format(or_code=or_code, schema=_compact(answer_schema)))
     return Offer("\n\n".join(filter(None, parts)), tuple(tools))
+
+
+def about_sandbox(setup: Setup) -> str:
+    monty = f"\n{_MONTY}" if setup.backend == "monty" else ""
+    return _SANDBOX.format(network=network(setup)) + monty
 
 
 def about_workspace(setup: Setup) -> str:
@@ -262,7 +268,7 @@ def _fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> boo
 
 
 def _texts(typed: list[Entry], functions: list[Entry]) -> Iterator[str]:
-    for spec in map(_spec, typed):
+    for spec in map(typed_spec, typed):
         yield f"{spec.name}{spec.description}{_compact(dict(spec.parameters))}"
     for entry in functions:
         yield entry.stub
@@ -280,7 +286,7 @@ def _how_to_search(setup: Setup, typed: list[Entry], functions: list[Entry]) -> 
     return "\n".join(lines)
 
 
-def _spec(entry: Entry) -> ToolSpec:
+def typed_spec(entry: Entry) -> ToolSpec:
     examples = [f"Example: {to_text(example)}" for example in entry.tool.examples]
     description = "\n".join([entry.description, *examples]).strip()
     return ToolSpec(entry.api_name, description, entry.tool.input_schema)

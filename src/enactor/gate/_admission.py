@@ -36,7 +36,7 @@ class Refusal(Exception):
 
 
 def admit(
-    tools: Toolset, vault: Vault, request: Request, record: CallRecord
+    tools: Toolset, vault: Vault | None, request: Request, record: CallRecord
 ) -> tuple[Entry, Validated]:
     """Fill in the record's tool and canonical arguments, or raise `Refusal`."""
     entry = tools.find(request.name)
@@ -51,7 +51,11 @@ def admit(
     try:
         from_code = request.caller == "code"
         given = entry.bind(request.args, request.kwargs) if from_code else request.kwargs
-        if real := entry.tool.reveals and _behind_tokens(entry, given, vault):
+        if (
+            entry.tool.reveals
+            and vault is not None
+            and (real := _behind_tokens(entry, given, vault))
+        ):
             validated = _validate_revealed(entry, given, real, vault)
             record.revealed = encode_foreign(validated.arguments, "arguments")
             shown = vault.scrub(validated.arguments) | {name: given[name] for name in real}

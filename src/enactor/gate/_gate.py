@@ -5,6 +5,7 @@ Every call takes this one path, whoever made it. A call's states:
     asked -> invalid | denied
           -> pending -> denied | cancelled
           -> pending -> running -> ok | error | cancelled | unknown
+          -> pending -> ok | error      (delegated: it waits for its result to be handed in)
 """
 
 from collections import deque
@@ -143,13 +144,27 @@ class Gate:
         return self._enforce(ticket)
 
     def _enforce(self, ticket: Ticket) -> Job | None:
-        if ticket.record.decision == "allow":
-            return _running.start(self.ledger, ticket, self.origin)
         if ticket.record.decision == "deny":
             self._refuse(ticket)
+        elif ticket.entry.tool._is_delegated:
+            self._delegate(ticket)
+        elif ticket.record.decision == "allow":
+            return _running.start(self.ledger, ticket, self.origin)
         else:
             self._ask(ticket)
         return None
+
+    def _delegate(self, ticket: Ticket) -> None:
+        """Whether to run its own tool is for the client to say, so nobody here is asked."""
+        record = ticket.record
+        if record.decision == "ask":
+            record.decision, record.decided_by = "allow", "the client"
+        if (outcome := self.ledger.account.handed_in.pop(record.id, None)) is not None:
+            self.ledger.settle(ticket, "ok" if isinstance(outcome, bytes) else "error", outcome)
+            return
+        with self.ledger.lock:
+            self.ledger.log.save(record)
+            self._waiting[record.id] = ticket
 
     def _refuse(self, ticket: Ticket) -> None:
         record = ticket.record

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError
@@ -47,6 +47,8 @@ class Account:
     log: RunLog
     vault: Vault
     counts: CallCounts
+    # The outcomes of delegated calls, by id: each an encoded result, or the text of an error.
+    handed_in: dict[str, bytes | str] = field(default_factory=dict)
 
 
 class Ledger:

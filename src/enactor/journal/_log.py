@@ -60,13 +60,14 @@ class RunLog:
         return log
 
     @classmethod
-    def take_over(cls, journal: Journal, run_id: str) -> "RunLog":
-        """Become the one process that drives an unfinished run."""
+    def take_over(cls, journal: Journal, run_id: str, *, even_finished: bool = False) -> "RunLog":
+        """Become the one process that drives a run."""
         journal.run(run_id)
         if not journal.leases.acquire(run_id):
             raise UsageError(f"The run {run_id} is being run by another process or thread.")
         try:
-            log = cls(journal, require_unfinished(journal.run(run_id)))
+            run = journal.run(run_id)
+            log = cls(journal, run if even_finished else require_unfinished(run))
         except BaseException:
             journal.leases.release(run_id)
             raise

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from enactor.models._endpoint import Endpoint
+from enactor.models._steering import Steering
 from enactor.models._types import Reply, Request
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ class ProviderModel:
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
         return await (await self.client()).respond(request, on_text)
+
+    async def steered(
+        self, request: Request, on_text: Callable[[str], None] | None, steering: Steering
+    ) -> Reply:
+        return await (await self.client()).respond(request, on_text, steering)
 
     async def client(self) -> Client:
         # Loading an SDK takes about a second, which only a request should have to pay.

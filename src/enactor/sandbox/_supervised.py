@@ -93,6 +93,7 @@ class SupervisedSandbox:
         return self._kill("cancelled", "The action was cancelled.")
 
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
+        self._restless_since = 0.0  # with an answer, the code has a reason to compute
         self._connection.reply(request, ok, body)
         if bridge := self._bridge:
             bridge.reply(request, body)

@@ -44,6 +44,9 @@ class Interpreter:
         self._to_replay: deque[ActionRecord] = deque()
         self._offers_set: dict[str, int] = {}
 
+    def use(self, setup: Setup) -> None:
+        self._setup = setup
+
     def inherit(self, chain: list[ActionRecord]) -> None:
         """Take up a state from the journal. It is rebuilt only if code comes to need it."""
         self._inherited, self._to_replay = chain, deque(chain)

@@ -51,6 +51,7 @@ class Tool:
 
     _server: str | None = None  # the one that it comes from, if any
     _original_name: str | None = None  # if it has been given its server's name in front
+    _is_delegated = False  # a client runs it elsewhere, and hands the result in
     # Of another framework's tool: whether that wants a call approved, whatever our policy allows;
     _asks: Callable[[Arguments], bool] | None = None
     _needs_run: str | None = None  # and why it works only in that framework's own agent

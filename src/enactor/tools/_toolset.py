@@ -8,7 +8,7 @@ from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse, unknown_key
 from enactor.tools._names import parameter_aliases, tool_aliases
-from enactor.tools._schema_walk import edited
+from enactor.tools._schema_walk import edited, facets, types_of
 from enactor.tools._tool import Caller, Tool, as_tool, is_async
 
 __all__ = ["Entry", "InvalidArguments", "Parameter", "Toolset", "Validated"]
@@ -56,6 +56,7 @@ class Entry:
         self.is_async = is_async(tool)
         self._contract = tool._contract
         self.accepts_extra = self._contract.accepts_extra
+        self.takes_one_dict = tool._is_delegated  # of all its arguments, as well as the usual way
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -100,6 +101,8 @@ class Entry:
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """The arguments of a call from code, under their original keys."""
         names = self._names
+        if self.takes_one_dict and len(args) == 1 and not kwargs and self._holds_all(args[0]):
+            args, kwargs = (), args[0]
         if len(args) > len(self.parameters):
             raise InvalidArguments(
                 f"{self.python_name}() takes at most {len(names)} positional arguments "
@@ -120,6 +123,18 @@ class Entry:
         if not isinstance(arguments, Mapping):
             raise InvalidArguments(f"the arguments must be an object, got {glimpse(arguments)}")
         return Validated(self.tool._function, *self._contract.check(arguments))
+
+    def _holds_all(self, value: object) -> bool:
+        """False for a dict that can only be meant for a first parameter that is an object."""
+        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+            return False
+        if not self.parameters or (value and value.keys() <= self._contract.parameters.keys()):
+            return True
+        root, first = self.tool.input_schema, self.parameters[0]
+        if first.name in value or not (value or first.required):
+            return True
+        parts = facets([root.get("properties", {}).get(first.name)], root)
+        return not any("object" in types_of(part) for part in parts)
 
     @cached_property
     def _names(self) -> dict[str, str]:

@@ -33,6 +33,7 @@ from enactor.models._adapter.sdks import sdk_model
 from enactor.models._adapter.text import LiveText, encodable, visible_text
 from enactor.models._adapter.tools import to_definitions
 from enactor.models._endpoint import Endpoint
+from enactor.models._steering import Steering
 from enactor.models._types import Reply, Request
 
 _log = logging.getLogger("enactor.models")
@@ -49,13 +50,19 @@ class Client:
         self._settings = _settings_of(endpoint)
         self._offers_strict = True
 
-    async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+    async def respond(
+        self,
+        request: Request,
+        on_text: Callable[[str], None] | None,
+        steering: Steering | None = None,
+    ) -> Reply:
+        settings = _steered(self._endpoint, steering) if steering else self._settings
         live = LiveText(on_text) if on_text else None
         attempts = count(1)
         while True:
             strict = self._offers_strict
             try:
-                response = await self._attempt(request, live, strict=strict)
+                response = await self._attempt(request, live, settings, strict=strict)
                 break
             except PROVIDER_FAILURES as failure:
                 if strict and isinstance(failure, ModelSchemaTooComplexError):
@@ -81,7 +88,7 @@ class Client:
         return reply
 
     async def _attempt(
-        self, request: Request, live: LiveText | None, *, strict: bool
+        self, request: Request, live: LiveText | None, settings: ModelSettings, *, strict: bool
     ) -> ModelResponse:
         messages = to_messages(request.messages, self._endpoint.api)
         instructions = encodable(request.instructions)
@@ -93,7 +100,7 @@ class Client:
             response = await model_request(
                 self._model,
                 messages,
-                model_settings=self._settings,
+                model_settings=settings,
                 model_request_parameters=parameters,
                 instrument=False,
             )
@@ -101,7 +108,7 @@ class Client:
             async with model_request_stream(
                 self._model,
                 messages,
-                model_settings=self._settings,
+                model_settings=settings,
                 model_request_parameters=parameters,
                 instrument=False,
             ) as stream:
@@ -125,6 +132,21 @@ def _settings_of(endpoint: Endpoint) -> ModelSettings:
         settings["extra_body"] = {"max_tokens": endpoint.max_tokens}
     elif endpoint.max_tokens is not None:
         settings["max_tokens"] = endpoint.max_tokens
+    return settings
+
+
+def _steered(endpoint: Endpoint, steering: Steering) -> ModelSettings:
+    settings = _settings_of(replace(endpoint, max_tokens=steering.max_tokens))
+    if steering.temperature is not None:
+        settings["temperature"] = steering.temperature
+    if steering.top_p is not None:
+        settings["top_p"] = steering.top_p
+    if steering.top_k is not None:
+        settings["top_k"] = steering.top_k
+    if steering.stop_sequences:
+        settings["stop_sequences"] = list(steering.stop_sequences)
+    if steering.tool_choice:
+        settings["tool_choice"] = steering.tool_choice
     return settings
 
 

@@ -51,7 +51,9 @@ def explain(failure: Exception, endpoint: Endpoint, attempts: int) -> ModelError
     quote = " ".join(quote.split())[:_LONGEST_QUOTE].rstrip(".")
     status = f"HTTP {code}: " if (code := _status(failure)) else ""
     tries = f" after {attempts} attempts" if attempts > 1 else ""
-    return _kind(failure)(f"{endpoint.spec}: {cause}{tries} ({status}{quote}). {remedy}")
+    error = _kind(failure)(f"{endpoint.spec}: {cause}{tries} ({status}{quote}). {remedy}")
+    error._status = code
+    return error
 
 
 def _kind(failure: Exception) -> type[ModelError]:

@@ -20,6 +20,8 @@ class Signature(Protocol):
     def parameters(self) -> Sequence[Parameter]: ...
     @property
     def accepts_extra(self) -> bool: ...
+    @property
+    def takes_one_dict(self) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ Fault = UndefinedName | BadCall
 
 def misfit(call: ast.Call, tool: str, signature: Signature) -> BadCall | None:
     """Why the tool would refuse `call`, whatever the values of its arguments."""
+    if signature.takes_one_dict and len(call.args) == 1 and not call.keywords:
+        return None
     parameters = signature.parameters
     positionals = sum(not isinstance(argument, ast.Starred) for argument in call.args)
     keywords = [keyword.arg for keyword in call.keywords if keyword.arg]
