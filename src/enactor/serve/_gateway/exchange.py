@@ -1,0 +1,222 @@
+"""One request from start to end: the model and its code take turns until the client is needed."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from enactor.agent._prompts import MALFORMED
+from enactor.journal._store import Journal
+from enactor.models import Message, Reply, Request, ToolResult, UserMessage
+from enactor.models._provider_model import ProviderModel
+from enactor.serve._api.capacity import Slot
+from enactor.serve._api.errors import ApiError
+from enactor.serve._api.settings import Settings
+from enactor.serve._gateway import params, upstream
+from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
+from enactor.serve._gateway.catalogue import Catalogue
+from enactor.serve._gateway.container import Container
+from enactor.serve._gateway.containers import Containers, blocking
+from enactor.serve._gateway.history import check_history, listed
+from enactor.serve._gateway.originals import Original, Originals
+from enactor.serve._gateway.state import Draft, State, StopReason
+from enactor.serve._gateway.stream import Stream
+from enactor.serve._gateway.transcript import transcript
+
+_MOST_RUNS = 20  # of code in one response, after which the turn is paused
+_MOST_ATTEMPTS = 5  # at a reply that has a usable call, or none
+_STOP_REASONS: dict[str, StopReason] = {"length": "max_tokens", "refusal": "refusal"}
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all exchanges have in common."""
+
+    settings: Settings
+    journal: Journal
+    containers: Containers
+    originals: Originals
+
+
+@dataclass(frozen=True)
+class Asked:
+    owner: str
+    params: params.Params
+    catalogue: Catalogue
+    model: ProviderModel
+    is_retry: bool  # as the SDK's header says
+
+
+class Exchange:
+    def __init__(self, shared: Shared, asked: Asked, stream: Stream | None) -> None:
+        self._shared, self._asked, self._stream = shared, asked, stream
+        self._idle_seconds = shared.settings.server.idle_seconds
+        self._ending = check_history(asked.params.messages)
+        self._held = contextlib.AsyncExitStack()
+        self._slot: Slot | None = None  # for a container that is yet to be made
+        self.container: Container | None = None
+        self.draft = Draft(self._digest())
+
+    async def complete(self) -> None:
+        """A refusal changes nothing. After any other failure, the same request can go on."""
+        async with self._held:
+            await self._open()
+            while self.draft.stop_reason is None:
+                if (container := self.container) and container.state.to_run:
+                    run = partial(container.run, self._ending.for_code, self._idle_seconds)
+                    await blocking(run, container.interrupt)
+                elif any(isinstance(block, ToolUse) for block in self.draft.blocks):
+                    self.draft.stop_reason = "tool_use"
+                elif self._count(CodeResult) >= _MOST_RUNS:
+                    self.draft.stop_reason = "pause_turn"
+                else:
+                    await self._take_models_turn()
+
+    async def _open(self) -> None:
+        asked, containers = self._asked, self._shared.containers
+        if (id := asked.params.container_id) is not None:
+            await self._held.enter_async_context(containers.lock(id))
+            container = await containers.find(id, asked.owner, asked.catalogue)
+            if self._is_repeat(container.state):
+                self.draft = container.state.draft
+            else:
+                self._check_answers(container)
+                if container.state.to_run and not container.is_paused:
+                    await blocking(container.drop_unfinished)
+                container.state.draft, container.state.waiting = self.draft, {}
+            container.use(asked.catalogue)
+            self._hold(container)
+        elif self._ending.for_code:
+            raise ApiError(
+                400,
+                "`container` is required with results for calls from code. Give the "
+                "`container.id` of the response that asked for them.",
+            )
+        elif asked.catalogue.runs_code:  # now, so that a 429 is quick and costs no tokens
+            self._slot = await containers.slot()
+            self._held.callback(self._release_unused_slot)
+
+    def _release_unused_slot(self) -> None:
+        if self._slot:
+            self._slot.release()
+
+    def _hold(self, container: Container) -> None:
+        self.container = container
+        self._held.push_async_callback(blocking, partial(container.rest, self._idle_seconds))
+
+    def _digest(self) -> str:
+        """Results identify a continuation, so its other fields can be mended after a failure."""
+        asked = self._asked.params
+        identity = sorted(self._ending.for_code.items()) or (asked.container and asked.messages)
+        return hashlib.sha256(as_json(identity).encode()).hexdigest()
+
+    def _is_repeat(self, state: State) -> bool:
+        """A user may mean to ask the same thing twice, once the first answer has been given."""
+        is_unanswered = state.draft.stop_reason is None or bool(state.waiting)
+        may_be = bool(self._ending.for_code) or is_unanswered or self._asked.is_retry
+        return may_be and state.draft.request == self.draft.request
+
+    def _check_answers(self, container: Container) -> None:
+        waiting, given = container.state.waiting, self._ending.for_code
+        if foreign := [id for id in given if id not in waiting]:
+            raise ApiError(
+                400,
+                f"Unexpected tool_result for {listed(foreign)}: already answered, or not a call "
+                f"of the container {container.id}. Pending there: {listed(waiting) or 'none'}.",
+            )
+        if missing := [id for id in waiting if id not in given]:
+            raise ApiError(
+                400,
+                f"A tool_result is missing for {listed(missing)}, which the code in "
+                f"{container.id} waits for. Answer every pending call in the last message.",
+            )
+        lost = [id for id, _ in container.state.to_run if id not in self._ending.open_code]
+        if waiting and lost:
+            raise ApiError(
+                400, f"`messages` lacks the server_tool_use {listed(lost)}. Send the whole history."
+            )
+        if gone := {
+            name for name in waiting.values() if not self._asked.catalogue.allows(name, "code")
+        }:
+            raise ApiError(
+                400, f"The paused code calls {listed(gone)}. Send the same `tools` as before."
+            )
+
+    async def _take_models_turn(self) -> None:
+        asked, text_actions = self._asked, self._shared.settings.text_actions
+        messages = await blocking(self._transcript)  # it may have images to decode
+        for _ in range(_MOST_ATTEMPTS):
+            reply = await self._ask(messages)
+            calls, original = upstream.sort_calls(
+                reply, asked.params, asked.catalogue, text_actions=text_actions
+            )
+            if calls:
+                return await self._accept(calls, original)
+            if not (original.refusals or reply.finish == "malformed"):
+                self.draft.stop_reason = _STOP_REASONS.get(reply.finish, "end_turn")
+                return None
+            messages += [reply, *_complaints(original)]
+        raise ApiError(
+            502,
+            f"The model made no usable call in {_MOST_ATTEMPTS} attempts. It was last told: "
+            f"{messages[-1].text}",
+        )
+
+    async def _ask(self, messages: Sequence[Message]) -> Reply:
+        asked, stream, offer = self._asked, self._stream, self._asked.catalogue.offer
+        instructions = "\n\n".join(filter(None, (asked.params.system_text, offer.instructions)))
+        # Forced again after its code has run, a model could never answer.
+        how = upstream.steering(
+            asked.params, asked.catalogue, may_force=not self._count(CodeResult)
+        )
+        if stream:
+            stream.follow(self.draft)
+        request = Request(instructions, messages, offer.tools)
+        reply = await upstream.ask(asked.model, request, stream.add_text if stream else None, how)
+        self.draft.usage += reply.usage
+        if reply.text:
+            self.draft.blocks.append(Text(reply.text))
+        return reply
+
+    async def _accept(self, calls: Sequence[CodeUse | ToolUse], original: Original) -> None:
+        self._shared.originals.keep(self._asked.owner, original)
+        to_run = [(call.id, call.input["code"]) for call in calls if isinstance(call, CodeUse)]
+        if container := self.container or (await self._new_container() if to_run else None):
+            container.keep(original)
+            container.state.to_run = to_run
+        self.draft.blocks += calls
+        if self._stream:
+            self._stream.follow(self.draft)
+            self._stream.start()
+
+    async def _new_container(self) -> Container:
+        shared, asked = self._shared, self._asked
+        state, model = State(asked.owner, 0, self.draft), asked.model.endpoint.spec
+        container = Container.begin(shared.journal, state, asked.catalogue, model)
+        await self._held.enter_async_context(shared.containers.lock(container.id))
+        assert self._slot
+        shared.containers.add(container, self._slot)
+        self._slot = None
+        self._hold(container)
+        return container
+
+    def _transcript(self) -> list[Message]:
+        history = [*self._asked.params.messages, params.Message("assistant", [*self.draft.blocks])]
+        text_actions = self._shared.settings.text_actions
+        return transcript(history, self._asked.catalogue, self._recall, text_actions=text_actions)
+
+    def _recall(self, key: str) -> Original | None:
+        own = self.container.originals.get(key) if self.container else None
+        return own or self._shared.originals.recall(self._asked.owner, key)
+
+    def _count(self, kind: type) -> int:
+        return sum(isinstance(block, kind) for block in self.draft.blocks)
+
+
+def _complaints(original: Original) -> list[Message]:
+    results: list[Message] = [
+        ToolResult(call.id, call.name, original.refusals.get(call.id, MALFORMED), is_error=True)
+        for call in original.reply.calls
+    ]
+    return results or [UserMessage(MALFORMED)]

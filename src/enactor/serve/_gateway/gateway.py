@@ -1,0 +1,123 @@
+"""The route itself: from an HTTP request to an exchange, and from that to a response."""
+
+import asyncio
+import contextlib
+import logging
+from functools import lru_cache, partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from enactor._errors import EnactorError, JournalError, UsageError
+from enactor.journal._store import open_journal
+from enactor.models._provider_model import ProviderModel
+from enactor.models._resolve import resolve_endpoint
+from enactor.serve._api.capacity import Capacity
+from enactor.serve._api.errors import ApiError
+from enactor.serve._api.settings import Settings
+from enactor.serve._gateway import wire
+from enactor.serve._gateway.blocks import as_json
+from enactor.serve._gateway.catalogue import Catalogue
+from enactor.serve._gateway.containers import Containers, blocking
+from enactor.serve._gateway.exchange import Asked, Exchange, Shared
+from enactor.serve._gateway.originals import Originals
+from enactor.serve._gateway.params import ToolParam, read_params
+from enactor.serve._gateway.stream import Stream
+
+_log = logging.getLogger("enactor.serve")
+_CACHED = 64  # catalogues, and models
+_IDLE_SHARE = 4  # one in so many live sessions may be a container that waits for nothing
+_Outcome = dict[str, Any] | ApiError
+
+
+class Gateway:
+    def __init__(self, settings: Settings, capacity: Capacity) -> None:
+        journal = open_journal(settings.journal)
+        containers = Containers(journal, capacity, settings.server.live_sessions // _IDLE_SHARE)
+        self._shared = Shared(settings, journal, containers, Originals())
+        self._catalogues: dict[str, Catalogue] = {}  # the least recently used first
+        self._model = lru_cache(_CACHED)(self._resolve_model)
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def messages(self, request: Request) -> Response:
+        """Raises `ApiError`. The guard has set the request's `owner` and `json`."""
+        params = read_params(request.state.json)
+        catalogue = await self._catalogue(params.tools or [])
+        catalogue.check_choice(params.choice)
+        model = self._model(self._shared.settings.model or params.model)
+        is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+        asked = Asked(request.state.owner, params, catalogue, model, is_retry)
+        stream = Stream(params.model) if params.stream else None
+        exchange = Exchange(self._shared, asked, stream)
+        # A task of its own, so that a dropped connection leaves no container in mid-step.
+        task = self._track(asyncio.create_task(self._see_through(exchange, params.model, stream)))
+        if stream:
+            await stream.started.wait()
+            if not (task.done() and isinstance(task.result(), ApiError)):
+                headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+                return StreamingResponse(stream.events(), 200, headers, "text/event-stream")
+        outcome = await asyncio.shield(task)
+        if isinstance(outcome, ApiError):
+            raise outcome
+        return Response(as_json(outcome), media_type="application/json")
+
+    async def expire_idle(self) -> None:
+        with contextlib.suppress(JournalError):  # requests report it, and the next sweep retries
+            await self._shared.containers.expire()
+
+    async def close(self) -> None:
+        """Paused containers stay in the journal, for the next server."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._shared.containers.close()
+        self._shared.journal.release()
+
+    async def _see_through(self, exchange: Exchange, model: str, stream: Stream | None) -> _Outcome:
+        try:
+            await exchange.complete()
+            message = wire.message(exchange.draft, model, exchange.container)
+            if stream:
+                stream.finish(exchange.draft, message)
+            return message
+        except Exception as failure:
+            error = _as_api_error(failure)
+            if stream:
+                stream.fail(error)
+            return error
+        finally:
+            if stream:
+                stream.start()
+            if exchange.container and not exchange.container.is_paused:
+                self._track(asyncio.create_task(self._shared.containers.trim()))
+
+    def _track(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _catalogue(self, tools: list[ToolParam]) -> Catalogue:
+        key = as_json(tools)
+        if key not in self._catalogues:
+            self._catalogues[key] = await blocking(partial(Catalogue, tools, self._shared.settings))
+        catalogue = self._catalogues[key] = self._catalogues.pop(key)
+        if len(self._catalogues) > _CACHED:
+            del self._catalogues[next(iter(self._catalogues))]
+        return catalogue
+
+    def _resolve_model(self, name: str) -> ProviderModel:
+        try:
+            return ProviderModel(resolve_endpoint(name, self._shared.settings.base_url))
+        except UsageError as error:
+            cause = "The server has no --model, so the request must name one."
+            raise ApiError(400, f"model: {cause} {error}") from None
+
+
+def _as_api_error(failure: Exception) -> ApiError:
+    if isinstance(failure, ApiError):
+        return failure
+    if isinstance(failure, EnactorError):
+        return ApiError(503, f"{failure} Then send the same request again.")
+    _log.error("A request to the gateway failed.", exc_info=failure)
+    return ApiError(500, "The server failed; its log has the cause. The request can be sent again.")

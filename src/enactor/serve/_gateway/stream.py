@@ -1,0 +1,101 @@
+"""A response as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from enactor.serve._api.errors import ApiError
+from enactor.serve._gateway import wire
+from enactor.serve._gateway.blocks import CodeResult, Sent, Text, as_json
+from enactor.serve._gateway.state import Draft
+
+_PING_SECONDS = 15
+
+
+class Stream:
+    """Events are held until the model has said something, so that an earlier failure can still
+    be an HTTP error, which the SDK retries.
+    """
+
+    def __init__(self, model: str) -> None:
+        self.started = asyncio.Event()
+        self._model = model
+        self._unsent: list[str] = []
+        self._has_news = asyncio.Event()
+        self._index = -1  # of the next block; -1 before `message_start`
+        self._is_in_text = self._has_ended = self._is_abandoned = False
+
+    def follow(self, draft: Draft) -> None:
+        """Add the blocks that the draft has gained."""
+        if self._index < 0:
+            self._add("message_start", message=wire.message(Draft(id=draft.id), self._model, None))
+            self._index = 0
+        if self._is_in_text:
+            self._is_in_text = False
+            self._stop_block()
+        for block in draft.blocks[self._index :]:
+            self._add_block(block)
+
+    def add_text(self, text: str) -> None:
+        """Part of the draft's next block."""
+        if self._is_abandoned:  # this ends the model's request, and so its cost
+            raise ApiError(499, "The client has gone.")
+        if not self._is_in_text:
+            self._is_in_text = True
+            self._start_block({"type": "text", "text": ""})
+        self._add_delta(type="text_delta", text=text)
+        self.start()
+
+    def start(self) -> None:
+        self.started.set()
+
+    def finish(self, draft: Draft, message: dict[str, Any]) -> None:
+        self.follow(draft)
+        delta = {name: message[name] for name in ("stop_reason", "stop_sequence", "container")}
+        self._add("message_delta", delta=delta, usage=message["usage"])
+        self._add("message_stop")
+        self._has_ended = True
+
+    def fail(self, error: ApiError) -> None:
+        self._add("error", error=error.body()["error"])
+        self._has_ended = True
+
+    async def events(self) -> AsyncIterator[str]:
+        try:
+            while self._unsent or not self._has_ended:
+                try:
+                    async with asyncio.timeout(_PING_SECONDS):
+                        await self._has_news.wait()
+                except TimeoutError:
+                    self._add("ping")
+                self._has_news.clear()
+                events, self._unsent = self._unsent, []
+                yield "".join(events)
+        finally:
+            self._is_abandoned = True
+
+    def _add_block(self, block: Sent) -> None:
+        whole = vars(block)
+        if isinstance(block, CodeResult):
+            self._start_block(whole)
+        elif isinstance(block, Text):
+            self._start_block(whole | {"text": ""})
+            self._add_delta(type="text_delta", text=block.text)
+        else:
+            self._start_block(whole | {"input": {}})
+            self._add_delta(type="input_json_delta", partial_json=as_json(block.input))
+        self._stop_block()
+
+    def _start_block(self, block: dict[str, Any]) -> None:
+        self._add("content_block_start", index=self._index, content_block=block)
+
+    def _add_delta(self, **delta: str) -> None:
+        self._add("content_block_delta", index=self._index, delta=delta)
+
+    def _stop_block(self) -> None:
+        self._add("content_block_stop", index=self._index)
+        self._index += 1
+
+    def _add(self, kind: str, **fields: Any) -> None:
+        self._unsent.append(f"event: {kind}\ndata: {as_json({'type': kind, **fields})}\n\n")
+        self._has_news.set()

@@ -1,0 +1,443 @@
+"""`POST /v1/messages`, through the real SDK, server and sandbox. The model's turns are scripted."""
+
+import base64
+import io
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import anthropic
+import PIL.Image
+import pytest
+
+from tests.support.gateway import (
+    ASK,
+    CODE,
+    TOOLS,
+    continued,
+    gateway_to,
+    kinds,
+    python,
+    repeat_result,
+    request,
+    result,
+    scripted_model,
+    tool,
+    uses,
+)
+from tests.support.providers import Call, HttpError, Say
+from tests.support.providers._dialect import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
+from tests.support.server import OTHER_KEY
+
+FROM_CODE = "code_execution_20260120"
+TWO_CALLS = python("import asyncio\nprint(await asyncio.gather(double({'n': 1}), double(n=2)))")
+TEAM = [f"E{number:02}" for number in range(20)]
+AUDIT = python("""\
+import asyncio, json
+team = json.loads(await get_team({}))
+filed = await asyncio.gather(*[get_expenses({"employee_id": id}) for id in team])
+totals = {id: sum(row["amount"] for row in json.loads(rows)) for id, rows in zip(team, filed)}
+print("Over budget:", [id for id in team if totals[id] > 5100])
+""")
+VERDICT = "Over budget: ['E18', 'E19']"
+
+
+@pytest.fixture(scope="module")
+def model():
+    with scripted_model() as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gateway")
+    (folder / "enactor.toml").write_text('[policy]\ndeny = ["forbidden"]\nask = ["double"]\n')
+    return folder
+
+
+@pytest.fixture(scope="module")
+def gateway(model, folder):
+    with gateway_to(model, folder) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def paused(gateway, model):
+    model.says(Say(calls=[TWO_CALLS], reasoning="I need both."), repeat_result)
+    return gateway.create()
+
+
+@anthropic.beta_tool(allowed_callers=[FROM_CODE])
+def get_team() -> str:
+    """The ids of the team's members."""
+    return json.dumps(TEAM)
+
+
+@anthropic.beta_tool(allowed_callers=[FROM_CODE])
+def get_expenses(employee_id: str) -> str:
+    """The line items that one employee filed."""
+    amount = 6 * int(employee_id[1:])
+    return json.dumps([{"receipt": f"RECEIPT-{n}", "amount": amount} for n in range(50)])
+
+
+def assert_audited(responses, model):
+    assert [kinds(each) for each in responses] == [
+        ["text", "server_tool_use", "tool_use"],
+        ["tool_use"] * 20,
+        ["code_execution_tool_result", "text"],
+    ]
+    code = responses[0].content[1]
+    assert code.input == AUDIT.arguments
+    assert {(use.caller.type, use.caller.tool_id) for use in uses(responses[1])} == {
+        (FROM_CODE, code.id)
+    }
+    ran, answer = responses[2].content
+    assert (ran.tool_use_id, ran.content.stdout) == (code.id, f"{VERDICT}\n")
+    assert (answer.text, responses[2].stop_reason) == (VERDICT, "end_turn")
+    assert len(model.requests) == 2
+    assert not any(b"RECEIPT" in each.raw or b"E07" in each.raw for each in model.requests)
+
+
+@pytest.mark.parametrize("way", ["create", "streamed"])
+def test_the_expense_audit(gateway, model, way):
+    model.says(Say("I will add them up.", [AUDIT]), repeat_result)
+    functions = {each.name: each for each in (get_team, get_expenses)}
+    tools = [CODE, *(each.to_dict() for each in functions.values())]
+    arguments, responses = {"messages": ASK}, []
+    while not responses or responses[-1].stop_reason == "tool_use":
+        responses.append(last := getattr(gateway, way)(tools=tools, **arguments))
+        results = [result(use, functions[use.name].call(use.input)) for use in uses(last)]
+        arguments = continued(arguments["messages"], last, results)
+
+    assert_audited(responses, model)
+    assert [each.usage.output_tokens for each in responses] == [OUTPUT_TOKENS, 0, OUTPUT_TOKENS]
+    assert responses[0].usage.input_tokens == INPUT_TOKENS - CACHED_TOKENS
+    assert datetime.now(UTC) < responses[0].container.expires_at < last.container.expires_at
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_expense_audit_through_the_tool_runner(gateway, model, stream):
+    model.says(Say("I will add them up.", [AUDIT]), repeat_result)
+    arguments = request(tools=[CODE, get_team, get_expenses], stream=stream)
+    runner = gateway.sdk.beta.messages.tool_runner(**arguments)
+
+    assert_audited([each.get_final_message() if stream else each for each in runner], model)
+
+
+def test_the_older_code_tool_has_its_own_caller(gateway, model):
+    model.says(TWO_CALLS)
+    older = "code_execution_20250825"
+    tools = [CODE | {"type": older}, tool("double", [older], n="integer")]
+    arguments = request(tools=tools, betas=["advanced-tool-use-2025-11-20"])
+
+    assert uses(gateway.sdk.beta.messages.create(**arguments))[0].caller.type == older
+
+
+def test_text_streams_as_the_model_gives_it(gateway, model):
+    model.says("A reply that comes in several pieces.")
+    with gateway.stream(tools=[]) as stream:
+        pieces = list(stream.text_stream)
+
+    assert len(pieces) > 3
+    assert "".join(pieces) == "A reply that comes in several pieces."
+
+
+def test_a_request_without_tools_is_passed_on(gateway, model):
+    model.says(Say("It is red, and", finish="length"))
+    PIL.Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
+    data = base64.b64encode(file.getvalue()).decode()
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+    cached = {"type": "text", "cache_control": {"type": "ephemeral"}}
+    response = gateway.create(
+        tools=anthropic.omit,
+        system=[cached | {"text": "Be brief."}],
+        messages=[{"role": "user", "content": [image, cached | {"text": "What colour?"}]}],
+        extra_body={"temperature": 0.25, "a_field_of_next_year": 1},
+    )
+
+    assert (response.content[0].text, response.stop_reason) == ("It is red, and", "max_tokens")
+    assert (response.model, response.container) == ("any-name", None)
+    (sent,) = model.requests
+    assert (sent.body["max_tokens"], sent.body["temperature"]) == (1000, 0.25)
+    seen = sent.conversation
+    assert (seen.instructions, seen.prompts, seen.tools) == ("Be brief.", ["What colour?"], [])
+    assert seen.images[0].getpixel((0, 0))[:3] == (255, 0, 0)
+
+
+def test_the_models_refusal_of_a_field_is_a_400(gateway, model):
+    model.says()
+    with pytest.raises(anthropic.BadRequestError, match="unknown field"):
+        gateway.create(stop_sequences=["END"])
+
+    assert model.requests[0].body["stop"] == ["END"]
+
+
+def test_a_direct_tool_needs_no_container(gateway, model):
+    model.says(Say(calls=[Call("double", {"n": 4})], reasoning="Easy."), repeat_result)
+    tools = [tool("double", ["direct"], n="integer")]
+    first = gateway.create(tools=tools, tool_choice={"type": "tool", "name": "double"})
+
+    assert (first.container, uses(first)[0].caller.to_dict()) == (None, {"type": "direct"})
+    assert model.requests[0].body["tool_choice"] != "auto"
+    assert gateway.create(tools=tools, **continued(ASK, first)).content[0].text == "8"
+
+
+def test_forced_code_is_forced_only_once(gateway, model):
+    model.says(python("6 * 7"), repeat_result)
+
+    assert gateway.create(tool_choice={"type": "any"}).content[-1].text == "42"
+    assert [each.body["tool_choice"] for each in model.requests] == ["required", "auto"]
+
+
+def test_one_reply_can_call_both_ways(gateway, model):
+    calls = [python("x = double(1)"), Call("double", {"n": 50}), python("print(x, double(3))")]
+    model.says(calls, lambda seen: "|".join(seen.results))
+    tools = [CODE, tool("double", ["direct", FROM_CODE], n="integer")]
+    first = gateway.create(tools=tools)
+    second = gateway.create(tools=tools, **(arguments := continued(ASK, first)))
+    third = gateway.create(tools=tools, **continued(arguments["messages"], second))
+
+    assert [use.caller.type for use in uses(first)] == ["direct", FROM_CODE]
+    assert kinds(second) == ["code_execution_tool_result", "tool_use"]
+    assert third.content[-1].text == "(no output)|100|2 6"
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (Call("double", {"n": 1}), "can only be called from code"),
+        (python("typed()"), "can only be called as a typed tool call"),
+        (python("forbidden({})"), "denied by policy"),
+        (Call("forbidden"), "denied by policy"),
+        (python("double({'n': 'one'})"), "expected integer"),
+        (Call("run_python", "{not json"), "not valid JSON"),
+    ],
+)
+def test_a_call_that_the_gate_refuses_never_reaches_the_client(gateway, model, call, told):
+    model.says(call, repeat_result)
+    tools = [*TOOLS, tool("typed", ["direct"]), tool("forbidden", ["direct", FROM_CODE])]
+    response = gateway.create(tools=tools)
+
+    assert not uses(response)
+    assert told in response.content[-1].text
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [
+        ("await double({'n': 1})", {"n": 1}),
+        ("double(1)", {"n": 1}),
+        ("await ping({})", {}),
+        ("ping()", {}),
+        ("await find({'where': {'a': 1}})", {"where": {"a": 1}}),
+        ("await find({'a': 1})", {"where": {"a": 1}}),
+        ("await send_mail({'from': 'me', 'to': 'you'})", {"from": "me", "to": "you"}),
+        ("await anything({'a': 1})", {"a": 1}),
+    ],
+)
+def test_code_passes_one_dict_or_the_usual_arguments(gateway, model, call, arguments):
+    model.says(python(call))
+    mail = tool("send-mail", to="string", **{"from": "string"})
+    anything = tool("anything") | {"input_schema": {"type": "object"}}
+    tools = [*TOOLS, tool("ping"), tool("find", where="object"), mail, anything]
+
+    assert [use.input for use in uses(gateway.create(tools=tools))] == [arguments]
+
+
+def test_code_gets_text_or_a_tool_error(gateway, model):
+    code = "import asyncio\nawait asyncio.gather(*map(double, range(3)), return_exceptions=True)"
+    model.says(python(code), repeat_result)
+    first = gateway.create()
+    a, b, c = sorted(uses(first), key=lambda use: use.input["n"])
+    results = [
+        result(c, ""),
+        result(b, "No.", is_error=True),
+        result(a, [{"type": "text", "text": "7"}]),
+    ]
+
+    final = gateway.create(**continued(ASK, first, results))
+
+    assert final.content[-1].text == "['7', ToolError('No.'), '']"
+
+
+def test_a_reused_container_keeps_its_variables_and_its_secrets(gateway, model):
+    model.says(python("kept = double(1)"), "Done.", python("len(kept), triple"), repeat_result)
+    first = gateway.create()
+    arguments = continued(ASK, first, [result(uses(first)[0], "SECRET")])
+    arguments = continued(arguments["messages"], gateway.create(**arguments), "How long is it?")
+    arguments["messages"][1]["content"] = [b.to_dict() | {"caller": None} for b in first.content]
+
+    last = gateway.create(**arguments, tools=[CODE, tool("triple")])
+
+    assert last.content[-1].text.startswith("(6, <function triple")
+    assert model.requests[-1].conversation.prompts == ["Go.", "How long is it?"]
+    assert not any(b"SECRET" in each.raw for each in model.requests)
+
+
+def test_failing_code_is_a_result(gateway, model):
+    model.says(python("print('before')\n1 / 0"), "It failed.")
+    output = gateway.create().content[1].content
+
+    assert (output.stdout, output.return_code) == ("before\n", 1)
+    assert "ZeroDivisionError" in output.stderr
+
+
+def test_a_long_turn_pauses_and_goes_on(gateway, model):
+    model.says(python("n = 0"), *[python("n += 1")] * 19, python("n"), repeat_result)
+    first = gateway.create()
+    messages = [*ASK, {"role": "assistant", "content": first.content}]
+
+    assert first.stop_reason == "pause_turn"
+    assert gateway.create(messages=messages, container=first.container.id).content[-1].text == "19"
+
+
+def test_deferred_tools_are_found_from_code(gateway, model):
+    model.says(python("search_tools('weather', 1)[0]['stub']"), repeat_result)
+    search = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+    weather = tool("get_weather", postcode="string") | {"defer_loading": True}
+
+    assert "postcode: str" in gateway.create(tools=[*TOOLS, search, weather]).content[-1].text
+    assert b"postcode" not in model.requests[0].raw
+
+
+def test_wrong_answers_are_refused_and_the_run_stays_paused(gateway, model, paused):
+    one, two = map(result, uses(paused))
+    model.says(TWO_CALLS, repeat_result)
+    other = gateway.create()
+    right = continued(ASK, paused)
+    text = {"type": "text", "text": "And hurry."}
+    without_code = [ASK[0], {"role": "assistant", "content": uses(paused)}, right["messages"][-1]]
+    wrong = [
+        (400, f"missing for {two['tool_use_id']}", continued(ASK, paused, [one])),
+        (400, "duplicated", continued(ASK, paused, [one, two, one])),
+        (400, "toolu_x", continued(ASK, paused, [one, two, one | {"tool_use_id": "toolu_x"}])),
+        (400, "not a call of the container", right | {"container": other.container.id}),
+        (400, "only tool_result", continued(ASK, paused, [one, two, text])),
+        (400, "cannot be running", continued(ASK, paused, [one, two | {"status": "running"}])),
+        (400, "missing", right | {"messages": ASK}),
+        (400, "whole history", right | {"messages": without_code}),
+        (400, "same `tools`", right | {"tools": [CODE]}),
+        (400, "`container` is required", right | {"container": None}),
+        (404, "not found", right | {"container": "container_0123"}),
+        (404, "another key", right | {"key": OTHER_KEY}),
+    ]
+    for status, cause, arguments in wrong:
+        with pytest.raises(anthropic.APIStatusError, match=cause) as refusal:
+            gateway.create(**arguments)
+        assert refusal.value.status_code == status
+    broken = gateway.server.client().post(
+        "/v1/messages", content=b'{"messages": [', headers={"content-type": "application/json"}
+    )
+
+    assert (broken.status_code, broken.json()["error"]["type"]) == (400, "invalid_request_error")
+    assert "JSON" in broken.json()["error"]["message"]
+    final = gateway.create(**right | {"container": {"id": paused.container.id}})
+    assert final.content[-1].text == "['2', '4']"
+
+
+RECURSIVE = {
+    "type": "object",
+    "properties": {"tree": {"$ref": "#/$defs/node"}},
+    "$defs": {"node": {"type": "array", "items": {"$ref": "#/$defs/node"}}},
+}
+LINKED = {"type": "image", "source": {"type": "url", "url": "http://127.0.0.1:9/a.png"}}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"tools": [CODE, tool("a") | {"strict": True}]}, "`strict` is not allowed"),
+        ({"tools": [CODE, tool("a") | {"input_schema": RECURSIVE}]}, "recursive"),
+        ({"tools": [CODE, tool("a", n="integer") | {"input_examples": [{}]}]}, "input_examples"),
+        ({"tools": [CODE, tool("a b")]}, "tools.1: `name`"),
+        ({"tools": [CODE, tool("a"), tool("a")]}, "Two tools"),
+        ({"tools": [CODE, tool("a", ["anyone"])]}, "allowed_callers"),
+        ({"tools": [CODE, tool("a", n="whole")]}, "not valid JSON Schema"),
+        ({"tools": [tool("a")]}, "no code tool"),
+        ({"tools": [tool("a", ["direct"]) | {"defer_loading": True}]}, "defer_loading"),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "not supported"),
+        ({"tool_choice": {"type": "tool", "name": "double"}}, "directly"),
+        ({"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, "not allowed"),
+        ({"max_tokens": "many"}, "max_tokens"),
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages.0.content.0"),
+        ({"messages": [{"role": "user", "content": [{"type": "video"}]}]}, "'video'"),
+        ({"messages": [{"role": "user", "content": [LINKED]}]}, "base64"),
+        ({"messages": [*ASK, {"role": "assistant", "content": "Well"}]}, "Prefill"),
+        ({"output_config": {"format": {"type": "json_schema"}}}, "format"),
+    ],
+)
+def test_a_bad_request_names_its_fault(gateway, model, change, cause):
+    model.says()
+    response = gateway.server.client().post("/v1/messages", json=request(**change))
+
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+    assert not model.requests
+
+
+def test_a_continuation_sent_many_times_runs_once(gateway, model):
+    model.says(python("double(1)"), python("double(2)"), "Done.")
+    arguments = continued(ASK, first := gateway.create())
+    with ThreadPoolExecutor() as pool:
+        ways = [gateway.create, gateway.streamed] * 2
+        responses = list(pool.map(lambda send: send(**arguments), ways))
+
+    assert len({(each.id, *(use.id for use in uses(each))) for each in responses}) == 1
+    assert len(model.requests) == 2
+    with pytest.raises(anthropic.BadRequestError, match="already answered"):
+        gateway.create(**continued(ASK, first, [result(uses(first)[0], "another")]))
+    assert (
+        gateway.create(**continued(arguments["messages"], responses[0])).stop_reason == "end_turn"
+    )
+
+
+@pytest.mark.parametrize(
+    ("way", "failure", "status", "kind"),
+    [
+        ("create", HttpError(401), 502, "api_error"),
+        ("streamed", HttpError(400, "exceeds the context"), 400, "invalid_request_error"),
+    ],
+)
+def test_a_model_failure_after_the_results_can_be_retried(
+    gateway, model, paused, way, failure, status, kind
+):
+    model.says(failure, repeat_result)
+    with pytest.raises(anthropic.APIStatusError) as error:
+        getattr(gateway, way)(**continued(ASK, paused))
+    final = getattr(gateway, way)(**continued(ASK, paused))
+
+    assert (error.value.status_code, error.value.body["error"]["type"]) == (status, kind)
+    assert kinds(final) == ["code_execution_tool_result", "text"]
+    assert final.content[-1].text == "['2', '4']"
+
+
+def test_a_failure_in_mid_stream_is_an_error_event(gateway, model):
+    model.says(Say("Let me see.", [python("1")]), HttpError(403, "No entry"))
+    with gateway.stream() as stream, pytest.raises(anthropic.APIStatusError, match="No entry"):
+        stream.until_done()
+
+
+def test_a_new_message_runs_again_unless_the_sdk_is_retrying(gateway, model):
+    model.says(python("n = 0"), "Ready.", *[python("n += 1\nn"), repeat_result] * 2)
+    container = gateway.create().container.id
+    retry = {"extra_headers": {"x-stainless-retry-count": "1"}}
+    answers = [gateway.create(container=container, **how) for how in ({}, retry, {})]
+
+    assert [each.content[-1].text for each in answers] == ["1", "1", "2"]
+
+
+def test_the_journal_has_every_call(gateway, folder, paused):
+    gateway.create(**continued(ASK, paused))
+    run = paused.container.id.replace("container_", "run_")
+    command = [sys.executable, "-m", "enactor", "trace", run, "--json", "--journal", "journal.db"]
+    trace = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
+
+    calls = trace["steps"][0]["results"][0]["calls"]
+    assert trace["status"] == "done"
+    assert [(c["arguments"], c["caller"], c["result"]) for c in calls] == [
+        ({"n": 1}, "code", "2"),
+        ({"n": 2}, "code", "4"),
+    ]
