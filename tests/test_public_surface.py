@@ -1,6 +1,7 @@
 """What a release promises. Names and parameters may be added here, and never removed or moved."""
 
 import dataclasses
+import importlib
 import inspect
 from pathlib import Path
 
@@ -29,6 +30,18 @@ def members(name, kind):
             yield spell(label, value) if inspect.isfunction(value) else label
 
 
+def integrations():
+    """What their classes inherit is for the frameworks to promise."""
+    for framework in ("langchain", "openai_agents", "pydantic_ai", "smolagents"):
+        module = importlib.import_module(f"enactor.integrations.{framework}")
+        for name in module.__all__:
+            kind, name = getattr(module, name), f"{module.__name__}.{name}"
+            yield spell(name, kind.__init__)
+            for member, value in sorted(vars(kind).items()):
+                if member[0] != "_" and getattr(value, "__module__", None) == module.__name__:
+                    yield spell(f"{name}.{member}", value)
+
+
 def surface():
     for module in (enactor, enactor.models, enactor.evals):
         for name in module.__all__:
@@ -36,6 +49,7 @@ def surface():
             yield spell(name, value) if inspect.isfunction(value) else name
             if inspect.isclass(value):
                 yield from members(name, value)
+    yield from integrations()
 
 
 def test_the_public_surface_is_the_promised_one():

@@ -25,6 +25,7 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ApprovalRequired
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import ToolsetTool
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
@@ -50,6 +51,9 @@ __all__ = ["CodeToolset"]
 
 class _Arguments(TypedDict):
     code: str
+
+
+_VALIDATOR = SchemaValidator(TypeAdapter(_Arguments).core_schema)
 
 
 class CodeToolset(WrapperToolset[Any]):
@@ -113,7 +117,7 @@ class CodeToolset(WrapperToolset[Any]):
             toolset=self,
             tool_def=definition,
             max_retries=ctx.max_retries,
-            args_validator=TypeAdapter(_Arguments).validator,
+            args_validator=_VALIDATOR,
         )
         return external | {RUN_PYTHON.name: run_python}
 

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import pytest
+
+from enactor import UsageError
+from enactor.integrations import _pool
+from enactor.integrations._sessions import Blueprint
+
+
+@pytest.mark.parametrize(
+    ("module", "package", "command"),
+    [
+        ("smolagents", "smolagents", "pip install smolagents"),
+        ("openai_agents", "agents", "pip install openai-agents"),
+        ("langchain", "langchain", "pip install langchain"),
+    ],
+)
+def test_a_missing_framework_is_named_with_its_command(module, package, command, monkeypatch):
+    for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, f"enactor.integrations.{module}", raising=False)
+    with pytest.raises(ImportError, match=command):
+        __import__(f"enactor.integrations.{module}")
+
+
+def test_plain_tools_load_no_framework():
+    program = (
+        "import sys, enactor\nenactor.Session([lambda: 1]).close()\n"
+        "print({'agents', 'langchain_core', 'pydantic_ai', 'smolagents'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_wrong_option_is_named():
+    with pytest.raises(UsageError, match="'polcy'"):
+        Blueprint([], {"polcy": None}, "langchain")
+
+
+def test_a_large_catalogue_is_searched_and_not_listed():
+    from enactor import ToolSearch
+
+    def price(item: str) -> int:
+        return 1
+
+    described = Blueprint([price], {"search": ToolSearch(budget_tokens=1)}, "langchain").describe()
+    assert "search_tools" in described
+    assert "def price" not in described
+
+
+def test_only_idle_sessions_make_room(monkeypatch):
+    monkeypatch.setattr(_pool, "MAX_IDLE", 1)
+    monkeypatch.setattr(_pool._threads, "spawn", lambda job: job())
+    pool = _pool.Pool(Blueprint([], {}, "langchain"))
+
+    def is_new(key):
+        with pool.use(key) as (_, new):
+            return new
+
+    with pool.use("busy"):
+        assert [is_new(key) for key in "aaba"] == [True, False, True, True]
+        assert not is_new("busy")
+    pool.close()

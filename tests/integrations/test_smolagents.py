@@ -1,0 +1,131 @@
+import pytest
+
+from enactor import Limits, Policy, Session, UsageError
+
+
+def agent_of(*codes, tools=(), options=None, **more):
+    from smolagents import ChatMessage, CodeAgent, Model
+
+    from enactor.integrations.smolagents import Executor
+
+    turns = iter(codes)
+
+    class Scripted(Model):
+        def generate(self, messages, **_):
+            return ChatMessage(role="assistant", content=f"<code>\n{next(turns)}\n</code>")
+
+    more.setdefault("executor", Executor(**options or {}))
+    return CodeAgent(list(tools), Scripted(), verbosity_level=-1, **more)
+
+
+@pytest.fixture
+def price():
+    from smolagents import tool
+
+    @tool
+    def price(item: str, count: int = 1) -> int:
+        """What an item costs.
+
+        Args:
+            item: Its name.
+            count: How many.
+        """
+        return {"tea": 3}[item] * count
+
+    return price
+
+
+def test_code_has_tools_arguments_logs_and_a_final_answer(price, stored):
+    codes = ("total = price(item, 2)\nprint('seen')\ntotal", "final_answer(answer={'n': total})")
+    with agent_of(*codes, tools=[price]) as agent:
+        assert agent.run("Go", additional_args={"item": "tea"}) == {"n": 6}
+    seen = agent.memory.steps[1].observations
+    assert seen == "Execution logs:\nseen\nLast output from code snippet:\n6"
+    assert stored("SELECT tool, status FROM calls") == [("price", "ok")]
+    assert stored("SELECT status FROM runs") == [("done",)]
+
+
+def test_errors_and_limits_reach_the_model_with_the_logs(price):
+    codes = ("print('before')\nprice('gin')", "while True: pass", "final_answer(1)")
+    with agent_of(*codes, tools=[price], options={"limits": Limits(seconds=0.3)}) as agent:
+        assert agent.run("Go") == 1
+    failed, killed = agent.memory.steps[1:3]
+    assert "ToolError" in str(failed.error)
+    assert "before" in failed.observations
+    assert "0.3" in str(killed.error)
+
+
+def test_a_call_that_must_ask_is_refused_and_the_session_goes_on(price):
+    options = {"policy": Policy(ask=["price"])}
+    with agent_of("price('tea')", "final_answer(2)", tools=[price], options=options) as agent:
+        assert agent.run("Go") == 2
+    assert "no approver" in str(agent.memory.steps[1].error)
+    options["approver"] = lambda call: True
+    with agent_of("final_answer(price('tea'))", tools=[price], options=options) as agent:
+        assert agent.run("Go") == 3
+
+
+def test_final_answer_checks_and_a_final_answer_tool_of_its_own():
+    from smolagents import FinalAnswerTool
+
+    class Joined(FinalAnswerTool):
+        inputs = {name: {"type": "string", "description": ""} for name in "ab"}  # noqa: RUF012
+
+        def forward(self, a, b):
+            return a + b
+
+    codes = ("final_answer('n', 'o')", "final_answer(a='o', b='k')")
+    checks = [lambda answer, memory, agent: answer == "ok"]
+    with agent_of(*codes, tools=[Joined()], final_answer_checks=checks) as agent:
+        assert agent.run("Go") == "ok"
+
+
+def test_a_managed_agent_has_its_own_variables():
+    asked = "final_answer((n, 'secret' in globals()))"
+    code = "secret = 1\nfinal_answer(helper(task='Look', additional_args={'n': 7}))"
+    with (
+        agent_of(asked, name="helper", description="Helps.") as helper,
+        agent_of(code, managed_agents=[helper]) as agent,
+    ):
+        assert "(7, False)" in agent.run("Go")
+
+
+def test_variables_last_until_cleanup_and_serve_one_agent():
+    look = "final_answer((n, 'kept' in globals()))"
+    with agent_of("kept = 1\nfinal_answer(n)", look, look) as agent:
+        agent.run("Go", additional_args={"n": 1})
+        with pytest.raises(UsageError, match="another agent"):
+            agent_of(executor=agent.python_executor).run("Go", additional_args={"n": 9})
+        assert agent.run("Go", additional_args={"n": 2}) == (2, True)
+        agent.cleanup()
+        assert agent.run("Go") == (2, False)
+
+
+def test_images_cross_and_other_objects_are_refused_by_name():
+    import PIL.Image
+    from smolagents import tool
+
+    @tool
+    def double(image: PIL.Image.Image) -> PIL.Image.Image:
+        """Enlarge.
+
+        Args:
+            image: Any.
+        """
+        return image.resize((image.width * 2, image.height * 2))
+
+    code = "import io\nf = io.BytesIO()\nphoto.save(f, 'PNG')\nfinal_answer(double(f.getvalue()))"
+    with agent_of(code, tools=[double]) as agent:
+        answer = agent.run("Go", additional_args={"photo": PIL.Image.new("RGB", (3, 2))})
+        assert answer.to_raw().size == (6, 4)
+        with pytest.raises(UsageError, match="handle"):
+            agent.run("Go", additional_args={"handle": object()})
+
+
+def test_its_tool_is_one_of_ours(price):
+    with Session(tools=[price]) as session:
+        assert session.run("price('tea', count=2)").value == 6
+        assert "count" in session.run("price('tea', 'x')").error
+        stub = session.run("search_tools('price')[0]['stub']").value
+    assert "def price(item: str, count: int | None = 1) -> int" in stub
+    assert "How many." in stub
