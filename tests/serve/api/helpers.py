@@ -11,6 +11,8 @@ def scripted_model():
     """It runs the last task as code, and answers with what that gave."""
 
     def turn(seen):
+        if "run_python" not in seen.tools:
+            return "There is no way to run code."
         if len(seen.results) >= len(seen.prompts):
             return seen.results[-1]
         return Call("run_python", {"code": seen.prompts[-1]})

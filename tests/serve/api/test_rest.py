@@ -256,6 +256,7 @@ def test_health_needs_no_key_and_a_key_may_be_a_bearer_token(server):
     assert ok(keyless.get("/health")) == {"status": "ok"}
     assert ok(keyless.get("/openapi.json"))["security"] == [{"key": []}, {"bearer": []}]
     assert keyless.get("/v1/runs", headers={"authorization": f"bearer {KEY}"}).is_success
+    ok(server.client("stale").get("/v1/runs", headers={"authorization": f"Bearer {KEY}"}))
 
 
 def test_metrics_hold_no_text_of_a_request(client):

@@ -27,6 +27,5 @@ def test_no_request_gets_a_500_or_a_reply_that_the_document_does_not_describe(tm
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         counts = server.client().get("/metrics").text
-    print(done.stdout)
     for operation in ("create_message", "run_code", "get_run"):  # it got past the checks of input
         assert f'operation="{operation}",status="200"' in counts

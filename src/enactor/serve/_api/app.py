@@ -31,7 +31,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     app.include_router(routes.session_routes(service.sessions))
     app.include_router(routes.run_routes(service.runs))
     app.include_router(routes.approval_routes(service.journal, service.runs))
-    document.describe_keys(app)
+    document.complete(app)
 
     # The last is the outermost.
     app.add_middleware(Guard, keys=keys, limits=service.limits)

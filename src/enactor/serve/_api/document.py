@@ -4,8 +4,10 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import TypeAdapter
 
 from enactor.serve._api import shapes
+from enactor.serve._gateway.params import Params
 
 OPTIONS: dict[str, Any] = {
     "title": "Enactor",
@@ -21,49 +23,33 @@ OPTIONS: dict[str, Any] = {
 }
 METRICS: dict[str, Any] = {"responses": {"200": {"content": {"text/plain": {}}}}}
 
-_TEXT = {"type": "string"}
-
-
-def _record(*required: str, **properties: object) -> dict[str, Any]:
-    return {"type": "object", "required": list(required), "properties": properties}
-
-
-def _list(item: object) -> dict[str, Any]:
-    return {"type": "array", "items": item}
-
-
-_BLOCKS = {"anyOf": [_TEXT, _list(_record("type", type=_TEXT, text=_TEXT, tool_use_id=_TEXT))]}
-_MESSAGE = _record("role", "content", role={"enum": ["user", "assistant"]}, content=_BLOCKS)
-_TOOL = _record(
-    "name",
-    name=_TEXT,
-    type=_TEXT,
-    description=_TEXT,
-    input_schema={"type": "object"},
-    allowed_callers=_list(_TEXT),
-)
-# An outline: the protocol is Anthropic's, and the gateway checks it.
-_REQUEST = _record(
-    "model",
-    "max_tokens",
-    "messages",
-    model=_TEXT,
-    max_tokens={"type": "integer", "minimum": 1},
-    messages=_list(_MESSAGE) | {"minItems": 1},
-    system=_BLOCKS,
-    tools=_list(_TOOL),
-    container=_TEXT,
-    stream={"type": "boolean"},
-)
+# The gateway reads its own body. The prefix keeps its names apart from those of `shapes`.
+_REQUEST = TypeAdapter(Params).json_schema(ref_template="#/components/schemas/Messages{model}")
+_PARTS = {f"Messages{name}": schema for name, schema in _REQUEST.pop("$defs").items()}
+_EXAMPLE = {
+    "model": "openai:NAME",
+    "max_tokens": 1024,
+    "messages": [{"role": "user", "content": "Who is over budget?"}],
+    "tools": [
+        {"type": "code_execution_20260120", "name": "code_execution"},
+        {
+            "name": "get_expenses",
+            "input_schema": {"type": "object", "properties": {"employee_id": {"type": "string"}}},
+            "allowed_callers": ["code_execution_20260120"],
+        },
+    ],
+}
+_BODY = {"application/json": {"schema": _REQUEST, "example": _EXAMPLE}}
 MESSAGES = {
-    "requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}},
+    "requestBody": {"required": True, "content": _BODY},
     "responses": {"200": {"content": {"text/event-stream": {}}}},
 }
 
 
-def describe_keys(app: FastAPI) -> None:
-    """The guard checks them, before any route. Call it once all routes are added."""
+def complete(app: FastAPI) -> None:
+    """Call it once all routes are added."""
     document = app.openapi()
+    document["components"]["schemas"] |= _PARTS
     document["security"] = [{"key": []}, {"bearer": []}]
     document["components"]["securitySchemes"] = {
         "key": {"type": "apiKey", "in": "header", "name": "x-api-key"},

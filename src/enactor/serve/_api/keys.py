@@ -19,13 +19,18 @@ class Keys:
     def owner(self, headers: Headers) -> str:
         """An id for the request's key, which is the same after a restart."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        given = headers.get("x-api-key") or (token if scheme.lower() == "bearer" else "")
-        digest = _digest(given.strip().encode("latin-1"))
-        found = [id_ for key, id_ in self._owners.items() if secrets.compare_digest(key, digest)]
+        # An SDK may send both, one of them left over in its environment.
+        given = [headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""]
+        found = [
+            owner
+            for digest in (_digest(key.strip().encode("latin-1")) for key in given)
+            for known, owner in self._owners.items()
+            if secrets.compare_digest(known, digest)
+        ]
         if not found:
             raise ApiError(
                 401,
-                f"The key is {'wrong' if given else 'missing'}. Send one from the server's "
+                f"The key is {'wrong' if any(given) else 'missing'}. Send one from the server's "
                 "ENACTOR_API_KEY, as `x-api-key: KEY` or `Authorization: Bearer KEY`.",
                 headers={"WWW-Authenticate": "Bearer"},
             )
