@@ -1,9 +1,10 @@
+import datetime as dt
 import subprocess
 import sys
 
 import pytest
 
-from enactor import UsageError
+from enactor import Session, ToolSearch, UsageError
 from enactor.integrations import _pool
 from enactor.integrations._sessions import Blueprint
 
@@ -38,8 +39,6 @@ def test_a_wrong_option_is_named():
 
 
 def test_a_large_catalogue_is_searched_and_not_listed():
-    from enactor import ToolSearch
-
     def price(item: str) -> int:
         return 1
 
@@ -61,3 +60,18 @@ def test_only_idle_sessions_make_room(monkeypatch):
         assert [is_new(key) for key in "aaba"] == [True, False, True, True]
         assert not is_new("busy")
     pool.close()
+
+
+def test_a_stub_has_the_types_that_code_gets():
+    import agents
+    import langchain_core.tools
+    import pydantic_ai
+
+    def today() -> list[dt.date]:
+        """The date."""
+        return [dt.date(2025, 1, 2)]
+
+    for wrap in (agents.function_tool, langchain_core.tools.tool, pydantic_ai.Tool):
+        with Session([wrap(today)]) as session:
+            assert session.run("today()").value == today()
+            assert "-> list[date]" in session.run("search_tools('today')[0]['stub']").value

@@ -4,10 +4,21 @@ import typing
 import uuid
 from collections.abc import Sequence
 
-from enactor.tools._contract import Schema
+from enactor.tools._contract import PYTHON_TYPE, Contract, Schema
 from enactor.tools._functions import contract_of
+from enactor.tools._json_schema import SchemaContract
+from enactor.tools._schema_walk import edited
+from enactor.tools._tool import Tool
 
 PATIENT_SECONDS = 3600  # for a call that may run a whole agent, or wait for a person
+_CROSS_AS = {
+    "binary": "bytes",
+    "date": "date",
+    "date-time": "datetime",
+    "duration": "timedelta",
+    "time": "time",
+    "uuid": "UUID",
+}
 
 
 def new_call_id() -> str:
@@ -25,7 +36,24 @@ def needs_run(name: str, needs: Sequence[str], framework: str) -> str | None:
     )
 
 
-def result_schema(function: object) -> Schema | None:
+def with_python_results(tool: Tool, function: object = None) -> Tool:
+    """Its results reach code as Python values, so its stub must not call a date a string."""
+    contract = tool._contract
+    assert isinstance(contract, SchemaContract)
+    if annotated := _returned_by(function):
+        contract.output_schema, gives = annotated.output_schema, annotated.code_schemas[1]
+    else:
+        gives = contract.output_schema and edited(contract.output_schema, _mark)
+    contract.code_schemas = (contract.input_schema, gives)
+    return tool
+
+
+def _mark(schema: Schema) -> None:
+    if kind := _CROSS_AS.get(str(schema.get("format"))):
+        schema[PYTHON_TYPE] = kind
+
+
+def _returned_by(function: object) -> Contract | None:
     """From the return annotation alone, since the parameters may not all be data."""
 
     def returning() -> None: ...
@@ -34,4 +62,4 @@ def result_schema(function: object) -> Schema | None:
         returning.__annotations__ = {"return": typing.get_type_hints(function)["return"]}
     except (KeyError, NameError, TypeError):
         return None
-    return contract_of(returning, skip_receiver=False).output_schema
+    return contract_of(returning, skip_receiver=False)

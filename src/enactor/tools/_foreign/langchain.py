@@ -14,7 +14,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 
 from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._foreign.common import needs_run, new_call_id, result_schema
+from enactor.tools._foreign.common import needs_run, new_call_id, with_python_results
 from enactor.tools._tool import Tool
 
 # LangGraph's ToolRuntime, while one of its calls runs code.
@@ -66,10 +66,9 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
         source.description,
         _without(schema, injected),
         acall if _is_async(source) else call,
-        output_schema=result_schema(function or source._run) if is_plain else None,
     )
     tool._needs_run = refusal
-    yield tool
+    yield with_python_results(tool, function or source._run) if is_plain else tool
 
 
 def _is_async(source: BaseTool) -> bool:

@@ -18,7 +18,12 @@ from agents.tool_context import ToolContext
 
 from enactor._errors import ToolError
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._foreign.common import PATIENT_SECONDS, needs_run, new_call_id, result_schema
+from enactor.tools._foreign.common import (
+    PATIENT_SECONDS,
+    needs_run,
+    new_call_id,
+    with_python_results,
+)
 from enactor.tools._tool import Caller, Tool
 
 _CALLERS: dict[str, Caller] = {"direct": "direct", "programmatic": "code"}
@@ -54,14 +59,14 @@ def adopt(source: FunctionTool) -> Iterator[Tool]:
         source.description,
         _input_schema(source, function),
         handler,
-        output_schema=source.output_json_schema or result_schema(function),
+        output_schema=source.output_json_schema,
         allowed_callers=[_CALLERS[each] for each in source.allowed_callers or _CALLERS],
         timeout=source.timeout_seconds or (PATIENT_SECONDS if source._is_agent_tool else 60),
     )
     tool._needs_run = refusal
     if source.needs_approval:
         tool._asks = partial(_asks, source)
-    yield tool
+    yield with_python_results(tool, function)
 
 
 def _needs(source: FunctionTool, function: Any) -> list[str]:

@@ -14,7 +14,7 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, T
 
 from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments
-from enactor.tools._foreign.common import needs_run
+from enactor.tools._foreign.common import needs_run, with_python_results
 from enactor.tools._tool import Effect, Tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
@@ -61,7 +61,7 @@ def from_definition(
     )
     if definition.kind == "unapproved":
         tool._asks = lambda _: True
-    return tool
+    return with_python_results(tool)
 
 
 def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool:
