@@ -24,8 +24,6 @@ from enactor.session._history import calls_of
 from enactor.session._result import Result, stored_result
 from enactor.session._setup import Setup
 
-_RESUME_FIRST = "The session is {}. POST to its /resume first, or delete it."
-
 
 @dataclass
 class _Live:
@@ -75,11 +73,9 @@ class Sessions:
         self, owner: str, session_id: str, action: Callable[[SessionCore, Origin], Result]
     ) -> Result:
         async with self._turn(owner, session_id) as live:
-            if live is None:
-                record = await off_loop(self._record, owner, session_id)
-                raise ApiError(409, _RESUME_FIRST.format(standing(self._journal, record)))
-            if live.core.runtime.is_paused:
-                raise ApiError(409, _RESUME_FIRST.format("paused"))
+            if live is None or live.core.runtime.is_paused:
+                status = standing(self._journal, await off_loop(self._record, owner, session_id))
+                raise ApiError(409, f"The session is {status}. Resume it first, or delete it.")
             return await live.core.in_thread(partial(action, live.core))
 
     async def resume(
