@@ -14,6 +14,7 @@ from enactor.models import Model, Reply, Request
 from enactor.models._errors import ContextOverflow
 from enactor.models._resolve import model_name
 from enactor.models._window import listed_window, stated_window
+from enactor.sandbox._contract import SandboxLost
 from enactor.session._replay import Diverged
 from enactor.session._runtime import Runtime
 
@@ -136,7 +137,7 @@ class Context:
             return {}
         try:  # in a new process, only a replay can tell
             interpreter.catch_up(runtime.log.journal, lambda: runtime.cancelled)
-        except Diverged:
+        except (Diverged, SandboxLost):
             interpreter.rewind()  # the next action meets it again, and tells the model
         return interpreter.next_variables()
 

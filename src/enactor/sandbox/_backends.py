@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from functools import partial
+from importlib.util import find_spec
 
 from enactor._errors import SandboxError, UsageError
 from enactor.sandbox._access import NOTHING, Access
@@ -11,7 +12,7 @@ from enactor.sandbox._contract import Sandbox
 from enactor.sandbox._limits import Limits
 
 Backend = str | Container
-NAMES = ("auto", "native", "native:namespaced", "native:landlock", "container", "monty")
+NAMES = ("auto", "native", "native:namespaced", "native:landlock", "container", "monty", "ray")
 
 
 def resolve(backend: Backend) -> Backend:
@@ -20,6 +21,8 @@ def resolve(backend: Backend) -> Backend:
         return backend
     if not isinstance(backend, str) or backend not in NAMES:
         raise UsageError(f"There is no backend {backend!r}. Use one of: {', '.join(NAMES)}.")
+    if backend == "ray" and find_spec("ray") is None:
+        raise UsageError('The ray backend needs an extra: pip install ".[ray]"')
     if backend == "auto":
         return "native" if sys.platform == "linux" else "monty"
     return Container() if backend == "container" else backend
@@ -57,8 +60,13 @@ def refuse_if_readable(backend: Backend, preload: tuple[str, ...], what: str, pa
 
 
 def open_sandbox(
-    backend: Backend, limits: Limits, preload: tuple[str, ...], access: Access = NOTHING
+    backend: Backend,
+    limits: Limits,
+    preload: tuple[str, ...],
+    access: Access = NOTHING,
+    journal: str = "",
 ) -> Sandbox:
+    """`journal` is a path that another machine must keep from its code too."""
     if access != NOTHING and not str(backend).startswith("native"):
         lack = "monty has no files" if backend == "monty" else "a container sees no host folder"
         raise UsageError(
@@ -73,6 +81,10 @@ def open_sandbox(
         from enactor.sandbox._monty import open_monty
 
         return open_monty(limits, preload)
+    if backend == "ray":
+        from enactor.sandbox._ray.cluster import open_ray
+
+        return open_ray(limits, preload, journal)
     if sys.platform != "linux":
         raise SandboxError("The native sandbox needs Linux. Use backend='monty' or 'container'.")
     from enactor.sandbox._fork_server import shared_server

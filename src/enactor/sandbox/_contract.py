@@ -4,9 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from enactor._errors import SandboxError
 from enactor.guest.wire.images import Picture
 
 Status = Literal["ok", "error", "timeout", "memory", "crashed", "cancelled"]
+
+
+class SandboxLost(SandboxError):
+    """Its machine is gone, through no fault of the code, so the journal can rebuild it elsewhere.
+
+    Any of `start`, `next_event` and `suspend` may raise it.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from enactor import _threads
@@ -83,7 +83,7 @@ class SessionCore:
     def run(self, code: str, origin: Origin) -> Result:
         if not isinstance(code, str):
             raise UsageError(f"The code must be text, not {type(code).__name__}.")
-        return self._act(lambda: self._unpaused().run_code(code, origin), origin)
+        return self._act(lambda: self._run_code(code, origin), origin)
 
     def call(self, name: str, arguments: Mapping[str, Any] | None, origin: Origin) -> Result:
         request = Request("direct", str(name), [], {})
@@ -98,13 +98,8 @@ class SessionCore:
     def resume(self, approve: Approvals, deny: Denials, origin: Origin) -> Result:
         def decide_and_go_on() -> Report:
             self._take_back(approve, deny)
-            try:
+            with self._pausing_if_left_open():
                 return self.runtime.resume(origin)
-            except BaseException:
-                if self.runtime.left_open:  # its sandbox could not be rebuilt, so it stays paused
-                    with contextlib.suppress(JournalError):
-                        self.runtime.log.leave("paused")
-                raise
 
         return self._act(decide_and_go_on, origin)
 
@@ -145,6 +140,21 @@ class SessionCore:
             log.release()
             log.journal.release()
             runtime.setup.close()
+
+    def _run_code(self, code: str, origin: Origin) -> Report:
+        runtime = self._unpaused()
+        with self._pausing_if_left_open():
+            return runtime.run_code(code, origin)
+
+    @contextlib.contextmanager
+    def _pausing_if_left_open(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self.runtime.left_open:  # its sandbox could not be rebuilt, so it waits for a resume
+                with contextlib.suppress(JournalError):
+                    self.runtime.log.leave("paused")
+            raise
 
     def _act(self, action: Callable[[], Report], origin: Origin) -> Result:
         if not (self._turn.acquire(blocking=False) or self._wait_for_turn(origin)):

@@ -8,6 +8,7 @@ from enactor.gate._call import as_call
 from enactor.gate._ledger import Account
 from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord
+from enactor.sandbox._contract import Outcome, SandboxLost
 from enactor.session._action import Asked, Source
 from enactor.session._decisions import void_calls
 from enactor.session._history import History, calls_of
@@ -17,6 +18,7 @@ from enactor.session._result import describe_effects
 from enactor.session._typed_calls import TypedCalls
 
 _CANCELLED = "The action was cancelled."
+_MAX_REBUILDS = 3  # of one action, which may itself be what brings its machines down
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,20 @@ class Recovery:
         self, account: Account, interpreter: Interpreter, is_cancelled: Callable[[], bool]
     ) -> None:
         self._account, self._interpreter, self._is_cancelled = account, interpreter, is_cancelled
+        self.losses: list[SandboxLost] = []  # the owner clears it when an action starts or resumes
+
+    @property
+    def is_exhausted(self) -> bool:
+        return len(self.losses) > _MAX_REBUILDS
+
+    def fall_back(self, loss: SandboxLost) -> None:
+        """Give up a sandbox whose machine is gone. The next one is rebuilt from the journal."""
+        log, interpreter = self._account.log, self._interpreter
+        self.losses.append(loss)
+        log.warn(f"{loss} The session goes on from the journal.")
+        log.flush()
+        interpreter.inherit(History(log.journal, log.run.id).leading_to(interpreter.state))
+        interpreter.rewind()
 
     def inherit(self, run_id: str) -> ActionRecord | None:
         """Take up the state that a conversation was left in. Returns its last action."""
@@ -60,6 +76,15 @@ class Recovery:
 
     def reopen(self, record: ActionRecord, typed: TypedCalls | None) -> Reopened | None:
         """Replay an open action up to where it was left. None if it ends here, as it then says."""
+        while not (self.is_exhausted or (self.losses and self._is_cancelled())):
+            try:
+                return self._replay(record, typed)
+            except SandboxLost as loss:
+                self.fall_back(loss)
+        self._stop_rebuilding(record)
+        return None
+
+    def _replay(self, record: ActionRecord, typed: TypedCalls | None) -> Reopened | None:
         journal = self._account.log.journal
         calls = calls_of(journal, record)
         source: Source
@@ -94,7 +119,21 @@ class Recovery:
             void_calls(log, "The code diverged from the journal, so this call is void.")
             lost = self._give_up_on_the_past(record, difference)
             record.status, cause = "error", f"{lost} This action was stopped, with nothing new run."
-        effects = [as_call(call) for call in calls_of(log.journal, record) if call.effect != "read"]
+        self._explain(record, cause)
+
+    def _stop_rebuilding(self, record: ActionRecord) -> None:
+        """The action ends like one that was killed: the variables are as they were before it."""
+        gave_up = f"The sandbox was lost {len(self.losses)} times in this action. {self.losses[-1]}"
+        outcome = Outcome("crashed", error=gave_up, restored_to=self._interpreter.state)
+        if self._is_cancelled():
+            outcome.status, outcome.error = "cancelled", _CANCELLED
+        void_calls(self._account.log, str(outcome.error))
+        record.status = outcome.status
+        self._explain(record, f"{outcome.error}\n{self._interpreter.finish(record, outcome)}")
+
+    def _explain(self, record: ActionRecord, cause: str) -> None:
+        calls = calls_of(self._account.log.journal, record)
+        effects = [as_call(call) for call in calls if call.effect != "read"]
         record.error = f"{cause}\n{describe_effects(effects)}".strip()
 
     def _give_up_on_the_past(self, record: ActionRecord, difference: Diverged) -> str:

@@ -21,7 +21,7 @@ from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import encode
 from enactor.journal._log import RunLog
 from enactor.journal._records import ActionRecord, CallRecord
-from enactor.sandbox._contract import Outcome, Sandbox
+from enactor.sandbox._contract import Outcome, Sandbox, SandboxLost
 from enactor.sandbox._output import shorten
 from enactor.session._action import ActionRun, Source
 from enactor.session._decisions import unanswered_calls, void_calls
@@ -35,6 +35,7 @@ from enactor.session._typed_calls import TypedCalls
 if TYPE_CHECKING:
     from enactor.session._files import Files
 
+_GLANCE = 0.01  # seconds between looks at the calls that a lost sandbox left running
 Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
 
 
@@ -93,6 +94,11 @@ class Runtime:
             if last.run == log.run.id and last.status in ("running", "paused"):
                 self.left_open = last
 
+    def use(self, setup: Setup) -> None:
+        """From the next action on, have this setup's tools. It must differ in nothing else."""
+        self.setup = setup
+        self.interpreter.use(setup)
+
     def finished(self, place: Place) -> Report | None:
         """The action at this place of the run, if it ended before the run was last left."""
         if self.log.run.epoch == 1:
@@ -124,12 +130,21 @@ class Runtime:
         if self.is_paused:
             return self.resume(origin)
         record = self._new_record(code, place)
-        sandbox = self._start(record) if self._recovery.catch_up(record) else None
+        sandbox = self._catch_up_and_start(record)
         self._note_sandbox()
         if sandbox is None:  # it was cancelled, or preflight refused it
             self.log.save(record)
             return self._commit(Report(as_result(record, [])))
         return self._begin(record, sandbox, origin)
+
+    def _catch_up_and_start(self, record: ActionRecord) -> Sandbox | None:
+        while True:
+            try:
+                return self._start(record) if self._recovery.catch_up(record) else None
+            except SandboxLost as loss:
+                self._recovery.fall_back(loss)
+                if self._recovery.is_exhausted:
+                    raise
 
     def _start(self, record: ActionRecord) -> Sandbox | None:
         if not self.files:
@@ -158,12 +173,17 @@ class Runtime:
 
     def resume(self, origin: Origin) -> Report:
         """Go on with the paused action, by the decisions that are in the journal."""
+        self._recovery.losses.clear()
         if self.left_open:
             return self._reopen(self.left_open, None, origin)
         action = self._current
         assert action
         action.gate.origin, action.on_call = origin, self.on_call
-        if not self.cancelled and action.was_killed_while_paused():
+        try:
+            was_killed = not self.cancelled and action.was_killed_while_paused()
+        except SandboxLost as loss:
+            return self._move(action, loss)
+        if was_killed:
             return self._rebuild(action, origin)
         if self.files:
             self.cancelled |= self.files.reopen(action.record, is_cancelled=self.cancelled)
@@ -194,6 +214,7 @@ class Runtime:
         for warning in self.setup.later_warnings():
             self.log.warn(warning)
         self._last_number += 1
+        self._recovery.losses.clear()
         state, (step, position) = self.interpreter.state, place
         return ActionRecord(
             self.log.run.id, self._last_number, step, position, source, state, state, time.time()
@@ -227,6 +248,15 @@ class Runtime:
         self.interpreter.rewind()
         return self._reopen(action.record, None, origin)
 
+    def _move(self, action: ActionRun, loss: SandboxLost) -> Report:
+        """Go on in another sandbox. Calls under way end first, so the replay has their answers."""
+        while not (self.cancelled or action.gate.is_at_rest):
+            time.sleep(_GLANCE)
+        action.gate.detach()
+        self._current, self.left_open = None, action.record
+        self._recovery.fall_back(loss)
+        return self._reopen(action.record, None, action.gate.origin)
+
     def _reopen(self, record: ActionRecord, typed: TypedCalls | None, origin: Origin) -> Report:
         """Replay an action that was left open, and only then let it go on live."""
         reopened = self._recovery.reopen(record, typed)
@@ -236,6 +266,7 @@ class Runtime:
             return self._commit(self._stored_report(record))
         if self.files:
             self.cancelled |= self.files.reopen(record, is_cancelled=self.cancelled)
+        self._note_sandbox()
         action = self._attach(record, reopened.source, origin)
         self.left_open = None
         answered = [call for call in reopened.calls if call.answered is not None]
@@ -260,6 +291,8 @@ class Runtime:
             action.source.cancel()
         try:
             outcome = action.drive()
+        except SandboxLost as loss:
+            return self._move(action, loss)
         except SandboxError as error:  # it was lost, and no other would start
             action.gate.abandon()
             self.interpreter.discard_sandbox()

@@ -54,6 +54,11 @@ class Setup:
             raise UsageError(f"`approver` must be a function of a Call, not {approver!r}.")
         self.preload = _backends.module_names(preload)
         self.backend = _backends.resolve(backend)
+        if workspace is not None and self.backend == "ray":
+            raise UsageError(
+                "A workspace needs the native backend: a Ray node does not see the driver's "
+                "folders. Use backend='native', or give the code a tool that returns the data."
+            )
         self.workspace = None if workspace is None else as_workspace(workspace)
         self.access = NOTHING
         if self.workspace:
@@ -163,7 +168,7 @@ class Setup:
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(self.preload))
         access = dataclasses.replace(access, copy=copy) if copy else access
-        return _backends.open_sandbox(self.backend, self.limits, self.preload, access)
+        return _backends.open_sandbox(self.backend, self.limits, self.preload, access, journal)
 
     @cached_property
     def docstrings(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The live checks, in order, and the sessions that they run in."""
 
+import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from enactor.session._session import Session
 from enactor.session._setup import Setup
 
 Examine = Callable[[Session], Finding]
+_CANARY_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ def run_checks(setup: Setup, secret: str) -> Iterator[Check]:
         with Session(
             limits=limits, backend=setup.backend, preload=setup.preload, journal=IN_MEMORY
         ) as session:
+            beyond_reach = _beyond_reach(session) if limits == _CANARY_LIMITS else None
             for name, examine in examinations.items():
-                finding = _find(examine, session)
+                finding = beyond_reach or _find(examine, session)
                 yield Check(name, finding.verdict, finding.evidence)
 
 
 def _plan(secret: str) -> dict[Limits, dict[str, Examine]]:
     return {
-        Limits(): {
+        _CANARY_LIMITS: {
             "tcp": isolation.tcp,
             "udp": isolation.udp,
             "unix socket": isolation.unix_socket,
@@ -52,6 +55,14 @@ def _plan(secret: str) -> dict[Limits, dict[str, Examine]]:
             "disk flood": floods.disk_flood,
         },
     }
+
+
+def _beyond_reach(session: Session) -> Finding | None:
+    """The canaries are on this machine, so code on another would pass whatever its guards."""
+    host = (session._core.runtime.interpreter.config or {}).get("host", socket.gethostname())
+    if host == socket.gethostname():
+        return None
+    return Finding("inexpressible", f"the sandbox is on {host}: run `enactor doctor` there")
 
 
 def _find(examine: Examine, session: Session) -> Finding:

@@ -13,6 +13,7 @@ from enactor.session._setup import Setup
 
 Strength = Literal["hard", "soft"]
 _ALWAYS_HARD = ("cpus", "output_chars", "calls")  # pinned cores, and what the host counts
+_NOT_COMPARED = ("hard", "caps", "node", "host")  # compared apart, or chosen anew for each session
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Confinement:
     def settings(self) -> dict[str, Any]:
         """Everything under one flat name each, for comparing."""
         return {
-            **{name: value for name, value in self.sandbox.items() if name not in ("hard", "caps")},
+            **{name: value for name, value in self.sandbox.items() if name not in _NOT_COMPARED},
             **{f"caps.{name}": cap for name, cap in self._caps.items()},
             "hard_limits": sorted(self.sandbox.get("hard", ())),
             "preload": self.preload,

@@ -89,6 +89,8 @@ def _explain(present: Confinement, kernel: Kernel, config: Config, flag: str | N
         why_tier = f"set by {source}" if ":" in asked else best
     elif present.backend == "monty":
         why_tier = "the interpreter confines code, not the kernel"
+    elif present.backend == "ray":
+        why_tier = f"the highest on the node {present.sandbox['host']}; others may differ"
     return Choice(
         backend=present.backend,
         why_backend=by_platform if asked == "auto" else f"set by {source}",
