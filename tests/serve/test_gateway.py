@@ -144,6 +144,16 @@ def test_text_streams_as_the_model_gives_it(gateway, model):
     assert "".join(pieces) == "A reply that comes in several pieces."
 
 
+def test_streamed_text_that_proves_to_be_reasoning_hides_no_block(gateway, model):
+    model.says(Say("Let me think it over.\n</think>", [python("1")]), "One.")
+
+    assert kinds(gateway.streamed())[-3:] == [
+        "server_tool_use",
+        "code_execution_tool_result",
+        "text",
+    ]
+
+
 def test_a_request_without_tools_is_passed_on(gateway, model):
     model.says(Say("It is red, and", finish="length"))
     PIL.Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
@@ -362,6 +372,7 @@ LINKED = {"type": "image", "source": {"type": "url", "url": "http://127.0.0.1:9/
         ({"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, "not allowed"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"messages": []}, "messages"),
+        ({"messages": [{"role": "user", "content": []}]}, "empty"),
         ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages.0.content.0"),
         ({"messages": [{"role": "user", "content": [{"type": "video"}]}]}, "'video'"),
         ({"messages": [{"role": "user", "content": [LINKED]}]}, "base64"),

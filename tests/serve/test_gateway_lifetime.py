@@ -64,6 +64,7 @@ def test_results_that_were_accepted_survive_a_killed_server(model, tmp_path):
         assert gateway.create(**answer).content[-1].text == "'2'"
 
 
+@pytest.mark.slow
 def test_a_full_server_refuses_at_once_and_idle_containers_make_way(model, tmp_path):
     model.says(python("x = 7"), "Set.", python("double(1)"), "Done.", python("x"), repeat_result)
     with gateway_to(model, tmp_path, live_sessions=1) as gateway:
@@ -111,3 +112,13 @@ def test_a_model_without_tool_calling(model, tmp_path):
 
     assert final.content[-1].text == "Output:\n42"
     assert model.requests[0].conversation.tools == []
+
+
+@pytest.mark.slow
+def test_every_provider_gets_its_reasoning_back(provider, tmp_path):
+    with scripted_model(provider) as model, gateway_to(model, tmp_path) as gateway:
+        model.says(TWO_PAUSES, repeat_result)
+        answer = continued(ASK, gateway.streamed(tool_choice={"type": "any"}))
+        final = gateway.create(**continued(answer["messages"], gateway.streamed(**answer)))
+
+    assert (final.content[-1].text, model.provider.refusals) == ("2 4", [])

@@ -29,6 +29,7 @@ class Container:
     def __init__(self, log: RunLog, state: State, catalogue: Catalogue) -> None:
         self.id = CONTAINER + log.run.id.removeprefix(RUN)
         self.state = state
+        self.is_committed = False  # whoever changes the state clears it
         self.originals: dict[str, Original] = {}
         self._log, self._catalogue = log, catalogue
         self._options = json.loads(log.run.options)
@@ -83,6 +84,8 @@ class Container:
                 state.draft.blocks.append(CodeResult(id, _output(result)))
                 state.to_run, state.step = state.to_run[1:], state.step + 1
         runtime.account.handed_in = {}
+        if state.waiting:  # here, to save the commonest request a change of thread
+            self.rest(idle_seconds)
 
     def drop_unfinished(self) -> None:
         """Give up the code of a request that failed and was not sent again."""
@@ -97,6 +100,7 @@ class Container:
         self.state.expires = time.time() + idle_seconds
         self._save()
         self._log.mark("paused" if self._runtime.is_paused else "done")
+        self.is_committed = True
 
     def interrupt(self) -> None:
         """From any thread."""

@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
+import math
 import time
-from collections.abc import Callable
-from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from enactor import _threads
 from enactor._errors import JournalError, UsageError
 from enactor._text import clip
 from enactor.journal._log import RunLog
 from enactor.journal._records import RunRecord
 from enactor.journal._store import Journal
+from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity, Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
@@ -20,12 +19,7 @@ from enactor.serve._gateway.container import CONTAINER, RUN, Container
 from enactor.serve._gateway.state import OPTION, State, stored_state
 from enactor.session._decisions import cancel_open_action
 
-T = TypeVar("T")
 _UNFINISHED = f"status IN ('running', 'paused') AND options LIKE '%\"{OPTION}\": {{%'"
-
-
-async def blocking(work: Callable[[], T], interrupt: Callable[[], None] = lambda: None) -> T:
-    return await _threads.in_thread(lambda _: work(), lambda _: interrupt())
 
 
 class Containers:
@@ -59,11 +53,11 @@ class Containers:
             _check(id, self._live[id][0].state, owner)
             self._live[id] = self._live.pop(id)
             return self._live[id][0]
-        _check(id, await blocking(lambda: self._stored(id)), owner)
+        _check(id, await off_loop(self._stored, id), owner)
         with contextlib.ExitStack() as on_failure:
             slot = await self.slot()
             on_failure.callback(slot.release)
-            container = await blocking(lambda: self._take_over(id, catalogue))
+            container = await off_loop(self._take_over, id, catalogue)
             on_failure.pop_all()
         self.add(container, slot)
         return container
@@ -75,11 +69,11 @@ class Containers:
 
     async def expire(self) -> None:
         if self._left_behind is None:
-            self._left_behind = await blocking(self._unfinished)
-        live = {id: container.state.expires for id, (container, _) in self._live.items()}
-        for id in self._left_behind | live:
-            expires = self._live[id][0].state.expires if id in self._live else None
-            if (expires or self._left_behind.get(id, 0)) <= time.time() and id not in self._locks:
+            self._left_behind = await off_loop(self._unfinished)
+        for id in [*self._left_behind, *self._live]:
+            live = self._live.get(id)
+            expires = live[0].state.expires if live else self._left_behind.get(id, math.inf)
+            if expires <= time.time() and not self._is_in_use(id):
                 self._left_behind.pop(id, None)
                 await self._put_away(id, has_expired=True)
 
@@ -88,15 +82,18 @@ class Containers:
 
     def _idle(self) -> list[str]:
         resting = (id for id, (container, _) in self._live.items() if not container.is_paused)
-        return [id for id in resting if id not in self._locks]
+        return [id for id in resting if not self._is_in_use(id)]
+
+    def _is_in_use(self, id: str) -> bool:
+        return (lock := self._locks.get(id)) is not None and lock.locked()
 
     async def _put_away(self, id: str, *, has_expired: bool = False) -> None:
         async with self.lock(id):
             if live := self._live.pop(id, None):
                 live[1].release()
-                await blocking(live[0].close)
+                await off_loop(live[0].close)
             if has_expired:
-                await blocking(lambda: self._end_expired(id))
+                await off_loop(self._end_expired, id)
 
     def _stored(self, id: str) -> State | None:
         runs = self._journal.select(RunRecord, "id = ?", _run_id(id))

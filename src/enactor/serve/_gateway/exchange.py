@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
+from enactor import _threads
 from enactor.agent._prompts import MALFORMED
 from enactor.journal._store import Journal
 from enactor.models import Message, Reply, Request, ToolResult, UserMessage
 from enactor.models._provider_model import ProviderModel
+from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._api.settings import Settings
@@ -17,7 +18,7 @@ from enactor.serve._gateway import params, upstream
 from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.container import Container
-from enactor.serve._gateway.containers import Containers, blocking
+from enactor.serve._gateway.containers import Containers
 from enactor.serve._gateway.history import check_history, listed
 from enactor.serve._gateway.originals import Original, Originals
 from enactor.serve._gateway.state import Draft, State, StopReason
@@ -63,9 +64,8 @@ class Exchange:
         async with self._held:
             await self._open()
             while self.draft.stop_reason is None:
-                if (container := self.container) and container.state.to_run:
-                    run = partial(container.run, self._ending.for_code, self._idle_seconds)
-                    await blocking(run, container.interrupt)
+                if self.container and self.container.state.to_run:
+                    await self._run_code(self.container)
                 elif any(isinstance(block, ToolUse) for block in self.draft.blocks):
                     self.draft.stop_reason = "tool_use"
                 elif self._count(CodeResult) >= _MOST_RUNS:
@@ -83,7 +83,7 @@ class Exchange:
             else:
                 self._check_answers(container)
                 if container.state.to_run and not container.is_paused:
-                    await blocking(container.drop_unfinished)
+                    await off_loop(container.drop_unfinished)
                 container.state.draft, container.state.waiting = self.draft, {}
             container.use(asked.catalogue)
             self._hold(container)
@@ -103,7 +103,12 @@ class Exchange:
 
     def _hold(self, container: Container) -> None:
         self.container = container
-        self._held.push_async_callback(blocking, partial(container.rest, self._idle_seconds))
+        container.is_committed = False
+        self._held.push_async_callback(self._commit, container)
+
+    async def _commit(self, container: Container) -> None:
+        if not container.is_committed:
+            await off_loop(container.rest, self._idle_seconds)
 
     def _digest(self) -> str:
         """Results identify a continuation, so its other fields can be mended after a failure."""
@@ -143,9 +148,15 @@ class Exchange:
                 400, f"The paused code calls {listed(gone)}. Send the same `tools` as before."
             )
 
+    async def _run_code(self, container: Container) -> None:
+        await _threads.in_thread(
+            lambda _: container.run(self._ending.for_code, self._idle_seconds),
+            interrupt=lambda _: container.interrupt(),
+        )
+
     async def _take_models_turn(self) -> None:
         asked, text_actions = self._asked, self._shared.settings.text_actions
-        messages = await blocking(self._transcript)  # it may have images to decode
+        messages = await off_loop(self._transcript)  # it may have images to decode
         for _ in range(_MOST_ATTEMPTS):
             reply = await self._ask(messages)
             calls, original = upstream.sort_calls(

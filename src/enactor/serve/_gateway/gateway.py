@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from starlette.requests import Request
@@ -13,13 +13,14 @@ from enactor._errors import EnactorError, JournalError, UsageError
 from enactor.journal._store import open_journal
 from enactor.models._provider_model import ProviderModel
 from enactor.models._resolve import resolve_endpoint
+from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.errors import ApiError
 from enactor.serve._api.settings import Settings
 from enactor.serve._gateway import wire
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.containers import Containers, blocking
+from enactor.serve._gateway.containers import Containers
 from enactor.serve._gateway.exchange import Asked, Exchange, Shared
 from enactor.serve._gateway.originals import Originals
 from enactor.serve._gateway.params import ToolParam, read_params
@@ -100,7 +101,7 @@ class Gateway:
     async def _catalogue(self, tools: list[ToolParam]) -> Catalogue:
         key = as_json(tools)
         if key not in self._catalogues:
-            self._catalogues[key] = await blocking(partial(Catalogue, tools, self._shared.settings))
+            self._catalogues[key] = await off_loop(Catalogue, tools, self._shared.settings)
         catalogue = self._catalogues[key] = self._catalogues.pop(key)
         if len(self._catalogues) > _CACHED:
             del self._catalogues[next(iter(self._catalogues))]

@@ -39,6 +39,8 @@ def check_history(messages: Sequence[Message]) -> Ending:
             _note_calls(place, message.blocks, asked, ending.open_code)
             ending.for_code = {}
             continue
+        if not message.blocks:
+            raise _refusal(place, "`content` is empty. Give it text, an image or a tool_result")
         said += message.blocks
         if place + 1 == len(messages) or messages[place + 1].role == "assistant":
             ending.for_code = _pair(place, said, asked, is_last=place + 1 == len(messages))
@@ -81,8 +83,8 @@ def _pair(
 ) -> dict[str, tuple[str, bool]]:
     answers: dict[str, ToolAnswer] = {}
     for block in said:
-        if isinstance(block, ToolUse | CodeUse | CodeResult):
-            raise _refusal(place, "calls and code results belong in an assistant's message")
+        if not isinstance(block, Text | Picture | Document | ToolAnswer):
+            raise _refusal(place, f"a {block.type} block belongs in an assistant's message")
         if not isinstance(block, ToolAnswer):
             continue
         if (id := block.tool_use_id) in answers:

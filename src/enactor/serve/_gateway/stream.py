@@ -22,18 +22,22 @@ class Stream:
         self._model = model
         self._unsent: list[str] = []
         self._has_news = asyncio.Event()
-        self._index = -1  # of the next block; -1 before `message_start`
-        self._is_in_text = self._has_ended = self._is_abandoned = False
+        self._index = 0  # of the stream's next block
+        self._followed = 0  # how many of the draft's blocks it has
+        self._has_begun = self._is_in_text = self._has_ended = self._is_abandoned = False
 
     def follow(self, draft: Draft) -> None:
         """Add the blocks that the draft has gained."""
-        if self._index < 0:
+        if not self._has_begun:
+            self._has_begun = True
             self._add("message_start", message=wire.message(Draft(id=draft.id), self._model, None))
-            self._index = 0
+        gained, self._followed = draft.blocks[self._followed :], len(draft.blocks)
         if self._is_in_text:
             self._is_in_text = False
             self._stop_block()
-        for block in draft.blocks[self._index :]:
+            if gained and isinstance(gained[0], Text):  # else the text proved to be reasoning
+                del gained[0]
+        for block in gained:
             self._add_block(block)
 
     def add_text(self, text: str) -> None:
