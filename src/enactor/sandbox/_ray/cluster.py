@@ -36,9 +36,12 @@ class _Placement:
         self._links: dict[Node, Link] = {}
         self._last_key: dict[Node, int] = {}
         self._keys = itertools.count(1)
+        self._is_closed = False
 
     def reserve(self, tried: set[Node]) -> tuple[Link, int] | None:
         with self._lock:
+            if self._is_closed:
+                raise SandboxError("No sandbox can start on Ray, since this process is exiting.")
             if not ray.is_initialized():
                 _connect()
             if (job := current_job()) != self._job:
@@ -54,6 +57,7 @@ class _Placement:
             return self._links[node], key
 
     def close(self) -> None:
+        self._is_closed = True
         for link in list(self._links.values()):
             link.end("the driver is exiting")
 

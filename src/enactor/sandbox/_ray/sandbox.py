@@ -34,6 +34,8 @@ class RaySandbox:
         tools = None if action.tools is self._tools_sent else dict(action.tools)
         restored_to: int | None = self._ask("start", fields_of(action) | {"tools": tools})
         self._tools_sent = action.tools
+        if self._cancelled:  # meanwhile, so it may have reached the node before the action did
+            self.cancel()
         return restored_to
 
     def next_event(self, timeout: float | None = None) -> CallRequest | Outcome | None:
