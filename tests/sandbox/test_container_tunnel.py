@@ -89,7 +89,7 @@ def test_the_outbox_cannot_grow_for_ever():
         {"kind": "stopped", "exceeded": "__class__"},
         {"kind": "restored", "after": -1, "exit_status": None},
         {"kind": "restored", "after": 1, "exit_status": -999},
-        {"kind": "activity", "busy": False},  # nobody asked
+        {"kind": "activity", "busy": False, "frozen": False},  # nobody asked
     ],
 )
 def test_a_false_report_is_refused(report):

@@ -149,7 +149,7 @@ class Supervisor:
     def _obey_host(self) -> None:
         order = control.receive(self._host, max_fds=1)
         if order["kind"] == "activity":
-            control.send(self._host, "activity", busy=self._frozen or tree.is_busy())
+            control.send(self._host, "activity", busy=tree.is_busy(), frozen=self._frozen)
             self._follow_pace()
         elif order["kind"] == "restore":
             self._roll_back(order["fds"][0], order["accepted"])

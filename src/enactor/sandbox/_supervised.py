@@ -124,7 +124,8 @@ class SupervisedSandbox:
             control.send(self._lines.control, "activity")
         answer = self._lines.receive()
         if answer["kind"] == "activity":
-            return bool(answer["busy"])
+            # Frozen code that has been told to go on is about to be busy.
+            return bool(answer["busy"] or (answer["frozen"] and not self._suspended))
         self._unheard = answer  # the worker was stopped meanwhile
         return True
 

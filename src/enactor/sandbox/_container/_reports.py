@@ -44,8 +44,8 @@ def _parse(message: Any) -> dict[str, Any]:
             return {"kind": "ready"}
         case {"kind": "failed" | "bad_preload" as kind, "cause": str(cause)}:
             return {"kind": kind, "cause": cause[:1000]}
-        case {"kind": "activity", "busy": bool(busy)}:
-            return {"kind": "activity", "busy": busy}
+        case {"kind": "activity", "busy": bool(busy), "frozen": bool(frozen)}:
+            return {"kind": "activity", "busy": busy, "frozen": frozen}
         case {
             "kind": "stopped",
             "exceeded": None | "seconds" | "memory_mb" | "processes" | "disk_mb" as exceeded,
