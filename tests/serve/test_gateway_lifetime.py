@@ -4,6 +4,7 @@ import json
 import signal
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -36,6 +37,16 @@ def model():
         yield model
 
 
+def ask(folder, query):
+    with closing(sqlite3.connect(folder / "journal.db")) as journal:
+        return journal.execute(query).fetchone()[0]
+
+
+def wait_for(folder, query, expected):
+    while ask(folder, query) != expected:
+        time.sleep(0.02)
+
+
 def test_a_container_survives_a_killed_server(model, tmp_path):
     model.says(TWO_PAUSES, repeat_result, python("first"), repeat_result)
     with gateway_to(model, tmp_path) as gateway:
@@ -65,6 +76,18 @@ def test_results_that_were_accepted_survive_a_killed_server(model, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_shutdown_leaves_running_code_for_the_next_server(model, tmp_path):
+    model.says(python("a = double(1)\nsearch_tools('x')\nwhile True: pass"))
+    with gateway_to(model, tmp_path, drain_seconds=0.01) as gateway, ThreadPoolExecutor() as pool:
+        request = pool.submit(gateway.create, **continued(ASK, gateway.create()))
+        wait_for(tmp_path, "SELECT status FROM calls WHERE number = 1", "ok")  # a search commits
+        gateway.server.stop()
+
+    assert request.exception().status_code == 503
+    assert ask(tmp_path, "SELECT status FROM actions") == "running"
+
+
+@pytest.mark.slow
 def test_a_full_server_refuses_at_once_and_idle_containers_make_way(model, tmp_path):
     model.says(python("x = 7"), "Set.", python("double(1)"), "Done.", python("x"), repeat_result)
     with gateway_to(model, tmp_path, live_sessions=1) as gateway:
@@ -81,9 +104,7 @@ def test_an_expired_container_is_named_and_its_run_ends(model, tmp_path):
     model.says(TWO_PAUSES, python("1"), "There was room.")
     with gateway_to(model, tmp_path, idle_seconds=0.2, live_sessions=1) as gateway:
         paused = gateway.create()
-        with closing(sqlite3.connect(tmp_path / "journal.db")) as journal:
-            while journal.execute("SELECT status FROM runs").fetchall() != [("cancelled",)]:
-                time.sleep(0.05)
+        wait_for(tmp_path, "SELECT status FROM runs", "cancelled")
         with pytest.raises(anthropic.NotFoundError, match="has expired"):
             gateway.create(**continued(ASK, paused))
 

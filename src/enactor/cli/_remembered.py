@@ -63,6 +63,11 @@ def recall_config(terminal: Terminal, run: RunRecord, given: Flags) -> Config:
 
 def check_tools(terminal: Terminal, run: RunRecord, tools: Toolset) -> None:
     options = json.loads(run.options)
+    if "gateway" in options:
+        raise UsageError(
+            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
+            "The client resumes it, by sending their results to `enactor serve`."
+        )
     missing = ", ".join(name for name in options["tools"] if tools.find(name) is None)
     if missing and "cli" not in options:
         raise UsageError(

@@ -37,7 +37,7 @@ class RunLog:
         self.journal, self.run = journal, run
         self._buffer: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._bytes = 0
-        self._must_sync = self._flush_is_due = self._is_failing = False
+        self._must_sync = self._flush_is_due = self._is_failing = self._is_sealed = False
         self._buffer_lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._stored_epoch: int | None = None  # None until the run's row is in the file
@@ -118,6 +118,10 @@ class RunLog:
         finally:
             self.release()
 
+    def seal(self) -> None:
+        """Commit nothing more, so that the run stays as a killed process would have left it."""
+        self._is_sealed = True
+
     def release(self) -> None:
         self.journal.leases.release(self.run.id)
 
@@ -156,7 +160,7 @@ class RunLog:
                 rows, durable = self._buffer, self._must_sync
                 self._buffer, self._must_sync, self._bytes = {}, False, 0
             try:
-                if rows:
+                if rows and not self._is_sealed:
                     self._commit(rows, durable)
             except BaseException:
                 with self._buffer_lock:

@@ -103,7 +103,8 @@ class Container:
         self.is_committed = True
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """From any thread, at a shutdown. The next server takes the code up again."""
+        self._log.seal()
         self._runtime.cancel()
 
     def close(self) -> None:
