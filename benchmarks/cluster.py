@@ -80,7 +80,7 @@ def main():
             for count in SESSIONS:
                 rates = [rate(*each, effect, count) for each in (*columns, (in_journal, file))]
                 cells = [f"{each:,.0f}" for each in rates]
-                cells += [f"{rates[2] / other:.2f}" for other in (rates[0], rates[4])]
+                cells += [f"{rates[2] / other:.2g}" for other in (rates[0], rates[4])]
                 print(f"| {effect} | {count} | {' | '.join(cells)} |", flush=True)
 
 

@@ -171,6 +171,10 @@ class TestPlacement:
         native = start(backend="native")._core.runtime.interpreter.config
         assert {config["tier"] for config in recorded} == {native["tier"]}
 
+    def test_sessions_on_a_node_share_one_worker(self, cluster, start):
+        workers = {processes_of(start())[0].parent().ppid() for _ in range(6)}
+        assert len(workers) == len(cluster.nodes)
+
     def test_an_eval_uses_both_nodes(self, cluster, tmp_path, monkeypatch, journal_path):
         rows = [{"id": f"t{n}", "task": "What is 6 times 7?", "expect": 42} for n in range(4)]
         (tmp_path / "suite.json").write_text(json.dumps(rows))
