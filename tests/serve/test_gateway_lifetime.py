@@ -47,6 +47,7 @@ def wait_for(folder, query, expected):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_a_container_survives_a_killed_server(model, tmp_path):
     model.says(TWO_PAUSES, repeat_result, python("first"), repeat_result)
     with gateway_to(model, tmp_path) as gateway:
