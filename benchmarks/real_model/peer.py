@@ -8,7 +8,7 @@ import smolagents
 from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
 from enactor import Run, Session, Tool
-from enactor.evals._scoring import judge
+from enactor.evals._scoring.verdict import judge
 from enactor.evals._suite import Stage
 
 _START = """

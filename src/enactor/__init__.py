@@ -18,7 +18,7 @@ from enactor._errors import (
 if TYPE_CHECKING:
     from enactor.agent._agent import Agent
     from enactor.agent._events import Event
-    from enactor.agent._router_custom import RouterView
+    from enactor.agent._router.custom import RouterView
     from enactor.agent._run import Run, Step
     from enactor.gate._budget import Budget
     from enactor.gate._call import Call
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from enactor.models import Model, Usage
     from enactor.sandbox._container_options import Container
     from enactor.sandbox._limits import Limits
-    from enactor.session._files_artifacts import Artifact
+    from enactor.session._files.artifacts import Artifact
     from enactor.session._result import Result
     from enactor.session._session import Session
     from enactor.tools._file import File
@@ -71,7 +71,7 @@ __all__ = [
 _LAZY = {
     "Agent": "enactor.agent._agent",
     "Event": "enactor.agent._events",
-    "RouterView": "enactor.agent._router_custom",
+    "RouterView": "enactor.agent._router.custom",
     "Run": "enactor.agent._run",
     "Step": "enactor.agent._run",
     "Budget": "enactor.gate._budget",
@@ -81,7 +81,7 @@ _LAZY = {
     "Policy": "enactor.gate._policy",
     "Container": "enactor.sandbox._container_options",
     "Limits": "enactor.sandbox._limits",
-    "Artifact": "enactor.session._files_artifacts",
+    "Artifact": "enactor.session._files.artifacts",
     "Result": "enactor.session._result",
     "Session": "enactor.session._session",
     "mcp_tools": "enactor.tools._mcp.source",

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Limits, tool
-from enactor.agent._doubts_figures import stated_figures, texts_in, unobserved
+from enactor.agent._doubts.unobserved import stated_figures, texts_in, unobserved
 from enactor.agent._trace import load_trace
 from enactor.journal._queries import reading
 from enactor.models import Reply

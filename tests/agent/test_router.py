@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from enactor import Agent, Policy, UsageError, tool
-from enactor.agent._profiles import load_profile, save_profile
+from enactor.agent._router.profiles import load_profile, save_profile
 from enactor.models import ScriptedModel
 from tests.agent.kit import PATIENCE, call, code, echo, last_result, python
 from tests.support.providers import Call

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor.agent._profiles import load_profile
+from enactor.agent._router.profiles import load_profile
 from enactor.evals._builtin import builtin_suite
 from enactor.evals._store import load_results
 from tests.support.mcp_servers import unruly

@@ -7,7 +7,7 @@ from enactor import Session
 from enactor.journal import _store
 from enactor.journal._contents import Contents, read_contents
 from enactor.journal._queries import reading
-from enactor.session import _files_history
+from enactor.session._files.tracking import history as files_history
 from enactor.workspace import _scan
 from tests.agent.kit import Desk, call, code
 from tests.cli.test_trace import EMAIL, agent, change, record
@@ -182,13 +182,13 @@ def test_pruning_drops_files_and_spares_what_kept_runs_need(enactor, age, worksp
 def test_pruning_while_the_folder_is_scanned_loses_no_copy(enactor, workspace, monkeypatch):
     with Session(workspace=workspace) as old:
         old.run("1")
-    keep_listing = _files_history.keep_listing
+    keep_listing = files_history.keep_listing
 
     def prune_first(*arguments):
         assert enactor("runs", "--prune", "0s", "--json").json["runs"] == [old.id]
         return keep_listing(*arguments)
 
-    monkeypatch.setattr(_files_history, "keep_listing", prune_first)
+    monkeypatch.setattr(files_history, "keep_listing", prune_first)
     with Session(workspace=workspace) as session:
         session.run("open('notes', 'w').write('replaced')")
     assert enactor("undo", session.id).status == 0
@@ -250,7 +250,7 @@ def test_pruning_a_run_with_the_same_listing_loses_no_copy(
         session.run("open('notes', 'w').write('replaced')")
     assert pruned == [old.id]
     with reading(None) as journal:
-        assert list(_files_history.FileHistory(journal, session.id).first) == ["notes"]
+        assert list(files_history.FileHistory(journal, session.id).first) == ["notes"]
     assert enactor("undo", session.id).status == 0
     assert (workspace / "notes").read_text() == "original"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from enactor import Agent, Budget, Limits, Policy, ToolError, tool
-from enactor.evals._failures import classify
+from enactor.evals._failures.rule import classify
 from enactor.evals._task import Task
 from enactor.journal._queries import reading
 from enactor.models import Reply, ScriptedModel, ToolCall, Usage

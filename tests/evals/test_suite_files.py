@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import UsageError
-from enactor.evals._scoring import describe_expect
-from enactor.evals._suite_files import read_tasks
+from enactor.evals._scoring.verdict import describe_expect
+from enactor.evals._suite_files.reading import read_tasks
 
 HEADER = "id,task,expect,tolerance\n"
 CSV = HEADER + '007,"Café, or tea?",no,\npi,Pi?,3.142,0.01\nset,"Which\nones?",b|a,\n'

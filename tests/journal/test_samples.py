@@ -13,7 +13,7 @@ from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, Record, RunRecord
 from enactor.journal._schema import MIGRATIONS
 from enactor.journal._store import open_journal
-from enactor.session._files_undo import RunChanges
+from enactor.session._files.undo import RunChanges
 from tests.journal.samples import make
 from tests.support.providers import FakeProvider
 

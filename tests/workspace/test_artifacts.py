@@ -15,8 +15,8 @@ from enactor.journal._contents import read_contents
 from enactor.journal._queries import reading
 from enactor.journal._records import ActionRecord
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.session._files_artifacts import artifacts_of
-from enactor.session._files_history import add_artifact, drop_files
+from enactor.session._files.artifacts import artifacts_of
+from enactor.session._files.history import add_artifact, drop_files
 from enactor.workspace._files import FileRefused, read_file, write_file
 from enactor.workspace._scan import Scanner
 

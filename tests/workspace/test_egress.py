@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
-from enactor.agent._prompts import offer
+from enactor.agent._prompts.instructions import offer
 from enactor.models import ScriptedModel
 from enactor.sandbox._fork_server import shared_server
 from enactor.sandbox._proxy.certificates import Authority

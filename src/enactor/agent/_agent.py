@@ -9,14 +9,14 @@ from typing import Any, Literal, Self, get_args
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent import _prompts
 from enactor.agent._answers import AnswerType
 from enactor.agent._events import Stream
 from enactor.agent._images import ImageLike
 from enactor.agent._loop import Brief
-from enactor.agent._prompts import Style
-from enactor.agent._router_custom import Router
-from enactor.agent._routing import out_of_reach
+from enactor.agent._prompts.actions import Style
+from enactor.agent._prompts.instructions import offer
+from enactor.agent._router.custom import Router
+from enactor.agent._router.routing import out_of_reach
 from enactor.agent._run import Run
 from enactor.agent._runner import Runner
 from enactor.gate._budget import Budget
@@ -95,8 +95,8 @@ class Agent:
 
             @functools.lru_cache(len(get_args(Style)))
             def brief_with(style: Style, is_routed: bool, _tools: object) -> Brief:
-                offer = _prompts.offer(setup, style, instructions, answer_type.schema, is_routed)
-                return Brief(resolved, offer, answer_type, max_steps, context_tokens)
+                offered = offer(setup, style, instructions, answer_type.schema, is_routed)
+                return Brief(resolved, offered, answer_type, max_steps, context_tokens)
 
             def brief_for(style: Style, is_routed: bool) -> Brief:
                 setup.refresh()

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from enactor._errors import JournalError
-from enactor.agent import _prompts
+from enactor.agent._prompts import feedback
 from enactor.guest.wire.images import GIVEN
 from enactor.guest.wire.values import decode, encode
 from enactor.journal._log import RunLog
@@ -160,7 +160,7 @@ class Conversation:
         """Providers refuse a history in which a call has no result."""
         if reply := self.open_reply:
             for call in reply.calls:
-                self._take(ToolResult(call.id, call.name, _prompts.NO_RESULT, True), {})
+                self._take(ToolResult(call.id, call.name, feedback.NO_RESULT, True), {})
         self._count = 0  # the next message is the next run's task
 
 

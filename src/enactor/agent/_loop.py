@@ -8,17 +8,17 @@ from itertools import count
 from typing import Any
 
 from enactor._threads import Origin
-from enactor.agent import _prompts
 from enactor.agent._answers import AnswerType, InvalidAnswer
-from enactor.agent._context import Context
+from enactor.agent._context.window import Context
 from enactor.agent._conversation import Conversation
-from enactor.agent._doubts import warn_of_doubts
+from enactor.agent._doubts.signs import warn_of_doubts
 from enactor.agent._events import Event, Kind, Listener
 from enactor.agent._images import Opening
 from enactor.agent._observations import Observer
-from enactor.agent._prompts import Offer
+from enactor.agent._prompts import feedback
+from enactor.agent._prompts.instructions import Offer
 from enactor.agent._replies import next_reply
-from enactor.agent._routing import Routing
+from enactor.agent._router.routing import Routing
 from enactor.agent._run import Status
 from enactor.agent._spans import chat_span
 from enactor.agent._turn import Batch, Code, Turn
@@ -187,12 +187,12 @@ class Loop:
             self._misses.clear()
             return None, None
         if any(other is not final and not other._is_silent for other in results):
-            return None, _prompts.ANSWER_TOO_EARLY
+            return None, feedback.ANSWER_TOO_EARLY
         try:
             answer = self._brief.answer_type.from_value(final.value)
         except InvalidAnswer as error:
-            return None, self._missed(_prompts.invalid_answer(str(error)))
-        return Ending("done", answer), _prompts.ANSWER_ACCEPTED
+            return None, self._missed(feedback.invalid_answer(str(error)))
+        return Ending("done", answer), feedback.ANSWER_ACCEPTED
 
     def _conclude(self, reply: Reply, turn: Turn) -> Ending | None:
         """A reply with no action is the answer, unless something is wrong with it."""
@@ -202,7 +202,7 @@ class Loop:
         try:
             answer = self._brief.answer_type.from_text(turn.answer)
         except InvalidAnswer as error:
-            self._observer.reject(reply, self._missed(_prompts.invalid_answer(str(error))))
+            self._observer.reject(reply, self._missed(feedback.invalid_answer(str(error))))
             return None
         if reply.finish == "length":
             self.runtime.log.warn("The token limit cut the answer off.")

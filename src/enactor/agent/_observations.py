@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import count, zip_longest
 from typing import Any, Protocol
 
-from enactor.agent import _prompts
 from enactor.agent._conversation import Conversation
 from enactor.agent._images import with_shown
+from enactor.agent._prompts import feedback
 from enactor.agent._rich_results import rich_result
 from enactor.agent._turn import Batch, Code
 from enactor.guest.wire.values import decode
@@ -41,7 +41,7 @@ class Observer:
         """Give every call of the turn a result. `on_final` is the verdict on a `final_answer`."""
         blocks = []
         block_images: list[Image] = []
-        skipped = _prompts.NOT_RUN if self._runtime.cancelled else _prompts.NOT_RUN_AFTER_ERROR
+        skipped = feedback.NOT_RUN if self._runtime.cancelled else feedback.NOT_RUN_AFTER_ERROR
         for action, report in zip_longest(actions, reports):
             if isinstance(action, Batch):
                 answers = {answer.number: answer for answer in report.answers} if report else {}
@@ -61,7 +61,7 @@ class Observer:
             else:
                 blocks.append(text)
         if blocks:
-            self._conversation.add(UserMessage(_prompts.block_outputs(blocks), block_images))
+            self._conversation.add(UserMessage(feedback.block_outputs(blocks), block_images))
 
     def reject(self, reply: Reply, reason: str) -> None:
         for call in reply.calls:
@@ -84,12 +84,12 @@ class Observer:
         where = "run = ? AND step < ? AND status = 'error' AND source = ?"
         key = log.run.id, self._conversation.step, failed.source
         if log.journal.query(f"SELECT 1 FROM actions WHERE {where}", *key):
-            return _prompts.FAILED_AGAIN
-        return None if failed.call else _prompts.FIX_IT
+            return feedback.FAILED_AGAIN
+        return None if failed.call else feedback.FIX_IT
 
     def _typed(self, call: ToolCall, answer: CallRecord | None) -> None:
         if answer is None or answer.result is None:
-            error = (answer and answer.error) or _prompts.NOT_RUN
+            error = (answer and answer.error) or feedback.NOT_RUN
             return self._conversation.add(ToolResult(call.id, call.name, error, is_error=True))
         value = decode(answer.result)
         rich = rich_result(value)
@@ -97,7 +97,7 @@ class Observer:
         is_data = answer.tool != "search_tools" and not rich.sources  # those are there to be read
         if self._means.parks_results and is_data and len(text) > LARGE_RESULT_CHARS:
             name = self._new_variable(value)
-            text, parked = _prompts.parked_result(name, value, text), {name: value}
+            text, parked = feedback.parked_result(name, value, text), {name: value}
         result = ToolResult(call.id, call.name, text, False, rich.images, rich.sources)
         return self._conversation.add(result, parked=parked, call=answer)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from enactor.agent._conversation import read_message
-from enactor.agent._routes import Routes
+from enactor.agent._router.routes import Routes
 from enactor.gate._call import Call
 from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord, MessageRecord

@@ -12,9 +12,9 @@ from enactor._threads import Origin
 from enactor.agent._events import Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Brief, Ending, Loop
-from enactor.agent._prompts import Style
-from enactor.agent._router_custom import Router
-from enactor.agent._routing import Routing
+from enactor.agent._prompts.actions import Style
+from enactor.agent._router.custom import Router
+from enactor.agent._router.routing import Routing
 from enactor.agent._run import Run, load_run
 from enactor.agent._spans import run_span
 from enactor.guest.wire.values import CannotCross, encode

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from enactor.agent._conversation import read_message
-from enactor.agent._routes import Routes
+from enactor.agent._router.routes import Routes
 from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import decode
 from enactor.journal._log import RunLog
@@ -20,7 +20,7 @@ from enactor.journal._records import ActionRecord, CallRecord, MessageRecord, Ru
 from enactor.journal._store import Journal
 from enactor.models import Reply, Usage
 from enactor.session._decisions import as_left_behind
-from enactor.session._files_artifacts import Artifact, artifacts_of
+from enactor.session._files.artifacts import Artifact, artifacts_of
 from enactor.session._result import is_undecided
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")  # as Python counts lines, unlike `str.splitlines`

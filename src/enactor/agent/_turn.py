@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from enactor.agent import _prompts
-from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
+from enactor.agent._prompts import feedback
+from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
 from enactor.agent._text_actions import find_actions, unfence, visible_text
 from enactor.gate._admission import Refusal, Request
 from enactor.guest.wire.values import MAX_DEPTH, is_too_deep
@@ -36,19 +36,19 @@ class Turn:
 def read_turn(reply: Reply, style: Style, has_shell: bool = False) -> Turn:
     is_cut_off = reply.finish == "length"
     if reply.finish == "malformed":
-        return Turn(fault=_prompts.MALFORMED)
+        return Turn(fault=feedback.MALFORMED)
     if reply.calls:
         # A cut-off call can still parse, and hold half a program.
-        return Turn(fault=_prompts.CUT_OFF) if is_cut_off else Turn(_plan(reply, style, has_shell))
+        return Turn(fault=feedback.CUT_OFF) if is_cut_off else Turn(_plan(reply, style, has_shell))
     if style == "text":
         found = find_actions(reply.text, is_cut_off)
         if found.unfinished:
-            return Turn(fault=_prompts.CUT_OFF)
+            return Turn(fault=feedback.CUT_OFF)
         if found.blocks:
             return Turn([Code(block, None) for block in found.blocks])
     if answer := visible_text(reply.text):
         return Turn(answer=answer)
-    return Turn(fault=_prompts.CUT_OFF if is_cut_off else _prompts.EMPTY_REPLY)
+    return Turn(fault=feedback.CUT_OFF if is_cut_off else feedback.EMPTY_REPLY)
 
 
 def _plan(reply: Reply, style: Style, has_shell: bool) -> list[Code | Batch]:

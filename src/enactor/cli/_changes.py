@@ -8,8 +8,8 @@ from enactor._text import visible
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
 from enactor.journal._queries import find_run, reading
-from enactor.session._files_history import Change
-from enactor.session._files_undo import RunChanges
+from enactor.session._files.history import Change
+from enactor.session._files.undo import RunChanges
 from enactor.workspace._tree import Entry
 
 _MAX_DIFF_BYTES = 2**20

@@ -7,17 +7,8 @@ from typing import Annotated, NoReturn, Protocol, runtime_checkable
 import typer
 
 from enactor._errors import UsageError
-from enactor.cli import (
-    _commands_changes,
-    _commands_eval,
-    _commands_inspect,
-    _commands_mcp,
-    _commands_replay,
-    _commands_resume,
-    _commands_serve,
-    _commands_view,
-)
 from enactor.cli import _options as option
+from enactor.cli._commands import changes, evaluate, inspect, mcp, replay, resume, serve, view
 from enactor.cli._exit import Exit, guarded
 
 app = typer.Typer(
@@ -121,16 +112,7 @@ def _run(
     return guarded(as_json, lambda terminal: run_task(terminal, flags, task, after, images or ()))
 
 
-for _group in (
-    _commands_resume,
-    _commands_inspect,
-    _commands_replay,
-    _commands_changes,
-    _commands_view,
-    _commands_eval,
-    _commands_mcp,
-    _commands_serve,
-):
+for _group in (resume, inspect, replay, changes, view, evaluate, mcp, serve):
     app.add_typer(_group.commands)
 
 

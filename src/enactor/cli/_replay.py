@@ -15,8 +15,8 @@ from enactor.cli._terminal import Terminal
 from enactor.journal._queries import find_run, reading
 from enactor.journal._records import RunRecord
 from enactor.sandbox._limits import Limits
-from enactor.session._rerun import Findings, Rerun
-from enactor.session._rerun_reads import LiveReads
+from enactor.session._rerun.conversation import Findings, Rerun
+from enactor.session._rerun.reads import LiveReads
 from enactor.session._setup import Setup
 
 

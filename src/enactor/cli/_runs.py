@@ -18,7 +18,7 @@ from enactor.journal._prune import prune
 from enactor.journal._queries import RunFilter, RunSummary, count_calls, reading
 from enactor.journal._records import RunStatus
 from enactor.journal._store import Journal
-from enactor.session._files_history import drop_files
+from enactor.session._files.history import drop_files
 
 _STATUSES = (*get_args(RunStatus), "interrupted")
 _DEFAULT_LIMIT = _NAMED_RUNS = 20

@@ -20,7 +20,7 @@ from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import spell_moment, spell_seconds
 from enactor.journal._queries import find_run, reading
 from enactor.models import Usage
-from enactor.session._files_artifacts import Artifact, hidden_last
+from enactor.session._files.artifacts import Artifact, hidden_last
 from enactor.tools._render import to_text
 
 _CODE_LINES, _TEXT_LINES, _WIDTH = 90, 15, 200

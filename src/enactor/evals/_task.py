@@ -6,7 +6,7 @@ from typing import Any
 
 from enactor._errors import UsageError
 from enactor.agent._images import ImageLike
-from enactor.evals._expect import read_expect
+from enactor.evals._scoring.expect import read_expect
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from typing import Any, NoReturn, Self, TypedDict
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent import _prompts, _run_python
+from enactor.agent._prompts import instructions as _prompts
+from enactor.agent._prompts import run_python as _run_python
 from enactor.gate._admission import Refusal
 from enactor.gate._budget import Budget
 from enactor.gate._call import Call

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Unpack
 from pydantic import BaseModel, PrivateAttr
 
 from enactor import _threads
-from enactor.agent._prompts import RUN_PYTHON
+from enactor.agent._prompts.actions import RUN_PYTHON
 from enactor.integrations._missing import needing
 from enactor.integrations._pool import VARIABLES_LOST, Pool
 from enactor.integrations._sessions import Blueprint, LazySession, Options

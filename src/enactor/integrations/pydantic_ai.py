@@ -29,7 +29,7 @@ from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
-from enactor.agent._prompts import RUN_PYTHON
+from enactor.agent._prompts.actions import RUN_PYTHON
 from enactor.gate._admission import Refusal
 from enactor.gate._call import Call
 from enactor.integrations._sessions import (

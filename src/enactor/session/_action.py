@@ -16,7 +16,7 @@ from enactor.sandbox._contract import CallRequest, Outcome
 from enactor.session._relay import Relay
 
 if TYPE_CHECKING:
-    from enactor.session._files import Files
+    from enactor.session._files.tracking import Files
 
 _QUIET = 0.002  # seconds without a request, after which the code may have asked all that it will
 _SERIES = 2  # calls answered in an action, after which more are likely

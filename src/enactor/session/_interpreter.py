@@ -17,7 +17,7 @@ from enactor.session._replay import Diverged, replay_whole
 from enactor.session._setup import Setup
 
 if TYPE_CHECKING:
-    from enactor.session._files_copy import PrivateCopy
+    from enactor.session._files.private_copy import PrivateCopy
 
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
 _LISTED_NAMES = 40
@@ -94,7 +94,7 @@ class Interpreter:
         """A replay never writes in the user's folder."""
         if (folder := self._setup.access.folder) and not self._setup.access.read_only:
             if self.copy is None:
-                from enactor.session._files_copy import PrivateCopy
+                from enactor.session._files.private_copy import PrivateCopy
 
                 if self._sandbox:
                     self.discard_sandbox()

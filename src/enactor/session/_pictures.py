@@ -9,8 +9,8 @@ from enactor.guest.wire.images import Picture, media_type
 from enactor.guest.wire.values import encode
 from enactor.journal._records import ActionRecord
 from enactor.journal._store import Journal
-from enactor.session._files_artifacts import NOT_A_FILE, Artifact
-from enactor.session._files_history import add_artifact
+from enactor.session._files.artifacts import NOT_A_FILE, Artifact
+from enactor.session._files.history import add_artifact
 
 
 def keep_pictures(journal: Journal, action: ActionRecord, pictures: Sequence[Picture]) -> None:

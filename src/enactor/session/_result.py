@@ -10,7 +10,7 @@ from enactor.gate._call import Call, as_call
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord
-from enactor.session._files_artifacts import Artifact, artifacts_of, describe_artifacts
+from enactor.session._files.artifacts import Artifact, artifacts_of, describe_artifacts
 
 Status = Literal["ok", "error", "timeout", "memory", "crashed", "paused", "cancelled"]
 NO_OUTPUT = "(no output)"

@@ -33,7 +33,7 @@ from enactor.session._setup import Setup
 from enactor.session._typed_calls import TypedCalls
 
 if TYPE_CHECKING:
-    from enactor.session._files import Files
+    from enactor.session._files.tracking import Files
 
 _GLANCE = 0.01  # seconds between looks at the calls that a lost sandbox left running
 Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
@@ -54,9 +54,9 @@ class Runtime:
             packages.serve(log)
         self.files: Files | None = None
         if setup.workspace:
-            from enactor.session import _files
+            from enactor.session._files import tracking
 
-            self.files = _files.Files(setup, self.account, self.interpreter)
+            self.files = tracking.Files(setup, self.account, self.interpreter)
         self._recovery = Recovery(self.account, self.interpreter, lambda: self.cancelled)
         self.on_call: Callable[[Call], None] | None = None
         self._last_number = 0

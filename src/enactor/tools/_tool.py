@@ -2,48 +2,19 @@
 
 import functools
 import inspect
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import (
-    Any,
-    Concatenate,
-    Generic,
-    Literal,
-    ParamSpec,
-    Self,
-    TypeAlias,
-    TypedDict,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from enactor._errors import UsageError
-from enactor._spelling import nearest
-from enactor.guest.wire.values import CannotCross, plain
-from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
+from enactor.tools._contract import Arguments, Contract, Schema
 from enactor.tools._foreign import adopted_one
 from enactor.tools._functions import contract_of, name_of, takes_receiver
-
-Caller: TypeAlias = Literal["direct", "code"]
-Effect: TypeAlias = Literal["read", "write"]
-_CALLERS: tuple[Caller, ...] = ("direct", "code")
+from enactor.tools._options import Caller, Effect, Options, check_options
 
 _P = ParamSpec("_P")
 _Rest = ParamSpec("_Rest")
 _R = TypeVar("_R")
-
-
-class Options(TypedDict, total=False):
-    """What `tool` and `Tool.from_schema` both take."""
-
-    effect: Effect | None
-    allowed_callers: Iterable[Caller]
-    examples: Iterable[Mapping[str, Any]]
-    timeout: float
-    sensitive: Iterable[str]
-    reveals: Iterable[str]
 
 
 class Tool:
@@ -65,13 +36,7 @@ class Tool:
         self._function = function
         self._contract = contract
         try:
-            _refuse_unknown(options)
-            self._effect = _effect(options.get("effect"))
-            self._allowed_callers = _callers(options.get("allowed_callers", _CALLERS))
-            self._timeout = _timeout(options.get("timeout", 60))
-            self._sensitive = _names("sensitive", options.get("sensitive") or ())
-            self._reveals = _revealed(_names("reveals", options.get("reveals") or ()), contract)
-            self._examples = _examples(options.get("examples") or (), contract)
+            self._options = check_options(options, contract)
         except UsageError as error:
             raise UsageError(f"Tool {name!r}: {error}") from None
 
@@ -119,32 +84,32 @@ class Tool:
     @property
     def effect(self) -> Effect | None:
         """Whether a call only reads, or writes; None if undeclared."""
-        return self._effect
+        return self._options.effect
 
     @property
     def allowed_callers(self) -> tuple[Caller, ...]:
         """The routes by which the tool may be called."""
-        return self._allowed_callers
+        return self._options.allowed_callers
 
     @property
     def examples(self) -> tuple[Arguments, ...]:
         """The arguments of sample calls, each known to be valid."""
-        return self._examples
+        return self._options.examples
 
     @property
     def timeout(self) -> float:
         """The seconds that one call may take."""
-        return self._timeout
+        return self._options.timeout
 
     @property
     def sensitive(self) -> tuple[str, ...]:
         """The fields of the result that become tokens."""
-        return self._sensitive
+        return self._options.sensitive
 
     @property
     def reveals(self) -> tuple[str, ...]:
         """The arguments in which tokens become their real values."""
-        return self._reveals
+        return self._options.reveals
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, with no validation and no gate."""
@@ -285,61 +250,3 @@ def _tool_within(function: Any) -> Tool | None:
         return _tool_within(function.func)
     inner = inspect.unwrap(function, stop=lambda layer: isinstance(layer, Tool))
     return inner if isinstance(inner, Tool) else None
-
-
-def _refuse_unknown(options: Options) -> None:
-    known = Options.__annotations__
-    for option in options:
-        if option not in known:
-            hint = ", ".join(nearest(option, known) or known)
-            raise UsageError(f"there is no option {option!r}. Try {hint}.")
-
-
-def _effect(effect: Effect | None) -> Effect | None:
-    if effect not in ("read", "write", None):
-        raise UsageError(f'effect must be "read", "write" or None, not {effect!r}.')
-    return effect
-
-
-def _callers(callers: Iterable[Caller]) -> tuple[Caller, ...]:
-    given = list(callers) if isinstance(callers, Iterable) and not isinstance(callers, str) else []
-    if not given or any(caller not in _CALLERS for caller in given):
-        raise UsageError(
-            f'allowed_callers must be a list of "direct", "code" or both, not {callers!r}.'
-        )
-    return tuple(caller for caller in _CALLERS if caller in given)
-
-
-def _names(option: str, names: Iterable[str]) -> tuple[str, ...]:
-    is_list = isinstance(names, Iterable) and not isinstance(names, str)
-    listed = tuple(names) if is_list else ()
-    if not is_list or not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"{option} must be a list of names, not {names!r}.")
-    return listed
-
-
-def _revealed(names: tuple[str, ...], contract: Contract) -> tuple[str, ...]:
-    for name in names:
-        if name not in contract.parameters and not contract.accepts_extra:
-            raise UsageError(f"reveals names {name!r}: {unknown_key(name, contract.parameters)}.")
-    return names
-
-
-def _timeout(seconds: float) -> float:
-    if type(seconds) is bool or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise UsageError(f"timeout must be a positive, finite number of seconds, not {seconds!r}.")
-    return seconds
-
-
-def _examples(examples: Iterable[Mapping[str, Any]], contract: Contract) -> tuple[Arguments, ...]:
-    listed = list(examples) if isinstance(examples, Iterable) else [examples]
-    if not all(isinstance(example, Mapping) for example in listed):
-        raise UsageError("examples must be a list of dicts, each the arguments of one call.")
-    copies = []
-    for number, example in enumerate(listed, 1):
-        try:
-            copies.append(plain(example, "example"))
-            contract.check(copies[-1])
-        except (InvalidArguments, CannotCross) as error:
-            raise UsageError(f"example {number} does not fit the schema: {error}") from None
-    return tuple(copies)

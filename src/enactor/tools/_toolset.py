@@ -8,8 +8,9 @@ from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse, unknown_key
 from enactor.tools._names import parameter_aliases, tool_aliases
+from enactor.tools._options import Caller
 from enactor.tools._schema_walk import edited, facets, types_of
-from enactor.tools._tool import Caller, Tool, as_tool, is_async
+from enactor.tools._tool import Tool, as_tool, is_async
 
 __all__ = ["Entry", "InvalidArguments", "Parameter", "Toolset", "Validated"]
 

@@ -12,8 +12,9 @@ from enactor.serve._gateway import prompts
 from enactor.serve._gateway.blocks import CODE_TOOL
 from enactor.serve._gateway.params import ToolChoice, ToolParam
 from enactor.session._setup import Setup
+from enactor.tools._options import Caller
 from enactor.tools._schema_walk import referent, subschemas
-from enactor.tools._tool import Caller, Tool
+from enactor.tools._tool import Tool
 
 # Each version of the code tool, with the `caller` type of its calls.
 _CODE_TOOLS = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enactor import _threads
-from enactor.agent._prompts import MALFORMED
+from enactor.agent._prompts.feedback import MALFORMED
 from enactor.journal._store import Journal
 from enactor.models import Message, Reply, Request, ToolResult, UserMessage
 from enactor.models._provider_model import ProviderModel

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from enactor.agent._prompts import RUN_PYTHON, Offer, about_sandbox, typed_spec
+from enactor.agent._prompts.actions import RUN_PYTHON
+from enactor.agent._prompts.instructions import Offer, about_sandbox, typed_spec
 from enactor.session._setup import Setup
 from enactor.tools._search.overview import overview
 from enactor.tools._stubs import render_stubs

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from enactor.agent._images import for_model
-from enactor.agent._prompts import NO_RESULT, RUN_PYTHON, block_outputs
+from enactor.agent._prompts.actions import RUN_PYTHON
+from enactor.agent._prompts.feedback import NO_RESULT, block_outputs
 from enactor.guest.wire.images import BadImage
 from enactor.models import Image, Message, Reply, ToolCall, ToolResult, UserMessage
 from enactor.models._call_ids import CallIds

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from enactor._errors import ModelError
-from enactor.agent._prompts import Style
+from enactor.agent._prompts.actions import Style
 from enactor.agent._turn import Code, read_turn
 from enactor.gate._admission import Refusal, admit
 from enactor.gate._admission import Request as CallRequest

@@ -4,7 +4,7 @@ import shlex
 
 from mcp import types
 
-from enactor.agent._run_python import describe
+from enactor.agent._prompts.run_python import describe
 from enactor.journal._store import IN_MEMORY
 from enactor.session._setup import Setup
 from enactor.tools._stubs import render_stubs

@@ -8,7 +8,7 @@ from enactor.journal._queries import RunFilter, RunSummary
 from enactor.journal._store import Journal
 from enactor.models import Usage
 from enactor.serve._viewer.values import highlight, shorten, show_value
-from enactor.session._files_artifacts import Artifact, hidden_last
+from enactor.session._files.artifacts import Artifact, hidden_last
 
 _MAX_RUNS = 200
 _MAX_ARTIFACTS = 100  # of one action

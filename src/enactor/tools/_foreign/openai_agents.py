@@ -24,7 +24,8 @@ from enactor.tools._foreign.common import (
     new_call_id,
     with_python_results,
 )
-from enactor.tools._tool import Caller, Tool
+from enactor.tools._options import Caller
+from enactor.tools._tool import Tool
 
 _CALLERS: dict[str, Caller] = {"direct": "direct", "programmatic": "code"}
 

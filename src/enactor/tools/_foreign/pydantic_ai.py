@@ -15,7 +15,8 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, T
 from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments
 from enactor.tools._foreign.common import needs_run, with_python_results
-from enactor.tools._tool import Effect, Tool
+from enactor.tools._options import Effect
+from enactor.tools._tool import Tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
 

@@ -1,0 +1,1 @@
+"""Warnings that an answer may be wrong although its run ended well. Start at `signs`."""

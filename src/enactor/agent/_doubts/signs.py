@@ -1,0 +1,100 @@
+"""Signs that an answer may be wrong although its run ended well. They become `Run.warnings`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from enactor.agent._conversation import Conversation
+from enactor.agent._doubts.final_code import FinalCode
+from enactor.agent._doubts.unobserved import stated_figures, texts_in, unobserved
+from enactor.agent._figures import Figure
+from enactor.agent._prompts.actions import RUN_PYTHON
+from enactor.agent._prompts.instructions import Offer
+from enactor.agent._text_actions import has_unrun_calls
+from enactor.agent._turn import Code, Turn
+from enactor.journal._log import RunLog
+from enactor.models import Reply
+from enactor.session._runtime import Runtime
+
+_CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
+_NAMED_FIGURES = 10
+_UNRUN_CODE = (
+    "The answer holds code that calls tools and was never run. If this model writes code in its "
+    "replies rather than calling run_python, turn on text_actions (--text-actions)."
+)
+
+
+def warn_of_doubts(
+    answer: Any, turn: Turn, conversation: Conversation, offer: Offer, runtime: Runtime
+) -> None:
+    """`turn` is the conversation's latest, which gave the answer."""
+    sources = [action.source for action in turn.actions if isinstance(action, Code)]
+    code = FinalCode(sources) if sources else None
+    replies = [at for at, message in enumerate(conversation.messages) if isinstance(message, Reply)]
+
+    may_run_code = RUN_PYTHON in offer.tools
+    if turn.answer and may_run_code and has_unrun_calls(turn.answer, runtime.setup.docstrings):
+        runtime.log.warn(_UNRUN_CODE)
+
+    figures = _typed_figures(answer, code, runtime)
+    # Any figure may have been read from an image.
+    if figures and not any(getattr(each, "images", ()) for each in conversation.messages):
+        doubted = unobserved(figures, _shown(conversation, offer, before=replies[-1]))
+        if names := list(dict.fromkeys(figure.text for figure in doubted)):
+            runtime.log.warn(_about_figures(names))
+
+    if conversation.step < 2 or (code and code.does_work):
+        return
+    if _action_failed(runtime.log, conversation.step - 1):
+        runtime.log.warn("The answer was given right after an action that failed.")
+    elif (not code or code.literals) and _was_truncated(conversation, *replies[-2:]):
+        runtime.log.warn("The answer was given right after an action that was truncated.")
+
+
+def _typed_figures(answer: Any, code: FinalCode | None, runtime: Runtime) -> list[Figure]:
+    """Whatever else code passed on, it computed."""
+    if code and not code.literals:
+        return []
+    texts, vault = texts_in(answer), runtime.account.vault
+    figures = stated_figures(vault.scrub(texts) if vault else texts)
+    if not code:
+        return figures
+    typed = {figure.value.copy_abs() for figure in stated_figures(texts_in(code.literals))}
+    return [figure for figure in figures if figure.value.copy_abs() in typed]
+
+
+def _about_figures(names: list[str]) -> str:
+    listed, rest = "; ".join(names[:_NAMED_FIGURES]), len(names) - _NAMED_FIGURES
+    more = f"; and {rest:,} more" if rest > 0 else ""
+    return f"The answer has figures that appear in no observation, nor in the task: {listed}{more}."
+
+
+def _shown(conversation: Conversation, offer: Offer, before: int) -> Iterator[str]:
+    """All that the model has been told."""
+    for place in range(before):
+        if not isinstance(message := conversation.messages[place], Reply):
+            yield conversation.cut_unread.get(place, message.text)
+    yield offer.instructions
+    yield "\n".join(f"{tool.description} {tool.parameters}" for tool in offer.tools)
+
+
+def _action_failed(log: RunLog, step: int) -> bool:
+    """Code that catches a `ToolError` has not failed. A batch of typed calls has, if one did."""
+    query = """
+        SELECT 1 FROM actions WHERE run = ? AND step = ? AND (status != 'ok' OR EXISTS (
+            SELECT 1 FROM calls WHERE run = actions.run AND action = actions.number
+            AND caller = 'direct' AND status != 'ok'))"""
+    return bool(log.journal.query(query, log.run.id, step))
+
+
+def _was_truncated(conversation: Conversation, reply_at: int, next_reply_at: int) -> bool:
+    """The reply was cut off, or the model saw only a part of what came of it."""
+    reply = conversation.messages[reply_at]
+    if isinstance(reply, Reply) and reply.finish == "length":
+        return True
+    return any(
+        place in conversation.cut_unread
+        or place in conversation.variables
+        or _CUT_MARK.search(conversation.messages[place].text)
+        for place in range(reply_at + 1, next_reply_at)
+    )

@@ -1,0 +1,1 @@
+"""All the words that Enactor itself says to a model."""

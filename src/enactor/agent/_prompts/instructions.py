@@ -1,0 +1,219 @@
+"""What comes before the task in each request: the instructions, and the tools on offer.
+
+What `offer` returns depends only on the agent's options, so that a provider can cache it.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
+from enactor.models import ToolSpec
+from enactor.session._past_results import declares_result
+from enactor.session._setup import Setup
+from enactor.tools._render import to_text
+from enactor.tools._search.overview import overview
+from enactor.tools._stubs import render_stubs
+from enactor.tools._tool import is_async
+from enactor.tools._toolset import Entry
+
+_HOW_TO_ACT = {
+    "code": "Work by calling run_python.",
+    "hybrid": (
+        "Call a tool directly for a single lookup, or to read its result yourself. Use run_python "
+        "for many calls, large results, or any counting and arithmetic."
+    ),
+    "text": (
+        "Work by writing Python in a ```python block, then stop and wait: every such block is "
+        "run, and you get its output."
+    ),
+}
+_SANDBOX = """\
+The code runs in a sandbox with {network}. Variables persist between runs. You see only what it \
+prints and its last expression, so filter and aggregate in code and print little."""
+# These come last, where a small model heeds them most.
+_HOW_TO_FINISH = {
+    "direct": (
+        "Never guess what a tool can tell you. Call tools, one step after another, until you "
+        "have every fact that the task needs. Then answer."
+    ),
+    "code": (
+        "Never guess what a function can tell you: use your run_python tool, with short code that "
+        "calls the functions. Code in a reply does not run. When you have seen the answer, reply "
+        "with it in plain text, or call final_answer(value) in code."
+    ),
+    "hybrid": (
+        "Never guess what a tool can tell you. When you have seen the answer, reply with it in "
+        "plain text, or call final_answer(value) in code."
+    ),
+    "text": (
+        "Never guess what a function can tell you: reply with one short ```python block that "
+        "calls the functions. If the code can work out the answer, end it with "
+        "final_answer(variable). If you must read a result first, only print it."
+    ),
+}
+_WORKSPACE = """\
+The working directory is the user's folder, the workspace: use relative paths. {rights} Code and \
+shell commands run in the sandbox and share these files. All other tools run on the host, outside \
+the sandbox: their paths and files are not yours, so pass them data.
+In code, run_shell(command) returns a dict of exit_status, stdout and stderr. Each command starts \
+a new shell in the workspace."""
+_WRITABLE = "What you write there is kept for the user, and it may grow by {disk_mb:,} MB."
+_READ_ONLY = "It is read-only: put temporary files in $TMPDIR."
+_EGRESS = """\
+HTTP and HTTPS access to these hosts alone: {hosts}. Use urllib, requests, httpx or curl as usual: \
+a proxy adds the user's credentials, if any, and may ask the user first"""
+MONTY = """\
+The interpreter is Monty, a subset of Python. It has no files and no packages, and only these \
+modules, some in part: asyncio (only run, gather, sleep, create_task, wait), base64, binascii, \
+bisect, collections, colorsys, copy, csv, dataclasses, datetime, decimal, fnmatch, functools, \
+hashlib, itertools, json, keyword, math, os, pathlib, posixpath, random, re, stat, statistics, \
+sys, time, tomllib, typing, unicodedata.
+It lacks: yield, del, async with, super(), decorators on methods, subclasses of built-in types \
+and exceptions, __lt__ on your classes, gather(return_exceptions=...), callable, dir, globals, \
+vars. A generator expression is a list, built at once. Call tools in loops and comprehensions, \
+not from map, filter or a key function. A UUID arrives as a str."""
+_SHOW = "show(image) lets you see a PIL image, matplotlib figure or image file."
+_FUNCTIONS = """\
+These functions are already defined and reach the user's real data; do not import or redefine \
+them. They return plain data (records are dicts) and raise ToolError on failure.{at_once}
+```python
+{stubs}
+```"""
+# Any mention of asyncio leads a small model to wrap each call in it, and mostly to fail.
+_GATHER = " To run many calls at once, use `await asyncio.gather(...)` after `import asyncio`."
+_THREADS = " Calls from threads run at once."
+_CATALOGUE = "You have {count:,} tools, whose definitions you must search for. {overview}"
+_SEARCH_TYPED = "Find tools with search_tools, then use them through call_tool."
+_SEARCH_IN_CODE = """\
+In code, search_tools(query, limit=5) returns the best matches as dicts with `name` and `stub`. \
+Print the stubs, then call those functions: they are already defined, return plain data (records \
+are dicts) and raise ToolError on failure. To run many calls at once, use \
+`await asyncio.gather(...)` after `import asyncio`."""
+SKILLS = """\
+Skills are functions saved by earlier runs. In code, search_tools(query) finds them, as dicts with \
+`name` and `stub`; they are already defined. When a function that you wrote works and is worth \
+reusing, give it a docstring and call save_skill(function): its imports, helpers and constants \
+are saved with it."""
+_PACKAGES = """\
+Installed beside the standard library: {names}. There is no pip. If you need another package, call \
+install_packages(["name"]) in code, which the user may have to approve, and then import it."""
+_PAST_SHAPES = (
+    "Where a result's fields are not declared, search_tools(name, 1) shows those of earlier calls."
+)
+_BYTES_PER_TOKEN = 4
+_TYPED_ANSWER = "Your answer must be only JSON{or_code} that fits this schema: {schema}"
+
+
+@dataclass(frozen=True)
+class Offer:
+    instructions: str
+    tools: tuple[ToolSpec, ...]
+
+
+def offer(
+    setup: Setup,
+    style: Style,
+    instructions: str | None,
+    answer_schema: dict[str, Any] | None,
+    is_routed: bool = False,
+) -> Offer:
+    parts = [instructions]
+    tools = [RUN_PYTHON] if style in ("code", "hybrid") else []
+    if tools and setup.workspace:
+        tools.append(RUN_SHELL)
+    typed = _typed_tools(setup, style, is_routed)
+    functions = setup.tools.for_caller("code") if style != "direct" else []
+    is_whole = _fits(typed, functions, setup.finder.options.budget_tokens)
+    if is_whole:
+        tools += map(typed_spec, typed)
+    elif typed:
+        search = setup.finder.tool
+        tools += [typed_spec(Entry(search, search.name, search.name)), CALL_TOOL]
+    if style != "direct":
+        how = _HOW_TO_ACT["hybrid" if typed else style]
+        parts.append(f"{how}\n{_SANDBOX.format(network=network(setup))}")
+        parts.append(MONTY if setup.backend == "monty" else _SHOW)
+        parts.append(about_workspace(setup))
+    if not is_whole:
+        parts.append(_how_to_search(setup, typed, functions))
+    elif functions:
+        parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
+        if not all(map(declares_result, functions)):
+            parts.append(_PAST_SHAPES)
+    if setup.packages and style != "direct":
+        parts.append(_PACKAGES.format(names=", ".join(setup.packages.notable()) or "little"))
+    if setup.skills and style != "direct":
+        parts.append(SKILLS)
+    if typed or style != "direct":
+        parts.append(_HOW_TO_FINISH["hybrid" if typed and style != "direct" else style])
+    if answer_schema is not None:
+        or_code = "" if style == "direct" else ", or a value given to final_answer,"
+        parts.append(_TYPED_ANSWER.format(or_code=or_code, schema=_compact(answer_schema)))
+    return Offer("\n\n".join(filter(None, parts)), tuple(tools))
+
+
+def about_sandbox(setup: Setup) -> str:
+    monty = f"\n{MONTY}" if setup.backend == "monty" else ""
+    return _SANDBOX.format(network=network(setup)) + monty
+
+
+def about_workspace(setup: Setup) -> str:
+    """Without the folder's path, which would differ from one run to the next."""
+    if setup.workspace is None:
+        return ""
+    writable = _WRITABLE.format(disk_mb=setup.limits.disk_mb)
+    return _WORKSPACE.format(rights=_READ_ONLY if setup.workspace.read_only else writable)
+
+
+def network(setup: Setup) -> str:
+    """What follows "a sandbox with"."""
+    hosts = ", ".join(setup.access.egress)
+    return _EGRESS.format(hosts=hosts) if hosts else "no network"
+
+
+def _typed_tools(setup: Setup, style: Style, is_routed: bool) -> list[Entry]:
+    if is_routed and style == "code":  # a router's move to code puts no tool out of reach
+        return [entry for entry in setup.tools if "code" not in entry.tool.allowed_callers]
+    return setup.tools.for_caller("direct") if style in ("direct", "hybrid") else []
+
+
+def _at_once(functions: list[Entry]) -> str:
+    return _GATHER if any(is_async(entry.tool) for entry in functions) else _THREADS
+
+
+def _fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:
+    """It stops at the budget, so that thousands of definitions are never rendered."""
+    totals = accumulate(len(text.encode(errors="replace")) for text in _texts(typed, functions))
+    return all(total <= budget_tokens * _BYTES_PER_TOKEN for total in totals)
+
+
+def _texts(typed: list[Entry], functions: list[Entry]) -> Iterator[str]:
+    for spec in map(typed_spec, typed):
+        yield f"{spec.name}{spec.description}{_compact(dict(spec.parameters))}"
+    for entry in functions:
+        yield entry.stub
+
+
+def _how_to_search(setup: Setup, typed: list[Entry], functions: list[Entry]) -> str:
+    may_use = setup.finder.may_use
+    names = {entry: entry.api_name for entry in typed if may_use(entry, "direct")}
+    names |= {entry: entry.python_name for entry in functions if may_use(entry, "code")}
+    lines = [_CATALOGUE.format(count=len(names), overview=overview(list(names.values())))]
+    if typed:
+        lines.append(_SEARCH_TYPED)
+    if functions:
+        lines.append(_SEARCH_IN_CODE)
+    return "\n".join(lines)
+
+
+def typed_spec(entry: Entry) -> ToolSpec:
+    examples = [f"Example: {to_text(example)}" for example in entry.tool.examples]
+    description = "\n".join([entry.description, *examples]).strip()
+    return ToolSpec(entry.api_name, description, entry.tool.input_schema)
+
+
+def _compact(schema: dict[str, Any]) -> str:
+    return json.dumps(schema, separators=(",", ":"), ensure_ascii=False)

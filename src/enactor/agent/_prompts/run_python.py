@@ -1,0 +1,23 @@
+"""`run_python` described in full, for the agents of others, whose instructions we do not write."""
+
+from enactor.agent._prompts.instructions import MONTY, SKILLS, about_workspace, network
+from enactor.session._setup import Setup
+
+_RUN_PYTHON = """\
+Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \
+filter and aggregate in code and print little. Variables persist between calls.
+The user's tools are already defined as functions: do not import them. They return plain data \
+(records are dicts) and raise ToolError on failure. Run many at once with \
+`await asyncio.gather(...)` after `import asyncio`."""
+
+
+def describe(setup: Setup, *notes: str, functions: str) -> str:
+    parts = [
+        _RUN_PYTHON.format(network=network(setup)),
+        *notes,
+        setup.backend == "monty" and MONTY,
+        setup.skills is not None and SKILLS,
+        about_workspace(setup),
+        functions,
+    ]
+    return "\n".join(part for part in parts if part)

@@ -1,0 +1,169 @@
+"""Keeping one run on its route: asking the router, recording its choice, and applying it."""
+
+import inspect
+import json
+from collections.abc import Awaitable
+from concurrent.futures import CancelledError, Future
+from functools import cached_property
+
+from enactor._errors import JournalError, UsageError
+from enactor._threads import Origin
+from enactor.agent._conversation import Conversation
+from enactor.agent._prompts import feedback
+from enactor.agent._prompts.actions import RUN_PYTHON, Style
+from enactor.agent._prompts.instructions import Offer
+from enactor.agent._router import builtin
+from enactor.agent._router.custom import Router, RouterView, as_route
+from enactor.agent._router.profiles import Profile, load_profile
+from enactor.agent._router.routes import Route, Routes
+from enactor.agent._router.signs import Signs
+from enactor.agent._router.task import route_for_task
+from enactor.agent._run import load_run
+from enactor.agent._turn import Batch, Turn, read_turn
+from enactor.gate._admission import Refusal
+from enactor.models import Reply
+from enactor.session._runtime import Runtime
+from enactor.tools._toolset import Toolset
+
+
+class Routing:
+    """In any mode but `auto`, the route is the mode, and it never changes."""
+
+    def __init__(
+        self, runtime: Runtime, router: Router | None, model: str, base_url: str | None
+    ) -> None:
+        self._runtime, self._log, self._setup = runtime, runtime.log, runtime.setup
+        self._router, self._model, self._base_url = router, model, base_url
+        self._routes = Routes(self._log.run)
+        self._was_custom = bool(json.loads(self._log.run.options).get("router"))
+        self._pending: Future[object] | None = None
+        self.is_routed = self._routes.is_routed
+
+    @property
+    def route(self) -> Route:
+        return self._routes.latest
+
+    @property
+    def runs_code(self) -> bool:
+        return self.route.mode != "direct"
+
+    @property
+    def parks_results(self) -> bool:
+        """Only where the model's next turn is sure to have `run_python`, to read the variable."""
+        if not self.is_routed:
+            return self.route.mode == "hybrid"
+        is_custom = self._router is not None or self._was_custom
+        return self.runs_code or not (self.route.refuses_code or is_custom)
+
+    def choose(self, conversation: Conversation, origin: Origin) -> None:
+        """The route of the next turn. The conversation must be in the journal."""
+        if not self.is_routed:
+            return
+        step = conversation.step + 1
+        current = self.route if self._routes.by_first_step else None
+        chosen = self._suggestion(conversation, current)
+        if self._router:
+            choice = self._ask(self._router, self._view(step, current, chosen), origin)
+            chosen = (current or chosen) if choice is None else as_route(choice, chosen)
+        elif self._was_custom:
+            self._log.warn("The run began with a router that was not given now: its mode is kept.")
+            chosen = current or chosen
+        if chosen != current:
+            self._routes.record(self._log, step, chosen)
+            self._log.flush()
+        if not self.runs_code:
+            for warning in out_of_reach(self._setup.tools, "direct"):
+                self._log.warn(warning)
+
+    def with_note(self, offer: Offer) -> Offer:
+        """A switch changes the prompt's start anyway, so its note goes there, not in a result."""
+        route = self.route
+        if all(_is_alike(route, each) for each in self._routes.by_first_step.values()):
+            return offer
+        note = feedback.CODE_WITHDRAWN if route.refuses_code else feedback.SWITCHED[route.mode]
+        return Offer(f"{offer.instructions}\n\n{note}".lstrip(), offer.tools)
+
+    def read(self, reply: Reply) -> Turn:
+        """No route is chosen while a turn is open, so it is read as it began."""
+        route, has_shell = self.route, bool(self._setup.workspace)
+        if not route.refuses_code:
+            return read_turn(reply, "hybrid" if self.is_routed else route.mode, has_shell)
+        turn = read_turn(reply, "direct")
+        batches = (action for action in turn.actions if isinstance(action, Batch))
+        for request in (request for batch in batches for request in batch.requests):
+            if request.name == RUN_PYTHON.name:
+                request.refusal = Refusal("invalid", feedback.code_refused(route.reason))
+        return turn
+
+    def cancel(self) -> None:
+        if pending := self._pending:
+            pending.cancel()
+
+    def _suggestion(self, conversation: Conversation, current: Route | None) -> Route:
+        opening = route_for_task(self._log.run.task or "", self._setup, bool(conversation.given))
+        if self._earlier:
+            opening = builtin.continuing(self._earlier, opening)
+        signs = Signs(self._log, conversation)
+        chosen = builtin.choose(opening, signs, self._profile, self._setup)
+        if current is None or self._router:
+            return chosen
+        # Tools and profiles can change under a run, which must not bring code back or drop it.
+        goes_back = current.mode == "code" and not signs.broken_code()
+        return (
+            current if current.refuses_code or goes_back or _is_alike(current, chosen) else chosen
+        )
+
+    @cached_property
+    def _earlier(self) -> Route | None:
+        parent = self._log.run.parent and self._log.journal.run(self._log.run.parent)
+        return Routes(parent).latest if parent and parent.kind == "agent" else None
+
+    @cached_property
+    def _profile(self) -> Profile | None:
+        try:
+            return load_profile(self._model, self._base_url, self._log.journal.path)
+        except JournalError as error:
+            self._log.warn(str(error))
+            return None
+
+    def _view(self, step: int, current: Route | None, suggested: Route) -> RouterView:
+        return RouterView(
+            task=self._log.run.task or "",
+            step=step,
+            steps=tuple(load_run(self._log.journal, self._log.run.id).steps),
+            tools=tuple(entry.tool for entry in self._setup.tools),
+            mode=current.mode if current else None,
+            suggestion=(suggested.mode, suggested.reason),
+        )
+
+    def _ask(self, router: Router, view: RouterView, origin: Origin) -> object:
+        try:
+            choice: object = origin.call(lambda: router(view))
+            if not inspect.isawaitable(choice):
+                return choice
+            self._pending = origin.submit(_awaited(choice))
+            if self._runtime.cancelled:  # before `cancel` could see it
+                self._pending.cancel()
+            return self._pending.result()
+        except Exception as error:
+            if isinstance(error, CancelledError) and self._runtime.cancelled:
+                return None
+            raise UsageError(f"The router raised {error!r} before step {view.step}.") from error
+
+
+def out_of_reach(tools: Toolset, style: Style) -> list[str]:
+    route = {"direct": "direct", "code": "code", "text": "code"}.get(style)
+    return [
+        f"The tool {entry.name} is not offered: its allowed_callers lacks {route!r}."
+        for entry in tools
+        if route and route not in entry.tool.allowed_callers
+    ]
+
+
+def _is_alike(one: Route, other: Route) -> bool:
+    """To the model."""
+    return (one.mode, one.refuses_code) == (other.mode, other.refuses_code)
+
+
+async def _awaited(choice: Awaitable[object]) -> object:
+    return await choice

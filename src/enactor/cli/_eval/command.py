@@ -1,0 +1,114 @@
+"""`enactor eval`: run a suite's trials, store them, and report."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from enactor._errors import EnactorError, UsageError
+from enactor._text import counted
+from enactor.agent._router.profiles import save_profile
+from enactor.cli._eval.plan import EvalFlags, Plan, plan_eval
+from enactor.cli._eval.progress import EvalProgress
+from enactor.cli._exit import Exit
+from enactor.cli._terminal import Terminal
+from enactor.evals import _report
+from enactor.evals._harness.schedule import Harness, slots_left
+from enactor.evals._harness.trial import NOT_APPROVED, Slot
+from enactor.evals._results import Results, Trial
+from enactor.evals._store import Store, load_results, open_store
+from enactor.journal._store import IN_MEMORY
+
+_RESUME = "Run the same command to resume."
+
+
+def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
+    _report.check_allowed_drop(flags.allowed_drop)
+    if flags.allowed_drop and not flags.compare:
+        raise UsageError("--allowed-drop needs --compare, with the earlier result.")
+    earlier = load_results(flags.compare) if flags.compare else None
+    plan = plan_eval(flags)
+    slots = slots_left(plan.blank)
+    if earlier and not _overlap(earlier, slots):
+        raise UsageError(f"{flags.compare} has none of these tasks in these modes. Name another.")
+    with_code = next((slot for slot in slots if slot.mode != "direct"), slots[0])
+    for warning in plan.examiner.rehearse(with_code):
+        terminal.warn(warning)
+
+    with open_store(plan.path, plan.fingerprint, plan.blank) as store:
+        _run_trials(terminal, flags, plan, store)
+    results = store.results
+    if not results.stopped:
+        _save_profile(terminal, plan, results)
+    comparison = None
+    if earlier and _overlap(earlier, results.trials):  # an early stop may leave none
+        comparison = _report.compare(earlier, results, flags.allowed_drop)
+    _present(terminal, flags, results, comparison, store.path)
+    return Exit.FAILED if results.stopped or (comparison and comparison.is_worse) else Exit.DONE
+
+
+def _overlap(earlier: Results, now: Iterable[Slot | Trial]) -> bool:
+    ran = {(trial.task, trial.mode) for trial in earlier.trials}
+    return any((each.task, each.mode) in ran for each in now)
+
+
+def _run_trials(terminal: Terminal, flags: EvalFlags, plan: Plan, store: Store) -> None:
+    if done := len(store.results.trials):
+        terminal.say(f"Resuming {store.path} after {counted(done, 'trial')}.")
+    try:
+        with EvalProgress(terminal, store.results) as progress:
+            stopped = Harness(plan.examiner, store, progress).run(flags.concurrency, flags.max_cost)
+        store.end(stopped and f"{stopped} To resume, run the command with a higher --max-cost.")
+    except KeyboardInterrupt as interrupt:
+        done = len(store.results.trials)
+        interrupt.add_note(f"{store.path} holds {counted(done, 'trial')}. {_RESUME}")
+        raise
+    except EnactorError as error:
+        if not store.results.trials:
+            store.path.unlink()
+            raise
+        if isinstance(error, UsageError):  # such as a check that is broken
+            raise
+        store.end(f"{error} {_RESUME}")
+
+
+def _save_profile(terminal: Terminal, plan: Plan, results: Results) -> None:
+    """A trial that the provider or a missing approval failed says nothing of the model."""
+    outcomes: dict[str, dict[str, bool]] = defaultdict(dict)
+    for trial in results.trials:
+        if trial.passed or not (trial.failure == "provider_error" or _lacked_approval(trial)):
+            outcomes[trial.mode][f"{results.suite}/{trial.task}/{trial.repeat}"] = trial.passed
+    try:
+        save_profile(results.model, plan.base_url, outcomes, results.journal or IN_MEMORY)
+    except EnactorError as error:  # the report matters more
+        terminal.warn(str(error))
+
+
+def _lacked_approval(trial: Trial) -> bool:
+    return any(warning.startswith(NOT_APPROVED) for warning in trial.warnings)
+
+
+def _present(
+    terminal: Terminal,
+    flags: EvalFlags,
+    results: Results,
+    comparison: _report.Comparison | None,
+    stored: Path,
+) -> None:
+    page = stored.with_name(f"{stored.name.removesuffix('.jsonl')}.html")
+    for path in filter(None, (page, flags.html)):
+        _report.write_html(results, path, comparison=comparison)
+    if flags.csv:
+        _report.write_csv(results, flags.csv, comparison=comparison)
+    if terminal.as_json:
+        files = {"result": str(stored), "report": str(page)}
+        terminal.output_json(_report.summary(results, comparison=comparison) | files)
+    else:
+        _report.print_report(results, terminal.output_console, comparison=comparison)
+    if denied := sum(map(_lacked_approval, results.trials)):
+        terminal.warn(
+            f"Calls that need approval were denied in {counted(denied, 'trial')}. If the tools "
+            "are safe to run for real, pass --approve-writes."
+        )
+    terminal.say(f"Result: {stored}\nReport: {page}")
+    if results.stopped:
+        terminal.error(results.stopped)

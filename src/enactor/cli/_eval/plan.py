@@ -1,0 +1,205 @@
+"""From the flags of `enactor eval` to all that it will do, checked before the model is paid."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, get_args
+
+from enactor._errors import UsageError
+from enactor._text import clip
+from enactor.agent._agent import Mode
+from enactor.cli._config import Config, load_config
+from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, _Files, _shared_options, choose_model
+from enactor.evals._harness.trial import Conditions, Examiner
+from enactor.evals._open import BUILTIN, open_suite
+from enactor.evals._results import Results, TaskNote
+from enactor.evals._scoring.checks import wants_workspace
+from enactor.evals._scoring.verdict import describe_expect
+from enactor.evals._task import Task
+from enactor.journal._store import IN_MEMORY, open_journal, state_folder
+from enactor.models._resolve import resolve_endpoint
+from enactor.sandbox._folder_rules import refuse_if_private
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalFlags(Flags):
+    suite: str
+    modes: str
+    only: str | None
+    seed: int | None
+    repeats: int
+    concurrency: int
+    max_cost: float | None
+    temperature: float | None
+    max_tokens: int | None
+    approve_writes: bool
+    out: Path | None
+    html: Path | None
+    csv: Path | None
+    compare: Path | None
+    allowed_drop: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("out", "html", "csv", "compare"):
+            if path := getattr(self, name):
+                object.__setattr__(self, name, Path(os.path.expanduser(path)).absolute())
+
+
+@dataclass(frozen=True)
+class Plan:
+    examiner: Examiner
+    blank: Results  # with no trials yet
+    fingerprint: str  # of all that bears on a trial; only trials that share it are stored together
+    path: Path  # wanted for the stored result
+    base_url: str | None
+
+
+def plan_eval(flags: EvalFlags) -> Plan:
+    _check_values(flags)
+    modes, config = _modes(flags.modes), load_config(flags.config)
+    model, base_url = choose_model(flags, config)
+    endpoint = dataclasses.replace(
+        resolve_endpoint(model, base_url),
+        temperature=flags.temperature,
+        max_tokens=flags.max_tokens,
+    )
+    files, journal = _Files.of(flags, config), _journal_path(flags.journal)
+    options: dict[str, Any] = _shared_options(flags, config, None) | {
+        "base_url": base_url,
+        "max_steps": flags.max_steps or DEFAULT_MAX_STEPS,
+        "context_tokens": config.context_tokens,
+        "journal": journal,
+    }
+    if workspace := options["workspace"]:  # its copies would hold the same secrets
+        refuse_if_private(workspace.path, journal)
+    suite = open_suite(flags.suite, files.tools, flags.seed or 0)
+    inputs = [*suite.files, *files.mcp, *_config_files(config)]
+    _check_exports(flags, [*inputs, Path(journal)])
+    tasks = _chosen(suite.tasks, flags.only)
+    if not workspace and (needy := next(filter(wants_workspace, tasks), None)):
+        raise UsageError(f"The check of the task {needy.id!r} takes `workspace`. Pass --workspace.")
+    conditions = Conditions(
+        endpoint=endpoint,
+        options=options,
+        servers=files.servers,
+        text_actions=flags.text_actions,
+        approve_writes=flags.approve_writes,
+        needs_price=bool(flags.max_cost or config.budget.cost),
+    )
+    blank = Results(
+        id=f"eval-{secrets.token_hex(4)}",
+        suite=suite.name,
+        model=endpoint.spec,
+        started=time.time(),
+        modes=modes,
+        repeats=flags.repeats,
+        tasks=tuple(map(_note, tasks)),
+        journal=None if journal == IN_MEMORY else journal,
+        settings=_settings(flags, config, conditions),
+    )
+    fingerprint = _fingerprint(blank, inputs)
+    path = _result_path(flags, blank, fingerprint)
+    return Plan(Examiner(suite, conditions), blank, fingerprint, path, base_url)
+
+
+def _check_values(flags: EvalFlags) -> None:
+    if flags.max_cost is not None and not 0 < flags.max_cost < math.inf:
+        raise UsageError(f"--max-cost must be a positive number of dollars, not {flags.max_cost}.")
+    if flags.temperature is not None and not 0 <= flags.temperature <= 2:
+        raise UsageError(f"--temperature must be from 0 to 2, not {flags.temperature}.")
+    if flags.seed is not None and flags.suite != BUILTIN:
+        raise UsageError(f"--seed only changes the data of the suite `{BUILTIN}`. Leave it out.")
+
+
+def _check_exports(flags: EvalFlags, inputs: Sequence[Path]) -> None:
+    taken = {path.resolve() for path in (*inputs, flags.out, flags.compare) if path}
+    for flag, path in (("--html", flags.html), ("--csv", flags.csv)):
+        if path is None:
+            continue
+        if path.resolve() in taken:
+            raise UsageError(f"{flag} would overwrite {path}, which the eval uses. Name another.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise UsageError(f"{flag} needs a file in a folder that exists, not {path}.")
+        taken.add(path.resolve())
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+
+def _modes(text: str) -> tuple[str, ...]:
+    modes = _listed(text)
+    for mode in modes or [text]:
+        if mode not in get_args(Mode):
+            known = ",".join(get_args(Mode))
+            raise UsageError(f"There is no mode {mode!r}. Give --modes some of: {known}.")
+    return modes
+
+
+def _chosen(tasks: Sequence[Task], only: str | None) -> Sequence[Task]:
+    if only is None:
+        return tasks
+    ids, chosen = [task.id for task in tasks], set()
+    for pattern in _listed(only) or [only]:
+        matching = {each for each in ids if each == pattern or fnmatchcase(each, pattern)}
+        if not matching:
+            known = clip(", ".join(ids), 300)
+            raise UsageError(f"--only {pattern!r} matches no task. The suite has: {known}")
+        chosen |= matching
+    return [task for task in tasks if task.id in chosen]
+
+
+def _note(task: Task) -> TaskNote:
+    return TaskNote(task.id, task.task, describe_expect(task), task.kind)
+
+
+def _journal_path(flag: str | None) -> str:
+    journal = open_journal(flag)
+    journal.release()
+    return journal.path
+
+
+def _config_files(config: Config) -> list[Path]:
+    if config.path is None:
+        return []
+    return [config.path, *(config.path.parent / os.path.expanduser(name) for name in config.mcp)]
+
+
+def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[str, Any]:
+    workspace = conditions.options["workspace"]
+    return {
+        "base_url": conditions.endpoint.address,
+        "temperature": flags.temperature,
+        "max_tokens": flags.max_tokens,
+        "max_steps": conditions.options["max_steps"],
+        "text_actions": flags.text_actions,
+        "approve_writes": flags.approve_writes,
+        "backend": flags.backend or config.backend,
+        "workspace": workspace and workspace.path,
+        "seed": (flags.seed or 0) if flags.suite == BUILTIN else None,
+    }
+
+
+def _fingerprint(blank: Results, inputs: Iterable[Path]) -> str:
+    described = dataclasses.asdict(dataclasses.replace(blank, id="", started=0))
+    digest = hashlib.sha256(json.dumps(described).encode())
+    for path in filter(Path.is_file, inputs):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _result_path(flags: EvalFlags, blank: Results, fingerprint: str) -> Path:
+    out = flags.out
+    if out and not out.is_dir() and (out.suffix or out.exists()):
+        return out
+    home = Path(blank.journal).parent if blank.journal else Path(state_folder()).expanduser()
+    return (out or home / "evals") / f"{Path(flags.suite).stem}-{fingerprint[:8]}.jsonl"

@@ -1,0 +1,1 @@
+"""Running a suite's trials. Start at `schedule`."""

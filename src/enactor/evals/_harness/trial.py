@@ -1,0 +1,219 @@
+"""One trial: a fresh agent on a fresh stage, judged and measured."""
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from enactor._errors import EnactorError, ModelError, UsageError
+from enactor._threads import Origin
+from enactor.agent._agent import Agent, Mode
+from enactor.agent._run import Run
+from enactor.evals._failures.rule import classify
+from enactor.evals._results import Trial
+from enactor.evals._scoring.verdict import judge
+from enactor.evals._suite import Stage, Suite
+from enactor.gate._call import Call
+from enactor.gate._policy import Policy
+from enactor.gate._privacy import Vault
+from enactor.journal._log import RunLog
+from enactor.journal._store import Journal
+from enactor.models import Reply, Request
+from enactor.models._endpoint import Endpoint
+from enactor.models._errors import ContextOverflow, ModelUnavailable
+from enactor.models._provider_model import ProviderModel
+from enactor.tools._render import to_text
+
+NOT_APPROVED = "Denied, since --approve-writes was not given:"
+
+
+class Slot(NamedTuple):
+    task: str
+    mode: Mode
+    repeat: int
+
+
+class Outcome(NamedTuple):
+    trial: Trial
+    provider_error: ModelError | None  # one that says nothing of the task, and may be an outage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """What every trial has in common."""
+
+    endpoint: Endpoint
+    options: Mapping[str, Any]  # for `Agent`
+    servers: Callable[[], list[object]]
+    text_actions: bool
+    approve_writes: bool
+    needs_price: bool
+
+
+class Examiner:
+    """Runs trials, from any threads. It raises for a fault that would spoil every trial."""
+
+    def __init__(self, suite: Suite, conditions: Conditions) -> None:
+        self._suite, self._conditions = suite, conditions
+        self._agents: set[Agent] = set()
+        self._is_cancelled = False
+
+    def rehearse(self, slot: Slot) -> list[str]:
+        """Set a trial up without asking the model. Returns the warnings about the setup."""
+        model = _WatchedModel(self._conditions)
+        Origin().submit(model.client()).result()  # or loading the SDK would count against one mode
+        with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, []) as agent:
+            setup = agent._runner._setup
+            if slot.mode != "direct":
+                setup.open_sandbox(agent._runner._journal.path).close()
+            return setup.warnings
+
+    def run(self, slot: Slot) -> Outcome | None:
+        """None if it was cancelled."""
+        model = _WatchedModel(self._conditions)
+        asked: list[Call] = []
+        with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, asked) as agent:
+            if self._is_cancelled:
+                return None
+            started = time.monotonic()
+            run = agent.run(stage.task.task, stage.task.images)
+            while run.status == "paused":  # only a person may repeat a call of unknown outcome
+                run = agent.resume(run, deny=[call.id for call in run.pending])
+            seconds = time.monotonic() - started
+            if self._is_cancelled and run.status != "done":
+                return None
+            if isinstance(model.error, ModelUnavailable | UsageError):
+                raise model.error
+            journal = agent._runner._journal
+            if journal.run(run.id).ended is None:  # such as on a full disk
+                raise EnactorError(run.error)
+            mask = _masker(journal, run)
+            trial = _measure(slot, run, seconds, mask)
+            workspace = agent._runner._setup.workspace
+            folder = Path(workspace.path) if workspace else None
+            if (verdict := judge(stage.task, run, folder, mask)) is not None:
+                failure, why = classify(stage.task, run, journal)
+                reason = mask(f"{verdict} {why}" if run.status == "done" else why)
+                trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
+        if asked and not self._conditions.approve_writes:
+            denial = f"{NOT_APPROVED} {', '.join(dict.fromkeys(call.tool for call in asked))}."
+            trial = dataclasses.replace(trial, warnings=(*trial.warnings, denial))
+        return Outcome(trial, None if isinstance(model.error, ContextOverflow) else model.error)
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        for agent in self._agents.copy():
+            agent.cancel()
+
+    @contextlib.contextmanager
+    def _agent(
+        self, stage: Stage, slot: Slot, model: ProviderModel, asked: list[Call]
+    ) -> Iterator[Agent]:
+        conditions = self._conditions
+
+        def approver(call: Call) -> bool:
+            asked.append(call)
+            return conditions.approve_writes
+
+        with tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp:
+            options = _own_options(conditions.options, stage, Path(tmp))
+            options["approver"] = approver
+            with Agent(
+                model,
+                [*stage.tools, *conditions.servers()],
+                mode=slot.mode,
+                text_actions=conditions.text_actions and slot.mode != "direct",
+                **options,
+            ) as agent:
+                self._agents.add(agent)
+                try:
+                    yield agent
+                finally:
+                    self._agents.discard(agent)
+
+
+class _WatchedModel(ProviderModel):
+    """Keeps the error of the last request, of which a run has only the text."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        super().__init__(conditions.endpoint)
+        self.error: ModelError | UsageError | None = None
+        self._needs_price = conditions.needs_price
+
+    async def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        self.error = None
+        try:
+            reply = await super().respond(request, on_text)
+        except ModelError as error:
+            self.error = error
+            raise
+        if self._needs_price and reply.usage.cost is None:
+            self.error = UsageError(
+                f"The price of {self.endpoint.spec} is unknown, so a cap on cost cannot be kept. "
+                "Leave the cap out, and limit trials with --max-steps or `tokens` in [budget]."
+            )
+            raise self.error
+        return reply
+
+
+def _own_options(shared: Mapping[str, Any], stage: Stage, scratch: Path) -> dict[str, Any]:
+    """Whatever a trial could change is copied for it."""
+    options = dict(shared)
+    if stage.workspace:
+        options["workspace"] = stage.workspace
+    elif workspace := shared["workspace"]:
+        copy = _copy(Path(workspace.path), scratch / "workspace")
+        options["workspace"] = dataclasses.replace(workspace, path=copy)
+    if shared["skills"]:
+        options["skills"] = _copy(shared["skills"], scratch / "skills")
+    if stage.policy:
+        ours, theirs = vars(stage.policy), vars(shared["policy"])
+        options["policy"] = Policy(**{name: (*ours[name], *theirs[name]) for name in ours})
+    return options
+
+
+def _copy(folder: Path, copy: Path) -> Path:
+    try:
+        if folder.exists():
+            shutil.copytree(folder, copy, symlinks=True)
+    except OSError as error:
+        cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
+        raise UsageError(
+            f"Cannot copy {folder} for a trial: {cause}. Put that right, or name another folder."
+        ) from None
+    return copy
+
+
+def _masker(journal: Journal, run: Run) -> Callable[[str], str]:
+    """Results are shared. A check may quote a private value, and an answer may repeat one."""
+    vault = Vault(RunLog(journal, journal.run(run.id)))
+    vault.load(run.id)
+    return vault.scrub if vault else str
+
+
+def _measure(slot: Slot, run: Run, seconds: float, mask: Callable[[str], str]) -> Trial:
+    results = [result for step in run.steps for result in step.results]
+    return Trial(
+        *slot,
+        run=run.id,
+        status=run.status,
+        passed=True,
+        failure=None,
+        reason="",
+        answer=mask(to_text(run.answer)) if run.status == "done" else "",
+        turns=len(run.steps),
+        actions=sum(len(result.calls) if result.code is None else 1 for result in results),
+        calls=sum(len(result.calls) for result in results),
+        input_tokens=run.usage.input_tokens,
+        output_tokens=run.usage.output_tokens,
+        cost=run.usage.cost if run.steps else 0.0,
+        seconds=round(seconds, 3),
+        warnings=tuple(map(mask, run.warnings)),
+    )

@@ -1,0 +1,1 @@
+"""Suites that are data files: CSV, JSON and YAML. Start at `reading`."""

@@ -1,0 +1,80 @@
+"""When the user has edited a file that an open action also uses."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection
+
+from enactor.journal._contents import read_contents
+from enactor.journal._records import ActionRecord
+from enactor.session._files.private_copy import PrivateCopy, chunks_of
+from enactor.session._files.recorder import Recorder, named
+from enactor.session._history import History
+from enactor.workspace._files import FileRefused
+from enactor.workspace._stores import is_git_index
+from enactor.workspace._tree import Entry, put, status_of
+
+
+def needed(
+    recorder: Recorder, action: ActionRecord, copy: PrivateCopy | None, paths: list[str]
+) -> list[str]:
+    """Those that the run has changed, that its code names, or that its replay used."""
+    run = action.run
+    actions = History(recorder.journal, run).actions.values()
+    code = "\n".join(each.source or "" for each in (action, *actions) if each.run == run)
+    written = {row.path for row in recorder.rows if row.author == "code"}
+
+    def is_needed(path: str) -> bool:
+        entry = recorder.tree.get(path) or recorder.scanner.tree[path]
+        name = re.escape(os.path.basename(path))
+        is_named = re.search(rf"""["'/]{name}["']""", code)
+        is_used = path in written or is_named or (copy and copy.was_used(path))
+        return entry.kind != "folder" and bool(is_used)
+
+    return [path for path in paths if is_needed(path) and not is_git_index(path)]
+
+
+def objection(disputed: Collection[str], *, is_session: bool) -> str:
+    remedy = "Put back what you changed, or start a new run."
+    if is_session:
+        remedy = "Run the rest again, with the files as they are now."
+    return (
+        f"The workspace changed while the run was paused: {named(disputed)}, which the "
+        f"run also uses. It was stopped with nothing new run, and your edits stand. {remedy}"
+    )
+
+
+def set_aside(
+    recorder: Recorder, path: str, edit: Entry, new: Entry | None, new_folder: str
+) -> bool:
+    """Keep the user's edit in sight when code replaces it. False if that is impossible."""
+    if edit.kind != "file" or is_git_index(path):  # git builds on the index that it finds
+        return True
+    contents = read_contents(recorder.journal, edit.identity)
+    with contextlib.suppress(FileRefused):
+        if contents is not None and new and _starts_with(new_folder, path, contents):
+            return True
+    stem, suffix = os.path.splitext(path)
+    aside, count = f"{stem}.yours{suffix}", 1
+    while status_of(recorder.folder, aside):
+        aside = f"{stem}.yours{(count := count + 1)}{suffix}"
+    try:
+        if contents is None:
+            raise FileRefused("It is too large.")
+        put(recorder.folder, aside, edit, [contents])
+    except FileRefused as refusal:
+        recorder.warn(f"The run and you both changed {path!r}. No copy could be made: {refusal}")
+        return False
+    recorder.save({aside: edit}, "user")
+    recorder.warn(f"The run changed {path!r} after you did. Your version is now {aside!r}.")
+    return True
+
+
+def _starts_with(folder: str, path: str, contents: bytes) -> bool:
+    rest = memoryview(contents)
+    for chunk in chunks_of(folder, path):
+        if not chunk.startswith(rest[: len(chunk)]):
+            return False
+        if not (rest := rest[len(chunk) :]):
+            break
+    return not rest

@@ -1,0 +1,137 @@
+"""What the journal holds of a workspace: how it began, and each change since."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from enactor.journal._contents import Contents, read_contents
+from enactor.journal._records import ActionRecord, Author, ChangeRecord, FolderRecord
+from enactor.journal._store import Journal
+from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
+from enactor.workspace._scan import Scanner, Stamp
+from enactor.workspace._tree import Entry, Tree, is_same, status_of, updated
+
+HEARTBEAT_SECONDS = 0.1
+_LAST_GASP_SECONDS = 1.0  # how long after its last heartbeat a run may still have been writing
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    before: Entry | None
+    after: Entry | None
+    is_sure: bool = True  # that the run made it
+
+
+class FileHistory:
+    """Of a whole conversation."""
+
+    def __init__(self, journal: Journal, run_id: str | None) -> None:
+        runs = [run.id for run in journal.lineage(run_id)] if run_id else []
+        self.folders = [row for run in runs for row in journal.select(FolderRecord, "run = ?", run)]
+        self.rows = [row for run in runs for row in journal.select(ChangeRecord, "run = ?", run)]
+        self.first = _listing(journal, self.folders[0].listing)[0] if self.folders else {}
+
+    def tree(self, before_action: int | None = None) -> Tree:
+        """The folder as that action found it, or as it was last seen."""
+        rows = self.rows
+        if before_action is not None:
+            rows = [row for row in rows if (row.action, row.moment) <= (before_action, 0)]
+        return updated(self.first, outcome_of(rows))
+
+
+def outcome_of(rows: Iterable[ChangeRecord]) -> dict[str, Entry | None]:
+    return {row.path: _entry(row.after) for row in rows}
+
+
+def net_changes(rows: Iterable[ChangeRecord]) -> list[Change]:
+    """The run's own changes, each from the last version that it did not write."""
+    changes: dict[str, Change] = {}
+    interrupted: set[str] = set()
+    for row in rows:
+        if row.author == "user":
+            interrupted.add(row.path)
+            continue
+        earlier = None if row.path in interrupted else changes.get(row.path)
+        interrupted.discard(row.path)
+        before = earlier.before if earlier else _entry(row.before)
+        changes[row.path] = Change(row.path, before, _entry(row.after), row.author != "unknown")
+    return [change for _, change in sorted(changes.items()) if not _is_void(change)]
+
+
+def author_after_crash(folder: FolderRecord, path: str) -> Author:
+    """Who made a change that was found only after the run's process had died."""
+    while (status := status_of(folder.path, path)) is None and path:
+        path = path.rpartition("/")[0]  # a deletion marks the folder that held it
+    if status is None:
+        return "unknown"
+    if status.st_ctime <= folder.seen:
+        return "code"
+    return "unknown" if status.st_ctime <= folder.seen + _LAST_GASP_SECONDS else "user"
+
+
+def keep_listing(contents: Contents, scanner: Scanner) -> str:
+    return contents.keep(json.dumps([scanner.tree, scanner.stamps], sort_keys=True).encode())
+
+
+def primed_scanner(journal: Journal, folder: str, contents: Contents | None) -> Scanner:
+    """One that does not read again what the latest run in this folder kept."""
+    scanner = Scanner(folder, contents)
+    latest = "path = ? AND keeps_contents >= ? ORDER BY seen DESC LIMIT 1"
+    for row in journal.select(FolderRecord, latest, folder, contents is not None):
+        scanner.tree, scanner.stamps = _listing(journal, row.listing)
+    return scanner
+
+
+def add_artifact(
+    journal: Journal, action: ActionRecord, path: str, data: bytes, media_type: str | None = None
+) -> Artifact:
+    """For what is not a file, such as a figure. Save the action afterwards."""
+    contents = Contents(journal)
+    artifact = Artifact(path, media_type or media_type_of(path), len(data), contents.keep(data))
+    contents.flush()
+    list_artifacts(action, [*artifacts_of(action), artifact])
+    return artifact
+
+
+def drop_files(journal: Journal, db: sqlite3.Connection, run_ids: Sequence[str]) -> None:
+    """Remove these runs' rows, and the contents that only they use.
+
+    Call inside a transaction, before their actions are deleted.
+    """
+    runs = json.dumps(list(run_ids))
+    among = "IN (SELECT value FROM json_each(?))"
+    unused = set(_used(journal, f"run {among}", runs))
+    unused.difference_update(_used(journal, f"run NOT {among}", runs))
+    db.executemany("DELETE FROM contents WHERE sha256 = ?", [(sha256,) for sha256 in unused])
+    for table in (FolderRecord.TABLE, ChangeRecord.TABLE):
+        db.execute(f"DELETE FROM {table} WHERE run {among}", [runs])
+
+
+def as_text(entry: Entry | None) -> str | None:
+    return json.dumps(entry) if entry else None
+
+
+def _used(journal: Journal, where: str, runs: str) -> Iterator[str]:
+    for listing in {row.listing for row in journal.select(FolderRecord, where, runs)}:
+        yield listing
+        yield from (entry.identity for entry in _listing(journal, listing)[0].values())
+    for row in journal.select(ChangeRecord, where, runs):
+        yield from (entry.identity for entry in map(_entry, (row.before, row.after)) if entry)
+    for action in journal.select(ActionRecord, f"artifacts IS NOT NULL AND {where}", runs):
+        yield from (artifact.sha256 for artifact in artifacts_of(action))
+
+
+def _listing(journal: Journal, sha256: str) -> tuple[Tree, dict[str, Stamp]]:
+    tree, stamps = json.loads(read_contents(journal, sha256) or "[{}, {}]")
+    entries = {path: Entry(*fields) for path, fields in tree.items()}
+    return entries, {path: tuple(stamp) for path, stamp in stamps.items()}
+
+
+def _entry(text: str | None) -> Entry | None:
+    return Entry(*json.loads(text)) if text else None
+
+
+def _is_void(change: Change) -> bool:
+    return is_same(change.before, change.after)

@@ -1,0 +1,244 @@
+"""Following a workspace through a conversation: who changed what, and when.
+
+The folder is looked at before and after each action and each call. A sandbox that was rebuilt by
+replay goes on in its private copy, and at those same moments the two are brought together.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Collection
+
+from enactor import _threads
+from enactor._errors import EnactorError
+from enactor.gate._call import Call
+from enactor.gate._gate import Authority
+from enactor.gate._ledger import Account
+from enactor.journal._records import ActionRecord, Author, CallRecord
+from enactor.sandbox._folder_rules import paths_to_protect
+from enactor.session._files import history
+from enactor.session._files.conflicts import needed, objection, set_aside
+from enactor.session._files.private_copy import PrivateCopy, chunks_of
+from enactor.session._files.recorder import Recorder
+from enactor.session._history import calls_of
+from enactor.session._interpreter import Interpreter
+from enactor.session._setup import Setup
+from enactor.workspace._files import FileRefused
+from enactor.workspace._tree import Entry, differences, in_working_order, is_same, put
+
+
+class Files:
+    def __init__(self, setup: Setup, account: Account, interpreter: Interpreter) -> None:
+        self._setup, self._account, self._interpreter = setup, account, interpreter
+        self._recorder = Recorder(setup, account)
+        self._folder, self._read_only = self._recorder.folder, setup.access.read_only
+        self._lock = threading.RLock()
+        self._is_running = self._is_beating = False
+        self._live_copy: PrivateCopy | None = None
+        self._edits: dict[str, Entry] = {}  # the user's, made while the action was open
+        self._disputed: Collection[str] = ()
+        self._deferred: dict[str, Entry | None] = {}
+
+    def prepare(self) -> None:
+        self._recorder.prepare()
+
+    def begin(self, action: ActionRecord) -> None:
+        """Before the action does anything: a resume must know that it may have begun."""
+        with self._lock:
+            self.prepare()
+            self._recorder.action, self._recorder.moment, self._edits = action.number, 0, {}
+            self._export()  # what was written after the last action had ended
+            self._disputed = ()
+            self._note("user")
+            if copy := self._interpreter.copy:
+                copy.become(self._recorder.tree)
+            self._go_live(action)
+
+    def reopen(self, action: ActionRecord, *, is_cancelled: bool) -> bool:
+        """Take in what changed while the action was open. True if it must be stopped for that.
+
+        An agent's run is stopped by an error instead, since its model would just carry on.
+        """
+        with self._lock:
+            self.prepare()
+            calls = calls_of(self._recorder.journal, action)
+            self._recorder.action = action.number
+            self._recorder.moment = 1 + sum(call.answered is not None for call in calls)
+            copy = self._interpreter.copy
+            if copy and copy is not self._live_copy:
+                copy.before_answer(None)
+            found = differences(self._recorder.tree, self._recorder.scanner.scan(reads_all=False))
+            authors = {path: self._author(action, path) for path in found}
+            edited = [path for path in sorted(found) if authors[path] == "user"]
+            may_clash = edited and action.source
+            self._disputed = needed(self._recorder, action, copy, edited) if may_clash else ()
+            if self._disputed and not (self._is_session or is_cancelled):
+                raise EnactorError(self._objection())
+            self._edits |= {p: e for p, e in found.items() if e and authors[p] != "code"}
+            if any(map(_held_the_code_up, calls)):
+                authors = {p: "tool" if by == "code" else "user" for p, by in authors.items()}
+            for author in sorted(set(authors.values())):
+                changes = {path: found[path] for path in found if authors[path] == author}
+                self._recorder.save(changes, author)
+                if copy and author in ("tool", "user"):  # the code will make the rest again
+                    copy.receive(changes)
+            self._go_live(action)
+            return bool(self._disputed)
+
+    def attending(self, authority: Authority) -> Authority:
+        """What changes while an approver decides is the user's doing, and not the tool's."""
+        if (approver := authority.approver) is None:
+            return authority
+
+        async def awaited(verdict: Awaitable[bool]) -> bool:
+            return after(await verdict)
+
+        def after(verdict: bool) -> bool:
+            with self._lock, contextlib.suppress(EnactorError):
+                if self._is_running:
+                    self._edits |= {p: e for p, e in self._import("user").items() if e}
+            return verdict
+
+        def ask(call: Call) -> bool | Awaitable[bool]:
+            verdict = approver(call)
+            return awaited(verdict) if inspect.isawaitable(verdict) else after(verdict)
+
+        return dataclasses.replace(authority, approver=ask)
+
+    def before_call(self) -> None:
+        with self._lock:
+            self._export()
+            self._note("code")
+
+    def before_answer(self, call: CallRecord) -> None:
+        """Code must get its answer even so: a later look finds the changes, and any fault."""
+        with self._lock, contextlib.suppress(EnactorError):
+            if self._is_running:
+                self._recorder.moment = (call.answered or 0) + 1
+                self._import("tool")
+                self._recorder.moment += 1
+
+    def finish(self, action: ActionRecord) -> None:
+        """At the action's end or pause: list its artifacts."""
+        with self._lock:
+            self._is_running = False
+            self._export()
+            if self._disputed and action.status == "cancelled" and self._is_session:
+                rest = (action.error or "").partition("\n")[2]
+                action.status, action.error = "error", f"{self._objection()}\n{rest}".strip()
+            self._note("code")
+            if self._recorder.report(action):
+                self._account.log.save(action)
+                with contextlib.suppress(EnactorError):  # the runtime's own flush reports it
+                    self._account.log.flush()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_running = False
+            self._recorder.scanner.close()
+
+    def _author(self, action: ActionRecord, path: str) -> Author:
+        assert self._recorder.record
+        was_killed = action.status == "running"
+        return history.author_after_crash(self._recorder.record, path) if was_killed else "user"
+
+    def _go_live(self, action: ActionRecord) -> None:
+        copy, self._recorder.moment = self._interpreter.copy, max(self._recorder.moment, 1)
+        if copy and copy is not self._live_copy:
+            copy.watch()
+        self._live_copy, self._is_running, action.status = copy, True, "running"
+        self._account.log.save(action)
+        if not self._is_beating:
+            self._beat()
+        self._account.log.flush()
+
+    def _beat(self) -> None:
+        """After a crash, the last beat tells the run's own changes from later ones."""
+        self._is_beating = self._is_running
+        if self._is_running and self._recorder.record:
+            self._recorder.record.seen = time.time()
+            self._account.log.save(self._recorder.record)
+            _threads.call_later(history.HEARTBEAT_SECONDS, self._flush_and_beat)
+
+    def _flush_and_beat(self) -> None:
+        self._beat()
+        if self._is_running:
+            with contextlib.suppress(EnactorError):
+                self._account.log.flush()
+
+    def _note(self, author: Author) -> dict[str, Entry | None]:
+        """Record what has changed in the user's folder. With a copy, code cannot have done it."""
+        if author == "code" and self._copy():
+            return self._import("user")
+        author = "user" if self._read_only and author == "code" else author
+        tree = self._recorder.scanner.scan(reads_all=author != "user")
+        changes = differences(self._recorder.tree, tree)
+        self._recorder.save(changes, author)
+        self._recorder.tree = tree
+        if author == "code":
+            for path in self._edits.keys() & changes.keys():
+                self._set_aside(path, changes[path], self._folder)
+        return changes
+
+    def _import(self, author: Author) -> dict[str, Entry | None]:
+        changes = self._note(author)
+        if changes and (copy := self._copy()):
+            copy.receive(changes)
+        return changes
+
+    def _export(self) -> None:
+        """Do in the user's folder what code has done in the copy."""
+        if not (copy := self._copy()) or not (changes := self._deferred | copy.take_changes()):
+            return
+        others = self._note("user")
+        self._edits |= {path: entry for path, entry in others.items() if entry and path in changes}
+        self._deferred = {p: e for p, e in changes.items() if self._is_catching_up(p, e)}
+        left_out = {*self._disputed, *self._deferred}
+        protected = tuple(f"{p}/" for p in paths_to_protect(self._setup.access, "namespaced", ()))
+        changes = {
+            path: entry
+            for path, entry in changes.items()
+            if path not in left_out and not f"{self._folder}/{path}/".startswith(protected)
+        }
+        for path, entry in in_working_order(changes):
+            if is_same(old := self._recorder.tree.get(path), entry):
+                continue
+            if path in self._edits and not self._set_aside(path, entry, copy.path):
+                continue
+            if entry:  # code cannot give a file away, or make it run as another user
+                like = old or entry
+                special = entry.mode if entry.kind == "folder" else like.mode if old else 0
+                mode = entry.mode & (0o777 | special)
+                entry = entry._replace(uid=like.uid, gid=like.gid, mode=mode)
+            try:
+                put(self._folder, path, entry, chunks_of(copy.path, path))
+            except FileRefused as refusal:
+                self._recorder.warn(f"A change could not be made in the workspace: {refusal}")
+        tree = self._recorder.scanner.scan()
+        self._recorder.save({path: tree.get(path) for path in changes}, "code")
+        copy.receive({path: entry for path, entry in others.items() if path not in changes})
+
+    def _is_catching_up(self, path: str, entry: Entry | None) -> bool:
+        """The file may be as a crashed attempt left it, which had come further than this one."""
+        edit = self._edits.get(path)
+        return bool(self._is_running and edit and entry and entry.size < edit.size)
+
+    def _set_aside(self, path: str, new: Entry | None, new_folder: str) -> bool:
+        return set_aside(self._recorder, path, self._edits.pop(path), new, new_folder)
+
+    def _objection(self) -> str:
+        return objection(self._disputed, is_session=self._is_session)
+
+    @property
+    def _is_session(self) -> bool:
+        return self._account.log.run.kind == "session"
+
+    def _copy(self) -> PrivateCopy | None:
+        return self._live_copy if self._live_copy is self._interpreter.copy else None
+
+
+def _held_the_code_up(call: CallRecord) -> bool:
+    """Code can get the answer to a read, and go on, before the journal has it."""
+    return call.answered is None and call.effect != "read"

@@ -1,0 +1,1 @@
+"""`enactor replay`: checking a conversation against its record. Start at `conversation`."""
