@@ -12,7 +12,8 @@ from collections.abc import Callable
 from enactor import _threads
 from enactor._threads import Job
 
-_GLANCE = 0.002  # seconds between the caller's looks
+_GLANCE = 0.002  # seconds between looks, shared by all callers: each look takes the GIL
+_watched: set["Relay"] = set()
 
 
 class Relay:
@@ -42,10 +43,14 @@ class Relay:
 
     def _watch(self) -> None:
         seen = self._laps
-        while not self._finished.acquire(timeout=_GLANCE):
-            if self._laps == seen and self._baton.acquire(blocking=False):
-                return
-            seen = self._laps
+        try:
+            _watched.add(self)
+            while not self._finished.acquire(timeout=_GLANCE * len(_watched)):
+                if self._laps == seen and self._baton.acquire(blocking=False):
+                    return
+                seen = self._laps
+        finally:
+            _watched.discard(self)
 
     def _carry(self, job: Job | None) -> None:
         try:
