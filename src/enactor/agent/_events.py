@@ -12,6 +12,7 @@ from typing import Literal
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
+from enactor._waiting import next_in
 from enactor.agent._run import Run
 from enactor.gate._call import Call
 from enactor.models import Usage
@@ -58,13 +59,13 @@ class Stream:
         last: Event | BaseException | None = None
         try:
             while not _is_last(last):
-                yield _raised(last := events.get())
+                yield _raised(last := next_in(events))
         finally:
             # While Python exits, the run's thread is frozen and would be awaited for ever.
             if not sys.is_finalizing():
                 self._stop(origin)
                 while not _is_last(last):
-                    last = events.get()
+                    last = next_in(events)
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         loop = asyncio.get_running_loop()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from enactor._waiting import spell
 from enactor.guest.wire import control
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._connection import Connection
@@ -164,7 +165,7 @@ class SupervisedSandbox:
         channel = connection.socket.fileno()
         wanted = select.POLLIN * connection.wants_read | select.POLLOUT * connection.wants_write
         self._poller.register(channel, wanted)
-        ready = dict(self._poller.poll(min(seconds, 3600) * 1000))
+        ready = dict(self._poller.poll(spell(seconds) * 1000))
         events = ready.pop(channel, 0)
         if ready:
             if self._wakeup.fileno() in ready:

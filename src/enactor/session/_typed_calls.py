@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
+from enactor._waiting import wait_in_spells
 from enactor.gate._admission import Request
 from enactor.sandbox._contract import Outcome
 
@@ -19,7 +20,7 @@ class TypedCalls:
         with self._changed:
             if self._unasked and not self._cancelled:
                 return self._unasked.popleft()
-            self._changed.wait_for(lambda: self._cancelled or not self._unanswered, timeout)
+            wait_in_spells(self._wait_for_end, timeout)
             if not self._unanswered:
                 return Outcome("ok")
             return (
@@ -38,3 +39,6 @@ class TypedCalls:
         with self._changed:
             self._cancelled = True
             self._changed.notify()
+
+    def _wait_for_end(self, seconds: float) -> bool:
+        return self._changed.wait_for(lambda: self._cancelled or not self._unanswered, seconds)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from enactor._errors import JournalError, UsageError
 from enactor._threads import Origin
+from enactor._waiting import result_of
 from enactor.agent._conversation import Conversation
 from enactor.agent._prompts import feedback
 from enactor.agent._prompts.actions import RUN_PYTHON, Style
@@ -144,7 +145,7 @@ class Routing:
             self._pending = origin.submit(_awaited(choice))
             if self._runtime.cancelled:  # before `cancel` could see it
                 self._pending.cancel()
-            return self._pending.result()
+            return result_of(self._pending)
         except Exception as error:
             if isinstance(error, CancelledError) and self._runtime.cancelled:
                 return None

@@ -9,6 +9,7 @@ from typing import cast
 
 from enactor import _threads
 from enactor._errors import ModelError
+from enactor._waiting import next_in
 from enactor.agent._agent import Mode
 from enactor.evals._harness.trial import Examiner, Outcome, Slot
 from enactor.evals._results import Results, Trial
@@ -71,7 +72,7 @@ class Harness:
             self._outcomes.put(error)
 
     def _next_outcome(self, timeout: float | None = None) -> Outcome | BaseException | None:
-        outcome = self._outcomes.get(timeout=timeout)
+        outcome = self._outcomes.get(timeout=timeout) if timeout else next_in(self._outcomes)
         self._running -= 1
         return outcome
 

@@ -8,6 +8,7 @@ import time
 from pydantic_monty import ExternalSettledResult
 
 from enactor._text import encodable
+from enactor._waiting import spell
 from enactor.guest.wire.values import CannotCross, decode
 from enactor.sandbox._contract import CallRequest
 from enactor.sandbox._monty.tracebacks import TOOL_ERROR
@@ -56,7 +57,7 @@ class Waits:
     def collect(self, until: float) -> None:
         """Block until something may have happened, and settle all that has."""
         until = min(until, self._sleeps[0][0] if self._sleeps else math.inf)
-        self._news.wait(min(until - time.monotonic(), 3600))
+        self._news.wait(spell(until - time.monotonic()))
         self._news.clear()
         while self._inbox:
             request, ok, body = self._inbox.pop(0)

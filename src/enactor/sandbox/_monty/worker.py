@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from pydantic_monty import Monty, MontyError, OSPolicy, PrintCallback, ResourceLimits, SyncSnapshot
 
 from enactor._errors import SandboxError
+from enactor._waiting import result_of
 from enactor.sandbox._limits import Limits
 from enactor.sandbox._monty.reaper import reaper
 
 _NO_CAP = 2**31 - 1  # Monty's cap on round trips cannot be turned off
 _BACKSTOP_SECONDS = 5  # the action's `Clock` is the real limit: unlike Monty's, it counts sleep
-_INTERRUPT_SECONDS = 0.1  # on Windows, Ctrl-C is noticed only between waits
 _THROUGH_THE_HOST: OSPolicy = {
     "sleep": "call_host",
     "datetime": "call_host",
@@ -78,11 +78,7 @@ class Worker:
         """Monty blocks in native code, where the main thread would not notice Ctrl-C."""
         if threading.current_thread() is not threading.main_thread():
             return turn()
-        future = self._stand_in.submit(turn)
-        while not future.done():
-            with suppress(TimeoutError):
-                future.exception(_INTERRUPT_SECONDS)
-        return future.result()
+        return result_of(self._stand_in.submit(turn))
 
     def dump(self) -> Dump:
         return Dump(self._session.dump(), self._feeds)

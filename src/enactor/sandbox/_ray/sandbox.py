@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from enactor._errors import EnactorError, SandboxError
+from enactor._waiting import result_of
 from enactor.guest.wire.values import decode
 from enactor.sandbox._contract import Action, CallRequest, Outcome, SandboxLost
 from enactor.sandbox._limits import Limits
@@ -88,7 +89,7 @@ class RaySandbox:
         return self._link.ask(self._key, verb, *arguments)
 
     def _value_of(self, answer: Answer) -> Any:
-        ok, body = answer.result()
+        ok, body = result_of(answer)
         try:
             value = decode(body)
         except (ValueError, LookupError) as error:  # such as a time zone that only the node has

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from enactor._errors import ToolError, UsageError
+from enactor._waiting import result_of
 from enactor.tools._mcp.config import Roster
 from enactor.tools._mcp.server import Server
 from enactor.tools._sources import Confine
@@ -37,7 +38,7 @@ class Hub:
         self._thread.start()
         atexit.register(self.close)
         try:
-            if not opened.result() and self._failures:
+            if not result_of(opened) and self._failures:
                 raise UsageError("\n".join(self._failures))
         except BaseException:
             self.close()
