@@ -25,3 +25,8 @@ class ModelError(EnactorError):
 
 class ToolError(EnactorError):
     """A call failed, was invalid or was denied. Raise it in a tool to send just your message."""
+
+
+def missing_extra(feature: str, extra: str, module: str | None = None) -> UsageError:
+    cause = f", for {module}" if module else ""
+    return UsageError(f'{feature} needs an extra{cause}: pip install ".[{extra}]"')

@@ -127,7 +127,7 @@ def test_what_was_shortened_survives_resume_and_after(scripted, tmp_path):
     assert later.requests[0].messages[: len(sent)] == sent
     assert "kept (int)" in text_of(later.requests[-2])
     assert "publish(text='a')" in text_of(later.requests[-2])
-    stored = third._runner._journal.select(MessageRecord, "run = ? AND kind = 'result'", run.id)
+    stored = third._runner.journal.select(MessageRecord, "run = ? AND kind = 'result'", run.id)
     assert sum(b'{"n":299}' in message.body for message in stored) == 8
 
 

@@ -120,4 +120,4 @@ def test_cancelling_the_task_of_arun_cancels_the_run(scripted, desk):
             await task
 
     asyncio.run(main())
-    assert agent._runner._journal.query("SELECT status FROM runs") == [("cancelled",)]
+    assert agent._runner.journal.query("SELECT status FROM runs") == [("cancelled",)]

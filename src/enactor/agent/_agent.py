@@ -67,7 +67,7 @@ class Agent:
         workspace: WorkspaceLike | None = None,
         router: Router | None = None,
     ) -> None:
-        style, is_routed = _style(mode, text_actions), mode == "auto" and not text_actions
+        style, is_routed = style_of(mode, text_actions), mode == "auto" and not text_actions
         _check_router(router, is_routed)
         if isinstance(max_steps, bool) or not isinstance(max_steps, int) or max_steps < 1:
             raise UsageError(f"max_steps must be a positive whole number, not {max_steps!r}.")
@@ -190,7 +190,12 @@ class Agent:
         await _threads.in_thread(lambda _: self.close(), interrupt=lambda _: None)
 
 
-def _style(mode: Mode, text_actions: bool) -> Style:
+def runner_of(agent: Agent) -> Runner:
+    """For the rest of Enactor, which needs more of an agent than is public."""
+    return agent._runner
+
+
+def style_of(mode: Mode, text_actions: bool) -> Style:
     if mode not in get_args(Mode):
         raise UsageError(f"There is no mode {mode!r}. Use one of: {', '.join(get_args(Mode))}.")
     if text_actions and mode == "direct":

@@ -1,13 +1,22 @@
-"""The agent loop: ask the model, act, tell it what happened, until it answers."""
+"""The agent loop: ask the model, act, tell it what happened, until it answers.
+
+`Loop.run` is all of it. It leaves the details to:
+
+    Conversation  the messages, in the journal
+    Routing       which tools are offered at each step, and reading a reply as a `Turn`
+    Context       a request that fits the model's window
+    Runtime       running an action: code in the sandbox, or typed calls, all through the gate
+    Observer      wording an action's result for the model
+"""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from enactor._threads import Origin
+from enactor._waiting import result_of
 from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.agent._context.window import Context
 from enactor.agent._conversation import Conversation
@@ -24,7 +33,8 @@ from enactor.agent._spans import chat_span
 from enactor.agent._turn import Batch, Code, Turn
 from enactor.models import Model, Reply, Request, UserMessage
 from enactor.models._errors import ContextOverflow
-from enactor.session._runtime import Report, Runtime
+from enactor.session._reports import Report
+from enactor.session._runtime import Runtime
 
 _MAX_MISSES = 3  # unusable replies or answers in a row that are given another try
 
@@ -42,6 +52,8 @@ class Brief:
 
 @dataclass(frozen=True)
 class Ending:
+    """Why the loop stopped. A step that returns None instead lets it go on."""
+
     status: Status
     answer: Any = None
     error: str | None = None
@@ -55,24 +67,29 @@ class Loop:
         current_brief: Callable[[], Brief],  # its offer follows the tools and the route
         routing: Routing,
         runtime: Runtime,
-        origin: Origin,
+        origin: Origin,  # the caller, in whose event loop the model and async tools are awaited
         listener: Listener | None,
         opening: Opening | None = None,  # of a new run
     ) -> None:
-        self._current_brief, brief = current_brief, current_brief()
+        self._current_brief, self._brief = current_brief, current_brief()
+        self._routing, self._listener = routing, listener
         self.runtime, self.origin = runtime, origin
         self.conversation = Conversation(runtime.log)
         if opening:
             self.conversation.add(opening.message, files=opening.files)
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(runtime.log.run.task or ""))
-        self._brief, self._routing, self._listener = brief, routing, listener
         self._observer = Observer(self.conversation, runtime, routing)
         self._context = Context(
-            self.conversation, runtime, self._observer, brief.model, brief.context_tokens
+            self.conversation,
+            runtime,
+            self._observer,
+            self._brief.model,
+            self._brief.context_tokens,
         )
-        self._request: Future[Reply] | None = None
+        self._request: Future[Reply] | None = None  # the latest, for `cancel`
         self._misses: list[str] = []  # what the model was told of each, since its last good turn
+        # Code finds large results, and the task's images, in variables.
         for name, value in (self.conversation.parked | self.conversation.given).items():
             runtime.interpreter.offer(name, value)
         runtime.on_call = (lambda call: self._emit("call", call=call)) if listener else None
@@ -80,20 +97,13 @@ class Loop:
     def run(self) -> Ending:
         self._emit("start")
         while True:
-            reply = self.conversation.open_reply
+            reply = self.conversation.open_reply  # the one in whose actions the run was left
             if reply is None:
                 if (spent := self._what_is_spent()) and not self.runtime.cancelled:
                     return Ending("failed", error=spent)
                 if (reply := self._ask_model()) is None:
                     return Ending("cancelled")
-            if reply.finish == "refusal":
-                return Ending("failed", error=f"The model refused. {reply.text}".strip())
-            turn = self._routing.read(reply)
-            ending = self._act(turn) if turn.actions else self._conclude(reply, turn)
-            if ending:
-                if ending.status == "done":
-                    offer = self._brief.offer
-                    warn_of_doubts(ending.answer, turn, self.conversation, offer, self.runtime)
+            if ending := self._take_turn(reply):
                 return ending
             if len(self._misses) > _MAX_MISSES:
                 cause = f"{len(self._misses)} turns in a row failed. The model was last told:"
@@ -104,6 +114,8 @@ class Loop:
         self._routing.cancel()
         if request := self._request:
             request.cancel()
+
+    # Asking the model
 
     def _what_is_spent(self) -> str | None:
         """Why the model may not be asked again, if it may not."""
@@ -124,12 +136,13 @@ class Loop:
         self.conversation.commit()
         self._routing.choose(self.conversation, self.origin)
         self._brief = self._current_brief()
-        offer, refusals = self._routing.with_note(self._brief.offer), count()
+        offer, overflows = self._routing.with_note(self._brief.offer), 0
         while not self.runtime.cancelled:
             try:
                 return self._send(self._context.request(offer))
             except ContextOverflow as overflow:
-                self._context.make_room(offer, overflow, next(refusals))
+                self._context.make_room(offer, overflow, overflows)
+                overflows += 1
         return None
 
     def _send(self, request: Request) -> Reply | None:
@@ -140,7 +153,7 @@ class Loop:
         try:
             if self.runtime.cancelled:  # before `cancel` could see the request
                 return None
-            reply = self._request.result()
+            reply = result_of(self._request)
         except CancelledError:
             return None
         finally:
@@ -153,10 +166,22 @@ class Loop:
         )
         return None if self.runtime.cancelled else reply
 
+    # Acting on its reply
+
+    def _take_turn(self, reply: Reply) -> Ending | None:
+        if reply.finish == "refusal":
+            return Ending("failed", error=f"The model refused. {reply.text}".strip())
+        turn = self._routing.read(reply)
+        ending = self._act(turn) if turn.actions else self._conclude(reply, turn)
+        if ending and ending.status == "done":
+            warn_of_doubts(ending.answer, turn, self.conversation, self._brief.offer, self.runtime)
+        return ending
+
     def _act(self, turn: Turn) -> Ending | None:
         reports: list[Report] = []
         for position, action in enumerate(turn.actions):
-            reports.append(report := self._perform(action, position))
+            report = self._perform(action, position)
+            reports.append(report)
             if report.result.status == "paused":
                 return Ending("paused")
             # Blocks of one reply are one program; separate calls are not.
@@ -169,7 +194,7 @@ class Loop:
 
     def _perform(self, action: Code | Batch, position: int) -> Report:
         place = (self.conversation.step, position)
-        if report := self.runtime.finished(place):
+        if report := self.runtime.finished(place):  # before the run was left: never run it twice
             return report
         if isinstance(action, Code):
             self._emit("code", text=action.source)
@@ -180,7 +205,10 @@ class Loop:
         return report
 
     def _judge_final(self, reports: list[Report]) -> tuple[Ending | None, str | None]:
-        """A `final_answer` stands only if the rest of its turn had nothing to show the model."""
+        """The ending that a `final_answer` brings, and what to tell the model of it.
+
+        It stands only if the rest of its turn had nothing to show the model.
+        """
         results = [report.result for report in reports]
         final = next((result for result in results if result._final), None)
         if final is None:
@@ -209,6 +237,7 @@ class Loop:
         return Ending("done", answer)
 
     def _missed(self, reason: str) -> str:
+        """Count an unusable turn, and pass on what the model is to be told."""
         self._misses.append(reason)
         return reason
 

@@ -12,7 +12,8 @@ from enactor.agent._turn import Batch, Code
 from enactor.guest.wire.values import decode
 from enactor.journal._records import CallRecord
 from enactor.models import Image, Reply, ToolCall, ToolResult, UserMessage
-from enactor.session._runtime import Report, Runtime
+from enactor.session._reports import Report
+from enactor.session._runtime import Runtime
 from enactor.tools._render import to_text
 
 LARGE_RESULT_CHARS = 8_000

@@ -30,6 +30,8 @@ _CLOSING_SECONDS = 10  # how long `close` waits for cancelled runs to wind down
 
 
 class Runner:
+    """An `Agent` without its public face. Commands, servers and evals get it by `runner_of`."""
+
     def __init__(
         self,
         setup: Setup,
@@ -40,8 +42,9 @@ class Runner:
         router: Router | None,
     ) -> None:
         self.options = options  # remembered with each run
-        self._setup, self._journal, self._brief_for = setup, journal, brief_for
-        self._warnings, self._router = warnings, router
+        self.warnings = warnings  # given with each run
+        self.setup, self.journal = setup, journal
+        self._brief_for, self._router = brief_for, router
         self._lock = threading.Condition()
         self._active: dict[str, Loop] = {}
         self._kept: dict[str, Runtime] = {}  # oldest first
@@ -58,13 +61,13 @@ class Runner:
     ) -> Run:
         if not isinstance(task, str) or not task.strip():
             raise UsageError(f"The task must be text that is not blank, not {task!r}.")
-        has_pillow = self.options["style"] != "direct" and self._setup.backend != "monty"
-        first = opening(task, images, self._setup.limits.memory_mb if has_pillow else None)
+        has_pillow = self.options["style"] != "direct" and self.setup.backend != "monty"
+        first = opening(task, images, self.setup.limits.memory_mb if has_pillow else None)
         with self._using_journal():
             if after is not None and self._is_unfinished(after):
                 raise UsageError(f"The run {after} has not finished. Resume or cancel it first.")
-            log = RunLog.begin(self._journal, "agent", self.options, task=task, parent=after)
-            for warning in self._warnings:
+            log = RunLog.begin(self.journal, "agent", self.options, task=task, parent=after)
+            for warning in self.warnings:
                 log.warn(warning)
             return self._drive(log, self._take_kept(after), listener, origin, first)
 
@@ -77,16 +80,24 @@ class Runner:
         origin: Origin,
     ) -> Run:
         with self._using_journal():
-            if self._journal.run(run_id).kind != "agent":
+            if self.journal.run(run_id).kind != "agent":
                 raise UsageError(
                     f"The run {run_id} is a session's. Resume it with `enactor resume`."
                 )
-            log = take_over(self._journal, run_id, self._setup.tools, approve, deny)
+            log = take_over(self.journal, run_id, self.setup.tools, approve, deny)
             kept = self._take_kept(run_id)
             if kept and kept.log.run.epoch + 1 != log.run.epoch:  # another process went on with it
                 kept.close()
                 kept = None
             return self._drive(log, kept, listener, origin)
+
+    def check_sandbox(self) -> None:
+        """Start one and end it, so that a fault is raised before a model has been paid."""
+        self.setup.open_sandbox(self.journal.path).close()
+
+    def commit(self, run_id: str) -> None:
+        """Put an active run in the journal as it stands. Only its own listener may call this."""
+        self._active[run_id].conversation.commit()
 
     # Cancelling and settling both hold the lock. So a cancellation is never lost on a run that is
     # just pausing, and never reaches the next run to use the same sandbox.
@@ -127,7 +138,7 @@ class Runner:
     ) -> Run:
         runtime, run_id = kept, log.run.id
         try:
-            runtime = runtime or Runtime(self._setup, log)
+            runtime = runtime or Runtime(self.setup, log)
             runtime.adopt(log, is_live=kept is not None)
             routing = Routing(
                 runtime, self._router, self.options["model"], self.options["base_url"]
@@ -162,11 +173,9 @@ class Runner:
         run, cause = Run(log.run.id, "failed"), str(error)
         if log.is_stored:
             with contextlib.suppress(EnactorError):
-                run = load_run(self._journal, run.id)
-            if (
-                run.status not in ("failed", "paused") or run.error
-            ):  # its end was recorded after all
-                return run
+                run = load_run(self.journal, run.id)
+            if run.status not in ("failed", "paused") or run.error:
+                return run  # its end was recorded after all
             cause += f" The run {run.id} can be resumed once that is put right."
         return dataclasses.replace(run, status="failed", error=cause)
 
@@ -187,7 +196,7 @@ class Runner:
                 cancel_open_action(log)
             _note_ending(log, ending)
             loop.conversation.commit(ending.status)
-            run = load_run(self._journal, log.run.id)  # before another process can go on with it
+            run = load_run(self.journal, log.run.id)  # before another process can go on with it
             if is_kept:
                 self._keep(runtime)
             log.release()
@@ -208,7 +217,7 @@ class Runner:
         with self._using_journal():
             if not self._is_unfinished(run_id):
                 return
-            log = RunLog.take_over(self._journal, run_id)
+            log = RunLog.take_over(self.journal, run_id)
             try:
                 if kept := self._take_kept(run_id):
                     kept.close()
@@ -218,7 +227,7 @@ class Runner:
                 log.release()
 
     def _is_unfinished(self, run_id: str) -> bool:
-        return self._journal.run(run_id).status in ("running", "paused")
+        return self.journal.run(run_id).status in ("running", "paused")
 
     @contextlib.contextmanager
     def _using_journal(self) -> Iterator[None]:
@@ -235,8 +244,8 @@ class Runner:
         with self._lock:
             self._journal_users -= 1
             if not self._journal_users:
-                self._journal.release()
-                self._setup.close()
+                self.journal.release()
+                self.setup.close()
                 self._lock.notify_all()
 
 

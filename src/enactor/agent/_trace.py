@@ -14,7 +14,6 @@ from enactor.agent._conversation import read_message
 from enactor.agent._router.routes import Routes
 from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import decode
-from enactor.journal._log import RunLog
 from enactor.journal._queries import Standing, standing
 from enactor.journal._records import ActionRecord, CallRecord, MessageRecord, RunRecord
 from enactor.journal._store import Journal
@@ -139,8 +138,7 @@ class _Reader:
         calls = journal.select(CallRecord, "run = ?", run.id)
         self._actions = journal.select(ActionRecord, "run = ?", run.id)
         self._replies = journal.select(MessageRecord, "run = ? AND kind = 'reply'", run.id)
-        self._vault = Vault(RunLog(journal, run))
-        self._vault.load(run.id)
+        self._vault = Vault.of(journal, run)
         self._calls: dict[int, list[CallRecord]] = defaultdict(list)
         for call in calls:
             is_left = call.answered is None and self._status != "running"

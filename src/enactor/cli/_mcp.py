@@ -9,7 +9,7 @@ from functools import partial
 from enactor._errors import UsageError
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
-from enactor.cli._settings import Flags, _Files, _shared_options
+from enactor.cli._settings import Flags, UserFiles, shared_options
 from enactor.cli._terminal import Terminal
 from enactor.journal._store import open_journal
 from enactor.serve._mcp.catalogue import Catalogue
@@ -52,7 +52,7 @@ def _serve(terminal: Terminal, flags: Flags, transport: Wire | Listener) -> Exit
 
 def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack) -> ToolServer:
     config = load_config(flags.config)
-    files, options = _Files.of(flags, config), _shared_options(flags, config, None)
+    files, options = UserFiles.of(flags, config), shared_options(flags, config, None)
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
     tools = cleanup.enter_context(shared(files.load_tools()))

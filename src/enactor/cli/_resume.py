@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
+from enactor.agent._agent import runner_of
 from enactor.cli._approval import Prompt, approver_for
 from enactor.cli._exec import follow_session
 from enactor.cli._exit import Exit
@@ -72,10 +73,10 @@ def resume_run(terminal: Terminal, given: Flags, run_id: str, choices: Choices) 
             session, lambda: _asking(prompt, session.reopen(Origin()), decide), progress, back
         )
     with open_agent(flags, prompt, config) as agent:
-        check_tools(terminal, record, agent._runner._setup.tools)
+        check_tools(terminal, record, runner_of(agent).setup.tools)
 
         def go_on(approve: Sequence[str], deny: Sequence[str] | dict[str, str]) -> Run:
-            return agent._runner.resume(run_id, approve, deny, progress, Origin())
+            return runner_of(agent).resume(run_id, approve, deny, progress, Origin())
 
         return follow_agent(
             agent, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, back

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enactor._threads import Origin
+from enactor.agent._agent import runner_of
 from enactor.cli._approval import approver_for
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
@@ -30,7 +31,10 @@ def run_task(
             after = find_run(journal, after)
     agent = open_agent(flags, approver_for(terminal, progress))
     return follow_agent(
-        agent, lambda: agent._runner.start(task, after, progress, Origin(), images), progress, back
+        agent,
+        lambda: runner_of(agent).start(task, after, progress, Origin(), images),
+        progress,
+        back,
     )
 
 
@@ -38,7 +42,7 @@ def follow_agent(agent: Agent, work: Callable[[], Run], progress: Progress, back
     """Show a run to its end or its pause, and close the agent."""
     terminal = back.terminal
     # A misspelt policy is worth knowing about before the model acts.
-    early_warnings = agent._runner._warnings
+    early_warnings = runner_of(agent).warnings
     try:
         with agent:
             for warning in early_warnings:

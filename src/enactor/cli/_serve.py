@@ -6,10 +6,10 @@ import signal
 from typing import cast
 
 from enactor._errors import UsageError
-from enactor.agent._agent import Mode, _style
+from enactor.agent._agent import Mode, style_of
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
-from enactor.cli._settings import Flags, _Files, choose_model
+from enactor.cli._settings import Flags, UserFiles, choose_model
 from enactor.cli._terminal import Terminal
 from enactor.journal._store import IN_MEMORY, open_journal
 from enactor.models._resolve import resolve_model
@@ -52,7 +52,7 @@ def _keys() -> set[str]:
 
 def _settings(flags: Flags, key_count: int, cleanup: contextlib.ExitStack) -> Settings:
     config = load_config(flags.config)
-    files, workspace = _Files.of(flags, config), config.workspace.choose(flags.workspace)
+    files, workspace = UserFiles.of(flags, config), config.workspace.choose(flags.workspace)
     if workspace and key_count > 1 and not workspace.read_only:
         raise UsageError(
             "With several keys, each could read and change the others' files in the workspace. "
@@ -87,7 +87,7 @@ def _settings(flags: Flags, key_count: int, cleanup: contextlib.ExitStack) -> Se
 
 def _try_out(settings: Settings) -> list[str]:
     """Whatever would fail every request is said now, to the user. Returns the warnings."""
-    _style(cast(Mode, settings.mode), settings.text_actions)
+    style_of(cast(Mode, settings.mode), settings.text_actions)
     if settings.model:
         resolve_model(settings.model, settings.base_url)
     with contextlib.closing(Setup(settings.tools, **settings.session_options())) as setup:

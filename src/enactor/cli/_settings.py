@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from enactor._errors import UsageError
+from enactor.agent._agent import runner_of
 from enactor.cli._config import Config, load_config
 from enactor.gate._gate import Approver
 from enactor.session._core import SessionCore
@@ -49,13 +50,13 @@ class Flags:
 
 def open_session(flags: Flags, approver: Approver | None) -> SessionCore:
     config = load_config(flags.config)
-    remembered = _Files.of(flags, config).remembered()
+    remembered = UserFiles.of(flags, config).remembered()
     return SessionCore.begin(setup_for(flags, config, approver), flags.journal, cli=remembered)
 
 
 def setup_for(flags: Flags, config: Config, approver: Approver | None) -> Setup:
-    tools = _Files.of(flags, config).load_tools()
-    return Setup(tools, **_shared_options(flags, config, approver))
+    tools = UserFiles.of(flags, config).load_tools()
+    return Setup(tools, **shared_options(flags, config, approver))
 
 
 def open_agent(flags: Flags, approver: Approver | None, config: Config | None = None) -> Agent:
@@ -63,7 +64,7 @@ def open_agent(flags: Flags, approver: Approver | None, config: Config | None = 
 
     config = config or load_config(flags.config)
     model, base_url = choose_model(flags, config)
-    files = _Files.of(flags, config)
+    files = UserFiles.of(flags, config)
     agent = Agent(
         model,
         files.load_tools(),
@@ -74,9 +75,9 @@ def open_agent(flags: Flags, approver: Approver | None, config: Config | None = 
         max_steps=flags.max_steps or DEFAULT_MAX_STEPS,
         context_tokens=config.context_tokens,
         journal=flags.journal,
-        **_shared_options(flags, config, approver),
+        **shared_options(flags, config, approver),
     )
-    agent._runner.options["cli"] = files.remembered()
+    runner_of(agent).options["cli"] = files.remembered()
     return agent
 
 
@@ -92,7 +93,7 @@ def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
 
 
 @dataclass(frozen=True)
-class _Files:
+class UserFiles:
     """Made absolute before any tools file runs, since it may change the working folder."""
 
     tools: list[Path]
@@ -101,7 +102,7 @@ class _Files:
     folder: Path
 
     @classmethod
-    def of(cls, flags: Flags, config: Config) -> _Files:
+    def of(cls, flags: Flags, config: Config) -> UserFiles:
         tools = dict.fromkeys(path.expanduser().resolve() for path in flags.tools)
         mcp = [Path(os.path.abspath(path.expanduser())) for path in flags.mcp]
         folder = flags.folder if flags.folder and flags.folder.is_dir() else Path.cwd()
@@ -137,7 +138,7 @@ class _Files:
         }
 
 
-def _shared_options(flags: Flags, config: Config, approver: Approver | None) -> dict[str, Any]:
+def shared_options(flags: Flags, config: Config, approver: Approver | None) -> dict[str, Any]:
     return {
         "limits": config.limits,
         "policy": config.policy,

@@ -1,6 +1,13 @@
 """The gate: validate -> allowed caller -> policy -> approval -> run -> journal.
 
-Every call takes this one path, whoever made it. A call's states:
+Every call takes this one path, whoever made it:
+
+    submit      the tool exists, this caller may use it, the arguments are valid (`_admission`)
+    _authorize  the policy and the budget say allow, ask or deny
+    _enforce    so it is run (`_running`), refused, or put to the approver or a person
+    ledger      whichever way it ends, it is journalled and answered once (`_ledger`)
+
+A call's states:
 
     asked -> invalid | denied
           -> pending -> denied | cancelled
@@ -55,11 +62,9 @@ class Gate:
         `earlier` is this same call, as a process that has since ended left it unanswered.
         """
         record = earlier or self.ledger.new_record(request)
-        shown = record.arguments
+        arguments_then = record.arguments  # `admit` writes them afresh
         if _telemetry.is_on():
-            known = self._authority.tools.find(request.name)
-            name, route = known.name if known else "unknown", {"enactor.caller": request.caller}
-            self.ledger.spans[record.id] = _telemetry.tool_span(name, record.id, route)
+            self._open_span(request, record)
         try:
             entry, validated = admit(
                 self._authority.tools, self.ledger.account.vault, request, record
@@ -67,11 +72,12 @@ class Gate:
         except Refusal as refusal:
             if refusal.by:
                 record.decision, record.decided_by = "deny", refusal.by
+            # A refusal now says nothing of whether an earlier attempt took effect.
             status: CallStatus = "unknown" if record.status == "unknown" else refusal.status
             self.ledger.close(record, answer, status, str(refusal))
             return None
-        if shown and record.schema_hash:
-            self._check_approval(record, entry, shown)
+        if arguments_then and record.schema_hash:  # it has been put up for approval before
+            self._check_approval(record, entry, arguments_then)
         ticket = self.ledger.open[record.id] = Ticket(record, answer, entry, validated)
         return self._authorize(ticket)
 
@@ -92,6 +98,7 @@ class Gate:
 
     @property
     def only_pending_left(self) -> bool:
+        """The action can get no further until somebody decides."""
         with self.ledger.lock:
             return 0 < len(self._waiting) == len(self.ledger.open)
 
@@ -120,6 +127,11 @@ class Gate:
             while self.ledger.spans:
                 self.ledger.spans.popitem()[1].end()
 
+    def _open_span(self, request: Request, record: CallRecord) -> None:
+        entry = self._authority.tools.find(request.name)
+        name, details = entry.name if entry else "unknown", {"enactor.caller": request.caller}
+        self.ledger.spans[record.id] = _telemetry.tool_span(name, record.id, details)
+
     def _check_approval(self, record: CallRecord, entry: Entry, shown: bytes) -> None:
         """An approval covers the arguments that were shown, to the tool as it was then."""
         then, now = (fingerprint(decode(each)) for each in (shown, record.arguments or shown))
@@ -135,8 +147,10 @@ class Gate:
         verdict = self._authority.rulebook.judge(
             ticket.entry, partial(as_call, record, revealed=True)
         )
-        if record.decision is None and (cap := self.ledger.account.counts.take(ticket.entry)):
-            verdict = verdict if verdict.decision == "deny" else Verdict("deny", cap)
+        if record.decision is None:  # a call counts against the budget once, when it is new
+            spent_cap = self.ledger.account.counts.take(ticket.entry)
+            if spent_cap and verdict.decision != "deny":
+                verdict = Verdict("deny", spent_cap)
         # A person's decision holds, and a call that was put to one waits for it. Only a deny
         # that was added since then overrides either.
         if verdict.decision == "deny" or record.decision is None:
@@ -178,6 +192,7 @@ class Gate:
             self.ledger.settle(ticket, "denied", f"{record.tool} was {denied}")
 
     def _ask(self, ticket: Ticket) -> None:
+        """Queue the call for the approver, or else leave it waiting for `decide`."""
         ticket.record.schema_hash = ticket.entry.schema_hash
         with self.ledger.lock:
             self.ledger.log.save(ticket.record)
@@ -199,16 +214,20 @@ class Gate:
 
     def _hear(self, ticket: Ticket, approved: Any, error: BaseException | None) -> None:
         with self.ledger.lock:
-            if ticket.record.id not in self.ledger.open:
+            if ticket.record.id not in self.ledger.open:  # the action ended meanwhile
                 return
-            # Not truthiness: an approver that returns "no" has not approved.
-            is_yes = isinstance(approved, int) and approved == 1
-            ticket.record.decision = "allow" if is_yes else "deny"
-            failure = "" if error is None else f", which raised {describe(error)}"
-            ticket.record.decided_by = f"the approver{failure}"
-            if isinstance(error, Refusal):  # an approver of our own, which gives its reason
-                ticket.record.decided_by, ticket.record.reason = error.by, str(error)
+            _note_answer(ticket.record, approved, error)
             _threads.spawn(self._enforce(ticket))
             self._to_ask.popleft()
             if self._to_ask:
                 self._ask_next()
+
+
+def _note_answer(record: CallRecord, approved: Any, error: BaseException | None) -> None:
+    # Not truthiness: an approver that returns "no" has not approved.
+    is_yes = isinstance(approved, int) and approved == 1
+    record.decision = "allow" if is_yes else "deny"
+    failure = "" if error is None else f", which raised {describe(error)}"
+    record.decided_by = f"the approver{failure}"
+    if isinstance(error, Refusal):  # an approver of our own, which gives its reason
+        record.decided_by, record.reason = error.by, str(error)

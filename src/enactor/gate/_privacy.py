@@ -8,13 +8,14 @@ import json
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, Self
 
 from enactor._errors import JournalError, ToolError
 from enactor.gate._execution import describe
 from enactor.guest.wire.values import decode, encode
 from enactor.journal._log import RunLog
-from enactor.journal._records import PrivateRecord
+from enactor.journal._records import PrivateRecord, RunRecord
+from enactor.journal._store import Journal
 from enactor.tools._tool import Tool
 
 _TOKEN = re.compile(r"<private:[0-9a-f]{16}>")
@@ -38,6 +39,13 @@ class Vault:
         self._values: dict[str, bytes] = {}
         self._tokens: dict[str, str] = {}  # by the value's text, in lower case
         self._lengths: dict[str, list[int]] = {}  # of those texts, by their first characters
+
+    @classmethod
+    def of(cls, journal: Journal, run: RunRecord) -> Self:
+        """The values that the journal holds of a run, and of those that it continues."""
+        vault = cls(RunLog(journal, run))
+        vault.load(run.id)
+        return vault
 
     def __bool__(self) -> bool:
         return bool(self._values)

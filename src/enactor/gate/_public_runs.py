@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from enactor._errors import EnactorError
 from enactor.gate._privacy import Vault
-from enactor.journal._log import RunLog
 from enactor.journal._queries import RunFilter, RunSummary, list_runs
 from enactor.journal._store import Journal
 
@@ -16,8 +15,7 @@ def public_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSumm
 
 def _public_task(journal: Journal, run: RunSummary) -> str | None:
     try:
-        vault = Vault(RunLog(journal, journal.run(run.id)))
-        vault.load(run.id)
+        vault = Vault.of(journal, journal.run(run.id))
     except EnactorError:  # opening this run says why
         return None
     return str(vault.scrub(run.task)) if vault else run.task

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from urllib.parse import urlsplit
 
-from enactor._errors import UsageError
+from enactor._errors import UsageError, missing_extra
 from enactor._spelling import nearest
 from enactor.models._endpoint import Api, Endpoint
 from enactor.models._provider_model import ProviderModel
@@ -135,4 +135,4 @@ def _require_gemini_extra() -> None:
     try:
         import_module("google.genai")
     except ImportError:
-        raise UsageError('Gemini needs an extra: pip install ".[gemini]"') from None
+        raise missing_extra("Gemini", "gemini") from None

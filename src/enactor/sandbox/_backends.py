@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from importlib.util import find_spec
 
-from enactor._errors import SandboxError, UsageError
+from enactor._errors import SandboxError, UsageError, missing_extra
 from enactor.sandbox._access import NOTHING, Access
 from enactor.sandbox._container_options import Container
 from enactor.sandbox._contract import Sandbox
@@ -22,7 +22,7 @@ def resolve(backend: Backend) -> Backend:
     if not isinstance(backend, str) or backend not in NAMES:
         raise UsageError(f"There is no backend {backend!r}. Use one of: {', '.join(NAMES)}.")
     if backend == "ray" and find_spec("ray") is None:
-        raise UsageError('The ray backend needs an extra: pip install ".[ray]"')
+        raise missing_extra("The ray backend", "ray")
     if backend == "auto":
         return "native" if sys.platform == "linux" else "monty"
     return Container() if backend == "container" else backend

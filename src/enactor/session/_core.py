@@ -16,8 +16,9 @@ from enactor.guest.wire.values import CannotCross, decode, plain
 from enactor.journal._log import RunLog
 from enactor.journal._store import Location, open_journal
 from enactor.session._decisions import Approvals, Denials, record_decisions, take_over
+from enactor.session._reports import Report, Unrecorded, last_report
 from enactor.session._result import Result
-from enactor.session._runtime import Report, Runtime, Unrecorded
+from enactor.session._runtime import Runtime
 from enactor.session._setup import Setup
 from enactor.tools._parts import result_text
 
@@ -76,7 +77,7 @@ class SessionCore:
         runtime = self.runtime
         if runtime.left_open:
             return self._act(lambda: runtime.resume(origin), origin)
-        if report := runtime.last_report():
+        if report := last_report(runtime.log.journal, runtime.log.run.id):
             return _as_result(report)
         raise UsageError(f"The session {runtime.log.run.id} ran no action, so it has now ended.")
 

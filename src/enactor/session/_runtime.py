@@ -6,7 +6,6 @@ One thread drives it at a time. `cancel` may come from any.
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from enactor import _telemetry
@@ -20,15 +19,15 @@ from enactor.gate._ledger import Account, Ledger
 from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import encode
 from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord, CallRecord
+from enactor.journal._records import ActionRecord
 from enactor.sandbox._contract import Outcome, Sandbox, SandboxLost
 from enactor.sandbox._output import shorten
 from enactor.session._action import ActionRun, Source
 from enactor.session._decisions import unanswered_calls, void_calls
-from enactor.session._history import calls_of
 from enactor.session._interpreter import Interpreter
 from enactor.session._recovery import Recovery
-from enactor.session._result import Result, as_result, describe_effects, stored_result
+from enactor.session._reports import Place, Report, Unrecorded, finished_report, stored_report
+from enactor.session._result import as_result, describe_effects
 from enactor.session._setup import Setup
 from enactor.session._typed_calls import TypedCalls
 
@@ -36,13 +35,6 @@ if TYPE_CHECKING:
     from enactor.session._files.tracking import Files
 
 _GLANCE = 0.01  # seconds between looks at the calls that a lost sandbox left running
-Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
-
-
-@dataclass(frozen=True)
-class Report:
-    result: Result
-    answers: Sequence[CallRecord] = ()  # for typed calls, in the order of asking
 
 
 class Runtime:
@@ -103,17 +95,7 @@ class Runtime:
         """The action at this place of the run, if it ended before the run was last left."""
         if self.log.run.epoch == 1:
             return None
-        where = "run = ? AND step = ? AND position = ? AND status NOT IN ('running', 'paused')"
-        for action in self.log.journal.select(ActionRecord, where, self.log.run.id, *place):
-            return self._stored_report(action)
-        return None
-
-    def last_report(self) -> Report | None:
-        """How this run's latest action stands in the journal."""
-        latest = "run = ? ORDER BY number DESC LIMIT 1"
-        for action in self.log.journal.select(ActionRecord, latest, self.log.run.id):
-            return self._stored_report(action)
-        return None
+        return finished_report(self.log.journal, self.log.run.id, place)
 
     def run_code(self, code: str, origin: Origin, place: Place = (None, None)) -> Report:
         """Run code; or, if an action is open, go on with that, which must be the same one."""
@@ -263,7 +245,7 @@ class Runtime:
         if reopened is None:
             self.log.save(record)
             self.left_open = None
-            return self._commit(self._stored_report(record))
+            return self._commit(stored_report(self.log.journal, record))
         if self.files:
             self.cancelled |= self.files.reopen(record, is_cancelled=self.cancelled)
         self._note_sandbox()
@@ -280,10 +262,6 @@ class Runtime:
             for asked, earlier in reopened.waiting:
                 spawn(action.submit(asked, earlier))
         return self._drive(action)
-
-    def _stored_report(self, action: ActionRecord) -> Report:
-        calls = calls_of(self.log.journal, action)
-        return Report(stored_result(action, calls), calls if action.source is None else ())
 
     def _drive(self, action: ActionRun) -> Report:
         record = action.record
@@ -337,11 +315,3 @@ class Runtime:
         except JournalError as error:
             raise Unrecorded(str(error), report) from None
         return report
-
-
-class Unrecorded(JournalError):
-    """An action ran, and the journal could not say so. Its rows wait for the next flush."""
-
-    def __init__(self, message: str, report: Report) -> None:
-        super().__init__(message)
-        self.report = report

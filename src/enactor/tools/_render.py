@@ -95,10 +95,10 @@ def _group_shape(kind: type, group: list[Any], depth: int) -> str:
     if not issubclass(kind, (dict, *_ARRAYS)) or depth == _MAX_DEPTH or not any(group):
         return "None" if group[0] is None else kind.__name__
     if not issubclass(kind, dict):
-        return f"{kind.__name__}[{_shape(_sample(group), depth + 1)}]"
+        return f"{kind.__name__}[{_shape(sample_of(group), depth + 1)}]"
     if not _is_record(group):
-        items = _sample([mapping.values() for mapping in group])
-        return f"dict[{_shape(_sample(group), depth + 1)}, {_shape(items, depth + 1)}]"
+        items = sample_of([mapping.values() for mapping in group])
+        return f"dict[{_shape(sample_of(group), depth + 1)}, {_shape(items, depth + 1)}]"
     fields, length = [], 0
     for key in dict.fromkeys(key for record in group for key in record):
         held = [record[key] for record in group if key in record]
@@ -122,7 +122,7 @@ def _is_record(group: list[Any]) -> bool:
     )
 
 
-def _sample(collections: list[Any]) -> list[Any]:
+def sample_of(collections: list[Any]) -> list[Any]:
     share = max(1, _SAMPLE // len(collections))
     sample: list[Any] = []
     for items in collections:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enactor._errors import EnactorError, UsageError
 from enactor._threads import Origin
-from enactor.agent._agent import Agent, Mode
+from enactor.agent._agent import Agent, Mode, runner_of
 from enactor.cli._demo.comparison import Comparison, Side, layout, share_saved
 from enactor.cli._demo.ledger import Ledger
 from enactor.cli._demo.meter import BYTES_PER_TOKEN, Meter
@@ -93,11 +93,11 @@ class _Audit:
             backend=self.backend,
             journal=self.journal,
         ) as agent:
-            agent._runner.options["model"] = self.model or "scripted"
+            runner_of(agent).options["model"] = self.model or "scripted"
             self.terminal.say((title, "bold underline"))
             with Progress(self.terminal) as progress:
                 started = time.perf_counter()
-                run = agent._runner.start(_TASK, None, progress, Origin())
+                run = runner_of(agent).start(_TASK, None, progress, Origin())
                 seconds = time.perf_counter() - started
         if run.status != "done":
             raise EnactorError(run.error or f"The run {run.id} was {run.status}.")

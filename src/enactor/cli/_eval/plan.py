@@ -17,7 +17,7 @@ from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.agent._agent import Mode
 from enactor.cli._config import Config, load_config
-from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, _Files, _shared_options, choose_model
+from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, UserFiles, choose_model, shared_options
 from enactor.evals._harness.trial import Conditions, Examiner
 from enactor.evals._open import BUILTIN, open_suite
 from enactor.evals._results import Results, TaskNote
@@ -72,8 +72,8 @@ def plan_eval(flags: EvalFlags) -> Plan:
         temperature=flags.temperature,
         max_tokens=flags.max_tokens,
     )
-    files, journal = _Files.of(flags, config), _journal_path(flags.journal)
-    options: dict[str, Any] = _shared_options(flags, config, None) | {
+    files, journal = UserFiles.of(flags, config), _journal_path(flags.journal)
+    options: dict[str, Any] = shared_options(flags, config, None) | {
         "base_url": base_url,
         "max_steps": flags.max_steps or DEFAULT_MAX_STEPS,
         "context_tokens": config.context_tokens,

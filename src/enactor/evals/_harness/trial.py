@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from enactor._errors import EnactorError, ModelError, UsageError
 from enactor._threads import Origin
-from enactor.agent._agent import Agent, Mode
+from enactor._waiting import result_of
+from enactor.agent._agent import Agent, Mode, runner_of
 from enactor.agent._run import Run
 from enactor.evals._failures.rule import classify
 from enactor.evals._results import Trial
@@ -21,7 +22,6 @@ from enactor.evals._suite import Stage, Suite
 from enactor.gate._call import Call
 from enactor.gate._policy import Policy
 from enactor.gate._privacy import Vault
-from enactor.journal._log import RunLog
 from enactor.journal._store import Journal
 from enactor.models import Reply, Request
 from enactor.models._endpoint import Endpoint
@@ -66,12 +66,12 @@ class Examiner:
     def rehearse(self, slot: Slot) -> list[str]:
         """Set a trial up without asking the model. Returns the warnings about the setup."""
         model = _WatchedModel(self._conditions)
-        Origin().submit(model.client()).result()  # or loading the SDK would count against one mode
+        result_of(Origin().submit(model.client()))  # or loading the SDK would count against a mode
         with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, []) as agent:
-            setup = agent._runner._setup
+            runner = runner_of(agent)
             if slot.mode != "direct":
-                setup.open_sandbox(agent._runner._journal.path).close()
-            return setup.warnings
+                runner.check_sandbox()
+            return runner.setup.warnings
 
     def run(self, slot: Slot) -> Outcome | None:
         """None if it was cancelled."""
@@ -89,12 +89,12 @@ class Examiner:
                 return None
             if isinstance(model.error, ModelUnavailable | UsageError):
                 raise model.error
-            journal = agent._runner._journal
+            journal = runner_of(agent).journal
             if journal.run(run.id).ended is None:  # such as on a full disk
                 raise EnactorError(run.error)
             mask = _masker(journal, run)
             trial = _measure(slot, run, seconds, mask)
-            workspace = agent._runner._setup.workspace
+            workspace = runner_of(agent).setup.workspace
             folder = Path(workspace.path) if workspace else None
             if (verdict := judge(stage.task, run, folder, mask)) is not None:
                 failure, why = classify(stage.task, run, journal)
@@ -193,8 +193,7 @@ def _copy(folder: Path, copy: Path) -> Path:
 
 def _masker(journal: Journal, run: Run) -> Callable[[str], str]:
     """Results are shared. A check may quote a private value, and an answer may repeat one."""
-    vault = Vault(RunLog(journal, journal.run(run.id)))
-    vault.load(run.id)
+    vault = Vault.of(journal, journal.run(run.id))
     return vault.scrub if vault else str
 
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from enactor._errors import UsageError
+from enactor._errors import UsageError, missing_extra
 from enactor.sandbox._contract import Sandbox
 from enactor.sandbox._limits import Limits
 
@@ -14,7 +14,7 @@ def open_monty(limits: Limits, preload: tuple[str, ...]) -> Sandbox:
             f"{', '.join(preload)}. Remove `preload`, or use backend='native' or 'container'."
         )
     if find_spec("pydantic_monty") is None:
-        raise UsageError('The monty backend needs an extra: pip install ".[monty]"')
+        raise missing_extra("The monty backend", "monty")
     from enactor.sandbox._monty.sandbox import MontySandbox
 
     return MontySandbox(limits)

@@ -8,7 +8,6 @@ from enactor.agent._conversation import read_message
 from enactor.agent._trace import Trace
 from enactor.gate._privacy import Vault
 from enactor.journal._contents import read_contents
-from enactor.journal._log import RunLog
 from enactor.journal._records import MessageRecord
 from enactor.journal._store import Journal
 from enactor.models import Image, UserMessage
@@ -35,8 +34,7 @@ def preview(journal: Journal, trace: Trace, sha256: str) -> dict[str, Any]:
         return {"image": url}
     if (text := _start_as_text(contents)) is None:
         return {}
-    vault = Vault(RunLog(journal, journal.run(trace.id)))
-    vault.load(trace.id)
+    vault = Vault.of(journal, journal.run(trace.id))
     text = vault.scrub(text) if vault else text
     is_cut = len(text) > _SHOWN_CHARACTERS or len(contents) > _SCRUBBED_BYTES
     return {"text": text[:_SHOWN_CHARACTERS], "isCut": is_cut}

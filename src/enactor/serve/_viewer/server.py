@@ -4,7 +4,7 @@ import os
 import secrets
 import socket
 
-from enactor._errors import UsageError
+from enactor._errors import UsageError, missing_extra
 
 try:
     import uvicorn
@@ -14,7 +14,7 @@ try:
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
         raise
-    raise UsageError('The viewer needs an extra: pip install ".[web]"') from None
+    raise missing_extra("The viewer", "web") from None
 
 _LOOPBACK = "127.0.0.1"
 

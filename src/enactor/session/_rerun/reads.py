@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from enactor._threads import Origin, spawn
+from enactor._waiting import wait_in_spells
 from enactor.gate._admission import Request, fingerprint
 from enactor.gate._budget import CallCounts
 from enactor.gate._gate import Gate
@@ -19,8 +20,6 @@ from enactor.session._result import spell_call
 from enactor.session._setup import Setup
 from enactor.tools._render import to_text
 
-_INTERRUPT_SECONDS = 0.1  # on Windows, Ctrl-C is noticed only between waits
-
 
 class LiveReads:
     """A call is issued only if it ran as a read then, and its tool is declared a read now."""
@@ -30,8 +29,7 @@ class LiveReads:
         self._setup = setup
         self._left_out: Counter[tuple[str, str]] = Counter()
         # The run's own key gives the same tokens. This log is never flushed, so it stores nothing.
-        vault = Vault(RunLog(journal, journal.run(run_id)))
-        vault.load(run_id)
+        vault = Vault.of(journal, journal.run(run_id))
         self._log = log = RunLog.begin(open_journal(IN_MEMORY), "session", {})
         account = Account(log, vault, CallCounts(setup.budget, setup.tools, log))
         self._gate = Gate(setup.authority, Ledger(account, 1), Origin())
@@ -84,8 +82,7 @@ class LiveReads:
         if self._gate.has_pending:
             self._gate.abandon()
             return "it needs an approval"
-        while not is_answered.wait(_INTERRUPT_SECONDS):
-            pass
+        wait_in_spells(is_answered.wait)
         (record,) = answers
         return f"it is denied by {record.decided_by}" if record.status == "denied" else record
 

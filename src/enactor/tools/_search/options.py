@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from enactor._errors import UsageError
+from enactor._errors import UsageError, missing_extra
 
 Embed = Callable[[list[str]], Sequence[Sequence[float]] | Any]  # or a numpy array
 _RUNTIME = ("onnxruntime", "tokenizers", "huggingface_hub")
@@ -33,6 +33,4 @@ class ToolSearch:
                 f"a list of texts to their vectors, not {model!r}."
             )
         if isinstance(model, str | os.PathLike) and not all(map(find_spec, _RUNTIME)):
-            raise UsageError(
-                'Running an embedding model needs an extra: pip install ".[embeddings]"'
-            )
+            raise missing_extra("Running an embedding model", "embeddings")

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from enactor.tools._render import _sample
+from enactor.tools._render import sample_of
 from enactor.tools._search.documents import words
 
 _MAX_DEPTH = 5
@@ -51,14 +51,14 @@ class _Writer:
         if kind not in _COLLECTIONS or depth == _MAX_DEPTH or not any(group):
             return "None" if group[0] is None else kind.__name__
         if kind is not dict:
-            return f"{kind.__name__}[{self.write(_sample(group), depth + 1)}]"
+            return f"{kind.__name__}[{self.write(sample_of(group), depth + 1)}]"
         fields = self._field_names(group)
         parts = []
         for key in fields:
             held = [each[key] for each in group if key in each]
             mark = "?" if len(held) < len(group) else ""
             parts.append(f"{key}{mark}: {self.write(held, depth + 1)}")
-        hidden = _sample([(pair for pair in d.items() if pair[0] not in fields) for d in group])
+        hidden = sample_of([(pair for pair in d.items() if pair[0] not in fields) for d in group])
         if hidden:
             keys, items = (self.write(list(side), depth + 1) for side in zip(*hidden, strict=True))
             if not fields:
