@@ -4,7 +4,6 @@ import base64
 import datetime as dt
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -18,6 +17,7 @@ from referencing import Registry
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import CannotCross, plain
+from enactor.tools._bounded_validator import bounded, is_named, time_limit
 from enactor.tools._contract import (
     Arguments,
     InvalidArguments,
@@ -28,11 +28,14 @@ from enactor.tools._contract import (
     glimpse,
     unknown_key,
 )
+from enactor.tools._patterns import compiled
 from enactor.tools._render import in_order, to_jsonable
 from enactor.tools._schema_walk import facets, item_schema, referent, subschemas, types_of
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")
 _OPENING = ("additionalProperties", "unevaluatedProperties")
+_FORMATS = jsonschema.FormatChecker(())
+_FORMATS.checks("regex", ValueError)(lambda text: not isinstance(text, str) or bool(compiled(text)))
 
 
 class SchemaContract:
@@ -59,12 +62,11 @@ class SchemaContract:
 
     def check(self, arguments: Arguments) -> tuple[Arguments, Sequence[Any], Arguments]:
         check_keys(self, arguments)
-        for key in () if self._is_open else arguments.keys() - self.parameters.keys():
-            if not any(re.search(pattern, key) for pattern in self._patterns):
-                raise InvalidArguments.at([((key,), unknown_key(key, self.parameters))])
         try:
             canonical = self._json_form(plain(arguments, "arguments"), [self.input_schema], ())
-            errors = list(islice(self._validator.iter_errors(canonical), 6))
+            with time_limit(self.input_schema):
+                self._refuse_unknown(arguments)
+                errors = list(islice(self._validator.iter_errors(canonical), 6))
         except (CannotCross, ValueError, ArithmeticError) as error:
             raise InvalidArguments.at([((), str(error))]) from None
         except RecursionError:
@@ -73,10 +75,16 @@ class SchemaContract:
             raise InvalidArguments.at([_problem(error) for error in errors])
         return canonical, (plain(canonical),), {}
 
+    def _refuse_unknown(self, arguments: Arguments) -> None:
+        named = {"properties": self.parameters, "patternProperties": self._patterns}
+        for key in () if self._is_open else arguments:
+            if not is_named(key, named):
+                raise InvalidArguments.at([((key,), unknown_key(key, self.parameters))])
+
     @cached_property
     def _validator(self) -> Validator:
         # An empty registry has no way to retrieve anything.
-        return _dialect(self.input_schema)(self.input_schema, registry=Registry())
+        return bounded(_dialect(self.input_schema))(self.input_schema, registry=Registry())
 
     def _json_form(self, value: Any, schemas: list[Any], path: Path) -> Any:
         """Plain data as JSON data; where it has two JSON forms, the one that `schemas` want."""
@@ -143,10 +151,11 @@ def _checked(given: object, role: str) -> Schema:
         raise UsageError(f"its {role} must be a dict, not {type(given).__name__}.")
     try:
         schema: Schema = json.loads(json.dumps(dict(given), allow_nan=False))
-        _dialect(schema).check_schema(schema)
+        _dialect(schema).check_schema(schema, format_checker=_FORMATS)  # type: ignore[call-arg]
     except jsonschema.SchemaError as error:
+        problem = clip(error.message, 200) + (f" ({error.cause})" if error.cause else "")
         raise UsageError(
-            f"its {role} is not valid JSON Schema at {error.json_path}: {clip(error.message, 200)}"
+            f"its {role} is not valid JSON Schema at {error.json_path}: {problem}"
         ) from None
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"its {role} is not JSON: {error}") from None
@@ -176,11 +185,8 @@ def _problem(error: jsonschema.ValidationError) -> tuple[Path, str]:
     if error.validator == "required" or error.validator == "dependentRequired":
         return path, error.message
     if error.validator == "additionalProperties" and isinstance(error.schema, dict):
-        known = error.schema.get("properties", {})
-        patterns = error.schema.get("patternProperties", ())
-        for key in error.instance:  # type: ignore[union-attr]
-            if key not in known and not any(re.search(pattern, key) for pattern in patterns):
-                return (*path, key), unknown_key(key, known)
+        key = error.message
+        return (*path, key), unknown_key(key, error.schema.get("properties", {}))
     if error.validator == "type":
         return path, f"expected {' or '.join(types_of({'type': rule}))}, got {got}"
     spelled = clip(json.dumps(rule, ensure_ascii=False), 300)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from enactor import _threads
 from enactor.agent._prompts.feedback import MALFORMED
@@ -159,9 +160,9 @@ class Exchange:
         messages = await off_loop(self._transcript)  # it may have images to decode
         for _ in range(_MOST_ATTEMPTS):
             reply = await self._ask(messages)
-            calls, original = upstream.sort_calls(
-                reply, asked.params, asked.catalogue, text_actions=text_actions
-            )
+            sort = partial(upstream.sort_calls, text_actions=text_actions)
+            # A client's schema can make the check of a call slow.
+            calls, original = await off_loop(sort, reply, asked.params, asked.catalogue)
             if calls:
                 return await self._accept(calls, original)
             if not (original.refusals or reply.finish == "malformed"):

@@ -1,0 +1,159 @@
+"""jsonschema's validators, with an end to the time that a schema can make them take."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import jsonschema
+from jsonschema import ValidationError
+from jsonschema.protocols import Validator
+
+from enactor.tools._contract import InvalidArguments, Schema
+from enactor.tools._patterns import matches
+from enactor.tools._schema_walk import referent
+
+_CHECK_SECONDS = 10.0  # of the thread's own work, so a busy machine refuses nothing
+_deadline: ContextVar[float] = ContextVar("deadline")
+_root: ContextVar[Schema] = ContextVar("root")
+_Errors = Iterator[ValidationError]
+_Keyword = Callable[[Any, Any, Any, Schema], Iterable[ValidationError] | None]
+
+
+@cache
+def bounded(dialect: type[Validator]) -> type[Validator]:
+    """Its instances work only under `time_limit`."""
+    own: dict[str, Any] = dialect.VALIDATORS
+    keywords = {name: _timed(_OURS.get(name, own[name])) for name in own}
+    extended: Any = jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+    evolve = extended.evolve
+
+    def evolve_in_kind(self: Validator, *, schema: Any, **changes: Any) -> Any:
+        """At a `$schema`, jsonschema would go back to its own validator."""
+        if isinstance(schema, dict) and "$schema" in schema:
+            schema = {key: held for key, held in schema.items() if key != "$schema"}
+        return evolve(self, schema=schema, **changes)
+
+    extended.evolve = evolve_in_kind
+    return extended  # type: ignore[no-any-return]
+
+
+@contextmanager
+def time_limit(root: Schema) -> Iterator[None]:
+    """For one check against `root`, which raises InvalidArguments if the time runs out."""
+    deadline, schema = _deadline.set(time.thread_time() + _CHECK_SECONDS), _root.set(root)
+    try:
+        yield
+    finally:
+        _deadline.reset(deadline)
+        _root.reset(schema)
+
+
+def _check_time() -> None:
+    if time.thread_time() > _deadline.get():
+        raise InvalidArguments(
+            f"checking them was stopped after {_CHECK_SECONDS:g} seconds. Pass less at a time, "
+            "or simplify the tool's schema."
+        )
+
+
+def _timed(keyword: _Keyword) -> _Keyword:
+    def timed(validator: Any, rule: Any, value: Any, schema: Schema) -> Any:
+        _check_time()
+        return keyword(validator, rule, value, schema)
+
+    return timed
+
+
+def _matches(pattern: str, text: str) -> bool:
+    _check_time()
+    return matches(pattern, text)
+
+
+def is_named(key: str, schema: Schema) -> bool:
+    patterns = schema.get("patternProperties", ())
+    return key in schema.get("properties", ()) or any(_matches(each, key) for each in patterns)
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> _Errors:
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield ValidationError("does not match")
+
+
+def _pattern_properties(validator: Any, rules: Schema, value: Any, schema: Schema) -> _Errors:
+    for key in value if isinstance(value, dict) else ():
+        for pattern, rule in rules.items():
+            if _matches(pattern, key):
+                yield from validator.descend(value[key], rule, path=key, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, rule: Any, value: Any, schema: Schema) -> _Errors:
+    if isinstance(value, dict):
+        yield from _others(validator, rule, value, lambda key: is_named(key, schema))
+
+
+def _unevaluated_properties(validator: Any, rule: Any, value: Any, schema: Schema) -> _Errors:
+    if isinstance(value, dict):
+        evaluated = _evaluated(validator, value, schema)
+        yield from _others(validator, rule, value, evaluated.__contains__)
+
+
+def _others(validator: Any, rule: Any, value: Schema, is_known: Callable[[str], bool]) -> _Errors:
+    """If others are forbidden, the error's message is the first one's key."""
+    for key in value:
+        if not is_known(key):
+            if rule is False:
+                yield ValidationError(key)
+                return
+            yield from validator.descend(value[key], rule, path=key)
+
+
+def _evaluated(validator: Any, value: Schema, schema: Schema) -> set[str]:
+    """The keys that `schema` covers without its own `unevaluatedProperties`."""
+    _check_time()
+    if "additionalProperties" in schema:
+        return set(value)
+    keys = {key for key in value if is_named(key, schema)}
+    for part in _applied(validator, value, schema):
+        if isinstance(part, dict):
+            covers_all = "unevaluatedProperties" in part
+            keys.update(value if covers_all else _evaluated(validator, value, part))
+    return keys
+
+
+def _applied(validator: Any, value: Schema, schema: Schema) -> Iterator[Any]:
+    def fits(part: Any) -> bool:
+        return next(validator.descend(value, part), None) is None
+
+    for keyword in schema.keys() & {"$ref", "$dynamicRef"}:
+        yield referent(schema[keyword], _root.get())
+    yield from (part for key, part in schema.get("dependentSchemas", {}).items() if key in value)
+    yield from schema.get("allOf", ())
+    yield from filter(fits, [*schema.get("anyOf", ()), *schema.get("oneOf", ())])
+    if "if" in schema:
+        yield from map(schema.get, ("if", "then") if fits(schema["if"]) else ("else",))
+
+
+def _unique_items(validator: Any, is_on: bool, value: Any, schema: Schema) -> _Errors:
+    """jsonschema's own compares each object with every other."""
+    if is_on and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError("has equal items")
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value  # in JSON, true is not 1
+
+
+_OURS: dict[str, _Keyword] = {
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
+    "additionalProperties": _additional_properties,
+    "unevaluatedProperties": _unevaluated_properties,
+    "uniqueItems": _unique_items,
+}
