@@ -12,6 +12,8 @@ import anthropic
 import PIL.Image
 import pytest
 
+from enactor.journal._queries import reading
+from enactor.serve._viewer.approvals import overview
 from tests.support.gateway import (
     ASK,
     CODE,
@@ -438,6 +440,24 @@ def test_a_new_message_runs_again_unless_the_sdk_is_retrying(gateway, model):
     answers = [gateway.create(container=container, **how) for how in ({}, retry, {})]
 
     assert [each.content[-1].text for each in answers] == ["1", "1", "2"]
+
+
+def test_a_backtracking_pattern_is_stopped(gateway, model):
+    slow = tool("find", ["direct"], text={"type": "string", "pattern": "^(a|aa|a?a)+$"})
+    model.says(Call("find", {"text": "a" * 80 + "!"}), repeat_result)
+
+    assert "was stopped" in gateway.create(tools=[slow]).content[-1].text
+
+
+def test_the_trace_of_a_paused_container_points_to_its_client(folder, paused):
+    run = paused.container.id.replace("container_", "run_")
+    command = [sys.executable, "-m", "enactor", "trace", run, "--journal", "journal.db"]
+    shown = subprocess.run(command, cwd=folder, capture_output=True, check=True, text=True).stdout
+
+    assert "The gateway's client goes on" in shown
+    assert "enactor resume" not in shown
+    with reading(str(folder / "journal.db")) as journal:
+        assert overview(journal, run, None)["resume"] is None
 
 
 def test_the_journal_has_every_call(gateway, folder, paused):

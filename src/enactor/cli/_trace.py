@@ -1,5 +1,6 @@
 """`enactor trace`: a run's steps and calls, cut to fit a terminal or whole as JSON."""
 
+import json
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -33,10 +34,11 @@ _LABEL_WIDTH = 10
 def show_trace(terminal: Terminal, run: str, location: str | None) -> Exit:
     with reading(location) as journal:
         trace = load_trace(journal, find_run(journal, run))
+        is_container = "gateway" in json.loads(journal.run(trace.id).options)
     if terminal.as_json:
         terminal.output_json(trace)
     else:
-        ending = _ending(trace, location)
+        ending = _ending(trace, location, is_container)
         terminal.output_lines([*_heading(trace), *_steps(trace.steps), Text(), *ending])
     return Exit.DONE
 
@@ -54,13 +56,15 @@ def _heading(trace: Trace) -> Iterator[Text]:
         yield from _field("warning", warning, "yellow", width=1000)
 
 
-def _ending(trace: Trace, location: str | None) -> Iterator[Text]:
+def _ending(trace: Trace, location: str | None, is_container: bool) -> Iterator[Text]:
     yield from _field("answer", None if trace.answer is None else to_text(trace.answer))
     yield from _field("error", trace.error, "red")
     if trace.status in ("paused", "interrupted"):
         waiting = f"{counted(len(trace.pending), 'call')} to decide. " if trace.pending else ""
         journal = f" --journal {shlex.quote(location)}" if location else ""
         advice = f"{waiting}Go on with: enactor resume {trace.id}{journal}"
+        if is_container:
+            advice = "The gateway's client goes on, with its next request to `enactor serve`."
         yield from _field("next", advice, "yellow", width=len(advice))
     totals = [counted(len(trace.steps), "step"), counted(trace.call_count, "call")]
     yield from _field("total", ", ".join([*totals, *_costs(trace.seconds, trace.usage)]))

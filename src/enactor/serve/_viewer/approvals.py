@@ -1,6 +1,7 @@
 """Calls that wait for a person: the only place where the viewer reads real private values."""
 
 import hashlib
+import json
 import shlex
 from dataclasses import replace
 from typing import Any
@@ -32,12 +33,14 @@ def overview(journal: Journal, run_id: str, location: str | None) -> dict[str, A
         elif call.decided_by == _BY and not is_driven:
             cards.append({"id": call.id, "tool": call.tool, "decision": call.decision})
     command = ["enactor", "resume", run.id, *(["--journal", location] if location else [])]
+    is_container = "gateway" in json.loads(run.options)  # only its client can resume it
+    can_resume = run.ended is None and not is_driven and not is_container
     return {
         "cards": cards,
         "waiting": waiting,
         "notShown": max(0, waiting - _MAX_CARDS),
         "isDriven": is_driven,
-        "resume": shlex.join(command) if run.ended is None and not is_driven else None,
+        "resume": shlex.join(command) if can_resume else None,
     }
 
 
