@@ -103,7 +103,8 @@ class Entry:
         """The arguments of a call from code, under their original keys."""
         names = self._names
         if self.takes_one_dict and len(args) == 1 and not kwargs and self._holds_all(args[0]):
-            args, kwargs = (), args[0]
+            kwargs = args[0]
+            args = ()
         if len(args) > len(self.parameters):
             raise InvalidArguments(
                 f"{self.python_name}() takes at most {len(names)} positional arguments "
