@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 UV := $(shell command -v uv 2>/dev/null)
 INSTALL := $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python,\
 	$(BIN)/python -m ensurepip >/dev/null && $(BIN)/python -m pip install --quiet)
+# The tests start hundreds of processes, each of which would else compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-model lint bench constraints
 
@@ -15,7 +17,7 @@ test: $(VENV)/.quick
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(VENV)/.full
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python -m pytest -q -m slow -n 3 --dist worksteal
 
 # Needs llama.cpp on PATH, or BASE_URL of a server that is running.
 test-model: $(VENV)/.full

@@ -1,5 +1,6 @@
 """A real engine and image for the container backend. Nothing is pulled."""
 
+import fcntl
 import functools
 import glob
 import hashlib
@@ -39,8 +40,9 @@ def build_image(files, *changes):
     stamps = [(file, os.stat(file).st_mtime) for file in files]
     digest = hashlib.sha256(repr((stamps, changes)).encode()).hexdigest()
     tag = f"localhost/enactor-test:{digest[:12]}"
-    if not podman("images", "--quiet", tag):
-        with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+    with _SETTINGS.open() as lock, tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second worker's import would move the tag
+        if not podman("images", "--quiet", tag):
             with tarfile.open(archive.name, "w", dereference=True) as tar:
                 for file in files:
                     tar.add(file, filter=_without_bulk)
