@@ -1,10 +1,26 @@
-"""The public fields of runs, results and calls as JSON, for `--json` and for the server."""
+"""JSON: writing the public fields of runs, results and calls, and reading with no key lost."""
 
 import dataclasses
 import json
 from typing import Any
 
 from enactor.tools._render import to_jsonable
+
+
+class RepeatedKey(ValueError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the key {key[:100]!r} appears twice")
+        self.key = key
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`. By itself, `json` keeps a key's last value in silence."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise RepeatedKey(key)
+        mapping[key] = value
+    return mapping
 
 
 def to_json(value: object, indent: int | None = None) -> str:

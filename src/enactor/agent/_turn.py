@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from enactor._json import without_repeats
 from enactor.agent._prompts import feedback
 from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
 from enactor.agent._text_actions import find_actions, unfence, visible_text
@@ -82,7 +83,9 @@ def _plan(reply: Reply, style: Style, has_shell: bool) -> list[Code | Batch]:
 def _parse(text: str) -> dict[str, Any]:
     try:
         # Not strict: models put raw line breaks in strings, and their meaning is plain.
-        arguments = json.loads(text.strip() or "{}", strict=False, object_pairs_hook=_no_repeats)
+        arguments = json.loads(
+            text.strip() or "{}", strict=False, object_pairs_hook=without_repeats
+        )
     except (ValueError, RecursionError) as error:
         raise Refusal("invalid", f"The arguments are not valid JSON: {error}.") from None
     return _as_object(arguments)
@@ -96,15 +99,6 @@ def _as_object(arguments: object) -> dict[str, Any]:
     if is_too_deep(arguments):
         raise Refusal("invalid", f"The arguments are nested more than {MAX_DEPTH} deep.")
     return arguments
-
-
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"the key {key[:100]!r} appears twice")
-        mapping[key] = value
-    return mapping
 
 
 def _wrapped_name(wrapper: dict[str, Any]) -> str:

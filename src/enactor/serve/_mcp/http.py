@@ -1,14 +1,10 @@
 """Serving many clients by streamable HTTP, on loopback and behind a key."""
 
 import asyncio
-import contextlib
-import hashlib
 import secrets
 import socket
-from collections.abc import Iterator
 from functools import partial
 
-import uvicorn
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
@@ -19,6 +15,13 @@ from starlette.types import Message, Receive, Scope, Send
 from enactor._errors import UsageError
 from enactor.serve._mcp.clients import IDLE_SECONDS, Key
 from enactor.serve._mcp.server import ToolServer
+from enactor.serve._web import (
+    SignalFreeServer,
+    bearer_key,
+    digest_of_header,
+    digest_of_key,
+    web_config,
+)
 
 _LOOPBACK, _PATH = "127.0.0.1", "/mcp"
 _NAMES = (_LOOPBACK, "localhost")
@@ -37,7 +40,7 @@ class Listener:
             ) from None
         self._port = self._socket.getsockname()[1]
         self.url = f"http://{_LOOPBACK}:{self._port}{_PATH}"
-        self._key = _digest(key.encode(errors="surrogateescape"))
+        self._key = digest_of_key(key)
         self._stop = asyncio.Event()
 
     def stop(self) -> None:
@@ -55,17 +58,9 @@ class Listener:
             max_request_body_size=_MAX_BODY_BYTES,
             max_sessions=_MAX_MCP_SESSIONS,
         )
-        web = _WebServer(
-            uvicorn.Config(
-                partial(self._handle, server, sessions),
-                interface="asgi3",
-                lifespan="off",
-                ws="none",
-                proxy_headers=False,
-                log_config=None,
-                access_log=False,
-                timeout_graceful_shutdown=_GRACE_SECONDS,
-            )
+        app = partial(self._handle, server, sessions)
+        web = SignalFreeServer(
+            web_config(app, interface="asgi3", timeout_graceful_shutdown=_GRACE_SECONDS)
         )
         async with sessions.run():
             serving = asyncio.create_task(web.serve([self._socket]))
@@ -97,9 +92,8 @@ class Listener:
             await sessions.handle_request(scope, receive, reply)
 
     def _refusal(self, scope: Scope, headers: Headers) -> PlainTextResponse | None:
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        has_key = secrets.compare_digest(_digest(key.strip().encode("latin-1")), self._key)
-        if not has_key or scheme.lower() != "bearer":
+        key = bearer_key(headers)
+        if not (key and secrets.compare_digest(digest_of_header(key), self._key)):
             remedy = "Send the server's ENACTOR_API_KEY as `Authorization: Bearer KEY`."
             return PlainTextResponse(remedy, 401, {"WWW-Authenticate": "Bearer"})
         if scope["path"].rstrip("/") != _PATH:
@@ -107,15 +101,3 @@ class Listener:
         if self._stop.is_set():
             return PlainTextResponse("The server is shutting down.", 503)
         return None
-
-
-class _WebServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """They are the command's, which has sandboxes to close."""
-        yield
-
-
-def _digest(key: bytes) -> bytes:
-    """Of one length, so that comparing tells nothing of the key's."""
-    return hashlib.sha256(key).digest()

@@ -11,6 +11,7 @@ try:
 
     from enactor.serve._viewer.guard import Guard
     from enactor.serve._viewer.routes import create_app
+    from enactor.serve._web import web_config
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
         raise
@@ -32,13 +33,9 @@ class Viewer:
             ) from None
         self._port: int = self._socket.getsockname()[1]
         self._token = secrets.token_urlsafe(32)
-        config = uvicorn.Config(
+        config = web_config(
             Guard(create_app(location), self._token, self._port),
-            log_config=None,
             log_level="error",
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
             server_header=False,
             timeout_graceful_shutdown=2,
         )
