@@ -67,9 +67,13 @@ def _returns_a_value(check: Callable[..., object]) -> bool:
     for before, step in itertools.pairwise(dis.get_instructions(code) if code else ()):
         if step.opname == "RETURN_CONST" and step.argval is not None:
             return True
-        if step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None):
+        if step.opname == "RETURN_VALUE" and not _loads_none(before):
             return True
     return False
+
+
+def _loads_none(step: dis.Instruction) -> bool:
+    return step.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT") and step.argrepr == "None"
 
 
 def _code_of(check: Callable[..., object]) -> CodeType | None:

@@ -44,6 +44,8 @@ def build_root(readable: Readable, spec: Spec, owner: Owner | None) -> None:
         sources[workspace] = os.open(source, os.O_PATH)
     _mount("tmpfs", _STAGE, "tmpfs", _NOSUID | _NODEV, "mode=755,size=1m")
     _mount_scratch(spec["disk_mb"], owner)
+    for path in readable.hollow:
+        os.makedirs(_STAGE + path, exist_ok=True)
     for path, fd in sources.items():
         _bind(f"/proc/self/fd/{fd}", _STAGE + path)
         if path != workspace or spec.get("read_only"):

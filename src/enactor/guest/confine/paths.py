@@ -1,8 +1,9 @@
 """The host paths that code may read: the interpreter, its packages and the system's programs."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 _SYSTEM = (
@@ -17,6 +18,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 class Readable:
     roots: tuple[str, ...]  # real paths, none beneath another
     links: dict[str, str]  # the symbolic links outside `roots` that lead to them
+    hollow: tuple[str, ...]  # real paths that must seem to exist, though their content is hidden
 
 
 def find_readable(also: Iterable[str] = ()) -> Readable:
@@ -29,12 +31,25 @@ def find_readable(also: Iterable[str] = ()) -> Readable:
         sys.executable,
         os.path.join(environment, "pyvenv.cfg"),
         os.path.join(sys.base_prefix, "lib"),
+        os.path.join(sys.base_prefix, "share", "zoneinfo"),  # conda's Python has its own
     ]
     links: dict[str, str] = {}
     found = {_resolve(path, links) for path in wanted if os.path.exists(path)}
     roots = tuple(sorted(path for path in found if not is_beneath(path, found - {path})))
+    editable = {_resolve(path, links) for path in _editable_sources()}
     outside = {link: target for link, target in links.items() if not is_beneath(link, set(roots))}
-    return Readable(roots, outside)
+    return Readable(roots, outside, tuple(sorted(editable)))
+
+
+def _editable_sources() -> Iterator[str]:
+    """From 3.15, each start of Python complains of a missing folder that a .pth file names."""
+    if sys.version_info < (3, 15):
+        return
+    for folder in filter(os.path.isdir, sys.path):
+        for name in (name for name in os.listdir(folder) if name.endswith(".pth")):
+            with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+                lines = os.fsdecode(file.read()).splitlines()
+                yield from filter(os.path.isdir, (os.path.join(folder, n.strip()) for n in lines))
 
 
 def is_beneath(path: str, roots: set[str]) -> bool:

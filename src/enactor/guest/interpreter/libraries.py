@@ -1,4 +1,4 @@
-"""Setting up pandas and matplotlib for a model, at the moment that each is imported."""
+"""Setting up libraries for a model, at the moment that each is imported."""
 
 import contextlib
 import functools
@@ -86,10 +86,17 @@ def _load_pandas(load: Callable[[], None], pandas: Any) -> None:
     pandas.DataFrame.__repr__ = with_hidden_columns
 
 
+def _load_start_methods(load: Callable[[], None], context: Any) -> None:
+    """Only a fork has the actions' functions. It stopped being the default in Python 3.14."""
+    load()
+    context._default_context._default_context = context._concrete_contexts["fork"]
+
+
 _LOADERS = {
     "matplotlib": _load_matplotlib,
     "matplotlib.font_manager": _load_fonts,
     "matplotlib.pyplot": _load_pyplot,
+    "multiprocessing.context": _load_start_methods,
     "pandas": _load_pandas,
 }
 

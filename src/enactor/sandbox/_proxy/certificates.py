@@ -3,12 +3,17 @@
 import datetime
 import os
 import ssl
+import tempfile
 from functools import cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+)
 
 from enactor.workspace._egress.rules import as_address
 
@@ -30,11 +35,14 @@ class Authority:
             key, address = ec.generate_private_key(ec.SECP256R1()), as_address(host)
             name = x509.IPAddress(address) if address else x509.DNSName(host)
             pem = self._issue(_name(host[-64:]), key, [x509.SubjectAlternativeName([name])])
-            pem += key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+            # `ssl` loads only from a path, and some builds of CPython lack `os.memfd_create`.
+            password = os.urandom(32).hex().encode()
+            encryption = BestAvailableEncryption(password)
+            pem += key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, encryption)
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
-                file.write(pem)  # `ssl` loads only from a path
-                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+            with tempfile.NamedTemporaryFile(buffering=0) as file:
+                file.write(pem)
+                context.load_cert_chain(file.name, password=password)
             self._contexts[host] = context
         return self._contexts[host]
 
