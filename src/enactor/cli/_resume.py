@@ -23,11 +23,10 @@ from enactor.cli._way_back import way_back
 from enactor.journal._log import require_unfinished
 from enactor.journal._queries import count_steps, find_run, reading
 from enactor.journal._records import CallRecord
-from enactor.journal._store import Journal
 from enactor.session._core import SessionCore
-from enactor.session._decisions import as_left_behind
+from enactor.session._decisions import undecided_calls
 from enactor.session._keeping import is_kept
-from enactor.session._result import Result, is_undecided
+from enactor.session._result import Result
 
 if TYPE_CHECKING:
     from enactor.agent._run import Run
@@ -49,7 +48,7 @@ def resume_run(terminal: Terminal, given: Flags, run_id: str, choices: Choices) 
     back = way_back(terminal, given.journal, as_arguments(given))
     with reading(back.journal) as journal:
         run_id = find_run(journal, run_id)
-        record, pending = require_unfinished(journal.run(run_id)), _pending(journal, run_id)
+        record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
         approve, deny = _decisions(terminal, choices, pending)
         if is_kept(journal, run_id):
             return hand_over(back, journal, run_id, pending, approve, deny)
@@ -81,11 +80,6 @@ def resume_run(terminal: Terminal, given: Flags, run_id: str, choices: Choices) 
         return follow_agent(
             agent, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, back
         )
-
-
-def _pending(journal: Journal, run_id: str) -> list[CallRecord]:
-    unanswered = journal.select(CallRecord, "run = ? AND answered IS NULL", run_id)
-    return [call for call in map(as_left_behind, unanswered) if is_undecided(call)]
 
 
 def _decisions(

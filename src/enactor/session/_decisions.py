@@ -8,14 +8,21 @@ from enactor.journal._log import RunLog
 from enactor.journal._records import ActionRecord, CallRecord
 from enactor.journal._store import Journal
 from enactor.session._keeping import is_kept
+from enactor.session._result import is_undecided
 from enactor.tools._toolset import Toolset
 
 Approvals = Iterable[str | Call]
 Denials = Iterable[str | Call] | Mapping[str, str]
 
 
-def unanswered_calls(log: RunLog) -> list[CallRecord]:
-    return log.journal.select(CallRecord, "run = ? AND answered IS NULL", log.run.id)
+def unanswered_calls(journal: Journal, run_id: str) -> list[CallRecord]:
+    return journal.select(CallRecord, "run = ? AND answered IS NULL", run_id)
+
+
+def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
+    """Those of a run at rest that wait for a person, also where a crash hid their outcome."""
+    calls = map(as_left_behind, unanswered_calls(journal, run_id))
+    return [call for call in calls if is_undecided(call)]
 
 
 def take_over(
@@ -27,7 +34,7 @@ def take_over(
     deny = deny if isinstance(deny, Mapping) else _ids(deny)  # it is read more than once
     log = RunLog.take_over(journal, run_id)
     try:
-        for call in unanswered_calls(log):
+        for call in unanswered_calls(log.journal, log.run.id):
             if tools.find(call.tool) is None:
                 raise UsageError(
                     f"The run {run_id} waits on the tool {call.tool!r}, which was not given. "
@@ -63,7 +70,7 @@ def decide_only(
 
 def record_decisions(log: RunLog, approve: Approvals, deny: Denials, by: str = "the user") -> None:
     """All of them or, if one is wrong, none. `deny` may map each id to a reason."""
-    calls = [as_left_behind(call) for call in unanswered_calls(log)]
+    calls = [as_left_behind(call) for call in unanswered_calls(log.journal, log.run.id)]
     pending = [call.id for call in calls if call.decision == "ask"]
     approved, denied = _ids(approve), _ids(deny)
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
@@ -98,7 +105,7 @@ def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: 
 def _informed(log: RunLog, approve: Approvals, deny: Denials) -> Approvals:
     """An approval that is merely given again after a crash is no consent to a second effect."""
     approved = _ids(approve)
-    for call in unanswered_calls(log):
+    for call in unanswered_calls(log.journal, log.run.id):
         if call.id in approved - _ids(deny) and call.status == "running" and call.effect != "read":
             approved.remove(call.id)
             log.warn(
@@ -122,7 +129,7 @@ def as_left_behind(call: CallRecord) -> CallRecord:
 
 def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
     """Close the unanswered calls for good, approved or not."""
-    calls = [as_left_behind(call) for call in unanswered_calls(log)]
+    calls = [as_left_behind(call) for call in unanswered_calls(log.journal, log.run.id)]
     for call in calls:
         call.status = "unknown" if call.status == "unknown" else "cancelled"
         call.error, call.answered = reason, call.number + 2**32  # after every real answer

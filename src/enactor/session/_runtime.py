@@ -172,7 +172,7 @@ class Runtime:
         action.record.status = "running"
         self.log.save(action.record)
         if not self.cancelled:
-            action.gate.decide(unanswered_calls(self.log))
+            action.gate.decide(unanswered_calls(self.log.journal, self.log.run.id))
         return self._drive(action)
 
     def cancel(self) -> None:

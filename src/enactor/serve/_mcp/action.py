@@ -84,7 +84,8 @@ class Action:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _is_decided(self, pause: Result, answers: Mapping[str, bool]) -> bool:
-        undecided = {call.id for call in unanswered_calls(self._log) if is_undecided(call)}
+        unanswered = unanswered_calls(self._log.journal, self._log.run.id)
+        undecided = {call.id for call in unanswered if is_undecided(call)}
         if given := undecided & answers.keys():
             approved = {call_id for call_id in given if answers[call_id]}
             with contextlib.suppress(UsageError):  # someone else is deciding: look again later

@@ -11,7 +11,7 @@ from enactor.gate._call import as_call
 from enactor.journal._queries import standing
 from enactor.journal._records import CallRecord, RunRecord
 from enactor.journal._store import Journal
-from enactor.session._decisions import as_left_behind, decide_only
+from enactor.session._decisions import as_left_behind, decide_only, unanswered_calls
 from enactor.session._result import is_undecided
 from enactor.tools._render import to_text
 
@@ -24,7 +24,7 @@ def overview(journal: Journal, run_id: str, location: str | None) -> dict[str, A
     is_driven = standing(journal, run) == "running"
     cards: list[dict[str, Any]] = []
     waiting = 0
-    for stored in _unanswered(journal, run) if run.ended is None else ():
+    for stored in unanswered_calls(journal, run.id) if run.ended is None else ():
         call = stored if is_driven else as_left_behind(replace(stored))
         if is_undecided(call):
             waiting += 1
@@ -51,7 +51,7 @@ def decide(
 
     def require_as_shown() -> None:
         run = journal.run(run_id)
-        for call in _unanswered(journal, run):
+        for call in unanswered_calls(journal, run.id):
             is_same = call.id == call_id and _fingerprint(run, call) == shown
             if is_same and is_undecided(as_left_behind(call)):
                 return
@@ -61,10 +61,6 @@ def decide(
 
     approve, deny = ([call_id], {}) if approves else ([], {call_id: reason})
     decide_only(journal, run_id, approve, deny, by=_BY, check=require_as_shown)
-
-
-def _unanswered(journal: Journal, run: RunRecord) -> list[CallRecord]:
-    return journal.select(CallRecord, "run = ? AND answered IS NULL", run.id)
 
 
 def _fingerprint(run: RunRecord, stored: CallRecord) -> str:
