@@ -4,10 +4,15 @@ import dataclasses
 import importlib
 import inspect
 from pathlib import Path
+from unittest.mock import Mock
+
+import typer.main
 
 import enactor
 import enactor.evals
 import enactor.models
+from enactor.cli._main import app
+from enactor.serve._api.app import create_app
 
 PROMISED = Path(__file__).with_name("public_surface.txt")
 
@@ -42,6 +47,23 @@ def integrations():
                     yield spell(f"{name}.{member}", value)
 
 
+def command_line():
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        for parameter in command.params:
+            for spelling in (*parameter.opts, *parameter.secondary_opts):
+                yield f"$ enactor {name} {spelling}"
+
+
+def routes():
+    document = create_app(Mock(), Mock()).openapi()  # describing the routes calls none of them
+    for path, methods in sorted(document["paths"].items()):
+        for method, operation in sorted(methods.items()):
+            query = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query"]
+            yield f"{method.upper()} {path} {' '.join(query)}".strip()
+    for name, shape in sorted(document["components"]["schemas"].items()):
+        yield f"JSON {name}: {', '.join(shape.get('properties', ()))}"
+
+
 def surface():
     for module in (enactor, enactor.models, enactor.evals):
         for name in module.__all__:
@@ -50,6 +72,8 @@ def surface():
             if inspect.isclass(value):
                 yield from members(name, value)
     yield from integrations()
+    yield from command_line()
+    yield from routes()
 
 
 def test_the_public_surface_is_the_promised_one():
