@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from tests.support.providers import PROVIDERS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# With every SDK loaded, a full collection stalls a test, and they add up to a sixth of the run.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,8 @@ def test_the_prompt_describes_the_subset_truly(scripted, monkeypatch):
         def works(code):
             return session.run(code).status == "ok"
 
-        importable = [name for name in sorted(sys.stdlib_module_names) if works(f"import {name}")]
+        names = sorted(sys.stdlib_module_names - {"annotationlib"})  # from 3.14; no use to a model
+        importable = [name for name in names if works(f"import {name}")]
         assert importable == re.sub(r" \(.*?\)", "", modules).split(", ")
         assert all(works(f"asyncio.{name}") for name in of_asyncio)
         assert not any(works(f"asyncio.{name}") for name in ("TaskGroup", "Semaphore", "wait_for"))

@@ -12,6 +12,13 @@ from enactor.models._resolve import resolve_model
 REQUEST = Request(messages=[UserMessage("Go.")])
 
 
+@pytest.fixture(autouse=True)
+def only_own_garbage():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.mark.filterwarnings("error")
 def test_each_loop_keeps_one_connection_and_closes_it(serve, provider):
     fake = serve(provider, *["Hi."] * 9)

@@ -53,12 +53,12 @@ class Setup:
         if approver is not None and not callable(approver):
             raise UsageError(f"`approver` must be a function of a Call, not {approver!r}.")
         self.preload = _backends.module_names(preload)
-        self.backend = _backends.resolve(backend)
-        if workspace is not None and self.backend == "ray":
+        if workspace is not None and backend == "ray":
             raise UsageError(
                 "A workspace needs the native backend: a Ray node does not see the driver's "
                 "folders. Use backend='native', or give the code a tool that returns the data."
             )
+        self.backend = _backends.resolve(backend)
         self.workspace = None if workspace is None else as_workspace(workspace)
         self.access = NOTHING
         if self.workspace:

@@ -8,13 +8,14 @@ from PIL import Image
 from tests.support.providers._dialect import require
 
 _MEDIA_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+_FROM_URL_SAFE = str.maketrans("-_", "+/")  # providers differ in the alphabet
 
 
 def read_image(media_type, encoded, max_bytes):
     require(media_type in _MEDIA_TYPES, f"unsupported image type {media_type}")
     require(len(encoded) <= max_bytes, "image exceeds the maximum size")
     try:
-        image = Image.open(io.BytesIO(base64.urlsafe_b64decode(encoded)))
+        image = Image.open(io.BytesIO(base64.b64decode(encoded.translate(_FROM_URL_SAFE))))
         image.load()
     except (OSError, ValueError):
         image = None
