@@ -323,7 +323,7 @@ def fails(code):
     return False
 
 
-@pytest.mark.filterwarnings("ignore::SyntaxWarning:<string>")  # about the random programs
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")  # about the random programs
 @settings(max_examples=15)
 @given(st.randoms(use_true_random=True))
 def test_a_refused_program_always_fails(random):
