@@ -12,8 +12,7 @@ from typing import Any, NoReturn, Self, TypedDict
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent._prompts import instructions as _prompts
-from enactor.agent._prompts import run_python as _run_python
+from enactor.agent._prompts import run_python
 from enactor.gate._admission import Refusal
 from enactor.gate._budget import Budget
 from enactor.gate._call import Call
@@ -30,7 +29,6 @@ from enactor.tools._foreign import adopted
 from enactor.tools._search.options import ToolSearch
 from enactor.tools._sharing import shared
 from enactor.tools._sources import Confine, ToolSource
-from enactor.tools._stubs import render_stubs
 from enactor.tools._tool import Tool
 from enactor.tools._toolset import check_is_list
 from enactor.workspace._workspace import WorkspaceLike
@@ -105,14 +103,8 @@ class Blueprint:
 
     def describe(self) -> str:
         """What a model is told of `run_python`."""
-        setup = self._setup
-        setup.refresh()
-        functions = [entry for entry in setup.tools if setup.finder.may_use(entry, "code")]
-        if not _prompts._fits([], functions, setup.finder.options.budget_tokens):
-            listing = _prompts._how_to_search(setup, [], functions)
-        else:
-            listing = f"```python\n{render_stubs(functions)}\n```" if functions else ""
-        return _run_python.describe(setup, functions=listing)
+        self._setup.refresh()
+        return run_python.describe(self._setup, functions=run_python.list_functions(self._setup))
 
     def begin(self) -> SessionCore:
         return SessionCore.begin(Setup(self._tools, **self._options), self._journal)

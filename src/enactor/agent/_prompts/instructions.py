@@ -126,7 +126,7 @@ def offer(
         tools.append(RUN_SHELL)
     typed = _typed_tools(setup, style, is_routed)
     functions = setup.tools.for_caller("code") if style != "direct" else []
-    is_whole = _fits(typed, functions, setup.finder.options.budget_tokens)
+    is_whole = fits(typed, functions, setup.finder.options.budget_tokens)
     if is_whole:
         tools += map(typed_spec, typed)
     elif typed:
@@ -138,7 +138,7 @@ def offer(
         parts.append(MONTY if setup.backend == "monty" else _SHOW)
         parts.append(about_workspace(setup))
     if not is_whole:
-        parts.append(_how_to_search(setup, typed, functions))
+        parts.append(how_to_search(setup, typed, functions))
     elif functions:
         parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
         if not all(map(declares_result, functions)):
@@ -184,7 +184,7 @@ def _at_once(functions: list[Entry]) -> str:
     return _GATHER if any(is_async(entry.tool) for entry in functions) else _THREADS
 
 
-def _fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:
+def fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:
     """It stops at the budget, so that thousands of definitions are never rendered."""
     totals = accumulate(len(text.encode(errors="replace")) for text in _texts(typed, functions))
     return all(total <= budget_tokens * _BYTES_PER_TOKEN for total in totals)
@@ -197,7 +197,7 @@ def _texts(typed: list[Entry], functions: list[Entry]) -> Iterator[str]:
         yield entry.stub
 
 
-def _how_to_search(setup: Setup, typed: list[Entry], functions: list[Entry]) -> str:
+def how_to_search(setup: Setup, typed: list[Entry], functions: list[Entry]) -> str:
     may_use = setup.finder.may_use
     names = {entry: entry.api_name for entry in typed if may_use(entry, "direct")}
     names |= {entry: entry.python_name for entry in functions if may_use(entry, "code")}

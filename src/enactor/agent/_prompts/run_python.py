@@ -1,7 +1,15 @@
 """`run_python` described in full, for the agents of others, whose instructions we do not write."""
 
-from enactor.agent._prompts.instructions import MONTY, SKILLS, about_workspace, network
+from enactor.agent._prompts.instructions import (
+    MONTY,
+    SKILLS,
+    about_workspace,
+    fits,
+    how_to_search,
+    network,
+)
 from enactor.session._setup import Setup
+from enactor.tools._stubs import render_stubs
 
 _RUN_PYTHON = """\
 Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \
@@ -21,3 +29,11 @@ def describe(setup: Setup, *notes: str, functions: str) -> str:
         functions,
     ]
     return "\n".join(part for part in parts if part)
+
+
+def list_functions(setup: Setup) -> str:
+    """Their stubs or, if those are too many, how to search for them."""
+    functions = [entry for entry in setup.tools if setup.finder.may_use(entry, "code")]
+    if not fits([], functions, setup.finder.options.budget_tokens):
+        return how_to_search(setup, [], functions)
+    return f"```python\n{render_stubs(functions)}\n```" if functions else ""

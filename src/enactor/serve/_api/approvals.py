@@ -6,11 +6,9 @@ from typing import Any
 from enactor.gate._call import Call, as_call
 from enactor.journal._log import RunLog
 from enactor.journal._queries import standing
-from enactor.journal._records import CallRecord
 from enactor.journal._store import Journal
 from enactor.serve._api import owners
-from enactor.session._decisions import as_left_behind, cancel_open_action
-from enactor.session._result import is_undecided
+from enactor.session._decisions import cancel_open_action, undecided_calls
 
 
 def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[str, Any]]:
@@ -25,8 +23,7 @@ def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[s
 
 def pending(journal: Journal, run_id: str) -> list[Call]:
     """With the calls that a crash left with an unknown outcome."""
-    calls = map(as_left_behind, journal.select(CallRecord, "run = ? AND answered IS NULL", run_id))
-    return [as_call(call, revealed=True) for call in calls if is_undecided(call)]
+    return [as_call(call, revealed=True) for call in undecided_calls(journal, run_id)]
 
 
 def cancel_at_rest(journal: Journal, run_id: str) -> None:

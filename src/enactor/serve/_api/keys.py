@@ -7,23 +7,22 @@ from collections.abc import Iterable
 from starlette.datastructures import Headers
 
 from enactor.serve._api.errors import ApiError
+from enactor.serve._web import bearer_key, digest_of_header, digest_of_key
 
 _ROUNDS = 100_000  # an owner's id is stored, so guessing a key from it should be slow
 
 
 class Keys:
     def __init__(self, keys: Iterable[str]) -> None:
-        raw = (key.encode(errors="surrogateescape") for key in keys)
-        self._owners = {_digest(key): _owner_id(key) for key in raw}
+        self._owners = {digest_of_key(key): _owner_id(key) for key in keys}
 
     def owner(self, headers: Headers) -> str:
         """An id for the request's key, which is the same after a restart."""
-        scheme, _, token = headers.get("authorization", "").partition(" ")
         # An SDK may send both, one of them left over in its environment.
-        given = [headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""]
+        given = [headers.get("x-api-key", ""), bearer_key(headers)]
         found = [
             owner
-            for digest in (_digest(key.strip().encode("latin-1")) for key in given)
+            for digest in map(digest_of_header, given)
             for known, owner in self._owners.items()
             if secrets.compare_digest(known, digest)
         ]
@@ -37,11 +36,7 @@ class Keys:
         return found[0]
 
 
-def _digest(key: bytes) -> bytes:
-    """Of one length, so that comparing tells nothing of the key's."""
-    return hashlib.sha256(key).digest()
-
-
-def _owner_id(key: bytes) -> str:
+def _owner_id(key: str) -> str:
     """Stored with runs, so it must never change."""
-    return hashlib.pbkdf2_hmac("sha256", key, b"enactor serve", _ROUNDS, 16).hex()
+    raw = key.encode(errors="surrogateescape")
+    return hashlib.pbkdf2_hmac("sha256", raw, b"enactor serve", _ROUNDS, 16).hex()

@@ -8,7 +8,7 @@ from typing import Any, cast
 from enactor import _threads
 from enactor._json import public_fields
 from enactor._threads import Origin
-from enactor.agent._agent import Agent, Mode
+from enactor.agent._agent import Agent, Mode, runner_of
 from enactor.agent._events import Event, Listener
 from enactor.agent._run import Run, load_run
 from enactor.agent._runner import Runner
@@ -116,12 +116,12 @@ class Runs:
         def drive(origin: Origin) -> Run:
             def listen(event: Event) -> None:
                 if event.kind == "start":
-                    runners[0]._active[event.run_id].conversation.commit()
+                    runners[0].commit(event.run_id)
                     loop.call_soon_threadsafe(register, event.run_id)
 
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(slot.release)
-                runners.append(cleanup.enter_context(open_agent(self._settings))._runner)
+                runners.append(runner_of(cleanup.enter_context(open_agent(self._settings))))
                 return work(runners[0], listen, origin)
 
         def interrupt(origin: Origin) -> None:

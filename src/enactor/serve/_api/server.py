@@ -6,10 +6,10 @@ import ipaddress
 import os
 import signal
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import FrameType
 
-from enactor._errors import UsageError
+from enactor._errors import UsageError, missing_extra
 from enactor.serve._api.settings import Settings
 
 try:
@@ -18,12 +18,11 @@ try:
     from enactor.serve._api.app import create_app
     from enactor.serve._api.keys import Keys
     from enactor.serve._api.service import Service
+    from enactor.serve._web import SignalFreeServer, web_config
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] == "enactor":
         raise
-    raise UsageError(
-        f'The server needs an extra, for {missing.name}: pip install ".[web]"'
-    ) from None
+    raise missing_extra("The server", "web", missing.name) from None
 
 _BACKLOG = 2048
 _LAST_WORDS_SECONDS = 6  # for requests that were cut short to say so
@@ -55,20 +54,15 @@ class Listener:
         self.socket.close()
 
 
-class Server(uvicorn.Server):
+class Server(SignalFreeServer):
     """From the moment that it is made, SIGINT and SIGTERM drain it."""
 
     def __init__(self, settings: Settings, keys: Iterable[str]) -> None:
         self._service = Service(settings)
         self._is_hurried = False
-        config = uvicorn.Config(
+        config: uvicorn.Config = web_config(
             create_app(self._service, Keys(keys)),
-            log_config=None,
             log_level="error",
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -76,11 +70,6 @@ class Server(uvicorn.Server):
         super().__init__(config)
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, self.handle_exit)
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own would raise the signal again, before the command has cleaned up."""
-        yield
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the wait, but never skips the ending of sandboxes."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from enactor._threads import Origin
 from enactor.journal._queries import standing
-from enactor.journal._records import ActionRecord, RunRecord
+from enactor.journal._records import RunRecord
 from enactor.journal._store import Journal
 from enactor.serve._api import owners
 from enactor.serve._api.approvals import cancel_at_rest
@@ -20,8 +20,8 @@ from enactor.serve._api.errors import ApiError
 from enactor.serve._api.settings import Settings
 from enactor.session._core import SessionCore
 from enactor.session._decisions import Approvals, Denials
-from enactor.session._history import calls_of
-from enactor.session._result import Result, stored_result
+from enactor.session._reports import last_report
+from enactor.session._result import Result
 from enactor.session._setup import Setup
 
 
@@ -155,7 +155,5 @@ class Sessions:
         return record
 
     def _last_result(self, session_id: str) -> Result | None:
-        latest = "run = ? ORDER BY number DESC LIMIT 1"
-        for action in self._journal.select(ActionRecord, latest, session_id):
-            return stored_result(action, calls_of(self._journal, action))
-        return None
+        report = last_report(self._journal, session_id)
+        return report.result if report else None
