@@ -37,6 +37,11 @@ def test_multiprocessing_works(session, name):
     assert result.value == 42, result
 
 
+def test_a_missing_module_is_not_blamed_on_how_the_sandbox_starts(open_session):
+    error = open_session().run("__import__('absent')").error
+    assert "ModuleNotFoundError: No module named 'absent'" in error.splitlines()
+
+
 def test_programs_can_reopen_their_output_as_any_user(session):
     result = session.run("""
 import os, stat

@@ -109,6 +109,8 @@ class AsyncPositions:
             case ast.Dict(), Shape.VALUES:
                 for key, value in zip(node.keys, node.values, strict=True):
                     self._mark(value, Shape.ONE if key else Shape.VALUES)
+            case ast.DictComp(value=None), Shape.VALUES:  # {**each for ...}
+                self._mark(node.key, Shape.VALUES)
             case ast.DictComp(), Shape.VALUES:
                 self._mark(node.value, Shape.ONE)
             case _, Shape.ITEMS:

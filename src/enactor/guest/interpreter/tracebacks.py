@@ -1,5 +1,6 @@
 """Tracebacks that hold only the model's own lines."""
 
+import re
 from traceback import FrameSummary, TracebackException
 
 from .compiler import FILENAME_PREFIX, SKILL_PREFIX
@@ -8,6 +9,8 @@ from .display import cut
 MAX_TRACEBACK = 12_000
 _FRAMES_AT_EACH_END = 8
 _OWN_FILES = (FILENAME_PREFIX, SKILL_PREFIX)
+# Python 3.15 says this because a sandbox starts with -S, though its packages are on the path.
+_FALSE_ADVICE = re.compile(r"\. Site initialization is disabled, .*")
 
 
 def format_error(error: BaseException) -> str:
@@ -16,7 +19,7 @@ def format_error(error: BaseException) -> str:
     for each in reports:
         each.stack[:] = _shorten([f for f in each.stack if f.filename.startswith(_OWN_FILES)])
         reports += filter(None, (each.__cause__, each.__context__, *(each.exceptions or ())))
-    return cut("".join(report.format()).rstrip("\n"), MAX_TRACEBACK)
+    return cut(_FALSE_ADVICE.sub("", "".join(report.format())).rstrip("\n"), MAX_TRACEBACK)
 
 
 def _shorten(frames: list[FrameSummary]) -> list[FrameSummary]:
