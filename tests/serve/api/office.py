@@ -1,16 +1,18 @@
-"""A tools file. Each effect is a line in a file of the server's working folder."""
+"""A tools file. Each effect is a line in a file beside the server's journal."""
 
+import os
 from pathlib import Path
 
 from enactor import tool
 
 SLOW_PAYMENT = 13
+FOLDER = Path(os.environ["ENACTOR_JOURNAL"]).parent
 
 
 def _wait_at(name):
     """Makes a file of that name, and waits until the test has written to the pipe beside it."""
-    Path(name).touch()
-    return Path(f"{name}.pipe").read_text()
+    (FOLDER / name).touch()
+    return (FOLDER / f"{name}.pipe").read_text()
 
 
 @tool(effect="read")
@@ -25,7 +27,7 @@ def hold(name: str) -> str:
 
 @tool(effect="write")
 def pay(number: int) -> str:
-    with open("paid", "a") as file:
+    with open(FOLDER / "paid", "a") as file:
         file.write(f"{number}\n")
     if number == SLOW_PAYMENT:
         _wait_at("paying")
