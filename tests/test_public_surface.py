@@ -61,7 +61,8 @@ def routes():
             query = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query"]
             yield f"{method.upper()} {path} {' '.join(query)}".strip()
     for name, shape in sorted(document["components"]["schemas"].items()):
-        yield f"JSON {name}: {', '.join(shape.get('properties', ()))}"
+        if not name.startswith("Messages"):  # those shapes are Anthropic's
+            yield f"JSON {name}: {', '.join(shape.get('properties', ()))}"
 
 
 def surface():
