@@ -6,6 +6,7 @@ the host from exiting.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import os
 import threading
@@ -17,6 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
+
+    from enactor._background_loop import BackgroundLoop
 
 T = TypeVar("T")
 Job = Callable[[], object]
@@ -89,7 +92,7 @@ class _State:
     def __init__(self) -> None:
         self.idle: dict[_Worker, None] = {}
         self.timer = _Timer()
-        self.loops: dict[int, asyncio.AbstractEventLoop] = {}
+        self.loops: dict[int, list[BackgroundLoop]] = {}
         self.loops_lock = threading.Lock()
 
 
@@ -136,7 +139,7 @@ class Origin:
         self.abandoned = False  # the task that awaited the work was cancelled
         self._loop = loop
         self._jobs: deque[Job] = deque()
-        self._is_waking = False
+        self._waking: asyncio.AbstractEventLoop | None = None
         marks, depth = _lineage.get()
         self._marks = (*marks, object())
         # A sync form called on a background loop blocks that loop, so it takes the next one.
@@ -153,21 +156,28 @@ class Origin:
 
     def soon(self, job: Job) -> None:
         """Run `job` in the loop. Jobs that come close together wake it once."""
+        loop = self._loop or _background_loop(self._depth)
         self._jobs.append(job)
-        if not self._is_waking:
-            self._is_waking = True
+        if self._waking is not loop:
+            self._waking = loop
             try:
-                loop = self._loop or _background_loop(self._depth)
                 loop.call_soon_threadsafe(self._run_jobs)
             except RuntimeError:  # it has closed
-                self._is_waking = False
+                self._waking = None
                 self._jobs.clear()
                 raise
 
+    def suspect_loop(self) -> None:
+        """Work in the loop was given up on. If it blocks a background loop, others avoid that."""
+        if self._loop is None:
+            for background in _state.loops.get(self._depth, ()):
+                background.probe()
+
     def _run_jobs(self) -> None:
-        self._is_waking = False
-        while self._jobs:
-            self.call(self._jobs.popleft())
+        self._waking = None
+        with contextlib.suppress(IndexError):  # a loop that was blocked may be taking jobs too
+            while self._jobs:
+                self.call(self._jobs.popleft())
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
@@ -177,17 +187,15 @@ class Origin:
 
 
 def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
-    import asyncio
-
-    def run(loop: asyncio.AbstractEventLoop) -> None:
-        _this_thread.depth = depth + 1
-        loop.run_forever()
-
+    """The first that is not blocked, so work goes back to where its connections are."""
     with _state.loops_lock:
-        if depth not in _state.loops:
-            _state.loops[depth] = loop = asyncio.new_event_loop()
-            threading.Thread(target=run, args=[loop], name="enactor-loop", daemon=True).start()
-        return _state.loops[depth]
+        loops = _state.loops.setdefault(depth, [])
+        if not (found := next((each for each in loops if each.is_responsive()), None)):
+            from enactor._background_loop import BackgroundLoop
+
+            found = BackgroundLoop(spawn, lambda: setattr(_this_thread, "depth", depth + 1))
+            loops.append(found)
+        return found.loop
 
 
 async def in_thread(job: Callable[[Origin], T], interrupt: Callable[[Origin], object]) -> T:

@@ -33,9 +33,20 @@ except ChildProcessError:
 
 def test_the_host_exits_past_a_stuck_tool_and_an_open_session(tmp_path):
     script = """
-import threading
+import asyncio, contextlib, threading
 from enactor import Session, tool
-session = Session([tool(lambda: threading.Event().wait(), name="stuck", timeout=0.05)])
-print(session.run("stuck()").calls[0].status, session.run("1").value)
+def stuck():
+    threading.Event().wait()
+async def stuck_in_thread():
+    await asyncio.to_thread(stuck)
+async def deaf():
+    while True:
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+async def blocking():
+    stuck()
+tools = [stuck, stuck_in_thread, deaf, blocking]
+session = Session([tool(each, timeout=0.05) for each in tools])
+print({session.run(f"{each.__name__}()").calls[0].status for each in tools}, session.run("1").value)
 """
-    assert host(script, tmp_path) == "unknown 1\n"
+    assert host(script, tmp_path) == "{'unknown'} 1\n"

@@ -55,9 +55,11 @@ class Execution:
 
     def cancel(self) -> None:
         self._cancelled = True
-        if self.is_in_loop:
+        if self._task:
             with contextlib.suppress(RuntimeError):
-                self._origin.soon(self._cancel_task)
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+        if self.is_in_loop:
+            self._origin.suspect_loop()
 
     def _call(self) -> Any:
         self._enter()
@@ -67,12 +69,12 @@ class Execution:
         import asyncio
 
         self._task = asyncio.create_task(self._await(self._function))
-
-    def _cancel_task(self) -> None:
-        if self._task:
+        if self._cancelled:  # an eager task has begun by now, and `cancel` found none
             self._task.cancel()
 
     async def _await(self, function: Callable[[], Awaitable[Any]]) -> None:
+        if self._cancelled:  # while it waited for its turn in the loop
+            return
         try:
             self._enter()
             value = await function()
