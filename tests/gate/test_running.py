@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from enactor import Session, ToolError, tool
+from enactor._threads import Origin
 
 
 @pytest.mark.parametrize(("effect", "status"), [("read", "error"), (None, "unknown")])
@@ -79,3 +80,68 @@ def test_a_result_is_fixed_when_the_tool_returns():
 
     with Session([rows]) as session:
         assert session.run("[rows() for _ in range(20)]").value == [[1]] * 20
+
+
+@pytest.mark.parametrize("effect", ["read", None])
+def test_an_async_tool_that_blocks_its_loop_holds_up_no_later_call(monkeypatch, effect):
+    monkeypatch.setattr("enactor._background_loop._ANSWER_SECONDS", 0.01)
+    release = threading.Event()
+
+    @tool(effect=effect, timeout=0.1)
+    async def blocking() -> None:
+        release.wait()
+
+    async def prompt() -> int:
+        return 1
+
+    with Session([blocking, prompt]) as session:
+        try:
+            result = session.run("try: blocking()\nexcept ToolError as e: print(e)\nprompt()")
+            assert ("timed out" in result.stdout, result.value) == (True, 1)
+            assert session.call("prompt").value == 1
+        finally:
+            release.set()
+
+
+def test_a_call_that_timed_out_behind_a_blocked_loop_never_starts():
+    ran = []
+
+    @tool(effect="read", timeout=0.01)
+    async def late() -> None:
+        ran.append(True)
+
+    async def main():
+        with Session([late]) as session:
+            origin = Origin(asyncio.get_running_loop())
+            result = session._core.call("late", None, origin)  # which blocks the loop that it lends
+            for _ in range(3):
+                await asyncio.sleep(0)
+            return result
+
+    assert "timed out" in asyncio.run(main()).error
+    assert not ran
+
+
+def test_an_exit_in_a_task_of_a_tool_ends_only_that_call():
+    async def leave() -> None:
+        raise SystemExit(2)
+
+    async def parent() -> None:
+        await asyncio.gather(leave())
+
+    with Session([parent]) as session:
+        for _ in range(2):
+            assert session.call("parent").error == "parent failed: SystemExit: 2"
+
+
+def test_a_call_too_large_for_the_journal_fails_alone(monkeypatch):
+    monkeypatch.setattr("enactor.gate._running.MAX_RESULT_BYTES", 100)
+    monkeypatch.setattr("enactor.gate._admission.MAX_REQUEST_BYTES", 100)
+
+    def double(text: str) -> str:
+        return text * 2
+
+    with Session([double]) as session:
+        assert "arguments are larger" in session.call("double", {"text": "a" * 101}).error
+        assert "result is larger" in session.call("double", {"text": "a" * 60}).error
+        assert session.call("double", {"text": "a"}).value == "aa"

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from enactor.gate._privacy import UnknownToken, Vault
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
-from enactor.journal._records import Caller, CallRecord
+from enactor.journal._records import MAX_REQUEST_BYTES, Caller, CallRecord
 from enactor.tools._toolset import Entry, InvalidArguments, Toolset, Validated
 
 
@@ -23,10 +23,14 @@ class Request:
     def encoded(self) -> bytes:
         """Arguments that cannot be stored are left out, and make the call invalid."""
         try:
-            return encode([self.name, self.args, self.kwargs])
+            data = encode([self.name, self.args, self.kwargs])
+            if len(data) <= MAX_REQUEST_BYTES:
+                return data
+            fault = f"larger than {MAX_REQUEST_BYTES:,} bytes"
         except CannotCross:
-            self.refusal = Refusal("invalid", "The arguments are too deep, or are not plain data.")
-            return encode([self.name, [], {}])
+            fault = "too deep, or are not plain data"
+        self.refusal = Refusal("invalid", f"The arguments are {fault}.")
+        return encode([self.name, [], {}])
 
 
 class Refusal(Exception):

@@ -10,9 +10,8 @@ from enactor.gate._execution import Execution, describe
 from enactor.gate._idempotency import current_asker, current_call
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
-from enactor.guest.wire.frames import MAX_HOST_FRAME
 from enactor.guest.wire.values import CannotCross, encode_foreign
-from enactor.journal._records import CallRecord, CallStatus
+from enactor.journal._records import MAX_RESULT_BYTES, CallRecord, CallStatus
 from enactor.tools._sources import ByCaller, OutcomeUnknown
 
 
@@ -97,6 +96,6 @@ def _outcome(name: str, value: Any, error: BaseException | None) -> bytes | str:
         return f"{name} ran, but its {problem}."
     except BaseException as problem:  # from the value's own methods
         return f"{name} ran, but reading its result raised {describe(problem)}"
-    if len(result) > MAX_HOST_FRAME:
-        return f"{name} ran, but its result is larger than {MAX_HOST_FRAME:,} bytes."
+    if len(result) > MAX_RESULT_BYTES:
+        return f"{name} ran, but its result is larger than {MAX_RESULT_BYTES:,} bytes."
     return result

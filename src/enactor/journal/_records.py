@@ -10,6 +10,10 @@ ActionStatus = Literal[
 CallStatus = Literal[
     "pending", "running", "ok", "error", "invalid", "denied", "cancelled", "unknown"
 ]
+# SQLite refuses a row of over 10**9 bytes. A call's holds its result, and its arguments thrice.
+MAX_RESULT_BYTES = 512 * 2**20
+MAX_REQUEST_BYTES = 128 * 2**20
+
 Caller = Literal["direct", "code"]
 # "tool" is whatever happened during a call; "unknown", just as the run was killed.
 Author = Literal["code", "tool", "user", "unknown"]
