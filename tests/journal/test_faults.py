@@ -128,3 +128,33 @@ def test_runs_with_one_checksum_have_leases_of_their_own(tmp_path):
             print(*map(Leases({path!r}).acquire, ["plumless", "buckeroo"]))
         """
         assert run_script(other) == "False True"
+
+
+def test_a_forked_child_loses_no_row_when_its_parent_closes_the_journal(journal_path):
+    run_script("""
+        import os, warnings
+        from enactor.journal._log import RunLog
+        from enactor.journal._store import close_idle_journals, open_journal
+
+        def record(journal):
+            RunLog.begin(journal, "session", {}).leave("done")
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        record(journal := open_journal())
+        (opened, has_opened), (closed, has_closed) = os.pipe(), os.pipe()
+        if not os.fork():
+            record(journal := open_journal())
+            os.write(has_opened, b".")
+            os.read(closed, 1)
+            record(journal)
+            os._exit(0)
+        os.close(has_opened)
+        os.read(opened, 1)
+        record(journal)
+        journal.release()
+        close_idle_journals()
+        os.write(has_closed, b".")
+        os.wait()
+    """)
+    with contextlib.closing(sqlite3.connect(journal_path)) as db:
+        assert db.execute("SELECT count(*) FROM runs").fetchone() == (4,)

@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -39,33 +40,53 @@ class Journal:
         self.path = path
         self.users = 0
         self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._is_closed = False
         with self._explained("open"), contextlib.ExitStack() as on_failure:
             if path != IN_MEMORY:
                 _create_private(path)
-            self._db = sqlite3.connect(
-                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self._connection = _connect(path)
             on_failure.callback(self._db.close)
             self._prepare()
             self.leases = Leases(None if path == IN_MEMORY else f"{path}-leases")
             self.identity = _identify(path)
             on_failure.pop_all()
+        if path != IN_MEMORY:
+            _on_disk.add(self)
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self._is_closed or _identify(self.path) != self.identity:
+                raise sqlite3.OperationalError("it was closed, removed or replaced")
+            self._connection = _connect(self.path)
+        return self._connection
+
+    @contextlib.contextmanager
+    def disconnected(self) -> Iterator[None]:
+        """Nobody uses the file meanwhile. Its next use connects again; the leases stay."""
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+            yield
 
     @contextlib.contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         """Any commit survives the process. A durable one also survives a loss of power."""
         with self._lock, self._explained("write"):
+            db = self._db
             if durable:
-                self._db.execute("PRAGMA synchronous = FULL")
+                db.execute("PRAGMA synchronous = FULL")
             try:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield self._db
-                self._db.execute("COMMIT")
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+                db.execute("COMMIT")
             finally:
-                if self._db.in_transaction:
-                    self._db.execute("ROLLBACK")
+                if db.in_transaction:
+                    db.execute("ROLLBACK")
                 if durable:
-                    self._db.execute("PRAGMA synchronous = NORMAL")
+                    db.execute("PRAGMA synchronous = NORMAL")
 
     def put(self, kind: type, rows: Sequence[tuple[Any, ...]]) -> None:
         """Insert or replace rows, inside a transaction."""
@@ -128,8 +149,8 @@ class Journal:
     def close(self) -> None:
         if _open.get(self.path) is self:
             del _open[self.path]
-        with self._lock:
-            self._db.close()
+        with self.disconnected():
+            self._is_closed = True
             self.leases.close()
 
     def _prepare(self) -> None:
@@ -140,10 +161,9 @@ class Journal:
                 self._db.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:  # this one ignores the busy timeout
-                if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > give_up:
+                if _primary_code(error) != "SQLITE_BUSY" or time.monotonic() > give_up:
                     raise
                 time.sleep(0.01)
-        self._db.execute("PRAGMA synchronous = NORMAL")
         if version < len(_schema.MIGRATIONS):
             with self.transaction() as db:
                 _schema.migrate(db, self.path)
@@ -153,12 +173,28 @@ class Journal:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            code = _primary_code(error)
             remedy = _REMEDIES.get(code, "Choose another file with `journal=` or --journal.")
             cause = getattr(error, "strerror", None) or error
             raise JournalError(
                 f"Cannot {verb} the journal {self.path}: {cause}. {remedy}"
             ) from None
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _primary_code(error: Exception) -> str:
+    """`SQLITE_BUSY` for `SQLITE_BUSY_RECOVERY` too."""
+    return "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
 
 
 @functools.cache
@@ -227,7 +263,8 @@ def state_folder() -> str:
 
 _open: dict[str, Journal] = {}
 _open_lock = threading.Lock()
-_inherited: list[Journal] = []
+_on_disk: weakref.WeakSet[Journal] = weakref.WeakSet()
+_forking = threading.local()
 
 
 def open_journal(location: Location = None) -> Journal:
@@ -257,13 +294,28 @@ def close_idle_journals() -> None:
             journal.close()
 
 
-def _forget_journals() -> None:
-    """A connection must not be used, or even closed, on the other side of a fork."""
-    global _open_lock
-    _open_lock = threading.Lock()
-    _inherited.extend(_open.values())
-    _open.clear()
+def _before_fork() -> None:
+    """No connection may cross a fork, even unused.
+
+    A child inherits SQLite's note of the locks that it holds, but not the locks. So its own
+    connections would take none, and another process could remove the log that they write to.
+    """
+    _forking.held = held = contextlib.ExitStack()
+    held.enter_context(_open_lock)
+    for journal in list(_on_disk):
+        held.enter_context(journal.disconnected())
+
+
+def _after_fork() -> None:
+    _forking.held.close()
+
+
+def _after_fork_in_child() -> None:
+    _open.clear()  # their leases are the parent's
+    _after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_journals)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )
