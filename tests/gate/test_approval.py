@@ -88,3 +88,19 @@ def test_cancelling_a_pause_frees_the_session(call, make_send, sent):
         session.cancel()
         assert session.resume(approve=call(session, "send", text="b").pending).value == 1
     assert sent == ["b"]
+
+
+def test_decisions_of_the_wrong_shape_run_nothing(make_send, sent):
+    with Session([make_send(effect="write")]) as session:
+        (pending,) = session.call("send", {"text": "a"}).pending
+        for wrong, text in [
+            ({"approve": {pending.id: False}}, "not a dict"),
+            ({"approve": True}, "not True"),
+            ({"approve": [pending], "deny": None}, "not None"),
+            ({"approve": [pending], "deny": [pending.id]}, "both approved and denied"),
+        ]:
+            with pytest.raises(UsageError, match=text):
+                session.resume(**wrong)
+        assert sent == []
+        assert session.resume(approve=[pending, pending.id]).status == "ok"
+    assert sent == ["a"]

@@ -72,7 +72,7 @@ def record_decisions(log: RunLog, approve: Approvals, deny: Denials, by: str = "
     """All of them or, if one is wrong, none. `deny` may map each id to a reason."""
     calls = [as_left_behind(call) for call in unanswered_calls(log.journal, log.run.id)]
     pending = [call.id for call in calls if call.decision == "ask"]
-    approved, denied = _ids(approve), _ids(deny)
+    approved, denied = _approved_ids(approve), _ids(deny)
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
     stood = {call.id: call.decision for call in calls}
     for call_id in sorted(approved | denied):
@@ -104,7 +104,7 @@ def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: 
 
 def _informed(log: RunLog, approve: Approvals, deny: Denials) -> Approvals:
     """An approval that is merely given again after a crash is no consent to a second effect."""
-    approved = _ids(approve)
+    approved = _approved_ids(approve)
     for call in unanswered_calls(log.journal, log.run.id):
         if call.id in approved - _ids(deny) and call.status == "running" and call.effect != "read":
             approved.remove(call.id)
@@ -146,6 +146,19 @@ def cancel_open_action(log: RunLog) -> None:
         log.save(action)
 
 
-def _ids(given: Approvals) -> set[str]:
+def _approved_ids(given: Approvals) -> set[str]:
+    if isinstance(given, Mapping):  # its keys alone would make `{id: False}` an approval
+        raise UsageError(
+            "`approve` takes a list of calls or their ids, not a dict. "
+            "List those to refuse in `deny`."
+        )
+    return _ids(given)
+
+
+def _ids(given: object) -> set[str]:
     items = [given] if isinstance(given, str | Call) else given
+    if not isinstance(items, Iterable):
+        raise UsageError(
+            f"`approve` and `deny` take lists of pending calls or their ids, not {given!r}."
+        )
     return {item.id if isinstance(item, Call) else str(item) for item in items}
