@@ -258,3 +258,10 @@ def test_a_package_file_that_only_its_owner_may_read_can_be_imported(tmp_path, m
         use(monkeypatch, server)
         with Session() as session:
             assert session.run("import closed\nclosed.answer").value == 42
+
+
+def test_files_can_be_locked_but_not_leased_or_delegated(session):
+    session.run("import fcntl\nfile = open('a', 'w')")
+    assert session.run("fcntl.lockf(file, fcntl.LOCK_EX)").status == "ok"
+    for command in ("fcntl.F_SETLEASE", "1040"):  # F_SETDELEG
+        assert "PermissionError" in session.run(f"fcntl.fcntl(file, {command}, 0)").error

@@ -1,4 +1,4 @@
-"""Landlock: an allow-list of files, no TCP, and no signals or abstract sockets across its edge."""
+"""Landlock: an allow-list of files, no network, and no signals or sockets across its edge."""
 
 import os
 import stat
@@ -21,6 +21,10 @@ _WRITE = _READ | _ON_FILES | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG 
 
 TRUNCATE_ABI = 3
 SCOPE_ABI = 6
+# How many rights each version added. Rights are bits, in the order in which they came.
+_NEW_FILE_RIGHTS = {1: 13, 2: 1, TRUNCATE_ABI: 1, 5: 1, 9: 1}  # 5: devices; 9: named sockets
+_NEW_NETWORK_RIGHTS = {4: 2, 10: 2}  # TCP, then UDP
+_NEW_SCOPES = {SCOPE_ABI: 2}
 
 
 def abi() -> int:
@@ -28,23 +32,27 @@ def abi() -> int:
     return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, 1)
 
 
+def handled(version: int) -> list[int]:
+    """All the file rights, network rights and scopes of a version. One left out stays allowed."""
+    return [
+        (1 << sum(count for since, count in added.items() if since <= version)) - 1
+        for added in (_NEW_FILE_RIGHTS, _NEW_NETWORK_RIGHTS, _NEW_SCOPES)
+    ]
+
+
 def restrict(
     version: int, readable: Iterable[str], writable: Iterable[str], port: int | None = None
 ) -> None:
     """Confine the calling thread and its descendants for good. They may connect to `port`."""
-    # A right that is not declared stays allowed, so declare all that this version knows.
-    count = 13 + (version >= 2) + (version >= TRUNCATE_ABI) + (version >= 5)
-    files = (1 << count) - 1
-    tcp = 0b11 if version >= 4 else 0
-    scopes = 0b11 if version >= SCOPE_ABI else 0
-    attributes = struct.pack("QQQ", files, tcp, scopes)
+    files, network, scopes = handled(version)
+    attributes = struct.pack("QQQ", files, network, scopes)
     ruleset = libc.syscall(
         "landlock_create_ruleset", _CREATE_RULESET, attributes, len(attributes), 0
     )
     for paths, rights in ((readable, _READ), (writable, _WRITE)):
         for path in paths:
             _allow(ruleset, path, rights & files)
-    if port and tcp:
+    if port and network:
         rule = struct.pack("QQ", _CONNECT_TCP, port)
         libc.syscall("landlock_add_rule", _ADD_RULE, ruleset, 2, rule, 0)
     libc.syscall("landlock_restrict_self", _RESTRICT_SELF, ruleset, 0)

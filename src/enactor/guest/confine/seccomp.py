@@ -25,9 +25,9 @@ _AF_INET, _TCP = 2, 6
 _TCP_OPTIONS = (1, 4, 5, 6)  # TCP_NODELAY and the keep-alive timers
 # TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
-# F_SETOWN, F_SETSIG, F_SETOWN_EX and F_NOTIFY send signals; F_SETLEASE blocks others' opens;
-# F_SETPIPE_SZ takes memory that no limit counts.
-_FORBIDDEN_FCNTLS = (8, 10, 15, 1026, 1024, 1031)
+# Duplicates, flags, record locks, seals and questions. Of the rest, F_SETOWN, F_SETSIG and F_NOTIFY
+# send signals; F_SETLEASE and F_SETDELEG block others; F_SETPIPE_SZ takes uncounted memory.
+_FCNTLS = (*range(8), 9, 11, 16, 36, 37, 38, 1025, 1027, 1028, 1030, 1032, 1033, 1034)
 # Parent-death signal, thread names, and questions about the process itself.
 _PRCTLS = (1, 2, 3, 15, 16, 21, 23, 39)
 
@@ -59,7 +59,7 @@ def build(
         ),
         "clone": [_argument(0), (_IF_ANY, 0, 1, _NEW_NAMESPACES), *refuse, *_ALLOW],
         "ioctl": _if_in(1, _IOCTLS, _ALLOW, fail(errno.ENOTTY)),
-        "fcntl": _if_in(1, _FORBIDDEN_FCNTLS, refuse, _ALLOW),
+        "fcntl": _if_in(1, _FCNTLS, _ALLOW, refuse),
         "prctl": _if_in(0, _PRCTLS, _ALLOW, fail(errno.EINVAL)),
         # These reach other processes of the same user unless they name the caller, as 0.
         "prlimit64": _if_in(0, [0], _ALLOW, refuse),
