@@ -49,3 +49,27 @@ def test_without_a_cluster_none_is_started(tmp_path, address, cause):
         printed = subprocess.check_output([sys.executable, "-c", program], env=environment)
     assert cause in printed.decode()
     assert "ray start --head" in printed.decode()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_asked_for", [False, True])
+def test_under_uv_run_the_working_folder_is_uploaded_only_on_request(monkeypatch, is_asked_for):
+    from ray._private import worker
+    from ray._private.runtime_env import uv_runtime_env_hook
+
+    from enactor.sandbox._ray import cluster
+
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run", "a.py"])
+    monkeypatch.setattr(worker.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+    monkeypatch.delenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", raising=False)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    if is_asked_for:
+        monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "1")
+    environment = {}
+
+    def init(*arguments, **options):  # only the step of `ray.init` that chooses what to upload
+        environment.update(worker._maybe_modify_runtime_env({}, False))
+
+    monkeypatch.setattr("ray.init", init)
+    cluster._connect()
+    assert ("working_dir" in environment) == is_asked_for

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 
 import ray
+from ray._private import ray_constants
 
 from enactor._errors import SandboxError
 from enactor.sandbox._contract import Sandbox, SandboxLost
@@ -106,7 +107,7 @@ def _connect() -> None:
     try:
         if address != "auto":
             _knock(address)
-        with _keeping_sigterm():
+        with _keeping_sigterm(), _uploading_nothing():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         if address == "auto" and "Could not find any running Ray" in str(error):
@@ -123,6 +124,21 @@ def _knock(address: str) -> None:
     if not (host and port.isdecimal() and int(port) < 2**16) or "://" in host:
         raise ValueError("RAY_ADDRESS must be `auto` or the head's host:port")
     socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+
+
+@contextlib.contextmanager
+def _uploading_nothing() -> Iterator[None]:
+    """Under `uv run`, Ray would copy the working folder to the cluster, with any secrets in it.
+
+    It reads this switch from the environment when it is imported, and `init` has no such option.
+    """
+    switch = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    was_on = getattr(ray_constants, switch, False)
+    setattr(ray_constants, switch, was_on and switch in os.environ)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, switch, was_on)
 
 
 @contextlib.contextmanager
