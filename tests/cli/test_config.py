@@ -17,6 +17,14 @@ def test_limits_and_policy_apply(execute):
     assert "warning: The policy's deny pattern 'sned' matches no tool." in done.err
 
 
+@pytest.mark.parametrize("name", ["Enactor.toml", "enactor.toml.txt", ".enactor.toml"])
+def test_a_misnamed_file_is_not_passed_over(execute, name):
+    Path(name).write_text('[policy]\ndeny = ["*"]')
+    done = execute("1")
+    assert done.status == 2
+    assert f"{name} is not read under that name. Rename it to enactor.toml" in done.err
+
+
 def test_flags_win(enactor, serve):
     fake = serve("first", "second")
     configure(f'model = "{fake.model}"\nbase_url = "{fake.base_url}"\nmode = "code"')
@@ -47,6 +55,13 @@ def test_the_configured_server_is_not_used_for_another_provider(enactor, serve, 
         ("[limits]\nseconds = true", "must be a number"),
         ("[limits]\nseconds = -1", "must be a positive number"),
         ("limits = 3", "must be a table"),
+        ("[servers.git]\nsandbx = true", "Did you mean `sandbox` in [servers.git]?"),
+        ('[servers.git]\ncommand = "x"\ndeny = ["x"]', "Did you mean `deny` in [policy]?"),
+        ('[workspace]\npath = ""', "must be a folder's path"),
+        ("mode = “code”", "Use straight quotes"),
+        ("mode = code", "Put text in quotes."),
+        ("[workspace]\nread_only = True", "in lower case"),
+        ('skills = "C:\\Users"', "doubled backslashes"),
     ],
 )
 def test_faults_are_named(execute, text, message):

@@ -62,7 +62,18 @@ SAVED = {
 }
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 REFUSED = [
-    ("s.csv", CSV.encode("cp1252"), "line 2: .*not UTF-8"),
+    *(
+        ("s.csv", f"{HEADER}a,{task},1".encode(encoding), "not UTF-8 text at line 2")
+        for task, encoding in [
+            ("Сколько?", "cp1251"),
+            ("合計はいくら", "cp932"),
+            ("Numéro?", "mac-roman"),
+            ("Numéro?", "cp850"),
+            ("Ile wpłat?", "cp1250"),
+        ]
+    ),
+    ("s.csv", CSV.encode() + "b,Thé?,1".encode("cp1252"), "not UTF-8 text at line 6"),
+    ("s.yaml", YAML.encode("cp1252"), "not UTF-8 text at line 1"),
     ("s.csv", CSV.replace("tolerance", "tolerence"), "row 1: 'tolerence'.*`tolerance`"),
     ("s.csv", CSV + "pi,Again?,3\n", "row 5: the id 'pi' is also that of row 3"),
     ("s.csv", HEADER + "a,Count.\n", "row 2: `expect` is empty"),
@@ -90,16 +101,23 @@ REFUSED = [
 ]
 
 
-def read(name, content):
+def read(name, content, warn=lambda warning: None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [(task.id, task.task, describe_expect(task)) for task in read_tasks(path)]
+        return [(task.id, task.task, describe_expect(task)) for task in read_tasks(path, warn)]
 
 
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_gives_the_same_tasks(name):
-    assert read(name, SAVED[name]) == TASKS
+    assert read(name, SAVED[name], pytest.fail) == TASKS
+
+
+def test_the_plain_csv_of_excel_is_read_with_a_warning_that_shows_how():
+    warnings = []
+    assert read("s.csv", CSV.replace("\n", "\r\n").encode("cp1252"), warnings.append) == TASKS
+    [warning] = warnings
+    assert "read as Windows-1252, which gives 'Café'." in warning
 
 
 @pytest.mark.parametrize(("name", "content", "message"), REFUSED, ids=[r[2] for r in REFUSED])
@@ -128,7 +146,7 @@ def test_images_are_beside_the_suite(tmp_path):
     (tmp_path / "a b.png").touch()
     suite = tmp_path / "s.csv"
     suite.write_text("id,task,expect,images,tools,kind\na,See.,1,a b.png,find|count,vision\n")
-    [task] = read_tasks(suite)
+    [task] = read_tasks(suite, pytest.fail)
     assert task.images == (tmp_path / "a b.png",)
     assert (task.tools, task.kind) == (("find", "count"), "vision")
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import UsageError, mcp_tools
+from enactor._user_text import decode_text
 from enactor.tools._mcp import jsonc
 from tests.support.mcp_servers import session_with, unruly, value
 
@@ -25,7 +26,7 @@ def server_of(entry, **options):
 @given(JSON, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_comments_and_trailing_commas_change_no_value(data, encoding):
     text = f'// "a\r\n[{json.dumps(data)}, /* ,] " */\r\n]// end'
-    assert jsonc.loads(text.encode(encoding)) == [data]
+    assert jsonc.loads(decode_text(text.encode(encoding))) == [data]
 
 
 def test_a_file_from_an_editor(tmp_path):
@@ -53,6 +54,11 @@ def test_variables(monkeypatch):
         ({"command": "x", "env": {"A": "${UNSET_}"}}, "variable UNSET_ is not set"),
         ({"command": "${input:key}"}, "only an editor"),
         ({}, "either a `command` or a `url`"),
+        ({"command": "x", "Sandbox": True}, "Did you mean `sandbox`"),
+        ({"command": "x", "sandboxEnabled": True}, "Did you mean `sandbox`"),
+        ({"command": "x", "trustAnnotation": False}, "Did you mean `trustAnnotations`"),
+        ({"command": "x", "disable": True}, "Did you mean `disabled`"),
+        ({"command": "x", "evn": {"A": "hunter2"}}, "Did you mean `env`"),
         ("hunter2", "must be an object"),
         ({"command": "x", "args": "hunter2"}, "`args` must be a list"),
         ({"command": "x", "env": {"A": ["hunter2"]}}, "`env.A` must hold text"),
@@ -73,13 +79,29 @@ def test_a_bad_entry_is_named_and_not_quoted(entry, cause):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(None, "cannot be read"), (b"{\n/**/ x", "line 2, column 6"), (b"[]", "must look like")],
+    [
+        (None, "cannot be read"),
+        (b"{\n/**/ x", "line 2, column 6"),
+        (b"[]", "must look like"),
+        (b"\r\n", "is empty"),
+        ('{\n"é": 1}'.encode("cp1252"), "not UTF-8 text at line 2"),
+        ("{“a”: 1}".encode(), "straight quotes"),
+        (rb'{"a": "C:\Users"}', "doubled backslashes"),
+        (b'{"servers": {"a": {}, "a": {}}}', "'a' appears twice"),
+    ],
 )
 def test_a_bad_file(tmp_path, content, cause):
     if content:
         (tmp_path / "f.json").write_bytes(content)
     with pytest.raises(UsageError, match=f"f.json.*{cause}"):
         mcp_tools(tmp_path / "f.json")
+
+
+def test_the_keys_of_other_clients_are_passed_over():
+    keys = "autoApprove alwaysAllow disabledTools transportType timeoutMs trust description dev"
+    entry = dict.fromkeys(keys.split(), 1) | {"command": "x", "sandboxEnabled": False}
+    assert server_of(entry).address.command == ["x"]
+    assert jsonc.loads('{"//": 1, "//": 2}') == {"//": 2}
 
 
 def test_timeouts():

@@ -1,7 +1,9 @@
 """enactor.toml: read, and checked so that no misspelt setting is silently ignored."""
 
+import contextlib
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor._spelling import nearest
+from enactor._spelling import meant_key
+from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
 from enactor.cli._workspace_table import WorkspaceTable
 from enactor.gate._budget import Budget
@@ -19,7 +22,14 @@ from enactor.sandbox._limits import Limits
 from enactor.serve._api.limits import ServerLimits
 from enactor.tools._search.options import ToolSearch
 
-DEFAULT_PATH = Path("enactor.toml")
+_FILE_NAME = "enactor.toml"
+_MISNAMED = re.compile(r"\.?enactor\.toml(\.txt|\.toml)?\s*", re.IGNORECASE)
+_TOML_SLIPS = {
+    r"(^|\s)//|^\s*;": "Start a comment with #.",
+    r"^\s*[\w-]+\s*:": "Write key = value.",
+    r",\s*}": "Remove the comma before the }.",
+    r"=\s*\[?\s*(?!true\b|false\b)[A-Za-z/~.*]": "Put text in quotes.",
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class _Kind:
 
 _TABLE = _Kind("a table", lambda value: isinstance(value, dict))
 _TEXT = _Kind("text in quotes", lambda value: isinstance(value, str))
+_FOLDER = _Kind("a folder's path in quotes", lambda value: isinstance(value, str) and value != "")
 _NUMBER = _Kind("a number", lambda value: type(value) in (int, float))
 _NAMES = _Kind(
     'a list of names, like ["a", "b"]',
@@ -80,7 +91,8 @@ _HEADERS = _Kind(
     ),
 )
 _KEYS: dict[tuple[str, ...], _Kind] = {
-    **{(name,): _TEXT for name in ("model", "base_url", "mode", "backend", "skills")},
+    **{(name,): _TEXT for name in ("model", "base_url", "mode", "backend")},
+    ("skills",): _FOLDER,
     ("context_tokens",): _NUMBER,
     ("preload",): _NAMES,
     ("mcp",): _NAMES,
@@ -96,7 +108,7 @@ _KEYS: dict[tuple[str, ...], _Kind] = {
     ("search", "budget_tokens"): _NUMBER,
     ("search", "embeddings"): _TEXT,
     ("workspace",): _TABLE,
-    ("workspace", "path"): _TEXT,
+    ("workspace", "path"): _FOLDER,
     ("workspace", "read_only"): _SWITCH,
     **{("workspace", name): _NAMES for name in ("packages", "egress")},
     ("workspace", "credentials"): _HEADERS,
@@ -107,11 +119,23 @@ _KEYS: dict[tuple[str, ...], _Kind] = {
 }
 
 
+def find_config(folder: Path) -> Path | None:
+    """The folder's enactor.toml. One that is misnamed is an error, or its policy would be lost."""
+    if os.path.lexists(path := folder / _FILE_NAME):
+        return path
+    with contextlib.suppress(OSError):
+        if misnamed := sorted(filter(_MISNAMED.fullmatch, os.listdir(folder))):
+            raise UsageError(
+                f"The file {folder / misnamed[0]} is not read under that name. "
+                f"Rename it to {_FILE_NAME}, or pass it as --config."
+            )
+    return None
+
+
 def load_config(path: Path | None) -> Config:
     """A file that is named must exist. The default one need not."""
-    if path is None and not (DEFAULT_PATH.exists() or DEFAULT_PATH.is_symlink()):
+    if not (path := path or find_config(Path())):
         return Config()
-    path = path or DEFAULT_PATH
     text = read_config_text(path)
     try:
         table = _parse(text)
@@ -147,32 +171,50 @@ def _parse(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         last_line = text.rstrip().count("\n") + 1
         cause = str(error).replace("end of document", f"line {last_line}, the end of the file")
-        raise UsageError(f"This is not valid TOML: {cause}.") from None
+        line = re.search(r"\(at line (\d+)", cause)
+        hint = syntax_hint(text, int(line[1]), _TOML_SLIPS) if line else ""
+        raise UsageError(f"This is not valid TOML: {cause}.{hint}") from None
+    except (RecursionError, ValueError):
+        raise UsageError("It is nested too deeply, or has a number that is too long.") from None
 
 
 def _check(table: Mapping[str, Any], parents: tuple[str, ...] = ()) -> None:
     for name, value in table.items():
         key = (*parents, name)
         if key not in _KEYS:
-            raise UsageError(f"There is no setting {_spelled(key)}. {_suggestion(key)}")
+            raise UsageError(
+                f"There is no setting {_spelled(key)}. {_suggestion(key, list(_KEYS))}"
+            )
         if not _KEYS[key].fits(value):
             may_be_secret = _KEYS[key] in (_SERVERS, _HEADERS) or key == ("workspace",)
             given = "" if may_be_secret else f", not {value!r}"
             raise UsageError(f"{_spelled(key)} must be {_KEYS[key].description}{given}.")
         if _KEYS[key] is _TABLE:
             _check(value, key)
+        elif _KEYS[key] is _SERVERS:
+            _check_servers(value)
 
 
-def _suggestion(key: tuple[str, ...]) -> str:
+def _check_servers(servers: Mapping[str, Mapping[str, Any]]) -> None:
+    """Unlike an `mcpServers` file, this one is shared with no other client."""
+    from enactor.tools._mcp.config import ENTRY_KEYS
+
+    for name, entry in servers.items():
+        for typed in entry:
+            if typed not in ENTRY_KEYS:
+                table = f"servers.{name}"
+                known = [*((table, key) for key in ENTRY_KEYS), *_KEYS]
+                key = (table, typed)
+                raise UsageError(f"There is no setting {_spelled(key)}. {_suggestion(key, known)}")
+
+
+def _suggestion(key: tuple[str, ...], keys: list[tuple[str, ...]]) -> str:
     # Of two keys with one name, the first is meant, unless the other is in the table at hand.
-    siblings = [known for known in _KEYS if known[:-1] == key[:-1]]
-    by_name = {known[-1]: known for known in (*reversed(_KEYS), *siblings)}
-    typed = key[-1].lower()
-    # Swapped letters come first: by similarity alone, `modle` is nearer to `mode` than to `model`.
-    swapped = [name for name in by_name if sorted(name) == sorted(typed)]
-    if close := swapped or nearest(typed, by_name):
-        meant = by_name[close[0]]
-        is_too_low = len(meant) < len(key)
+    siblings = [known for known in keys if known[:-1] == key[:-1]]
+    by_name = {known[-1]: known for known in (*reversed(keys), *siblings)}
+    if close := meant_key(key[-1], by_name):
+        meant = by_name[close]
+        is_too_low = len(meant) < len(key) and _KEYS[meant] not in (_TABLE, _SERVERS)
         return f"Did you mean {_spelled(meant)}{', above the first table' if is_too_low else ''}?"
     return f"Use one of: {', '.join(known[-1] for known in siblings)}."
 

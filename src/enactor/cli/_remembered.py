@@ -1,14 +1,15 @@
 """The settings for resuming a run: what it was started with, under today's flags and config."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.cli._config import DEFAULT_PATH, Config, load_config
-from enactor.cli._settings import Flags
+from enactor.cli._config import Config, find_config, load_config
+from enactor.cli._settings import Flags, UserFiles
 from enactor.cli._terminal import Terminal
 from enactor.cli._workspace_table import WorkspaceTable
 from enactor.gate._budget import Budget
@@ -54,6 +55,14 @@ def recall_files(run: RunRecord, given: Flags) -> Flags:
         mcp=given.mcp or [*map(Path, files.get("mcp", ()))],
         folder=Path(files["folder"]) if files else None,
     )
+
+
+@contextlib.contextmanager
+def in_own_folder(flags: Flags, config: Config) -> Iterator[Flags]:
+    """Where the run began, so that a relative path in a call means what it meant then."""
+    files = UserFiles.of(flags, config)
+    with contextlib.chdir(files.folder):
+        yield dataclasses.replace(flags, tools=files.tools, mcp=files.mcp)
 
 
 def recall_config(terminal: Terminal, run: RunRecord, given: Flags) -> Config:
@@ -118,8 +127,8 @@ def _todays_config(
     if given.config:
         return load_config(given.config), True
     if files:
-        own = Path(files["config"] or Path(files["folder"], DEFAULT_PATH))
-        if own.exists():
+        own = Path(files["config"]) if files["config"] else find_config(Path(files["folder"]))
+        if own and own.exists():
             return load_config(own), True
         if files["config"]:
             terminal.warn(f"The config file {own} is gone, so the run keeps the settings it had.")

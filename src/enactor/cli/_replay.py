@@ -9,7 +9,7 @@ from enactor._json import public_fields
 from enactor._text import counted, visible
 from enactor.cli._config import Config
 from enactor.cli._exit import Exit
-from enactor.cli._remembered import recall_config, recall_files
+from enactor.cli._remembered import in_own_folder, recall_config, recall_files
 from enactor.cli._settings import Flags, setup_for
 from enactor.cli._terminal import Terminal
 from enactor.journal._queries import find_run, reading
@@ -35,6 +35,7 @@ def replay_run(terminal: Terminal, flags: Flags, run_id: str, live: bool) -> Exi
         rerun = Rerun(journal, run_id, setup_for(Flags(backend=flags.backend), bare, None))
         if not live:
             return _report(terminal, run_id, rerun.compare(), None)
+        flags = cleanup.enter_context(in_own_folder(recall_files(run, flags), config))
         setup = cleanup.enter_context(contextlib.closing(_with_tools(run, flags, config)))
         reads = LiveReads(journal, run_id, setup)
         cleanup.callback(reads.close)
@@ -50,7 +51,7 @@ def _with_tools(run: RunRecord, flags: Flags, config: Config) -> Setup:
             f"The run {run.id} was started from Python, so its tools are not known. "
             "Pass --tools FILE.py or --mcp FILE.json."
         )
-    return setup_for(recall_files(run, flags), config, None)
+    return setup_for(flags, config, None)
 
 
 def _report(terminal: Terminal, run_id: str, findings: Findings, reads: int | None) -> Exit:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
 from enactor.agent._agent import runner_of
 from enactor.cli._approval import Prompt, approver_for
+from enactor.cli._config import Config
 from enactor.cli._exec import follow_session
 from enactor.cli._exit import Exit
 from enactor.cli._hand_over import hand_over
 from enactor.cli._progress import Progress
-from enactor.cli._remembered import as_arguments, check_tools, recall
+from enactor.cli._remembered import as_arguments, check_tools, in_own_folder, recall
 from enactor.cli._run import follow_agent
 from enactor.cli._settings import Flags, open_agent, setup_for
 from enactor.cli._terminal import Terminal
-from enactor.cli._way_back import way_back
+from enactor.cli._way_back import WayBack, way_back
 from enactor.journal._log import require_unfinished
 from enactor.journal._queries import count_steps, find_run, reading
-from enactor.journal._records import CallRecord
+from enactor.journal._records import CallRecord, RunRecord
 from enactor.session._core import SessionCore
 from enactor.session._decisions import undecided_calls
 from enactor.session._keeping import is_kept
@@ -56,6 +57,20 @@ def resume_run(terminal: Terminal, given: Flags, run_id: str, choices: Choices) 
     flags, config = recall(terminal, record, given)
     progress = Progress(terminal)
     progress.run_id, progress.earlier_steps = run_id, steps
+    with in_own_folder(replace(flags, journal=back.journal), config) as flags:
+        return _go_on(record, flags, config, approve, deny, progress, back)
+
+
+def _go_on(
+    record: RunRecord,
+    flags: Flags,
+    config: Config,
+    approve: list[str],
+    deny: dict[str, str],
+    progress: Progress,
+    back: WayBack,
+) -> Exit:
+    terminal, run_id = back.terminal, record.id
     prompt = approver_for(terminal, progress)
     if record.kind == "session":
         setup = setup_for(flags, config, prompt)

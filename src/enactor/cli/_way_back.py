@@ -10,7 +10,7 @@ from enactor._errors import JournalError, UsageError
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
 from enactor.gate._call import Call
-from enactor.journal._store import IN_MEMORY, open_journal
+from enactor.journal._store import IN_MEMORY, default_path, open_journal
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class WayBack:
 
 def way_back(terminal: Terminal, journal: str | None, overrides: Sequence[str] = ()) -> WayBack:
     """Call it before any tools file runs, since that may change the working folder."""
+    default = os.path.expanduser(default_path())
+    if not journal and default != IN_MEMORY and not os.path.isabs(default):
+        journal = default
     if journal and journal != IN_MEMORY:
         journal = os.path.abspath(os.path.expanduser(journal))
     return WayBack(terminal, journal, overrides)

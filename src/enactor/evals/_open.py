@@ -34,8 +34,10 @@ class OpenSuite:
 
     def __init__(self, source: Suite | Path, tools_files: Sequence[Path]) -> None:
         self._source, self._tools_files = source, tools_files
-        self._python = source if isinstance(source, Path) and source.suffix == ".py" else None
+        path = source if isinstance(source, Path) else None
+        self._python = path if path and path.suffix.lower() == ".py" else None
         self.name = source.name
+        self.warnings: list[str] = []
         modules = FreshModules(tools_files, self._python)
         self._tools(modules)  # a file without any is reported now
         self.files = modules.sources  # all that the suite was read from
@@ -43,7 +45,7 @@ class OpenSuite:
         if self._python:
             self.tasks = _listed_tasks(modules.by_file[self._python], self.name)
         elif isinstance(source, Path):
-            self.tasks = read_tasks(source)
+            self.tasks = read_tasks(source, self.warnings.append)
             self.files.append(source)
         else:
             self.tasks = source.tasks

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from enactor._errors import UsageError
+from enactor._user_text import NotText, decode_python
 from enactor.tools._contract import clip
 from enactor.tools._tool import Tool
 
@@ -25,6 +26,8 @@ def load_module(path: str | os.PathLike[str], kind: str = "tools file") -> Modul
         raise UsageError(f"The {kind} {path} {fault}. Give the path of a Python file.")
     try:
         return _run(file)
+    except NotText as error:
+        raise UsageError(f"The {kind} {path} {error}. Save it as UTF-8.") from None
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"The {kind} {path} failed to import{_cause(error, file)}. {_remedy(error)}"
@@ -55,7 +58,7 @@ def _run(file: Path) -> ModuleType:
     importlib.invalidate_caches()
     sys.modules[name] = module  # dataclasses and pydantic look postponed annotations up there
     try:
-        exec(loader.source_to_code(file.read_bytes(), str(file)), vars(module))
+        exec(loader.source_to_code(decode_python(file.read_bytes()), str(file)), vars(module))
     except BaseException:
         sys.modules.pop(name, None)
         raise

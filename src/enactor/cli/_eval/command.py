@@ -31,7 +31,7 @@ def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
     if earlier and not _overlap(earlier, slots):
         raise UsageError(f"{flags.compare} has none of these tasks in these modes. Name another.")
     with_code = next((slot for slot in slots if slot.mode != "direct"), slots[0])
-    for warning in plan.examiner.rehearse(with_code):
+    for warning in (*plan.warnings, *plan.examiner.rehearse(with_code)):
         terminal.warn(warning)
 
     with open_store(plan.path, plan.fingerprint, plan.blank) as store:

@@ -61,6 +61,7 @@ class Plan:
     fingerprint: str  # of all that bears on a trial; only trials that share it are stored together
     path: Path  # wanted for the stored result
     base_url: str | None
+    warnings: Sequence[str]
 
 
 def plan_eval(flags: EvalFlags) -> Plan:
@@ -108,7 +109,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
     )
     fingerprint = _fingerprint(blank, inputs)
     path = _result_path(flags, blank, fingerprint)
-    return Plan(Examiner(suite, conditions), blank, fingerprint, path, base_url)
+    return Plan(Examiner(suite, conditions), blank, fingerprint, path, base_url, suite.warnings)
 
 
 def _check_values(flags: EvalFlags) -> None:

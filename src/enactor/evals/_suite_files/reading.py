@@ -1,16 +1,17 @@
 """Reading the tasks of a suite that is a data file."""
 
-import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from enactor._errors import UsageError
+from enactor._user_text import NotText, decode_text
 from enactor.evals._suite_files.csv_form import csv_rows
 from enactor.evals._suite_files.fields import REQUIRED, Row, RowError, field_names
 from enactor.evals._suite_files.json_form import json_rows
+from enactor.evals._suite_files.windows_text import western_text
 from enactor.evals._suite_files.yaml_form import yaml_rows
 from enactor.evals._task import Task
 
@@ -27,11 +28,11 @@ _READERS = {
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_tasks(path: Path) -> list[Task]:
+def read_tasks(path: Path, warn: Callable[[str], object]) -> list[Task]:
     """Raises `UsageError` with the file, the row and the cause."""
     tasks, places = [], dict[str, str]()
     try:
-        for row in _rows(path):
+        for row in _rows(path, warn):
             task = _task(row, path.parent)
             if task.id in places:
                 cause = f"the id {task.id!r} is also that of {places[task.id]}. Change one."
@@ -47,7 +48,7 @@ def read_tasks(path: Path) -> list[Task]:
     return tasks
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def _rows(path: Path, warn: Callable[[str], object]) -> Iterator[Row]:
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -56,14 +57,17 @@ def _rows(path: Path) -> Iterator[Row]:
         raise UsageError(f"The suite {path} is a workbook or an archive. Save it as CSV UTF-8.")
     if not (read := _READERS.get(path.suffix.lower())):
         raise UsageError(f"The suite {path} must end in .jsonl, .json, .csv, .tsv, .yaml or .py.")
-    encoding = json.detect_encoding(data)  # by the BOM, or by where the zero bytes are
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        cause = "the text is not UTF-8. Save the file as UTF-8 (in Excel, as CSV UTF-8)."
-        raise RowError(f"line {line}", cause) from None
-    return read(re.sub(r"\r+\n|\r", "\n", text))
+        return read(decode_text(data))
+    except NotText as error:
+        remedy = "as UTF-8 (in Excel, as CSV UTF-8)"
+        if read is not csv_rows or not (western := western_text(data)):
+            raise UsageError(f"The suite {path} {error}. Save it {remedy}.") from None
+    warn(
+        f"The suite {path} is not UTF-8, so it was read as Windows-1252, which gives "
+        f"{western.samples}. If that is wrong, save it {remedy}."
+    )
+    return read(western.text)
 
 
 def _task(row: Row, folder: Path) -> Task:

@@ -6,10 +6,10 @@ import secrets
 import stat
 import sys
 from collections.abc import Iterator
-from importlib.util import decode_source
 from itertools import count
 from pathlib import Path
 
+from enactor._user_text import NotText, decode_python
 from enactor.session._skills._source import SkillError
 
 MAX_BYTES = 200_000
@@ -21,11 +21,11 @@ _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 def read(path: Path) -> str:
     try:
-        return decode_source(_read_bytes(path))  # as Python would: BOM, CRLF, a coding line
+        return decode_python(_read_bytes(path))
     except OSError as error:
         raise SkillError(f"it cannot be read: {error.strerror}") from None
-    except (SyntaxError, UnicodeError, LookupError):
-        raise SkillError("it is not UTF-8 text") from None
+    except NotText as error:
+        raise SkillError(f"it {error}. Save it as UTF-8") from None
 
 
 def write(path: Path, source: str) -> Path | None:

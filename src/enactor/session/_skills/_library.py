@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from enactor.tools._toolset import Toolset
 
 SkillsFolder: TypeAlias = str | os.PathLike[str]
 _MAX_NAME = 64
+_MISNAMED = re.compile(r"\w+\.(?!py$)(?i:py|py\.txt)")  # as Windows editors may name a file
 
 
 class SkillLibrary:
@@ -44,10 +46,15 @@ class SkillLibrary:
         return [Document(s.name, " ".join((s.description, *s.parameters)), s.stub) for s in skills]
 
     def warnings(self) -> list[str]:
+        faults = {
+            f"{name}.py": self._fault_in_name(name) or self._examine(name) for name in self._stems()
+        }
+        misnamed = filter(_MISNAMED.fullmatch, self._file_names())
+        faults |= dict.fromkeys(misnamed, "its name must end in .py, in lower case")
         return [
-            f"The skill file {self._path(name)} is left out: {fault}."
-            for name in self._stems()
-            if isinstance(fault := self._fault_in_name(name) or self._examine(name), str)
+            f"The skill file {self.folder / file} is left out: {fault}."
+            for file, fault in faults.items()
+            if isinstance(fault, str)
         ]
 
     def refuse_clashes(self) -> None:
@@ -94,9 +101,11 @@ class SkillLibrary:
         return None
 
     def _stems(self) -> list[str]:
+        return sorted(name[:-3] for name in self._file_names() if name.endswith(".py"))
+
+    def _file_names(self) -> list[str]:
         with contextlib.suppress(OSError):  # it is made by the first save
-            files = (name for name in os.listdir(self.folder) if name.endswith(".py"))
-            return sorted(name[:-3] for name in files if not name.startswith((".", "__")))
+            return [name for name in os.listdir(self.folder) if not name.startswith((".", "__"))]
         return []
 
     def _examine(self, name: str) -> Skill | str:

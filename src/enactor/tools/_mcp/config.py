@@ -12,11 +12,25 @@ from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from enactor._errors import UsageError
+from enactor._json import RepeatedKey
+from enactor._spelling import meant_key
+from enactor._user_text import NotText, decode_text, syntax_hint
 from enactor.tools._mcp import jsonc
 from enactor.tools._mcp.variables import Secrets, expand, is_secret_name
 
 Given: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
+# Those whose misspelling would change what a server is given, or what it may do.
+_VITAL_KEYS = (
+    *("command", "args", "env", "cwd", "sandbox", "url", "headers", "disabled", "enabled"),
+    *("trustAnnotations", "trust_annotations"),
+)
+ENTRY_KEYS = (*_VITAL_KEYS, "type", "timeout", "transport", "httpUrl", "serverUrl")
+_SHAPE = '{"mcpServers": {"NAME": {"command": ...}}}'
+_JSON_SLIPS = {
+    r"(^|[\s,{\[])#": "Start a comment with //.",
+    r"[{\[:,]\s*'|^\s*'": "Use double quotes.",
+}
 _CALL_SECONDS, _START_SECONDS = 60, 30
 _MOST_SECONDS = 3600  # some clients count in milliseconds, so a larger number is that
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
@@ -77,6 +91,7 @@ class Roster:
                 self.faults.append(f"The MCP server {name!r} cannot be used: {error}")
 
     def _server(self, name: str, reader: "_EntryReader") -> ServerConfig:
+        reader.refuse_misspelt_keys()
         is_trusted = all(reader.flag(k, True) for k in ("trustAnnotations", "trust_annotations"))
         seconds = reader.timeout() or self.timeout
         return ServerConfig(
@@ -97,23 +112,28 @@ def _load(path: Path) -> Any:
     if str(path).lstrip().startswith("{"):
         raise UsageError("The MCP config is JSON text. Pass its file's path, or parse it first.")
     try:
-        return jsonc.loads(path.read_bytes())
+        if (text := decode_text(path.read_bytes())).strip():
+            return jsonc.loads(text)
+        fault = f"is empty. It must look like {_SHAPE}."
     except OSError as error:
-        fault = f"cannot be read: {error.strerror}. Check the path"
+        fault = f"cannot be read: {error.strerror}. Check the path."
+    except NotText as error:
+        fault = f"{error}. Save it as UTF-8."
+    except RepeatedKey as error:
+        fault = f"is ambiguous: {error}. Rename or remove one."
     except json.JSONDecodeError as error:
-        fault = f"is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}"
+        fault = f"is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}."
+        fault += syntax_hint(text, error.lineno, _JSON_SLIPS)
     except (ValueError, RecursionError):
-        fault = "is not JSON text. Save it as UTF-8"
-    raise UsageError(f"The MCP file {path} {fault}.")
+        fault = "is nested too deeply, or has a number that is too long."
+    raise UsageError(f"The MCP file {path} {fault}")
 
 
 def _entries(document: object, subject: str) -> Mapping[str, Any]:
     root = document if isinstance(document, Mapping) else {}
     tables = [root[key] for key in ("servers", "mcpServers") if key in root]
     if not tables or not all(isinstance(table, Mapping) for table in tables):
-        raise UsageError(
-            f'{subject} must look like {{"mcpServers": {{"NAME": {{"command": ...}}}}}}.'
-        )
+        raise UsageError(f"{subject} must look like {_SHAPE}.")
     return {name: entry for table in tables for name, entry in table.items()}
 
 
@@ -122,7 +142,7 @@ def _kind(value: object) -> str:
 
 
 class _EntryReader:
-    """Keys that it does not know are other clients' settings, and are passed over."""
+    """Keys that are unlike any that it knows are other clients' settings, and are passed over."""
 
     def __init__(self, entry: Mapping[str, Any], folder: Path, base: Path) -> None:
         self.secrets = Secrets()
@@ -130,6 +150,15 @@ class _EntryReader:
         self._folder, self._base = folder, base
         workspace = base.parent if base.name in (".vscode", ".cursor") else base
         self._places = {"workspaceFolder": str(workspace), "userHome": os.path.expanduser("~")}
+
+    def refuse_misspelt_keys(self) -> None:
+        for key in map(str, self._entry):
+            if key in ENTRY_KEYS:
+                continue
+            meant = "sandbox" if "sandbox" in key.lower() else meant_key(key, _VITAL_KEYS, 0.8)
+            is_moot = meant == "sandbox" and self._entry.get(key) is False
+            if meant and meant not in self._entry and not is_moot:
+                raise UsageError(f"its `{key}` is not read. Did you mean `{meant}`?")
 
     def flag(self, key: str, default: bool) -> bool:
         if not isinstance(value := self._entry.get(key, default), bool):
