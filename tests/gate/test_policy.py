@@ -2,7 +2,7 @@
 
 import pytest
 
-from enactor import Limits, Policy, Session, UsageError
+from enactor import Budget, Limits, Policy, Session, UsageError
 
 
 @pytest.mark.parametrize("arguments", [{}, {"text": [1]}, {"text": "a", "extra": 1}])
@@ -61,8 +61,24 @@ def test_the_strictest_match_wins(call, route, make_send, sent, effect, policy, 
 
 
 def test_a_glob_that_matches_nothing_is_a_warning(make_send):
-    with pytest.warns(UserWarning, match="'sned' matches no tool"):
+    with pytest.warns(UserWarning, match="'sned' matches no tool. Did you mean 'send'"):
         Session([make_send()], policy=Policy(deny=["sned"])).close()
+
+
+@pytest.mark.parametrize(
+    "glob", ["Send_Mail", "SEND_*", " send_mail\xa0", "a, send_mail", "send-mail"]
+)
+def test_a_slip_in_a_glob_opens_no_door(make_send, sent, glob):
+    def status(effect, **options):
+        with Session([make_send(name="send_mail", effect=effect)], **options) as session:
+            return session.call("send_mail", {"text": "a"}).calls[0].status
+
+    assert status("read", policy=Policy(deny=[glob])) == "denied"
+    assert status("read", policy=Policy(ask=[glob])) == "pending"
+    assert status("read", budget=Budget(calls={glob: 0})) == "denied"
+    with pytest.warns(UserWarning, match="allow pattern .* matches no tool"):
+        assert status("write", policy=Policy(allow=[glob])) == "pending"
+    assert not sent
 
 
 def test_an_async_rule_is_refused():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
-from enactor.gate._policy import matches
+from enactor.gate._policy import restricts
 from enactor.journal._log import RunLog
 from enactor.tools._toolset import Entry, Toolset
 
@@ -67,4 +67,4 @@ class CallCounts:
         self._used.subtract(self._globs(entry))
 
     def _globs(self, entry: Entry) -> list[str]:
-        return [glob for glob in self._caps if matches(glob, entry)]
+        return [glob for glob in self._caps if restricts(glob, entry)]

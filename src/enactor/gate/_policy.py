@@ -1,5 +1,6 @@
 """Which calls may run, which must ask first, and which may not."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from enactor._errors import UsageError
+from enactor._spelling import nearest
 from enactor.gate._call import Call
 from enactor.tools._contract import Arguments
 from enactor.tools._toolset import Entry, Toolset
@@ -63,7 +65,7 @@ class Rulebook:
                 Verdict(decision, f"policy ({decision} {glob!r})")
                 for decision in _BY_STRICTNESS
                 for glob in getattr(self._policy, decision)
-                if matches(glob, entry)
+                if _matcher(decision)(glob, entry)
             ]
         verdicts = self._by_globs[entry.name]
         if self._policy.rules:
@@ -82,18 +84,41 @@ _THE_REST_RUN = Verdict("allow", "default")
 
 def idle_globs(policy: Policy, budgeted: Iterable[str], tools: Toolset) -> list[str]:
     """A warning for each glob that matches no tool: most likely it is misspelt."""
-    lists = {f"policy's {decision}": getattr(policy, decision) for decision in _BY_STRICTNESS}
+    lists = [(f"policy's {d}", getattr(policy, d), _matcher(d)) for d in _BY_STRICTNESS]
+    entries = (*tools, *tools.builtins)
     return [
         f"The {name} pattern {glob!r} matches no tool."
-        for name, globs in (lists | {"budget's": budgeted}).items()
+        + "".join(f" Did you mean {near!r}?" for near in nearest(glob, (e.name for e in entries)))
+        for name, globs, fits in (*lists, ("budget's", budgeted, restricts))
         for glob in globs
-        if glob != "*" and not any(matches(glob, entry) for entry in (*tools, *tools.builtins))
+        if glob != "*" and not any(fits(glob, entry) for entry in entries)
     ]
 
 
 def matches(glob: str, entry: Entry) -> bool:
     names = entry.spellings
     return glob in names or any(fnmatchcase(name, glob) for name in names)
+
+
+def restricts(glob: str, entry: Entry) -> bool:
+    """For a glob that holds calls back, a slip of case, spacing or punctuation opens no door."""
+    return matches(glob, entry) or any(
+        fnmatchcase(name if "[" in part else name.casefold(), part)
+        for part in _as_meant(glob)
+        for name in entry.spellings
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_meant(glob: str) -> frozenset[str]:
+    if "[" in glob:  # the case, commas and dashes of a set of characters have a meaning
+        return frozenset({glob.strip()})
+    parts = [part.strip() for part in glob.casefold().split(",")]
+    return frozenset((*parts, *(part.replace("-", "_") for part in parts)))
+
+
+def _matcher(decision: Decision) -> Callable[[str, Entry], bool]:
+    return matches if decision == "allow" else restricts
 
 
 def _framework_asks(asks: Callable[[Arguments], bool], call: Call) -> bool:

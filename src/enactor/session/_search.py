@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
 from enactor.gate._idempotency import current_asker
-from enactor.gate._policy import Policy, matches
+from enactor.gate._policy import Policy, restricts
 from enactor.journal._records import Caller
 from enactor.journal._store import Journal
 from enactor.session._past_results import past_shape
@@ -59,7 +59,7 @@ class Finder:
     def may_use(self, item: Entry | Document, caller: Caller) -> bool:
         if isinstance(item, Document):
             return caller == "code"
-        is_denied = any(matches(glob, item) for glob in self._denied)
+        is_denied = any(restricts(glob, item) for glob in self._denied)
         return caller in item.tool.allowed_callers and not is_denied
 
     def _serve(self, query: str, limit: int) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import re
 
 from enactor.agent._router.routes import Route
-from enactor.gate._policy import matches
+from enactor.gate._policy import matches, restricts
 from enactor.session._setup import Setup
 
 _LONGEST_READ = 2_000  # characters from each end of a task; what lies between is mostly data
@@ -92,7 +92,7 @@ def _approval(setup: Setup, words: set[str]) -> str | None:
     policy = setup.policy
     for entry in setup.tools.for_caller("direct"):
         is_allowed = any(matches(glob, entry) for glob in policy.allow)
-        is_listed = any(matches(glob, entry) for glob in policy.ask)
+        is_listed = any(restricts(glob, entry) for glob in policy.ask)
         asks = is_listed or (entry.tool.effect == "write" and not is_allowed)
         if asks and _words(re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", entry.name)[0]) & words:
             return f"{entry.name} needs approval"
