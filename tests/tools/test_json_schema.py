@@ -106,6 +106,67 @@ def test_a_bad_schema_names_its_tool(schema, cause):
         entry_of({"value": schema})
 
 
+INT, POSITIVE = {"type": "integer"}, {"minimum": 0, "exclusiveMinimum": True}
+POINTS_INSIDE = {"$id": "inner.json", "items": {"$ref": "#/$defs/n"}}
+
+
+def draft(number, scheme="http"):
+    return {"$schema": f"{scheme}://json-schema.org/draft-0{number}/schema#"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "root", "good", "bad"),
+    [
+        (POSITIVE, {}, 1, 0),
+        (POSITIVE, draft(4, "https"), 1, 0),
+        ({"dependencies": {"a": ["b"]}}, draft(7, "https"), {}, {"a": 1}),
+        ({"type": ["null", INT]}, draft(3), 1, "x"),
+        ({"type": "array", "prefixItems": 5}, draft(7), [1], 1),
+        ({"$id": "#/properties/value", **INT}, {}, 1, "x"),
+        ({"$ref": "#n"}, draft(4) | {"definitions": {"n": {"id": "#n", **INT}}}, 1, "x"),
+        ({"$ref": "urn:a:n"}, {"$defs": {"a/b": {"$id": "urn:a:n", **INT}}}, 1, "x"),
+        (
+            {"$ref": "n.json#it"},
+            {
+                "$id": "https://schemas.invalid/root.json",
+                "$defs": {"n": {"$id": "/n.json", "$defs": {"it": {"$anchor": "it", **INT}}}},
+            },
+            1,
+            "x",
+        ),
+        (POINTS_INSIDE | {"$defs": {"n": INT}}, {"$defs": {"n": {}}}, [1], ["x"]),
+        (POINTS_INSIDE, {"$defs": {"n": INT}}, [1], ["x"]),
+        ({"multipleOf": 0.01}, {}, 19.99, 19.991),
+        ({"multipleOf": 0.5}, {}, 10**400, 0.2),
+        ({"pattern": r"^(?<x>\u{1F600})\k<x>\cJ[^]$"}, {}, "😀😀\n\n", "😀x\n\n"),
+    ],
+    ids=range(14),
+)
+def test_other_drafts_and_constructs(schema, root, good, bad):
+    entry = entry_of({"value": schema}, **root)
+    assert compile(entry.stub, "stub", "exec")
+    assert entry.validate({"value": good}).invoke() == {"value": good}
+    with pytest.raises(InvalidArguments, match=r"^value"):
+        entry.validate({"value": bad})
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        {"dependentRequired": {"a": ["b"]}},
+        {"dependentSchemas": {"a": {"properties": {"b": INT}}}},
+        {"dependencies": {"a": {"required": ["b"]}}, **draft(7)},
+        {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}},
+        {"propertyNames": {"enum": ["a", "b"]}},
+    ],
+)
+def test_an_argument_is_known_by_whichever_keyword_names_it(root):
+    entry = entry_of({}, **root)
+    assert entry.validate({"a": 1, "b": 2}).invoke() == {"a": 1, "b": 2}
+    with pytest.raises(InvalidArguments, match="c: unknown"):
+        entry.validate({"c": 1})
+
+
 def test_the_hash_follows_the_schema_but_not_its_wording():
     plain = entry_of({"a": {"type": "string"}}).schema_hash
     assert plain == entry_of({"a": {"type": "string", "description": "A."}}).schema_hash

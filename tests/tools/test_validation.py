@@ -184,3 +184,25 @@ def test_a_deep_recursive_union():
     assert entry.validate({"value": nested(90)}).arguments == {"value": nested(90)}
     with pytest.raises(InvalidArguments, match="nested more than 100 deep"):
         entry.validate({"value": nested(200)})
+
+
+@pytest.mark.parametrize("hint", [dt.date, dt.datetime])
+@pytest.mark.parametrize("digits", ["20240229", "86400", "1.5"])
+def test_digits_are_not_read_as_seconds_since_1970(hint, digits):
+    def book(when: hint):
+        return when
+
+    with pytest.raises(InvalidArguments, match=r"when: expected string \(date"):
+        Toolset([book]).find("book").validate({"when": digits})
+
+
+def test_bytes_can_be_passed_back_as_a_typed_call_shows_them():
+    def store(parts: list[bytes | None], notes: dict):
+        return parts, notes
+
+    entry, shown = Toolset([store]).find("store"), {"base64": "AMj/"}
+    validated = entry.validate({"parts": [shown], "notes": shown})
+    assert validated.invoke() == ([bytes([0, 200, 255])], shown)
+    assert validated.arguments["parts"] == [bytes([0, 200, 255])]
+    with pytest.raises(InvalidArguments, match=r"parts\[0\]"):
+        entry.validate({"parts": [{"base64": "?"}], "notes": {}})

@@ -17,6 +17,7 @@ from enactor.guest.wire.values import MAX_DEPTH, CannotCross, is_too_deep, plain
 from enactor.tools._conform import mismatches
 from enactor.tools._contract import Arguments, InvalidArguments, Path, Schema, clip, glimpse
 from enactor.tools._hints import adapt, marked_schema
+from enactor.tools._shown_bytes import takes_bytes, with_bytes
 
 _EXTRA = "**"  # the field that holds what `**kwargs` takes; no parameter can have this name
 
@@ -37,6 +38,7 @@ class AnnotatedArguments:
         if len(named) != len(properties):
             raise UsageError("every parameter must be in its schema once. Check the aliases.")
         self._name_of = dict(zip(properties, named, strict=True))  # these differ for an alias
+        self._takes_bytes = takes_bytes(self._schema)
         self.parameters = {key: key in self._schema.get("required", ()) for key in properties}
 
     def described(self, descriptions: Mapping[str, str]) -> Schema:
@@ -51,6 +53,8 @@ class AnnotatedArguments:
         """The canonical arguments and the function's keywords, from plain data."""
         if is_too_deep(given):
             raise InvalidArguments(f"the arguments are nested more than {MAX_DEPTH} deep")
+        if self._takes_bytes:
+            given = with_bytes(given, [self._schema], self._schema)
         canonical, keywords = self._validate(given)
         if _same(canonical, given):
             return canonical, keywords

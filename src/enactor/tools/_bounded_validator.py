@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -136,6 +137,16 @@ def _applied(validator: Any, value: Schema, schema: Schema) -> Iterator[Any]:
         yield from map(schema.get, ("if", "then") if fits(schema["if"]) else ("else",))
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> _Errors:
+    """In decimal, as JSON is written. In binary, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and _exactly(value) % _exactly(step):
+        yield ValidationError("is not a multiple")
+
+
+def _exactly(number: float) -> Fraction:
+    return Fraction(repr(number) if isinstance(number, float) else number)
+
+
 def _unique_items(validator: Any, is_on: bool, value: Any, schema: Schema) -> _Errors:
     """jsonschema's own compares each object with every other."""
     if is_on and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
@@ -155,5 +166,6 @@ _OURS: dict[str, _Keyword] = {
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,
     "unevaluatedProperties": _unevaluated_properties,
+    "multipleOf": _multiple_of,
     "uniqueItems": _unique_items,
 }

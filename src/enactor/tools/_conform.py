@@ -4,6 +4,7 @@ pydantic's lax mode reads both JSON and native forms, but it also takes True for
 unknown fields. This check runs first and refuses those; constraints are left to pydantic.
 """
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import islice
@@ -16,6 +17,7 @@ from enactor.tools._schema_walk import facets, item_schema, referent, types_of
 Problem: TypeAlias = tuple[Path, str]
 
 _ENOUGH = 6
+_NUMBER = re.compile(r"[+-]?[\d.]+(?:[eE][+-]?\d+)?")
 _ARRAYS = (list, tuple, set, frozenset)
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (NoneType,),
@@ -99,6 +101,8 @@ def _has_type(value: Any, schema: Schema) -> bool:
             value == each and (value is each or bool not in (type(value), type(each)))
             for each in choices
         )
+    if type(value) is str and schema.get(PYTHON_TYPE) in ("date", "datetime"):
+        return not _NUMBER.fullmatch(value)  # pydantic would read "20240229" as seconds since 1970
     names = types_of(schema)
     return not names or any(
         type(value) in _TYPES.get(name, ()) or _converts_exactly(value, name) for name in names

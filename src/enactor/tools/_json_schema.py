@@ -1,6 +1,7 @@
 """The contract of a tool that is defined by JSON Schema."""
 
 import base64
+import contextlib
 import datetime as dt
 import json
 import math
@@ -16,6 +17,7 @@ from jsonschema.protocols import Validator
 from referencing import Registry
 
 from enactor._errors import UsageError
+from enactor.guest.wire.sizes import check_each_part_once
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._bounded_validator import bounded, is_named, time_limit
 from enactor.tools._contract import (
@@ -30,9 +32,13 @@ from enactor.tools._contract import (
 )
 from enactor.tools._patterns import compiled
 from enactor.tools._render import in_order, to_jsonable
+from enactor.tools._schema_bundles import unbundle
 from enactor.tools._schema_walk import facets, item_schema, referent, subschemas, types_of
 
-_IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")
+MAX_CHARS = 2_000_000  # of a schema, as JSON
+_MAX_DEPTH = 200  # of lists and dicts
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "if", "then", "else")
+_DEPENDING = ("dependencies", "dependentRequired", "dependentSchemas")
 _OPENING = ("additionalProperties", "unevaluatedProperties")
 _FORMATS = jsonschema.FormatChecker(())
 _FORMATS.checks("regex", ValueError)(lambda text: not isinstance(text, str) or bool(compiled(text)))
@@ -52,9 +58,9 @@ class SchemaContract:
             None if output_schema is None else _checked(output_schema, "output_schema")
         )
         self.code_schemas = (root, self.output_schema)
-        parts = facets([root], root, _IN_PLACE)
+        parts = _parts(root)
         required = [key for part in facets([root], root, ("allOf",)) for key in _required(part)]
-        named = [key for part in parts for key in (*part.get("properties", ()), *_required(part))]
+        named = [key for part in parts for key in _names(part)]
         self.parameters: Mapping[str, bool] = {key: key in required for key in named}
         self._patterns = [each for part in parts for each in part.get("patternProperties", ())]
         self._is_open = any(part.get(key, False) is not False for part in parts for key in _OPENING)
@@ -131,18 +137,54 @@ def _takes_base64(schema: Schema) -> bool:
     return schema.get("contentEncoding") == "base64" or schema.get("format") in ("byte", "base64")
 
 
+def _parts(root: Schema) -> list[Schema]:
+    """The schemas that may apply to the arguments as a whole."""
+    parts = facets([root], root, _IN_PLACE)
+    dependent = [rule for part in parts for _, rule in _dependencies(part)]
+    return facets([*parts, *dependent], root, _IN_PLACE)
+
+
+def _dependencies(schema: Schema) -> list[tuple[str, Any]]:
+    tables = (schema[key] for key in _DEPENDING if isinstance(schema.get(key), dict))
+    return [pair for table in tables for pair in table.items()]
+
+
+def _names(schema: Schema) -> list[str]:
+    """The arguments that `schema` mentions, by any keyword."""
+    names = [*schema.get("properties", ()), *_required(schema)]
+    for name, rule in _dependencies(schema):
+        names += [name, *rule] if isinstance(rule, list) else [name]
+    match schema:
+        case {"propertyNames": {"enum": list(choices)}}:
+            names += choices
+    return [name for name in names if isinstance(name, str)]
+
+
 def _required(schema: Schema) -> list[str]:
     required = schema.get("required")
     return required if isinstance(required, list) else []
 
 
 def _dialect(schema: Schema) -> type[Validator]:
-    # A list under `items` is how drafts before 2020 spell a tuple, often with no `$schema`.
-    is_old = any(isinstance(each.get("items"), list) for each in subschemas(schema))
-    default = jsonschema.Draft7Validator if is_old else jsonschema.Draft202012Validator
-    if not isinstance(schema.get("$schema"), str):
+    default = _likely_dialect(schema)
+    if not isinstance(declared := schema.get("$schema"), str):
         return default
-    return jsonschema.validators.validator_for(schema, default=default)
+    # The drafts changed from http to https, and people write either for any of them.
+    scheme = "http" if "/draft-0" in declared else "https"
+    address = f"{scheme}://{declared.partition('://')[2]}"
+    return jsonschema.validators.validator_for({"$schema": address}, default=default)
+
+
+def _likely_dialect(schema: Schema) -> type[Validator]:
+    """The newest, unless a keyword has a form that only an older draft allows."""
+    parts = list(subschemas(schema))
+    bounds = (part.get(key) for part in parts for key in ("exclusiveMinimum", "exclusiveMaximum"))
+    if any(isinstance(bound, bool) for bound in bounds):
+        return jsonschema.Draft4Validator
+    for part in parts:
+        if isinstance(part.get("items"), list) or str(part.get("$id")).partition("#")[2]:
+            return jsonschema.Draft7Validator
+    return jsonschema.Draft202012Validator
 
 
 def _checked(given: object, role: str) -> Schema:
@@ -150,14 +192,25 @@ def _checked(given: object, role: str) -> Schema:
     if not isinstance(given, Mapping):
         raise UsageError(f"its {role} must be a dict, not {type(given).__name__}.")
     try:
-        schema: Schema = json.loads(json.dumps(dict(given), allow_nan=False))
-        _dialect(schema).check_schema(schema, format_checker=_FORMATS)  # type: ignore[call-arg]
+        check_each_part_once(dict(given), _MAX_DEPTH)
+        if len(text := json.dumps(dict(given), allow_nan=False)) > MAX_CHARS:
+            raise OverflowError
+        schema: Schema = json.loads(text)
+        dialect = _dialect(schema)
+        dialect.check_schema(schema, format_checker=_FORMATS)  # type: ignore[call-arg]
+        unbundle(schema, "id" if "id" in dialect.META_SCHEMA else "$id")
     except jsonschema.SchemaError as error:
         problem = clip(error.message, 200) + (f" ({error.cause})" if error.cause else "")
         raise UsageError(
             f"its {role} is not valid JSON Schema at {error.json_path}: {problem}"
         ) from None
-    except (TypeError, ValueError, RecursionError) as error:
+    except OverflowError:
+        raise UsageError(
+            f"its {role} is over {MAX_CHARS:,} characters as JSON. Put what repeats under $defs."
+        ) from None
+    except RecursionError:
+        raise UsageError(f"its {role} is nested too deeply. Move parts under $defs.") from None
+    except (TypeError, ValueError) as error:
         raise UsageError(f"its {role} is not JSON: {error}") from None
     _refuse_outside_references(schema, role)
     return schema
@@ -180,14 +233,15 @@ def _refuse_outside_references(root: Schema, role: str) -> None:
 
 def _problem(error: jsonschema.ValidationError) -> tuple[Path, str]:
     """jsonschema's own messages quote the whole value, however large."""
-    error = jsonschema.exceptions.best_match([error])
+    with contextlib.suppress(TypeError):  # it cannot rank draft 3's types that are schemas
+        error = jsonschema.exceptions.best_match([error])
     path, rule, got = tuple(error.absolute_path), error.validator_value, glimpse(error.instance)
     if error.validator == "required" or error.validator == "dependentRequired":
         return path, error.message
     if error.validator == "additionalProperties" and isinstance(error.schema, dict):
         key = error.message
         return (*path, key), unknown_key(key, error.schema.get("properties", {}))
-    if error.validator == "type":
+    if error.validator == "type" and types_of({"type": rule}):
         return path, f"expected {' or '.join(types_of({'type': rule}))}, got {got}"
     spelled = clip(json.dumps(rule, ensure_ascii=False), 300)
     if error.validator == "enum":

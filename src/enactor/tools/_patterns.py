@@ -15,11 +15,34 @@ _PART = re.compile(rf"\\.|\[(?:\\.|[^\]\\])*\]?|{_REPEAT.pattern}|.", re.DOTALL)
 # Syntax beyond JSON Schema's, under which a bracket may not be what it seems.
 _UNUSUAL_GROUP = re.compile(r"\(\?(?![:=!<]|P<)|\(\*")
 _UNUSUAL_SET = re.compile(r"\[\^?\]|\[.*\[:", re.DOTALL)
+_JAVASCRIPTS = re.compile(
+    r"\\u\{(?P<point>[0-9A-Fa-f]{1,6})\}|\\c(?P<control>[A-Za-z])|\\k<(?P<group>\w+)>"
+    r"|(?P<anything>\[\^\])|\\.",
+    re.DOTALL,
+)
 
 
 @lru_cache(128)
 def compiled(pattern: str) -> "regex.Pattern[str]":
     """Raises ValueError."""
+    try:
+        return _compile(pattern)
+    except ValueError:
+        return _compile(_JAVASCRIPTS.sub(_in_python, pattern))
+
+
+def _in_python(match: re.Match[str]) -> str:
+    """JSON Schema's patterns are JavaScript's, and `regex` lacks a few of their spellings."""
+    if match["point"]:
+        return rf"\U{match['point']:0>8}"
+    if match["control"]:
+        return rf"\x{ord(match['control']) % 32:02x}"
+    if match["group"]:
+        return rf"\g<{match['group']}>"
+    return r"[\s\S]" if match["anything"] else match[0]
+
+
+def _compile(pattern: str) -> "regex.Pattern[str]":
     if len(pattern) > _MOST_PARTS or _unrolled_size(pattern) > _MOST_PARTS:
         raise ValueError("it is too large with its repeats written out; use minLength for a length")
     try:

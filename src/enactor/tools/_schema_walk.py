@@ -89,7 +89,8 @@ def facets(schemas: list[Any], root: Schema, through: tuple[str, ...] = _BRANCHE
 def types_of(schema: Schema) -> list[str]:
     """The JSON types that `schema` names."""
     named = schema.get("type", [])
-    return [named] if isinstance(named, str) else list(named)
+    names = named if isinstance(named, list) else [named]
+    return names if all(isinstance(name, str) for name in names) else []  # draft 3 allows schemas
 
 
 def item_schema(schema: Schema, index: int) -> Any:
@@ -98,4 +99,4 @@ def item_schema(schema: Schema, index: int) -> Any:
     prefix, rest = schema.get("prefixItems", []), items
     if isinstance(items, list):
         prefix, rest = items, schema.get("additionalItems", {})
-    return prefix[index] if index < len(prefix) else rest
+    return prefix[index] if isinstance(prefix, list) and index < len(prefix) else rest

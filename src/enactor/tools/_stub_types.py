@@ -8,6 +8,9 @@ from enactor.tools._names import identifier
 from enactor.tools._schema_walk import facets, referent, types_of
 
 _MAX_DEPTH = 20
+# References can multiply a small schema without end. Past these, a type is written as `Any`.
+_MAX_PARTS = 20_000  # of one annotation
+_MAX_REUSED_CHARS = 100_000
 _SIMPLE = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _BOUNDS = {
     "minimum": ">= {}",
@@ -35,11 +38,12 @@ class TypeWriter:
         self._taken = set(_TAKEN)
         self._written: dict[int, tuple[Any, str]] = {}  # references; holding each keeps its id
         self._open: list[int] = []  # the references being written, innermost last
-        self._depth = 0
+        self._depth = self._parts = 0
 
     def write(self, schema: Any, root: Schema, name: str) -> str:
         """The annotation for `schema`. A record that has no name of its own is called `name`."""
-        if not isinstance(schema, dict) or self._depth > _MAX_DEPTH:
+        self._parts = self._parts + 1 if self._depth else 0
+        if not isinstance(schema, dict) or self._depth > _MAX_DEPTH or self._parts > _MAX_PARTS:
             return "Any"
         self._depth += 1
         options = list(dict.fromkeys(self._options(schema, root, name)))
@@ -80,7 +84,7 @@ class TypeWriter:
     def _array(self, schema: Schema, root: Schema, name: str) -> str:
         holder, items = schema.get(PYTHON_TYPE, "list"), schema.get("items")
         prefix = items if isinstance(items, list) else schema.get("prefixItems")
-        if prefix:
+        if prefix and isinstance(prefix, list):
             return f"tuple[{', '.join(self.write(each, root, name) for each in prefix)}]"
         item = self.write(items, root, f"{name}_item")
         if item == "Any":
@@ -97,7 +101,8 @@ class TypeWriter:
             self._open.append(id(target))
             self._written[id(target)] = target, self.write(target, root, name)
             self._open.pop()
-        return self._written[id(target)][1]
+        written = self._written[id(target)][1]
+        return written if len(written) <= _MAX_REUSED_CHARS else "Any"
 
     def _record(self, schema: Schema, root: Schema, name: str) -> str:
         required = schema.get("required")
