@@ -178,3 +178,35 @@ def test_lines_are_found_whatever_the_noise_and_the_chunks(noise, size):
 def test_a_line_has_a_limit():
     with pytest.raises(LineTooLong):
         LineReader(limit=10).feed(b"x" * 11)
+
+
+REPLY = '{"jsonrpc":"2.0","id":1,"result":{"a":{"jsonrpc":"2.0","id":2,"result":{}}}}'
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"step {{1/2}} {REPLY}",
+        f'{{"log":1}}{REPLY}',
+        f'{{"log"}} {REPLY} done',
+        f"[{REPLY}]",
+        f"sending {REPLY[:35]}...\n{REPLY}",
+    ],
+)
+def test_a_message_is_found_among_noise_on_its_own_line(line):
+    (found,) = LineReader().feed(f"{line}\n".encode())
+    assert (found.message.id, list(found.message.result)) == (1, ["a"])
+
+
+def test_a_reply_that_is_cut_off_fails_its_call():
+    (found,) = LineReader().feed(f"{REPLY[:-2]}\n".encode())
+    assert (found.message.id, found.message.error.message) == (1, "its reply is malformed")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [unruly("strict"), pytest.param(unruly("ignores-probe", timeout=8), marks=pytest.mark.slow)],
+)
+def test_a_server_that_knows_only_the_handshake(entry):
+    with session_with(one=entry) as session:
+        assert value(session.call("note")) == "note"

@@ -58,3 +58,26 @@ def test_a_server_that_is_down(server):
     assert "could not be reached" in call.error
     with pytest.raises(UsageError, match=r"'web'.*ConnectError"):
         session_with(web={"url": server.url})
+
+
+@pytest.mark.parametrize(
+    ("events", "refusal"), [(['{"jsonrpc": "2.'], None), ([None], None), ([], (500,))]
+)
+def test_the_older_transport_fails_at_once_too(server, events, refusal, monkeypatch):
+    def answer_badly(name, arguments):
+        for event in events:
+            server.events.put(event)
+
+    with session_with(web={"url": server.url.replace("/mcp", "/sse"), "timeout": 600}) as session:
+        with monkeypatch.context() as patch:
+            patch.setattr(server.logic, "call", answer_badly)
+            server.next_call = refusal
+            assert session.call("note").calls[0].status == "unknown"
+        assert value(session.call("note")) == "note"
+
+
+def test_text_that_http_cannot_carry_is_not_sent(server):
+    with session_with(web={"url": server.url}) as session:
+        (call,) = session.call("note", {"rows": ["\ud800"]}).calls
+    assert (call.status, server.logic.called) == ("error", [])
+    assert "rows[0]: it holds a lone surrogate" in call.error

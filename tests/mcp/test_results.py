@@ -31,6 +31,8 @@ def session(tmp_path_factory):
         (text("[1] one"), "[1] one", "[1] one"),
         (text("a is 1") | {"structuredContent": {"a": 1}}, {"a": 1}, '{"a":1}'),
         ({"structuredContent": {"result": 1}}, {"result": 1}, '{"result":1}'),
+        (text("a") | {"structuredContent": {}, "isError": None}, "a", "a"),
+        ({"content": [A | {"annotations": {"priority": 5}}]}, "a", "a"),
         ({"content": [A, B]}, [A, B], "a\nb"),
         ({"content": [IMAGE]}, [IMAGE_PART], NOTE),
         ({"content": [A, IMAGE, B]}, [A, IMAGE_PART, B], f"a\n{NOTE}\nb"),
@@ -71,6 +73,20 @@ def test_is_error_raises_tool_error(session):
     result = session.run(f"reply(isError=True, **{text('no such row')})")
     assert "ToolError: no such row" in result.error
     assert result.calls[0].status == "error"
+
+
+def test_an_error_keeps_its_text_beside_its_details(session):
+    reply = text("no such row") | {"isError": True, "structuredContent": {"code": 4}}
+    assert session.call("reply", reply).error == 'no such row\n{"code":4}'
+
+
+def test_base64_needs_no_padding(session):
+    assert value(session.run(f"reply(content=[{IMAGE | {'data': 'AA'}}])[0]['data']")) == b"\0"
+
+
+def test_a_number_that_cannot_be_written_costs_only_its_own_call(session):
+    assert "n: it has too many digits" in session.run("note(n=10**5000)").error
+    assert value(session.run("note()")) == "note"
 
 
 @pytest.mark.parametrize(("letter", "count"), [("é", 200_000), ("x", 10_000_000)])

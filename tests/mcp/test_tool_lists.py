@@ -4,6 +4,8 @@ import pytest
 
 from enactor import Agent, Budget, Policy, Session, UsageError, mcp_tools
 from enactor.models import Reply, ScriptedModel, ToolCall
+from enactor.tools._mcp.config import Roster
+from enactor.tools._mcp.definitions import tools_of
 from tests.support.mcp_servers import session_with, shelf, unruly, value
 from tests.support.processes import eventually
 
@@ -90,3 +92,18 @@ def test_one_session_serves_sync_callers_and_any_loop():
 
     with asyncio.run(opened()) as session:
         assert asyncio.run(use(session)) == asyncio.run(use(session)) == ["note", "note"]
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"inputSchema": None},
+        {"inputSchema": {"type": "object", "properties": None, "required": None}},
+        {"outputSchema": {"properties": {"a": {"$ref": "#/missing"}}}},
+    ],
+)
+def test_a_harmless_flaw_does_not_cost_the_tool(definition):
+    roster = Roster()
+    roster.read({"servers": {"one": unruly()}})
+    tools, faults = tools_of([{"name": "a", **definition}], roster.servers[0], send=None)
+    assert ([tool.name for tool in tools], faults) == (["a"], [])

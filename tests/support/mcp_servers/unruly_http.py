@@ -1,6 +1,7 @@
 """The unruly server over streamable HTTP, on loopback, in this process."""
 
 import json
+import queue
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,9 +16,11 @@ class UnrulyHttp(ThreadingHTTPServer):
         self.session = "first"
         self.authorization = None  # the header that it demands
         self.next_call = None  # the status, type and body to answer the next call with
+        self.events = queue.SimpleQueue()  # for the older transport's one stream; None ends it
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
+        self.events.put(None)
         self.shutdown()
         self.server_close()
 
@@ -34,12 +37,21 @@ class _Handler(BaseHTTPRequestHandler):
         if message["method"] == "tools/call" and (fault := server.next_call):
             server.next_call = None
             return self._send(*fault)
+        if reply and self.path == "/messages":
+            server.events.put(json.dumps(reply))
+            reply = None
         if reply is None:
             return self._send(202)
         return self._send(200, "text/event-stream", f"data: {json.dumps(reply)}\n\n")
 
     def do_GET(self):
-        self._send(405)
+        if self.path != "/sse":
+            return self._send(405)
+        self._send(200, "text/event-stream", "event: endpoint\ndata: /messages\n\n")
+        events = self.server.events = queue.SimpleQueue()
+        for data in iter(events.get, None):
+            self.wfile.write(f"data: {data}\n\n".encode())
+        return None
 
     do_DELETE = do_GET
 

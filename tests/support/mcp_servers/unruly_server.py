@@ -93,6 +93,10 @@ def main(quirks):
     if "stubborn" in quirks:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for line in sys.stdin.buffer:
+        if b"server/discover" in line and "strict" in quirks:
+            sys.exit("expected initialize")
+        if b"server/discover" in line and "ignores-probe" in quirks:
+            continue
         if "mute" not in quirks and (reply := server.answer(json.loads(line))):
             send(reply)
     if "stubborn" in quirks:

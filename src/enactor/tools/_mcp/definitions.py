@@ -1,6 +1,7 @@
 """From a server's definitions to tools."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from mcp.types import CallToolResult
@@ -45,16 +46,27 @@ def _tool(definition: Any, config: ServerConfig, send: Send) -> Tool:
 
     hints = definition.get("annotations")
     says_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    tool = Tool.from_schema(
+    make = partial(
+        Tool.from_schema,
         name,
         definition.get("description") or "",
-        definition.get("inputSchema", {"type": "object"}),
+        _input_schema(definition.get("inputSchema")),
         call,
-        output_schema=output_schema if inner_schema is None else inner_schema,
         effect="read" if says_read and config.trust_annotations else "write",
         timeout=config.call_seconds,
     )
+    try:
+        tool = make(output_schema=output_schema if inner_schema is None else inner_schema)
+    except UsageError:  # results are not validated, so a bad output schema costs only a hint
+        tool = make()
     return sourced(tool, config.name)
+
+
+def _input_schema(given: Any) -> Any:
+    """Servers in Go and Java write null for what they have not set."""
+    if not isinstance(given, dict):
+        return {"type": "object"} if given is None else given
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _unwrapped(schema: Any) -> dict[str, Any] | None:
@@ -63,5 +75,5 @@ def _unwrapped(schema: Any) -> dict[str, Any] | None:
         case {"properties": {"result": dict(inner), **others}, "required": ["result"]} if (
             not others
         ):
-            return inner | {key: schema[key] for key in ("$defs",) if key in schema}
+            return inner | {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     return None

@@ -1,7 +1,7 @@
 """Servers that are reached by URL."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,6 +9,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from enactor._bounded_body import bound
 from enactor.tools._mcp.config import Endpoint
 from enactor.tools._mcp.lines import MAX_MESSAGE_BYTES
 
@@ -27,12 +28,18 @@ def watch_refusals() -> list[int]:
 
 
 @contextlib.asynccontextmanager
-async def transport(endpoint: Endpoint) -> AsyncIterator[Any]:
+async def transport(endpoint: Endpoint, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
+    async def note_refusal(response: httpx2.Response) -> None:
+        if response.is_error and response.request.method == "POST":
+            _refusals.get([]).append(response.status_code)
+            if endpoint.is_sse:  # the SDK stops writing, and tells no call
+                on_lost()
+
     def new_client(*args: object, **options: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers=endpoint.headers,
             timeout=_NO_TIMEOUT,
-            event_hooks={"response": [_note_refusal]},
+            event_hooks={"response": [_bound_message, note_refusal]},
         )
 
     if endpoint.is_sse:
@@ -53,6 +60,12 @@ async def transport(endpoint: Endpoint) -> AsyncIterator[Any]:
         yield streams
 
 
+async def _bound_message(response: httpx2.Response) -> None:
+    """A stream of events may rightly never end, and the SDK bounds each event."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        bound(response, MAX_MESSAGE_BYTES)
+
+
 def was_never_sent(error: BaseException) -> bool:
     # A failure to connect while resuming an answer's stream has the same cause, in other words.
     return isinstance(error.__cause__, _UNSENT) and str(error).startswith("HTTP request failed")
@@ -70,8 +83,3 @@ def explain(error: BaseException, statuses: list[int]) -> str | None:
 def _refused(status: int) -> str:
     remedy = {401: "headers", 403: "headers", 404: "url", 405: "url and type"}.get(status)
     return f"HTTP status {status}{f' (check its {remedy})' if remedy else ''}."
-
-
-async def _note_refusal(response: httpx2.Response) -> None:
-    if response.is_error and response.request.method == "POST":
-        _refusals.get([]).append(response.status_code)

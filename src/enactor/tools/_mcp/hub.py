@@ -20,7 +20,8 @@ from enactor.tools._tool import Tool
 _CLOSING_SECONDS = 15
 
 # Its failures reach the user as our errors. With no handler, Python would print its tracebacks.
-logging.getLogger("mcp.client").addHandler(logging.NullHandler())
+for _name in ("mcp.client", "client"):  # the second is its session's
+    logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class Hub:

@@ -8,20 +8,22 @@ from typing import Any
 import anyio
 import anyio.abc
 from mcp import Client, MCPError
+from mcp.client import ClientSession, MCPMessage, SendNext
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
-from mcp.types import CallToolResult, ToolListChangedNotification
+from mcp.types import METHOD_NOT_FOUND, CallToolResult, ToolListChangedNotification
 from pydantic import ValidationError
 
 from enactor._errors import EnactorError
 from enactor.tools._contract import Arguments, clip
 from enactor.tools._mcp import http
-from enactor.tools._mcp.config import Program, ServerConfig
+from enactor.tools._mcp.config import Endpoint, Program, ServerConfig
 from enactor.tools._mcp.listing import all_definitions
 from enactor.tools._mcp.process import Process
 from enactor.tools._mcp.salvage import salvage
 from enactor.tools._sources import Confine
 
 _GOODBYE_SECONDS = 2.0
+_UNPARSED = ("Failed to parse SSE message", "Failed to parse JSON response")
 _RELISTEN_SECONDS = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -32,7 +34,10 @@ class Link:
         confine: Confine | None,
         adopt: Callable[[list[Any]], Awaitable[None]],
         warn: Callable[[str], None],
+        *,
+        probes: bool,
     ) -> None:
+        self._probes, self._is_probing = probes, False
         self._config, self._adopt, self._warn = config, adopt, warn
         self._process: Process | None = None
         if isinstance(config.address, Program):
@@ -51,6 +56,10 @@ class Link:
     @property
     def is_local(self) -> bool:
         return self._process is not None
+
+    @property
+    def died_on_probe(self) -> bool:
+        return self._is_probing and bool(self._process and self._process.fate)
 
     async def opened(self) -> str | None:
         """Why it did not open, if it did not."""
@@ -93,6 +102,8 @@ class Link:
             return f"{self._process.fate}{self._process.last_words()}"
         if isinstance(error, ValidationError):  # its text would quote the message
             return f"its message breaks the protocol ({error.errors()[0]['msg']})."
+        if isinstance(error, MCPError) and error.message.startswith(_UNPARSED):  # as would this
+            return "its reply is malformed: cut off, not JSON-RPC, or not valid Unicode."
         is_worded = isinstance(error, EnactorError | MCPError)
         text = str(error) if is_worded else f"{type(error).__name__}: {error}"
         text = http.explain(error, statuses) or text
@@ -124,15 +135,17 @@ class Link:
             assert self._process
             transport = self._process.transport()
         else:
-            transport = http.transport(address)
+            transport = http.transport(address, self._abandon)
         client = Client(
             transport,
             message_handler=self._hear,
-            middleware=[salvage],
+            mode="auto" if self._probes else "legacy",
+            middleware=[self._time_probe, salvage],
             cache=None,
             validate_tool_results=False,  # the call has had its effect, and its result is wanted
         )
         async with client, anyio.create_task_group() as followers:
+            self._is_probing = False
             statuses.clear()  # an older server refuses the first probe
             if tools := client.server_capabilities.tools:
                 if tools.list_changed:
@@ -145,9 +158,32 @@ class Link:
             self._scope.deadline = anyio.current_time() + _GOODBYE_SECONDS
             followers.cancel_scope.cancel()
 
+    async def _time_probe(
+        self, message: MCPMessage[ClientSession], call_next: SendNext
+    ) -> dict[str, Any]:
+        """The SDK's own wait for a server that ignores the probe may outlast the whole start."""
+        if message.method != "server/discover":
+            return await call_next(message)
+        self._is_probing = True
+        with anyio.move_on_after(self._config.start_seconds / 2):
+            return await call_next(message)
+        raise MCPError(METHOD_NOT_FOUND, "it does not answer server/discover")
+
     async def _hear(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self._note_change()
+        elif isinstance(message, Exception) and self._is_on_one_stream:
+            self._abandon()  # what could not be read may have been any call's answer
+
+    @property
+    def _is_on_one_stream(self) -> bool:
+        return isinstance(self._config.address, Endpoint) and self._config.address.is_sse
+
+    def _abandon(self) -> None:
+        """Fail the calls in flight now, as their answers will not come."""
+        if self._calls:
+            self.is_usable = False
+            self._ending.set()
 
     def _note_change(self) -> None:
         self._fresh.clear()

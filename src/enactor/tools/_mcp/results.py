@@ -14,6 +14,8 @@ from enactor.tools._sources import ByCaller
 def value_of(result: types.CallToolResult, *, has_schema: bool, is_wrapped: bool) -> ByCaller:
     parts, structured = [_part(block) for block in result.content], result.structured_content
     is_text = all(part["type"] == "text" for part in parts)
+    if structured == {} and parts and not has_schema:  # a library's default, not the result
+        structured = None
     if structured is not None:
         if is_wrapped and isinstance(structured, dict):
             structured = structured.get("result", structured)
@@ -26,7 +28,13 @@ def value_of(result: types.CallToolResult, *, has_schema: bool, is_wrapped: bool
 
 
 def error_of(result: types.CallToolResult) -> str:
-    return result_text(value_of(result, has_schema=False, is_wrapped=False).direct or "")
+    """The reason is in the text. Structured content may add a code, or only repeat it."""
+    unstructured = result.model_copy(update={"structured_content": None})
+    text = result_text(value_of(unstructured, has_schema=False, is_wrapped=False).direct or "")
+    details = result.structured_content
+    if not details or details == _parsed(text):
+        return text
+    return f"{text}\n{to_text(details)}".lstrip()
 
 
 def _parsed(text: str) -> Any:
@@ -60,7 +68,8 @@ def _part(block: types.ContentBlock) -> Part:
 
 
 def _with_data(part: Part, encoded: str) -> Part:
+    digits = "".join(encoded.split())
     try:
-        return part | {"data": base64.b64decode("".join(encoded.split()), validate=True)}
+        return part | {"data": base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)}
     except ValueError:
         return {"type": "text", "text": f"[A part of type {part['type']!r} is not valid base64.]"}

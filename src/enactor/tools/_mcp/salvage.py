@@ -21,13 +21,19 @@ async def salvage(message: MCPMessage[ClientSession], call_next: SendNext) -> di
             return False
         return True
 
+    def readable(part: object) -> object:
+        if isinstance(part, dict):  # we read neither, so a fault in them must not cost the part
+            part = {key: part[key] for key in part.keys() - {"annotations", "_meta"}}
+        return part if is_valid("content", part) else _note(part)
+
     if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
         valid = [tool for tool in tools if is_valid("tools", tool)]
         return {**result, "tools": valid, "_meta": {AS_SENT: tools}}
-    if message.method == "tools/call" and isinstance(parts := result.get("content"), list):
-        return {**result, "content": [p if is_valid("content", p) else _note(p) for p in parts]}
-    if message.method == "tools/call" and "structuredContent" in result:
-        return {**result, "content": []}
+    if message.method == "tools/call" and result.keys() & {"content", "structuredContent"}:
+        # Servers in Go and Java write null for what they have not set.
+        result = {key: value for key, value in result.items() if value is not None}
+        if isinstance(parts := result.get("content", []), list):
+            return {**result, "content": [readable(part) for part in parts]}
     return result
 
 

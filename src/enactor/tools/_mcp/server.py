@@ -13,6 +13,7 @@ from enactor.tools._mcp import http
 from enactor.tools._mcp.config import ServerConfig
 from enactor.tools._mcp.definitions import tools_of
 from enactor.tools._mcp.link import Link
+from enactor.tools._mcp.sendable import unsendable
 from enactor.tools._sources import Confine, OutcomeUnknown
 from enactor.tools._tool import Tool
 
@@ -32,6 +33,7 @@ class Server:
         self._definitions: list[Any] = []
         self._links: list[Link] = []  # calls go to the last; the others are winding down
         self._closed = False
+        self._probes = True  # for the stateless protocol, before falling back on the handshake
 
     async def connect(self) -> Link:
         """A link that is ready. Callers that come together share one attempt."""
@@ -39,9 +41,13 @@ class Server:
             raise ToolError(self._says("has been closed."))
         self._links = [link for link in self._links if not link.task.done()]
         if not self._links or not self._links[-1].is_usable:
-            self._links.append(Link(self._config, self._confine, self._adopt, self._warn))
+            self._links.append(
+                Link(self._config, self._confine, self._adopt, self._warn, probes=self._probes)
+            )
         link = self._links[-1]
         if failure := await link.opened():
+            if link.died_on_probe:  # some servers exit unless `initialize` comes first
+                return await self._connect_without_probe()
             raise ToolError(self._says(f"could not be connected: {failure}"))
         return link
 
@@ -53,8 +59,18 @@ class Server:
         """If the caller is cancelled, the server is told so."""
         if self._closed:
             raise ToolError(self._says("has been closed."))
+        if problem := unsendable(arguments):
+            raise ToolError(self._says(f"was not called. The argument {problem}."))
         work = asyncio.run_coroutine_threadsafe(self._call(name, arguments), self._loop)
         return await asyncio.wrap_future(work)
+
+    async def _connect_without_probe(self) -> Link:
+        self._probes = False
+        try:
+            return await self.connect()
+        except ToolError:
+            self._probes = True  # so that was not the cause
+            raise
 
     async def _call(
         self, name: str, arguments: Arguments, may_resend: bool = True
