@@ -54,6 +54,31 @@ def test_a_call_without_await_completes(scripted):
     assert agent.run("Go.").answer == ["published hi", 3]
 
 
+def test_the_repr_of_unfinished_work_is_not_an_answer(scripted):
+    quoted = "<coroutine object from_a_log at 0x1>"
+    agent, model = scripted(
+        code("async def total(): return 1\nfinal_answer(f'It is {total()}')"),
+        code("final_answer(n for n in [1])"),
+        code(f"final_answer({quoted!r})"),
+    )
+    assert agent.run("Go.").answer == quoted
+    assert "await total(...)" in told(model, 1)[0]
+    assert "pass list(...)" in told(model, 2)[0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "meant"),
+    [
+        ("direct", "functions.add", "add?"),
+        ("hybrid", "python", "run_python"),
+        ("code", "run_pyton", "run_python?"),
+        ("code", "row", "rows, in Python code?"),
+    ],
+)
+def test_a_misspelt_tool_gets_the_nearest_name_in_every_mode(scripted, mode, name, meant):
+    assert f"Did you mean {meant}" in scripted(call(name), echo, mode=mode)[0].run("Go.").answer
+
+
 def test_exit_ends_only_the_action(scripted):
     script = code("import sys\nif __name__ == '__main__':\n    x = 7\nsys.exit(0)")
     run = scripted(script, code("x"), echo)[0].run("Go.")

@@ -143,6 +143,12 @@ def test_broken_arguments_get_the_parse_error(served, desk, provider):
     assert desk.ran == []
 
 
+def test_the_text_before_a_cut_off_call_is_not_the_answer(served, desk):
+    cut_off = Say("I will count it.", [Call("bump")], finish="length")
+    assert "cut off" in served(cut_off, last_result)[0].run("Go.").answer
+    assert desk.ran == []
+
+
 def test_calls_with_no_id_no_arguments_and_no_output(served, desk, provider):
     nothing = {} if provider in ("anthropic", "gemini") else ""
 

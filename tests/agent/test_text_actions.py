@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enactor.agent._text_actions import TextActions, find_actions, unfence, visible_text
+from enactor.agent._text_actions import visible_text
+from enactor.models._markup import TextActions, find_actions, unfence
 
 FENCE_IN_STRING = 'doc = """\n```python\nwipe()\n```\n"""'
 
@@ -40,6 +41,13 @@ FENCE_IN_STRING = 'doc = """\n```python\nwipe()\n```\n"""'
         ("I use ```python blocks for that.\nThey run.", []),
         ("```python\n\n```", []),
         ("```python\na", ["a"]),
+        ("```ipython\na\n```\n```python3.12\nb\n```", ["a", "b"]),
+        ("```python\n    if a:\n      b\n```", ["if a:\n  b"]),
+        ("<THINK>\n```python\nwipe()\n```\n</THINK>", []),
+        ("<thinking>\n```python\nwipe()\n```\n</thinking>\n```python\na\n```", ["a"]),
+        ("No <thinking> needed.\n```python\na\n```", ["a"]),
+        ("Well <think> maybe\n```python\nwipe()\n```", []),
+        ("```python\nwipe()\n```\nno </think> fine", []),
     ],
 )
 def test_blocks(text, blocks):
@@ -82,6 +90,9 @@ def test_unfence_leaves_anything_else(code):
         ("<think>hm</think>\n\n4", "4"),
         ("hm</think>4", "4"),
         ("4<think>hm", "4"),
+        ("Models write <think> first.", "Models write <think> first."),
+        ("They end with </think>.", "They end with </think>."),
+        ("<thinking>hm</thinking>4", "<thinking>hm</thinking>4"),
         ("<think>drop '</think>' here</think>4", "4"),
         ("```html\n<think>x</think>\n```", "```html\n<think>x</think>\n```"),
     ],

@@ -10,6 +10,11 @@ from enactor.models import Reply, ToolCall, ToolResult, ToolSpec, Usage, UserMes
 from tests.support.providers import Call, Conversation, Say
 
 WEIGH = ToolSpec("weigh", "Weigh.", {"type": "object", "properties": {"kg": {"type": "integer"}}})
+TAGS_THAT_ARE_TEXT = [
+    "Use `<think>` and `</think>`.",
+    "```python\nsub('a <think>.*</think>', '', s)\n```",
+    "```python\ns = '''\n</think>\n'''\n```",
+]
 
 
 def results(reply, text="ok", **options):
@@ -91,6 +96,20 @@ def test_bad_arguments_are_shown_as_sent_and_do_not_poison_the_history(serve, as
     assert ask(fake, reply, *results(reply, "Not JSON.", is_error=True)).text == "Sorry."
 
 
+def test_arguments_that_the_agent_takes_are_not_sent_back_as_invalid(serve, ask):
+    fake = serve("local", [Call("weigh", "null"), Call("weigh", '{"a": "1\n2"}')], "Done.")
+    reply = ask(fake)
+    ask(fake, reply, *results(reply))
+    sent = fake.requests[1].body["messages"][2]["tool_calls"]
+    assert [json.loads(call["function"]["arguments"]) for call in sent] == [{}, {"a": "1\n2"}]
+
+
+def test_very_deep_arguments_do_not_poison_the_history(serve, ask):
+    fake = serve("local", Call("weigh", '{"a":' + "[" * 400 + "]" * 400 + "}"), "Done.")
+    reply = ask(fake)
+    assert ask(fake, reply, *results(reply)).text == "Done."
+
+
 def test_a_history_from_elsewhere_is_made_acceptable(serve, ask, provider):
     calls = [ToolCall("", "no such.tool", '{"kg": 4,'), ToolCall("", "weigh", "")]
     foreign = Reply(" \n", calls, raw=b"other\n{}")
@@ -126,12 +145,13 @@ def test_lone_surrogates_from_the_model_do_not_crash(serve, ask, provider):
     assert ask(fake, reply, *results(reply)).text == "Done."
 
 
-def test_a_call_cut_off_by_the_token_limit_is_dropped(serve, ask, provider):
+def test_a_call_cut_off_by_the_token_limit_loses_its_arguments(serve, ask, provider):
     cut_off = Say(calls=[Call("weigh", {"kg": 4})], reasoning="Hm.", finish="length")
     fake = serve(provider, cut_off, Say("No.", finish="refusal"))
     reply = ask(fake)
-    assert (reply.finish, reply.calls) == ("length", ())
-    assert ask(fake, reply, UserMessage("Shorter.")).finish == "refusal"
+    assert reply.finish == "length"
+    assert [call.arguments or "{}" for call in reply.calls] == ["{}"]
+    assert ask(fake, reply, *results(reply, "Shorter.")).finish == "refusal"
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "gemini"])
@@ -166,6 +186,7 @@ def test_a_result_without_its_call_is_named(serve, ask):
         ("\n<think>cut off", ""),
         ("Models write <think> first", "Models write <think> first"),
         ("1 < 2 <th", "1 < 2 <th"),
+        *((text, text) for text in TAGS_THAT_ARE_TEXT),
     ],
 )
 def test_think_blocks_stay_out_of_the_text(serve, ask, streamed, content, text):

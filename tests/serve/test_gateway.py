@@ -156,6 +156,23 @@ def test_streamed_text_that_proves_to_be_reasoning_hides_no_block(gateway, model
     ]
 
 
+def test_empty_replies_are_retried_and_then_named(gateway, model):
+    model.says(Say(), "Hello.", *[Say()] * 5)
+
+    assert gateway.create().content[0].text == "Hello."
+    with pytest.raises(anthropic.InternalServerError, match="reply was empty"):
+        gateway.create()
+
+
+@pytest.mark.parametrize(("finish", "reason"), [("refusal", "refusal"), ("length", "max_tokens")])
+def test_no_call_of_a_stopped_reply_runs(gateway, model, finish, reason):
+    model.says(Say("Well.", [python("1"), python("2")], finish=finish))
+
+    message = gateway.create()
+
+    assert (message.stop_reason, kinds(message)) == (reason, ["text"])
+
+
 def test_a_request_without_tools_is_passed_on(gateway, model):
     model.says(Say("It is red, and", finish="length"))
     PIL.Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")

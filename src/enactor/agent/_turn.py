@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from enactor._json import without_repeats
+from enactor._spelling import nearest
 from enactor.agent._prompts import feedback
 from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
-from enactor.agent._text_actions import find_actions, unfence, visible_text
+from enactor.agent._text_actions import visible_text
 from enactor.gate._admission import Refusal, Request
 from enactor.guest.wire.values import MAX_DEPTH, is_too_deep
 from enactor.models import Reply, ToolCall
+from enactor.models._markup import find_actions, unfence
+from enactor.tools._toolset import Toolset
+
+_TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} deep."
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,15 @@ class Turn:
     fault: str = ""  # why nothing in the reply can be used
 
 
-def read_turn(reply: Reply, style: Style, has_shell: bool = False) -> Turn:
+def read_turn(reply: Reply, style: Style, tools: Toolset, has_shell: bool = False) -> Turn:
     is_cut_off = reply.finish == "length"
     if reply.finish == "malformed":
         return Turn(fault=feedback.MALFORMED)
     if reply.calls:
         # A cut-off call can still parse, and hold half a program.
-        return Turn(fault=feedback.CUT_OFF) if is_cut_off else Turn(_plan(reply, style, has_shell))
+        if is_cut_off:
+            return Turn(fault=feedback.CUT_OFF)
+        return Turn(_plan(reply, style, tools, has_shell))
     if style == "text":
         found = find_actions(reply.text, is_cut_off)
         if found.unfinished:
@@ -52,7 +59,7 @@ def read_turn(reply: Reply, style: Style, has_shell: bool = False) -> Turn:
     return Turn(fault=feedback.CUT_OFF if is_cut_off else feedback.EMPTY_REPLY)
 
 
-def _plan(reply: Reply, style: Style, has_shell: bool) -> list[Code | Batch]:
+def _plan(reply: Reply, style: Style, tools: Toolset, has_shell: bool) -> list[Code | Batch]:
     actions: list[Code | Batch] = []
     for call in reply.calls:
         request = Request("direct", call.name, [], {})
@@ -64,6 +71,8 @@ def _plan(reply: Reply, style: Style, has_shell: bool) -> list[Code | Batch]:
             if style != "direct" and has_shell and call.name == RUN_SHELL.name:
                 actions.append(Code(_shell_source(request.kwargs), call))
                 continue
+            if style != "direct" and not tools.find(call.name):
+                _refuse_if_misspelt(call.name, style, tools)
             if style in ("code", "text"):
                 raise Refusal(
                     "invalid", f"{call.name} is not a typed tool. Call it in Python code."
@@ -80,24 +89,41 @@ def _plan(reply: Reply, style: Style, has_shell: bool) -> list[Code | Batch]:
     return actions
 
 
+def _refuse_if_misspelt(name: str, style: Style, tools: Toolset) -> None:
+    """The gate suggests typed tools. It knows nothing of run_python, nor of what is on offer."""
+    own = [] if style == "text" else nearest(name, [RUN_PYTHON.name])
+    if style == "hybrid":
+        meant, where = own and own + tools.nearest(name, "direct"), ""
+    else:
+        meant, where = own or tools.nearest(name, "code"), "" if own else ", in Python code"
+    if meant:
+        hint = f"Did you mean {', '.join(meant)}{where}?"
+        raise Refusal("invalid", f"There is no tool named {name[:100]!r}. {hint}")
+
+
 def _parse(text: str) -> dict[str, Any]:
     try:
         # Not strict: models put raw line breaks in strings, and their meaning is plain.
         arguments = json.loads(
             text.strip() or "{}", strict=False, object_pairs_hook=without_repeats
         )
-    except (ValueError, RecursionError) as error:
-        raise Refusal("invalid", f"The arguments are not valid JSON: {error}.") from None
+    except RecursionError:
+        raise Refusal("invalid", _TOO_DEEP) from None
+    except ValueError as error:
+        cause = str(error).partition("; use sys.set_int")[0]  # which a model cannot
+        raise Refusal("invalid", f"The arguments are not valid JSON: {cause}.") from None
     return _as_object(arguments)
 
 
 def _as_object(arguments: object) -> dict[str, Any]:
     if arguments is None:
         return {}
+    if isinstance(arguments, str):
+        raise Refusal("invalid", "The arguments must be a JSON object, not a string: no quotes.")
     if not isinstance(arguments, dict):
         raise Refusal("invalid", "The arguments must be a JSON object.")
     if is_too_deep(arguments):
-        raise Refusal("invalid", f"The arguments are nested more than {MAX_DEPTH} deep.")
+        raise Refusal("invalid", _TOO_DEEP)
     return arguments
 
 

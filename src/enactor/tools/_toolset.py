@@ -188,5 +188,7 @@ class Toolset:
     def nearest(self, name: str, caller: Caller) -> list[str]:
         """Up to three tools with names like `name`, spelled as `caller` must spell them."""
         entries = self.for_caller(caller)
-        names = (entry.python_name if caller == "code" else entry.api_name for entry in entries)
+        names = [entry.python_name if caller == "code" else entry.api_name for entry in entries]
+        if (bare := name.rpartition(".")[2]) in names:  # models write `functions.add`
+            return [bare]
         return nearest(name, names, 3, cutoff=0.4)

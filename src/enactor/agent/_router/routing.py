@@ -35,7 +35,7 @@ class Routing:
     ) -> None:
         self._runtime, self._log, self._setup = runtime, runtime.log, runtime.setup
         self._router, self._model, self._base_url = router, model, base_url
-        self._routes = Routes(self._log.run)
+        self._routes, self._signs = Routes(self._log.run), Signs(self._log)
         self._was_custom = bool(json.loads(self._log.run.options).get("router"))
         self._pending: Future[object] | None = None
         self.is_routed = self._routes.is_routed
@@ -86,10 +86,10 @@ class Routing:
 
     def read(self, reply: Reply) -> Turn:
         """No route is chosen while a turn is open, so it is read as it began."""
-        route, has_shell = self.route, bool(self._setup.workspace)
+        route, tools, has_shell = self.route, self._setup.tools, bool(self._setup.workspace)
         if not route.refuses_code:
-            return read_turn(reply, "hybrid" if self.is_routed else route.mode, has_shell)
-        turn = read_turn(reply, "direct")
+            return read_turn(reply, "hybrid" if self.is_routed else route.mode, tools, has_shell)
+        turn = read_turn(reply, "direct", tools)
         batches = (action for action in turn.actions if isinstance(action, Batch))
         for request in (request for batch in batches for request in batch.requests):
             if request.name == RUN_PYTHON.name:
@@ -104,7 +104,8 @@ class Routing:
         opening = route_for_task(self._log.run.task or "", self._setup, bool(conversation.given))
         if self._earlier:
             opening = builtin.continuing(self._earlier, opening)
-        signs = Signs(self._log, conversation)
+        signs = self._signs
+        signs.catch_up(conversation)
         chosen = builtin.choose(opening, signs, self._profile, self._setup)
         if current is None or self._router:
             return chosen

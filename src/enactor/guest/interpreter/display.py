@@ -1,16 +1,20 @@
 """How a value leaves the sandbox: as plain data where it can, and as text for the model."""
 
 import asyncio
+import re
+import reprlib
 import sys
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from ..wire.values import MAX_DEPTH
+from ..wire.values import MAX_DEPTH, is_too_large
 from .crossing import SCALARS, snapshot
 from .pending import PendingCall
 
 MAX_TEXT = 100_000
+_COROUTINE_REPR = r"<coroutine object (\w+)[\w.<>]* at 0x"
 
 
 class Shown(NamedTuple):
@@ -32,10 +36,18 @@ def show_expression(value: object) -> Shown:
     return _show(value, tables_cross=False)
 
 
-def show_answer(value: object) -> Shown:
+def show_answer(value: object, names: Container[str] = ()) -> Shown:
+    """`names` are the code's own, which tell its coroutines from those quoted in some log."""
     if asyncio.isfuture(value):
         raise NotAwaited("the answer is a task or future: await it, and pass its result")
-    return _show(value, tables_cross=True)
+    shown = _show(value, tables_cross=True)
+    if isinstance(value, Iterator) and shown.value == shown.text:
+        raise TypeError("the answer is an iterator: pass list(...) of it")
+    if shown.text and "<coroutine object " in shown.text:
+        for name in re.findall(_COROUTINE_REPR, shown.text):
+            if name in names:
+                raise NotAwaited(f"the answer holds the repr of a coroutine: await {name}(...)")
+    return shown
 
 
 def cut(text: str, limit: int) -> str:
@@ -56,8 +68,11 @@ def safe_repr(value: object) -> str:
 def _show(value: object, *, tables_cross: bool) -> Shown:
     if value is None:
         return NOTHING
-    text = safe_repr(value)
     kind = type(value)
+    if kind not in SCALARS and kind is not range and is_too_large(value):
+        text = cut(reprlib.repr(value), MAX_TEXT)  # the whole repr might never end
+        return Shown(text, text)
+    text = safe_repr(value)
     if kind in SCALARS and len(text) < MAX_TEXT // 2 and not text.startswith("<"):
         return Shown(value, text)
     if tables_cross or not (kind is range or "pandas" in sys.modules or "PIL" in sys.modules):

@@ -86,7 +86,7 @@ class Toolbox:
             if answer is not None or len(named) > 1:
                 raise TypeError("final_answer takes one value; put several in a dict")
             [answer] = named.values()
-        shown = show_answer(answer)
+        shown = show_answer(answer, self._namespace)
         self.answer = self.answer or shown
         raise Answered
 

@@ -3,6 +3,7 @@
 import logging
 from asyncio import sleep
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from itertools import count
 
@@ -17,20 +18,16 @@ from pydantic_ai.messages import (
     TextPart,
     TextPartDelta,
 )
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.settings import ModelSettings
 
-from enactor.models._adapter.failures import (
-    PROVIDER_FAILURES,
-    UnfinishedReply,
-    explain,
-    retry_delay,
-)
+from enactor.models._adapter.endings import require_end
+from enactor.models._adapter.failures import PROVIDER_FAILURES, explain, reading_reply, retry_delay
 from enactor.models._adapter.history import to_messages
 from enactor.models._adapter.images import refuses_images, without_images
-from enactor.models._adapter.replies import has_ended, to_reply
+from enactor.models._adapter.replies import to_reply
 from enactor.models._adapter.sdks import sdk_model
-from enactor.models._adapter.text import LiveText, encodable, visible_text
+from enactor.models._adapter.text import LiveText, VisibleText, encodable
 from enactor.models._adapter.tools import to_definitions
 from enactor.models._endpoint import Endpoint
 from enactor.models._steering import Steering
@@ -97,30 +94,41 @@ class Client:
             instruction_parts=[InstructionPart(instructions)] if instructions.strip() else [],
         )
         if live is None:
-            response = await model_request(
+            with reading_reply():
+                response = await model_request(
+                    self._model,
+                    messages,
+                    model_settings=settings,
+                    model_request_parameters=parameters,
+                    instrument=False,
+                )
+        else:
+            opening = model_request_stream(
                 self._model,
                 messages,
                 model_settings=settings,
                 model_request_parameters=parameters,
                 instrument=False,
             )
-        else:
-            async with model_request_stream(
-                self._model,
-                messages,
-                model_settings=settings,
-                model_request_parameters=parameters,
-                instrument=False,
-            ) as stream:
-                content = ""
-                async for event in stream:
-                    if delta := _text_of(event):
-                        content += delta
-                        live.update(visible_text(content, self._endpoint, is_whole=False))
-                response = stream.get()
-        if not has_ended(response):
-            raise UnfinishedReply("the reply broke off before its end")
+            response = await self._follow(opening, live)
+        require_end(response)
         return response
+
+    async def _follow(
+        self, opening: AbstractAsyncContextManager[StreamedResponse], live: LiveText
+    ) -> ModelResponse:
+        """A failure of the listener is its own, and is not taken for the provider's."""
+        visible = VisibleText(self._endpoint)
+        async with AsyncExitStack() as stack:
+            with reading_reply():
+                stream = await stack.enter_async_context(opening)
+            events = aiter(stream)
+            while True:
+                with reading_reply():
+                    if (event := await anext(events, None)) is None:
+                        return stream.get()
+                if delta := _text_of(event):
+                    live.update(visible.after(delta))
 
 
 def _settings_of(endpoint: Endpoint) -> ModelSettings:

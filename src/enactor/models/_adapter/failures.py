@@ -2,10 +2,13 @@
 
 import random
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import httpx2
 from pydantic_ai import exceptions as library
 
+from enactor._bounded_body import BodyTooLong
 from enactor._errors import ModelError
 from enactor.models._endpoint import Endpoint
 from enactor.models._errors import ContextOverflow, ModelUnavailable
@@ -15,7 +18,18 @@ class UnfinishedReply(Exception):
     """The response stopped before the model had ended its turn."""
 
 
-PROVIDER_FAILURES = (UnfinishedReply, library.AgentRunError, library.UserError, httpx2.HTTPError)
+class UnsignedHistory(Exception):
+    """Gemini wants a signature on a call of this turn, and asking again will not supply one."""
+
+
+PROVIDER_FAILURES = (
+    UnfinishedReply,
+    UnsignedHistory,
+    library.AgentRunError,
+    library.UserError,
+    httpx2.HTTPError,
+)
+_MISREADINGS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 _ATTEMPTS = 5
 _ATTEMPTS_IF_UNREACHABLE = 3  # Mostly a wrong address, which should not take long to report.
@@ -30,6 +44,16 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"API key (not valid|expired)")  # Gemini says so with a 400.
+
+
+@contextmanager
+def reading_reply() -> Iterator[None]:
+    """The SDKs trust a reply's shape, so JSON of another shape trips them in any of these ways."""
+    try:
+        yield
+    except _MISREADINGS as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise UnfinishedReply(f"the reply is not in this API's form: {cause}") from error
 
 
 def retry_delay(failure: Exception, attempt: int) -> float | None:
@@ -78,8 +102,12 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
         return f"no such model at {endpoint.address}", "Check the model's name and base_url."
     if isinstance(failure, library.ModelQuotaExceededError):
         return "the quota is used up", "Check the account's plan and billing."
+    if isinstance(failure, UnsignedHistory):
+        return "a call in the history lacks its signature", "Start a new run with this model."
     if _is_unreachable(failure):
         return f"cannot reach {endpoint.address}", "Check base_url, and that the server is up."
+    if too_long := _cause(failure, BodyTooLong):
+        return str(too_long), "Check base_url, or set max_tokens."
     if _is_transient(failure) and status:
         return "the provider failed", "Try again later."
     if _is_transient(failure):
@@ -88,7 +116,13 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
 
 
 def _is_transient(failure: Exception) -> bool:
-    if isinstance(failure, library.ModelQuotaExceededError) or _is_overflow(failure):
+    if isinstance(failure, library.ModelQuotaExceededError | UnsignedHistory):
+        return False
+    if _is_overflow(failure):
+        return False
+    if isinstance(failure, library.ModelHTTPError) and failure.provider_retry_hint is not None:
+        return failure.provider_retry_hint  # x-should-retry, which the SDKs obey
+    if _cause(failure, BodyTooLong):
         return False
     if status := _status(failure):
         return status in (408, 409, 429) or status >= 500
@@ -101,10 +135,14 @@ def _is_overflow(failure: Exception) -> bool:
     return _status(failure) != 429 and bool(_OVERFLOW.search(_words_of(failure)))
 
 
-def _is_unreachable(failure: BaseException | None) -> bool:
-    while failure and not isinstance(failure, httpx2.ConnectError | httpx2.ConnectTimeout):
+def _is_unreachable(failure: Exception) -> bool:
+    return _cause(failure, httpx2.ConnectError, httpx2.ConnectTimeout) is not None
+
+
+def _cause(failure: BaseException | None, *kinds: type[Exception]) -> BaseException | None:
+    while failure and not isinstance(failure, kinds):
         failure = failure.__cause__
-    return failure is not None
+    return failure
 
 
 def _status(failure: Exception) -> int | None:
@@ -115,7 +153,9 @@ def _status(failure: Exception) -> int | None:
 
 
 def _words_of(failure: Exception) -> str:
-    body = failure.body if isinstance(failure, library.ModelHTTPError) else None
+    body = failure.body if isinstance(failure, library.ModelAPIError) else None
+    if not isinstance(failure, library.ModelHTTPError):  # its body may be a whole reply
+        body = body.get("error") if isinstance(body, dict) else None
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner
     return str(body or getattr(failure, "message", failure)) or type(failure).__name__

@@ -58,9 +58,11 @@ def _anthropic(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
 
 def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
+
+    from enactor.models._adapter.chat import MendingChatModel
 
     client = AsyncOpenAI(
         api_key=endpoint.key or "no-key",  # The SDK insists on one.
@@ -75,8 +77,10 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
 
     chat = OpenAIModelProfile(
         openai_chat_streaming_requires_finish_reason=True,
+        # A server that counts in every chunk gives running totals, which must not be added up.
+        openai_chat_streaming_repeats_usage_totals=True,
         # Tags that never occur, so that content arrives untouched. The library reads <think>
-        # differently in a stream and in a whole reply; `text.without_thinking` does not.
+        # differently in a stream and in a whole reply; `text.VisibleText` does not.
         thinking_tags=("\0<think>", "\0</think>"),
     )
 
@@ -85,7 +89,7 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
         base = DEFAULT_PROFILE if endpoint.api == "compatible" else guessed_from_name
         return merge_profile(base, _AS_WRITTEN, chat)
 
-    return OpenAIChatModel(endpoint.model, provider=provider, profile=profile)
+    return MendingChatModel(endpoint.model, provider=provider, profile=profile)
 
 
 def _gemini(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 
 from enactor.models._endpoint import Endpoint
+from enactor.models._markup import before_open_thought, without_thoughts
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_OPEN = "<think>"
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 
 
@@ -16,35 +17,36 @@ def encodable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def visible_text(content: str, endpoint: Endpoint, *, is_whole: bool = True) -> str:
-    """What the user is to see of a reply's content, or of as much as has arrived."""
-    if endpoint.speaks_chat:
-        content = without_thinking(content, is_whole=is_whole)
-    return _LEADING_BLANK_LINES.sub("", encodable(content)) if content.strip() else ""
+def visible_text(content: str, endpoint: Endpoint) -> str:
+    """What the user is to see of a reply's content."""
+    return _tidy(without_thoughts(content) if endpoint.speaks_chat else content)
 
 
-def without_thinking(content: str, *, is_whole: bool = True) -> str:
-    """Remove <think> blocks. Until the content is whole, hold back what may prove to be one."""
-    # Some chat templates put the opening tag in the prompt, so the reply has only the other.
-    thought, closed, rest = content.partition(f"\n{_CLOSE}")
-    if closed and _OPEN not in thought:
-        content = rest
+class VisibleText:
+    """`visible_text` of a reply as it arrives. What may prove to be a thought is held back."""
 
-    visible = ""
-    while True:
-        before, opened, content = content.partition(_OPEN)
-        visible += before
-        if not opened:
-            return visible if is_whole else _without_partial_tag(visible)
-        thought, closed, content = content.partition(_CLOSE)
-        if not closed:
-            # At the start it is a thought that was cut off; later, a mention of the tag.
-            return visible + _OPEN + thought if is_whole and visible.strip() else visible
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._has_tags = endpoint.speaks_chat
+        self._content = self._visible = ""
+        self._is_thinking = False
+
+    def after(self, delta: str) -> str:
+        self._content += delta
+        # Only a tag, or the character after one, changes how the text is read.
+        if self._has_tags and "think>" in self._content[-len(delta) - len(_OPEN) :].lower():
+            self._visible, self._is_thinking = before_open_thought(self._content)
+        elif not self._is_thinking:
+            self._visible += delta
+        return _tidy(_without_partial_tag(self._visible) if self._has_tags else self._visible)
+
+
+def _tidy(text: str) -> str:
+    return _LEADING_BLANK_LINES.sub("", encodable(text), count=1) if text.strip() else ""
 
 
 def _without_partial_tag(text: str) -> str:
     start = text.rfind("<", -len(_OPEN))
-    return text[:start] if start >= 0 and _OPEN.startswith(text[start:]) else text
+    return text[:start] if start >= 0 and _OPEN.startswith(text[start:].lower()) else text
 
 
 class LiveText:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from enactor import _threads
-from enactor.agent._prompts.feedback import MALFORMED
+from enactor.agent._prompts.feedback import EMPTY_REPLY, MALFORMED
 from enactor.journal._store import Journal
 from enactor.models import Message, Reply, Request, ToolResult, UserMessage
 from enactor.models._provider_model import ProviderModel
@@ -27,7 +27,7 @@ from enactor.serve._gateway.stream import Stream
 from enactor.serve._gateway.transcript import transcript
 
 _MOST_RUNS = 20  # of code in one response, after which the turn is paused
-_MOST_ATTEMPTS = 5  # at a reply that has a usable call, or none
+_MOST_ATTEMPTS = 5  # at a reply that has a usable call, or an answer
 _STOP_REASONS: dict[str, StopReason] = {"length": "max_tokens", "refusal": "refusal"}
 
 
@@ -165,13 +165,16 @@ class Exchange:
             calls, original = await off_loop(sort, reply, asked.params, asked.catalogue)
             if calls:
                 return await self._accept(calls, original)
-            if not (original.refusals or reply.finish == "malformed"):
+            if original.refusals or reply.finish == "malformed":
+                messages += [reply, *_complaints(original)]
+            elif _is_empty(reply) and not asked.params.stop_sequences:  # one may match at once
+                messages += [reply, UserMessage(EMPTY_REPLY)]
+            else:
                 self.draft.stop_reason = _STOP_REASONS.get(reply.finish, "end_turn")
                 return None
-            messages += [reply, *_complaints(original)]
         raise ApiError(
             502,
-            f"The model made no usable call in {_MOST_ATTEMPTS} attempts. It was last told: "
+            f"The model gave no usable reply in {_MOST_ATTEMPTS} attempts. It was last told: "
             f"{messages[-1].text}",
         )
 
@@ -224,6 +227,10 @@ class Exchange:
 
     def _count(self, kind: type) -> int:
         return sum(isinstance(block, kind) for block in self.draft.blocks)
+
+
+def _is_empty(reply: Reply) -> bool:
+    return reply.finish == "stop" and not (reply.text or reply.calls)
 
 
 def _complaints(original: Original) -> list[Message]:

@@ -56,7 +56,8 @@ def sort_calls(
     style: Style = "direct" if not catalogue.runs_code else "text" if text_actions else "hybrid"
     blocks: list[CodeUse | ToolUse] = []
     original = Original(reply, {}, {})
-    for action in read_turn(reply, style).actions if params.choice.type != "none" else ():
+    may_act = params.choice.type != "none" and reply.finish != "refusal"
+    for action in read_turn(reply, style, catalogue.setup.tools).actions if may_act else ():
         if isinstance(action, Code):
             blocks.append(CodeUse(new_id("srvtoolu"), CODE_TOOL, {"code": action.source}, DIRECT))
             original.block_ids[blocks[-1].id] = action.call.id if action.call else ""

@@ -1,0 +1,98 @@
+"""Chat Completions as servers really speak it: their departures are mended before they are read."""
+
+from collections.abc import AsyncIterable
+from dataclasses import dataclass
+from typing import Any
+
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat.chat_completion_chunk import (
+    ChoiceDelta,
+    ChoiceDeltaToolCall,
+    ChoiceDeltaToolCallFunction,
+)
+from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIStreamedResponse
+
+from enactor.models._adapter.arguments import as_object, as_text
+
+_NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+class MendingChatModel(OpenAIChatModel):
+    """Takes whole what the library takes as a stream, where it demands no field."""
+
+    @property
+    def streamed_response_cls(self) -> type[OpenAIStreamedResponse]:
+        return _MendingStream
+
+    def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
+        body = response.model_dump(warnings=False)
+        if body.get("error") and not body.get("choices"):
+            raise ModelAPIError(self.model_name, "The reply is an error.", body=body)
+        _fill(body, id="", model=self.model_name)
+        body["object"] = "chat.completion"
+        if body.get("usage") is not None:
+            _fill(body["usage"], **_NO_TOKENS)
+        for choice in body.get("choices") or ():
+            _fill(choice, index=0)
+            _fill(choice["message"], role="assistant")
+            for call in choice["message"].get("tool_calls") or ():
+                _fill(call, id="")
+                _fill(call["function"], name="")
+                call["function"]["arguments"] = as_text(call["function"].get("arguments"))
+        return LenientChatCompletion.model_validate(body)
+
+
+@dataclass
+class _Call:
+    """As much of a streamed call as has arrived."""
+
+    number: int
+    id: str | None
+    name: str = ""
+    arguments: str = ""
+
+    def is_ended_by(self, id: str | None, name: str | None) -> bool:
+        """Some servers give all their calls one index."""
+        if not name or bool(id) != bool(self.id) or (id and id == self.id):
+            return False
+        if id and name != self.name:
+            return True
+        return bool(id or self.arguments) and as_object(self.arguments) is not None
+
+
+class _MendingStream(OpenAIStreamedResponse):
+    async def validate_chunks(self) -> AsyncIterable[ChatCompletionChunk]:
+        calls = _Calls()
+        async for chunk in super().validate_chunks():
+            for choice in (chunk.choices or ())[:1]:
+                choice.delta = choice.delta or ChoiceDelta()  # else its finish reason is lost
+                for fragment in choice.delta.tool_calls or ():
+                    calls.mend(fragment)
+            yield chunk
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self._latest: dict[int, _Call] = {}  # by the server's index
+        self._count = 0
+
+    def mend(self, fragment: ChoiceDeltaToolCall) -> None:
+        function = fragment.function = fragment.function or ChoiceDeltaToolCallFunction()
+        function.arguments = as_text(function.arguments)
+        if not isinstance(fragment.index, int):  # the library then goes by the names
+            return
+        call = self._latest.get(fragment.index)
+        if call is None or call.is_ended_by(fragment.id, function.name):
+            call = self._latest[fragment.index] = _Call(self._count, fragment.id)
+            self._count += 1
+            function.name = function.name or ""  # a call with no name would vanish
+        elif function.name == call.name:  # repeated, not continued
+            function.name = None
+        call.name += function.name or ""
+        call.arguments += function.arguments
+        fragment.index = call.number
+
+
+def _fill(fields: dict[str, Any], **defaults: object) -> None:
+    fields |= {name: value for name, value in defaults.items() if fields.get(name) is None}
