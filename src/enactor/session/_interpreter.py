@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
 _LISTED_NAMES = 40
+MAX_CODE_CHARS = 5_000_000
 
 
 @dataclass
@@ -157,6 +158,13 @@ class Interpreter:
         """Start the record's code; or, if it is certain to fail, fill in why and return None."""
         assert record.source is not None
         due = {name: offer.value for name, offer in self._offers.items() if offer.set_by is None}
+        if len(record.source) > MAX_CODE_CHARS:
+            record.status = "error"
+            record.error = (
+                f"Nothing ran: the code has {len(record.source):,} characters, and the limit is "
+                f"{MAX_CODE_CHARS:,}. Get large data from a tool or a file."
+            )
+            return None
         known = self.next_variables() if due else self.variables
         assigned = due
         if library := self._setup.skills:

@@ -12,6 +12,7 @@ from typing import Any
 from enactor._text import counted, encodable
 
 _MAX_INT_BITS = 14_000  # by default, Python neither prints nor reads ints of over 4,300 digits
+_MAX_DECIMAL_BITS = 2**17  # decimal digits take quadratic time to work out, and hex ones do not
 _ARRAYS = (list, tuple, set, frozenset)
 
 _SAMPLE = 50
@@ -57,7 +58,7 @@ def _convert(value: Any, strict: bool) -> Any:
     if isinstance(value, str):
         return encodable(value) if strict else value
     if value is None or isinstance(value, int):
-        return str(Decimal(value)) if value and value.bit_length() > _MAX_INT_BITS else value
+        return _spell(value) if value and value.bit_length() > _MAX_INT_BITS else value
     if isinstance(value, float):
         return _dump(value) if strict and not math.isfinite(value) else value
     if isinstance(value, dict):
@@ -71,6 +72,8 @@ def _convert(value: Any, strict: bool) -> Any:
 
 
 def _spell(value: Any) -> Any:
+    if isinstance(value, int):
+        return hex(value) if value.bit_length() > _MAX_DECIMAL_BITS else str(Decimal(value))
     if isinstance(value, bytes):
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, dt.date | dt.time):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..wire.frames import MAX_GUEST_FRAME
-from ..wire.values import CannotCross, Malformed, decode, decode_untrusted, encode
+from ..wire.values import CannotCross, Malformed, check_size, decode, decode_untrusted, encode
 from .errors import ToolError
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -15,9 +15,13 @@ _GC_PAUSE_SIZE = 32 * 1024
 
 def encode_call(tool: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int) -> bytes:
     """The body of a CALL frame. Raises a ToolError that names the argument at fault."""
+    flat = _are_scalars(args) and _are_scalars(kwargs.values())
     try:
+        if not flat:
+            for value in (*args, *kwargs.values()):
+                check_size(value)
         body = encode([tool, list(args), kwargs, line], "the call")
-        _check(body, MAX_GUEST_FRAME, flat=_are_scalars(args) and _are_scalars(kwargs.values()))
+        _check(body, MAX_GUEST_FRAME, flat=flat)
     except CannotCross as error:
         reason = _blame(args, kwargs) or f"the arguments together are {error}"
     else:
@@ -62,6 +66,7 @@ def _blame(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     fields = [(f"argument {place}", value) for place, value in enumerate(args, 1)]
     for name, value in [*fields, *kwargs.items()]:
         try:
+            check_size(value, name)
             encode(value, name)
         except CannotCross as error:
             return str(error)

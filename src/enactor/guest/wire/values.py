@@ -7,10 +7,8 @@ stores this encoding: tag numbers and their layouts never change.
 import dataclasses
 import datetime as dt
 import enum
-import gc
 import os
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from decimal import Decimal
@@ -19,6 +17,9 @@ from typing import Any
 from uuid import UUID
 
 import msgpack
+
+from .sizes import TooLarge, survey
+from .tables import simplify_data
 
 MAX_DEPTH = 100
 MAX_OBJECTS = 2_000_000  # lists, dicts and tagged values in one untrusted message
@@ -60,14 +61,22 @@ def encode(value: object, name: str = "value") -> bytes:
         raise _cannot_cross(value, name, error) from None
 
 
+def is_too_large(value: object) -> bool:
+    """Whether sharing, or sheer size, puts writing it out beyond reach."""
+    try:
+        survey(value, _EXACT, MAX_DEPTH)
+    except Exception as error:  # whoever goes on to read the value meets any other
+        return isinstance(error, TooLarge)
+    return False
+
+
 def encode_foreign(value: object, name: str = "value") -> bytes:
     """Encode a value that a user's code made, and see that it will decode to plain data."""
+    is_plain = type(value) in _FIXED_SIZE or check_size(value, name)
     packed = encode(value, name)
-    if type(value) in _FLAT:
-        return packed
     try:
         # Only decoding shows what richer objects became: as keys, they may be unhashable.
-        if not _is_plain(value) and not _is_plain(decode(packed)):
+        if not is_plain and not check_size(decode(packed), name):
             raise ValueError("it is not plain data")
     except (TypeError, ValueError) as error:
         raise _cannot_cross(value, name, error) from None
@@ -121,19 +130,15 @@ def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
     return bool(level)
 
 
-def _is_plain(value: object) -> bool:
-    """For a value without cycles. The collector lists a whole level's contents at C speed."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        kinds = set(map(type, level))
-        if not kinds <= _EXACT:
-            return False
-        if kinds.isdisjoint(_NESTING):
-            return True
-        if not kinds <= _BUILT_IN:
-            level = [item for item in level if type(item) in _NESTING]
-        level = gc.get_referents(*level)
-    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+def check_size(value: object, name: str = "value") -> bool:
+    """Refuse what would be too large to write out. Returns whether it is plain data already."""
+    try:
+        return survey(value, _EXACT, MAX_DEPTH)
+    except TooLarge as error:
+        raise CannotCross(f"{name} {error}") from None
+    except RecursionError:
+        depth = ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        raise _cannot_cross(value, name, depth) from None
 
 
 def _pack(value: object, depth: int) -> bytes:
@@ -179,7 +184,7 @@ _SPELLED: list[tuple[type, int, Callable[[Any], str]]] = [
     (UUID, _UUID, str),
 ]
 _EXACT = _BUILT_IN | {row[0] for row in _SPELLED}
-_FLAT = _EXACT - _NESTING
+_FIXED_SIZE = _EXACT - _NESTING - {str, bytes}
 _BASES: list[tuple[Any, Callable[[Any], Any]]] = [
     (str, str.__str__),
     (int, int.__index__),
@@ -206,13 +211,14 @@ def _simplify(value: Any) -> Any:
     if library == "msgpack":  # the packer would pass these on as tags
         raise TypeError(f"msgpack.{kind.__name__}")
     if library in ("numpy", "pandas") or hasattr(kind, "iloc"):
-        return _simplify_data(value)
+        data = simplify_data(value)
+        return data if isinstance(data, dt.datetime | dt.timedelta) else _simplify(data)
     if hasattr(kind, "__pydantic_serializer__") and hasattr(kind, "model_dump"):
         return _simplify(value.model_dump(by_alias=True))
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if library in ("ipaddress", "pydantic_core") or kind.__module__ == "pydantic.networks":
-        return str(value)
+        return _address(value)
     if library == "PIL" and hasattr(kind, "getexif"):
         from .images import lossless
 
@@ -225,30 +231,10 @@ def _simplify(value: Any) -> Any:
     raise TypeError(kind.__name__)
 
 
-def _simplify_data(value: Any) -> Any:
-    """numpy and pandas values. Neither library is imported unless the value's owner did so."""
-    pandas = sys.modules.get("pandas")
-    if pandas is not None:
-        if value is pandas.NaT or value is pandas.NA:
-            return None
-        if isinstance(value, pandas.DataFrame):
-            if not value.columns.is_unique:
-                raise TypeError("DataFrame with repeated column names")
-            labelled = any(name and name not in value.columns for name in value.index.names)
-            return (value.reset_index() if labelled else value).to_dict("records")
-        if isinstance(value, pandas.Series) and value.index.is_unique:
-            numbered = value.index.name is None and value.index.dtype.kind in "iu"
-            return value.tolist() if numbered else value.to_dict()
-    if isinstance(value, dt.datetime | dt.timedelta):
-        return value
-    if not hasattr(value, "tolist"):
-        raise TypeError(type(value).__name__)
-    if type(value).__module__ == "numpy" and str(value.dtype).endswith("[ns]"):
-        value = value.astype(str(value.dtype).replace("[ns]", "[us]"))  # else tolist gives ints
-    converted = value.tolist()
-    if type(converted) is type(value):
-        raise TypeError(type(value).__name__)
-    return _simplify(converted)
+def _address(value: object) -> str:
+    if hasattr(value, "__next__"):  # pydantic's dump of an `Iterable` field
+        raise TypeError("lazy iterable")
+    return str(value)
 
 
 def _cannot_cross(value: object, name: str, error: Exception) -> CannotCross:

@@ -5,6 +5,9 @@ from collections.abc import AsyncGenerator
 
 import httpx2
 
+from enactor._bounded_body import bound
+
+MAX_RESPONSE_BYTES = 256 * 2**20  # a stream takes a few hundred for each token
 TIMEOUT = httpx2.Timeout(600, connect=5)
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100, keepalive_expiry=60)
 
@@ -26,12 +29,16 @@ async def pool_of_running_loop() -> httpx2.AsyncClient:
 
 async def _own_pool(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient]:
     # A loop has no shutdown hook, but it does close the async generators suspended on it.
-    pool = httpx2.AsyncClient(timeout=TIMEOUT, limits=_LIMITS)
+    pool = httpx2.AsyncClient(timeout=TIMEOUT, limits=_LIMITS, event_hooks={"response": [_bound]})
     try:
         yield pool
     finally:
         _pools.pop(loop, None)
         await pool.aclose()
+
+
+async def _bound(response: httpx2.Response) -> None:
+    bound(response, MAX_RESPONSE_BYTES)
 
 
 def _forget_closed_loops() -> None:

@@ -15,6 +15,8 @@ from enactor.tools._mcp.lines import MAX_MESSAGE_BYTES
 
 # Starting and calling have their own time limits, and a stream may rightly be silent for hours.
 _NO_TIMEOUT = httpx2.Timeout(None)
+# A cancelled call's stream may stay open. With a full pool, not even a cancellation could be sent.
+_NO_CAP = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 _refusals: ContextVar[list[int]] = ContextVar("enactor_mcp_refusals")
@@ -39,6 +41,7 @@ async def transport(endpoint: Endpoint, on_lost: Callable[[], None]) -> AsyncIte
         return httpx2.AsyncClient(
             headers=endpoint.headers,
             timeout=_NO_TIMEOUT,
+            limits=_NO_CAP,
             event_hooks={"response": [_bound_message, note_refusal]},
         )
 

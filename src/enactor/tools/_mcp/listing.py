@@ -8,6 +8,9 @@ from enactor._errors import ToolError
 from enactor.tools._contract import glimpse
 from enactor.tools._mcp.salvage import AS_SENT
 
+MAX_TOOLS = 50_000
+MAX_PAGES = 5_000
+
 
 async def all_definitions(client: Client) -> list[Any]:
     """The definitions as the server sent them, none of them checked."""
@@ -16,6 +19,10 @@ async def all_definitions(client: Client) -> list[Any]:
     while True:
         page = await client.list_tools(cursor=cursor)
         definitions += (page.meta or {})[AS_SENT]
+        if len(definitions) > MAX_TOOLS or len(seen) >= MAX_PAGES:
+            raise ToolError(
+                f"its tool list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages."
+            )
         if not (cursor := page.next_cursor):
             return definitions
         if cursor in seen:
