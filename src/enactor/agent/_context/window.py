@@ -38,6 +38,7 @@ class Context:
     ) -> None:
         self._conversation, self._runtime, self._observer = conversation, runtime, observer
         self._model, self._given_window = model, window
+        self._measured: tuple[int, int] | None = None  # a count of messages, and their size as sent
 
     def request(self, offer: Offer) -> Request:
         """The next request. Its history is shortened first if the window is nearly full."""
@@ -74,7 +75,7 @@ class Context:
     def _measure(self, offer: Offer) -> tuple[int, int]:
         """The next request in the provider's tokens, as well as can be told, and by estimate."""
         conversation = self._conversation
-        size = _size_of_offer(offer) + sum(map(size_of, conversation.shown()))
+        size = _size_of_offer(offer) + self._size_of_history()
         new = 0
         for message in reversed(conversation.messages[conversation.shortened_at :]):
             if isinstance(message, Reply):
@@ -83,6 +84,17 @@ class Context:
                 return max(counted + int(new * _DENSE), size), size
             new += size_of(message)
         return size, size
+
+    def _size_of_history(self) -> int:
+        """Between shortenings it only grows, so each message is measured once."""
+        messages = self._conversation.messages
+        if self._measured:
+            count, size = self._measured
+            size += sum(map(size_of, messages[count:]))
+        else:
+            size = sum(map(size_of, self._conversation.shown()))
+        self._measured = len(messages), size
+        return size
 
     def _fixed_size(self, offer: Offer) -> int:
         conversation = self._conversation
@@ -111,6 +123,7 @@ class Context:
         }
         shortening = Shortening(texts, sorted(chosen.drop), note, names, windows, images)
         conversation.shorten(shortening, parked)
+        self._measured = None
         conversation.commit()
         return True
 
