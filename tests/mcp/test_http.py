@@ -3,6 +3,7 @@ import pytest
 from enactor import UsageError
 from tests.support.mcp_servers import session_with, value
 from tests.support.mcp_servers.unruly_http import UnrulyHttp
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -81,3 +82,13 @@ def test_text_that_http_cannot_carry_is_not_sent(server):
         (call,) = session.call("note", {"rows": ["\ud800"]}).calls
     assert (call.status, server.logic.called) == ("error", [])
     assert "rows[0]: it holds a lone surrogate" in call.error
+
+
+@pytest.mark.slow
+def test_streams_that_stay_open_block_no_cancellation_and_no_later_call(server):
+    calls = "[hang() for _ in range(110)]"
+    code = f"import asyncio; await asyncio.gather(*{calls}, return_exceptions=True)"
+    with session_with(web={"url": server.url, "timeout": 8}) as session:
+        assert {call.status for call in session.run(code).calls} == {"unknown"}
+        assert eventually(lambda: len(server.logic.cancelled) == 110)
+        assert value(session.call("note")) == "note"

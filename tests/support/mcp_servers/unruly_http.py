@@ -9,6 +9,8 @@ from tests.support.mcp_servers.unruly_server import Unruly
 
 
 class UnrulyHttp(ThreadingHTTPServer):
+    request_queue_size = 256
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
@@ -17,9 +19,11 @@ class UnrulyHttp(ThreadingHTTPServer):
         self.authorization = None  # the header that it demands
         self.next_call = None  # the status, type and body to answer the next call with
         self.events = queue.SimpleQueue()  # for the older transport's one stream; None ends it
+        self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
+        self.stopped.set()
         self.events.put(None)
         self.shutdown()
         self.server_close()
@@ -37,6 +41,9 @@ class _Handler(BaseHTTPRequestHandler):
         if message["method"] == "tools/call" and (fault := server.next_call):
             server.next_call = None
             return self._send(*fault)
+        if message.get("params", {}).get("name") == "hang":
+            self._send(200, "text/event-stream")
+            return server.stopped.wait()
         if reply and self.path == "/messages":
             server.events.put(json.dumps(reply))
             reply = None
