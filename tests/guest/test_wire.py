@@ -4,6 +4,7 @@ import enum
 import re
 import struct
 from collections import Counter, OrderedDict, defaultdict, namedtuple
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
@@ -167,6 +168,31 @@ def test_a_data_frame_arrives_as_rows():
     assert_arrives_as(table.set_index("id"), rows)
     assert_arrives_as(table["n"], [1, 2])
     assert_arrives_as(table.groupby("id")["n"].sum(), {"a": 1, "b": 2})
+
+
+def test_labels_are_kept_and_row_numbers_are_not():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"k": ["x", "x"], "j": [7, 8], "n": [1, 2]})
+    assert_arrives_as(table[["n"]].agg(["max"]), [{"index": "max", "n": 2}])
+    assert_arrives_as(table.loc[[1], ["n"]], [{"n": 2}])
+    half_kept = table.set_index(["k", "j"], drop=False).drop(columns="j")
+    assert_arrives_as(half_kept.head(1), [{"j": 7, "k": "x", "n": 1}])
+    assert_arrives_as(table.set_index("k")["n"], [("x", 1), ("x", 2)])
+
+
+def test_numpy_records_keep_their_names_and_times_their_meaning():
+    np = pytest.importorskip("numpy")
+    records = np.array([(1, NOON)], dtype=[("n", "i4"), ("at", "M8[ns]")])
+    assert_arrives_as(records, [{"n": 1, "at": NOON}])
+    assert_arrives_as(np.ma.array(records["at"]), [NOON])
+    with pytest.raises(CannotCross, match="months or years"):
+        encode(np.timedelta64(1, "M"))
+
+
+def test_a_lazy_field_does_not_arrive_as_its_repr():
+    lazy = pydantic.create_model("Lazy", items=(Iterable[int], ...))(items=[1])
+    with pytest.raises(CannotCross, match=r"value\['items'\] is a lazy iterable"):
+        encode(lazy)
 
 
 @pytest.mark.parametrize(
