@@ -104,3 +104,16 @@ def test_decisions_of_the_wrong_shape_run_nothing(make_send, sent):
         assert sent == []
         assert session.resume(approve=[pending, pending.id]).status == "ok"
     assert sent == ["a"]
+
+
+def test_a_pause_does_not_count_against_the_codes_own_timeouts(make_send, sent):
+    code = """
+import asyncio, time
+await asyncio.wait_for(send("a"), 60)
+max(time.monotonic() - asyncio.get_running_loop().time() for _ in range(9))
+"""
+    with Session([make_send(effect="write")]) as session:
+        session.run(code)
+        session.resume()  # it pauses again only once the code has heard of the first pause
+        lag_of_the_loops_clock = session.resume(approve=session.resume().pending).value
+    assert (lag_of_the_loops_clock > 0, sent) == (True, ["a"])

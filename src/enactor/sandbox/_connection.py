@@ -62,6 +62,12 @@ class Connection:
             if self._outbox or was_full:
                 self._wake()
 
+    def announce_pause(self) -> None:
+        """So that the code's own timeouts do not run out while a person decides."""
+        with self._lock:
+            if self._unanswered:
+                self._send(frame(Kind.PAUSE, next(iter(self._unanswered.values())), b""))
+
     def admit_proxied(self, request: CallRequest) -> CallRequest:
         """It stops the clock and carries the tape like any call, and holds back the result."""
         self._gather_tape()

@@ -106,6 +106,8 @@ class SupervisedSandbox:
         is_overdue = time.monotonic() - self._restless_since > _RESTLESS_SECONDS
         if not is_overdue and (self._is_busy() or self._poller.poll(0)):
             return False
+        if not self._suspended:
+            self._connection.announce_pause()
         self._suspended, self._restless_since = True, 0.0
         self._tell(control.PAUSED)
         return True

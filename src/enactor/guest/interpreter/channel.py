@@ -8,6 +8,7 @@ their reply is in or the baton is handed to them.
 import os
 import select
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from .errors import ToolError
 
 _READ_SIZE = 64 * 1024  # below malloc's mmap threshold, so that a read maps no memory
 _CALL_NUMBERS = 2**32
+_real_monotonic = time.monotonic  # from before the clocks go through the tape
 
 
 class Reply:
@@ -58,7 +60,7 @@ class Channel:
         self._last_call = 0
         self._in_flight: dict[int, Reply] = {}
         self._held: deque[tuple[bytes, Reply]] = deque()
-        self._baton_taken = False
+        self._baton_taken = self._is_paused = False
         self._sleepers: dict[Callable[[], object], None] = {}  # alarms, oldest first
 
     @property
@@ -144,14 +146,25 @@ class Channel:
             else:
                 listener()
 
-    def pump(self) -> None:
-        """Deliver what has arrived, without blocking. For event loops that watch `fd`."""
-        if self._take_baton():
-            try:
-                if self._readable.poll(0):  # another thread may have read since the loop polled
-                    self._receive()
-            finally:
-                self._pass_baton()
+    def pump(self) -> float:
+        """Deliver what has arrived. For event loops that watch `fd`.
+
+        It blocks only while the action is paused, and returns for how many seconds it did.
+        """
+        if not self._take_baton():
+            return 0.0
+        try:
+            if self._readable.poll(0):  # another thread may have read since the loop polled
+                self._receive()
+            return self._sit_out_pause() if self._is_paused else 0.0
+        finally:
+            self._pass_baton()
+
+    def _sit_out_pause(self) -> float:
+        began = _real_monotonic()
+        while self._is_paused:
+            self._receive()
+        return _real_monotonic() - began
 
     def _take_baton(self) -> bool:
         with self._lock:
@@ -210,7 +223,10 @@ class Channel:
         kind, number, body = received
         if kind is Kind.RUN:
             self._actions.append((number, body))
+        elif kind is Kind.PAUSE:
+            self._is_paused = number in self._in_flight
         elif reply := self._in_flight.get(number):
+            self._is_paused = False
             reply.failed = kind is Kind.FAILURE
             reply.body = body
             del self._in_flight[number]

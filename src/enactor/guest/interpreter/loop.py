@@ -19,12 +19,17 @@ class SessionLoop(asyncio.SelectorEventLoop):
     """A loop on which `asyncio.run` works even under a top-level `await`."""
 
     _ready: deque[asyncio.Handle]
+    paused_seconds = 0.0
 
     def __init__(self) -> None:
         super().__init__(selectors.PollSelector())  # a fork would share an epoll set
         self._jobs: set[asyncio.Future[Any]] = set()
         self._known_waiting: WeakSet[asyncio.Task[Any]] = WeakSet()
         self.timeline = Timeline(self)
+
+    def time(self) -> float:
+        """It stands still in a pause, so no timeout runs out while a person decides."""
+        return super().time() - self.paused_seconds
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callable[..., object], *args: Any, context: Any = None

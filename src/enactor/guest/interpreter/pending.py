@@ -28,6 +28,11 @@ def awaited_calls(loop: asyncio.AbstractEventLoop) -> set[asyncio.Future[Any]]:
     return _awaited.get(loop, set())
 
 
+def _pump(channel: Channel, loop: Any) -> None:
+    if (seconds := channel.pump()) and hasattr(loop, "paused_seconds"):
+        loop.paused_seconds += seconds
+
+
 class PendingCall:
     """A call that is already on its way. It can be awaited any number of times, on any loop."""
 
@@ -82,7 +87,7 @@ class PendingCall:
     def _watch(self, loop: asyncio.AbstractEventLoop, future: asyncio.Future[Any]) -> None:
         fd = self._channel.fd
         if loop not in _awaited:
-            loop.add_reader(fd, self._channel.pump)
+            loop.add_reader(fd, _pump, self._channel, loop)
         futures = _awaited.setdefault(loop, set())
         futures.add(future)
 

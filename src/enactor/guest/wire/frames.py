@@ -20,6 +20,7 @@ class Kind(IntEnum):
     RUN = 1  # number: the action. Body: {"code", "tools": {name: doc} or None, "assign", "tape"}
     RESULT = 2  # number: the call. Body: the tool's value
     FAILURE = 3  # number: the call. Body: the text of the ToolError
+    PAUSE = 7  # number: an unanswered call. No body. The action is paused until the next answer
     # Guest to host.
     CALL = 4  # number: the call. Body: [name, args, kwargs, line]
     DONE = 5  # number: the action. Body: {"status", "value", "text", "error", "final", "variables"}
