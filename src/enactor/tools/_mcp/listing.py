@@ -15,7 +15,7 @@ MAX_PAGES = 5_000
 async def all_definitions(client: Client) -> list[Any]:
     """The definitions as the server sent them, none of them checked."""
     definitions: list[Any] = []
-    cursor, seen = None, set()
+    cursor, seen = None, set[str]()
     while True:
         page = await client.list_tools(cursor=cursor)
         definitions += (page.meta or {})[AS_SENT]
