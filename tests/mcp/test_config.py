@@ -98,7 +98,7 @@ def test_a_bad_file(tmp_path, content, cause):
 
 
 def test_the_keys_of_other_clients_are_passed_over():
-    keys = "autoApprove alwaysAllow disabledTools transportType timeoutMs trust description dev"
+    keys = "autoApprove alwaysAllow transportType timeoutMs trust description dev"
     entry = dict.fromkeys(keys.split(), 1) | {"command": "x", "sandboxEnabled": False}
     assert server_of(entry).address.command == ["x"]
     assert jsonc.loads('{"//": 1, "//": 2}') == {"//": 2}

@@ -15,6 +15,14 @@ def test_every_page_loads():
         assert value(session.run("[note(), callable(reply), callable(refuse)]")) == ["note", 1, 1]
 
 
+@pytest.mark.parametrize(
+    "entry", [{"disabledTools": ["note"]}, {"excludeTools": ["note"]}, {"includeTools": ["about"]}]
+)
+def test_a_tool_that_the_entry_switches_off_is_not_offered(entry):
+    with session_with(one=unruly(**entry)) as session:
+        assert [session.call(name).status for name in ("about", "note")] == ["ok", "error"]
+
+
 def test_a_repeating_cursor_is_named():
     with pytest.raises(UsageError, match=r"'one'.*repeats the cursor '7'"):
         session_with(one=unruly("endless"))

@@ -24,6 +24,7 @@ Given: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 _VITAL_KEYS = (
     *("command", "args", "env", "cwd", "sandbox", "url", "headers", "disabled", "enabled"),
     *("trustAnnotations", "trust_annotations"),
+    *("disabledTools", "excludeTools", "enabledTools", "includeTools"),
 )
 ENTRY_KEYS = (*_VITAL_KEYS, "type", "timeout", "transport", "httpUrl", "serverUrl")
 _SHAPE = '{"mcpServers": {"NAME": {"command": ...}}}'
@@ -59,6 +60,12 @@ class ServerConfig:
     call_seconds: float
     start_seconds: float
     secrets: Secrets
+    excluded: list[str]
+    included: list[str] | None  # None for all
+
+    def offers(self, definition: object) -> bool:
+        name = definition.get("name") if isinstance(definition, Mapping) else None
+        return name not in self.excluded and (self.included is None or name in self.included)
 
 
 @dataclass
@@ -101,6 +108,8 @@ class Roster:
             seconds or _CALL_SECONDS,
             seconds or _START_SECONDS,
             reader.secrets,
+            excluded=reader.names("disabledTools", "excludeTools") or [],
+            included=reader.names("enabledTools", "includeTools"),
         )
 
 
@@ -164,6 +173,13 @@ class _EntryReader:
         if not isinstance(value := self._entry.get(key, default), bool):
             raise UsageError(f"its `{key}` must be true or false.")
         return value
+
+    def names(self, *spellings: str) -> list[str] | None:
+        lists = {key: self._entry[key] for key in spellings if key in self._entry}
+        for key, names in lists.items():
+            if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+                raise UsageError(f"its `{key}` must be a list of tools' names.")
+        return [name for names in lists.values() for name in names] if lists else None
 
     def timeout(self) -> float | None:
         if "timeout" not in self._entry:

@@ -150,7 +150,7 @@ class Link:
             if tools := client.server_capabilities.tools:
                 if tools.list_changed:
                     await followers.start(self._listen, client)
-                await self._adopt(await all_definitions(client))
+                await self._list_tools(client)
             self._client, self._scope.deadline = client, float("inf")
             self._settled.set()
             followers.start_soon(self._follow, client)
@@ -207,12 +207,15 @@ class Link:
                     first_attempt.close()
                 await asyncio.sleep(delay)
 
+    async def _list_tools(self, client: Client) -> None:
+        await self._adopt(list(filter(self._config.offers, await all_definitions(client))))
+
     async def _follow(self, client: Client) -> None:
         while await self._stale.wait():
             self._stale.clear()
             try:
                 with anyio.fail_after(self._config.start_seconds):
-                    await self._adopt(await all_definitions(client))
+                    await self._list_tools(client)
             except Exception as error:
                 self._warn(f"keeps its old tools, as no new list came: {self.explain(error, [])}")
             if not self._stale.is_set():
