@@ -72,3 +72,11 @@ def test_a_bad_file_gives_one_clear_error(tmp_path, source, message):
         (tmp_path / "shop.py").write_text(source)
     with pytest.raises(UsageError, match=message):
         load_tools(tmp_path / "shop.py")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="later Pythons may refuse such a file")
+def test_a_comment_in_another_encoding_is_passed_over_as_python_does(tmp_path):
+    (path := tmp_path / "accented.py").write_bytes(
+        b"# caf\xe9\nfrom enactor import tool\n@tool\ndef one() -> int:\n    return 1"
+    )
+    assert [each.name for each in load_tools(path)] == ["one"]

@@ -1,12 +1,13 @@
 """The tools of a Python file."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from enactor._errors import UsageError
 from enactor._user_text import NotText, decode_python
@@ -58,11 +59,21 @@ def _run(file: Path) -> ModuleType:
     importlib.invalidate_caches()
     sys.modules[name] = module  # dataclasses and pydantic look postponed annotations up there
     try:
-        exec(loader.source_to_code(decode_python(file.read_bytes()), str(file)), vars(module))
+        exec(_compiled(file), vars(module))
     except BaseException:
         sys.modules.pop(name, None)
         raise
     return module
+
+
+def _compiled(file: Path) -> CodeType:
+    data = file.read_bytes()
+    try:
+        return compile(decode_python(data), str(file), "exec", dont_inherit=True)
+    except NotText:
+        with contextlib.suppress(SyntaxError, ValueError):  # some Pythons allow any in a comment
+            return compile(data, str(file), "exec", dont_inherit=True)
+        raise
 
 
 def _module_name(file: Path) -> str:
