@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = {"gateway.md", "integrations.md", "mcp.md"}  # they load whole frameworks or servers
 
 
 def program_of(page):
@@ -24,7 +25,11 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES[1:] if program_of(p)], ids=lambda p: p.name)
+def case_of(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES[1:] if program_of(page)])
 def test_the_examples_run(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(program_of(page))

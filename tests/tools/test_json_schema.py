@@ -197,6 +197,7 @@ def standard(schema):
     return result
 
 
+@pytest.mark.slow
 def test_the_bfcl_catalogue(shared):
     rows = {}
     for path in (shared / "data/bfcl").glob("BFCL_*"):
