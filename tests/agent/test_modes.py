@@ -116,7 +116,7 @@ def test_errors_go_back_for_repair(scripted, desk):
     [
         (ToolCall("", "add", "[1, 2]"), "must be a JSON object"),
         (ToolCall("", "add", '{"a": 1, "a": 2, "b": 3}'), "appears twice"),
-        (ToolCall("", "add", '{"a":' + "[" * 100_000), "not valid JSON"),
+        (ToolCall("", "add", '{"a":' + "[" * 100_000), "nested more than"),
         (call("run_python", source="1"), "takes one argument"),
         (call("run_python", code=1), "takes one argument"),
     ],

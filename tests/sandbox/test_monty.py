@@ -79,6 +79,7 @@ def test_the_hooks_do_not_change_what_code_means(session, code, value):
         ("x = []\nx.append(x)\necho(value=x)", "value cannot be sent"),
         ("echo([1j])", "holds a complex"),
         ("async def f(): pass\n[f()]", "never awaited"),
+        ("async def f(): pass\nfinal_answer(f'{f()}')", "repr of a coroutine"),
     ],
 )
 def test_what_cannot_cross_is_an_error(session, code, reason):

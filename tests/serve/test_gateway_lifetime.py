@@ -137,6 +137,16 @@ def test_a_model_without_tool_calling(model, tmp_path):
 
 
 @pytest.mark.slow
+def test_text_blocks_stop_at_the_first_that_fails(model, tmp_path):
+    model.says("```python\n1 / 0\n```\n```python\ndouble(1)\n```", lambda seen: seen.prompts[-1])
+    with gateway_to(model, tmp_path, "--text-actions") as gateway:
+        final = gateway.create()
+
+    assert final.stop_reason == "end_turn"
+    assert final.content[-1].text.endswith("Not run, because the block before it failed.")
+
+
+@pytest.mark.slow
 def test_every_provider_gets_its_reasoning_back(provider, tmp_path):
     with scripted_model(provider) as model, gateway_to(model, tmp_path) as gateway:
         model.says(TWO_PAUSES, repeat_result)

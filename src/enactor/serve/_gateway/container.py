@@ -9,6 +9,7 @@ import time
 
 from enactor._text import encodable
 from enactor._threads import Origin
+from enactor.agent._prompts.feedback import NOT_RUN_AFTER_ERROR
 from enactor.guest.wire.values import encode
 from enactor.journal._log import RunLog
 from enactor.journal._records import MessageRecord
@@ -83,6 +84,8 @@ class Container:
             else:
                 state.draft.blocks.append(CodeResult(id, _output(result)))
                 state.to_run, state.step = state.to_run[1:], state.step + 1
+                if result.status != "ok" and self._is_text_block(id):
+                    self._skip_the_rest()
         runtime.account.handed_in = {}
         if state.waiting:  # here, to save the commonest request a change of thread
             self.rest(idle_seconds)
@@ -113,6 +116,15 @@ class Container:
             self._runtime.close()
         finally:
             self._log.release()
+
+    def _is_text_block(self, id: str) -> bool:
+        return any(each.block_ids.get(id) == "" for each in self.originals.values())
+
+    def _skip_the_rest(self) -> None:
+        """Blocks of one reply are one program; separate calls are not."""
+        skipped = Output("", NOT_RUN_AFTER_ERROR, 1)
+        self.state.draft.blocks += [CodeResult(id, skipped) for id, _ in self.state.to_run]
+        self.state.to_run = []
 
     def _wait_for(self, result: Result, caller: dict[str, str]) -> None:
         for call in result.pending:
