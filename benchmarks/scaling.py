@@ -1,6 +1,6 @@
 """How costs grow at ten times the usual size: `python -m benchmarks.scaling [WORD ...]`.
 
-Linear growth is a ratio of 10, and no growth is 1. Time is the least of a few rounds: by the clock,
+Linear growth is a ratio of 10, and no growth is 1. Time is the lesser of two rounds: by the clock,
 which includes the sandbox, and of the host's processor. Memory is the peak of the host's Python
 heap, in a round of its own. The model's turns are scripted, and take no time. Words pick the rows.
 """
@@ -20,7 +20,7 @@ from enactor import Agent, Session, Tool, tool
 from enactor.cli._main import dispatch
 from enactor.models import Reply, ToolCall
 
-ROUNDS = 3
+ROUNDS = 2
 ROWS_OF_A_RUN = 25  # about: its own, and those of its messages, actions and calls
 
 

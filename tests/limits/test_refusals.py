@@ -12,6 +12,7 @@ from enactor.cli._main import dispatch
 from enactor.guest.wire.values import plain
 from enactor.models import Request, UserMessage
 from enactor.models._resolve import resolve_model
+from enactor.tools._mcp.lines import LineReader
 from enactor.tools._render import to_text
 from tests.limits import oversized
 from tests.support.mcp_servers import session_with, unruly
@@ -100,3 +101,12 @@ def test_files_that_users_write(value, tmp_path, monkeypatch, capsys):
     (tmp_path / "mcp.json").write_text(f'{{"mcpServers": {value}}}')
     with pytest.raises(UsageError, match="nested too deeply, or has a number"):
         mcp_tools("mcp.json")
+
+
+@pytest.mark.parametrize("value", ["[" * 50_000 + "]" * 50_000, "9" * 5000], ids=["deep", "int"])
+@pytest.mark.parametrize(
+    "reply", ['{"jsonrpc":"2.0","id":7,"result":%s}\n', '{"result":%s,"jsonrpc":"2.0","id":7}\n']
+)
+def test_an_mcp_reply_that_cannot_be_read_fails_its_call(reply, value):
+    (read,) = LineReader().feed((reply % value).encode())
+    assert (read.message.id, read.message.error.message) == (7, "its reply is malformed")

@@ -16,6 +16,8 @@ MAX_BYTES = 900 * 10**6  # with room to spare in a frame, and in a row of the jo
 ITEM_BYTES = 16
 HOLDER_BYTES = 64
 _WIDE = 100_000  # items in a level; a narrower one is cheap to walk, whatever it shares
+_SAMPLED = 500  # items in a level, beyond which only every `_STRIDE`th is looked at
+_STRIDE = 61  # a prime, so as not to fall in step with the fields of rows
 _HOLDERS = frozenset({list, dict, tuple, set, frozenset})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _TEXTS = (str, bytes, bytearray)
@@ -31,7 +33,8 @@ class TooLarge(OverflowError):
 def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
     """Whether it has only `plain` types. Raises `TooLarge`, or `RecursionError` if too deep.
 
-    It goes a level at a time, since the collector lists a whole level's contents at C speed.
+    It goes a level at a time, since the collector lists a whole level's contents at C speed, and
+    it only estimates. A value that looks too large, or much shared, is then measured.
     """
     level: list[Any] = [value]
     size, is_measured = 0, False
@@ -40,25 +43,39 @@ def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
         if not kinds <= plain:
             check_each_part_once(value, max_depth)
             return False
-        size += sum(map(length_hint, level))
-        if int in kinds:
-            size += sum(map(int.bit_length, filter(int.__instancecheck__, level))) // 8
-        if size > MAX_BYTES:
-            raise TooLarge
-        if kinds.isdisjoint(_HOLDERS):
-            return True
-        if not kinds <= _HOLDERS:
-            level = [item for item in level if type(item) in _HOLDERS]
-        width = sum(map(len, level))
-        size += len(level) * HOLDER_BYTES + width * (ITEM_BYTES - 1)  # 1 came with the lengths
-        if width > _WIDE and not is_measured and len(set(map(id, level))) < len(level):
+        size += _estimate_contents(level, kinds)
+        holders = level if kinds <= _HOLDERS else []
+        if not holders and not kinds.isdisjoint(_HOLDERS):
+            holders = [item for item in level if type(item) in _HOLDERS]
+        width = sum(map(len, holders))
+        size += len(holders) * HOLDER_BYTES + width * ITEM_BYTES
+        if not is_measured and (size > MAX_BYTES or (width > _WIDE and _has_repeats(holders))):
             check_each_part_once(value, max_depth)
             is_measured = True
-        if dict in kinds:  # the collector leaves out keys that are text
-            keys = chain.from_iterable(item for item in level if type(item) is dict)
-            size += sum(map(length_hint, keys))
-        level = gc.get_referents(*level)
+        if not holders:
+            return True
+        level = gc.get_referents(*holders)
     raise RecursionError
+
+
+def _estimate_contents(level: list[Any], kinds: set[type]) -> int:
+    """The bytes of its text and its ints. A sample is likely to meet what is often repeated."""
+    sample, stride = _sample(level)
+    if dict in kinds:  # the collector leaves out keys that are text
+        sample += [key for item in sample if type(item) is dict for key in item]
+    sizes = [item.bit_length() // 8 if type(item) is int else length_hint(item) for item in sample]
+    return sum(sizes) * stride
+
+
+def _has_repeats(holders: list[Any]) -> bool:
+    sample, _ = _sample(holders)
+    return len(set(map(id, sample))) < len(sample)
+
+
+def _sample(items: list[Any]) -> tuple[list[Any], int]:
+    """Some of the items, and how many each stands for."""
+    stride = _STRIDE if len(items) > _SAMPLED else 1
+    return items[::stride], stride
 
 
 def check_each_part_once(value: object, max_depth: int) -> None:

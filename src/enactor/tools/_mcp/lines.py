@@ -16,6 +16,8 @@ _REPLY_START = re.compile(
     r'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,'
     r'\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"(?:result|error)"'
 )
+# The TypeScript SDK puts the id last.
+_REPLY_END = re.compile(r'"jsonrpc"\s*:\s*"2.0"\s*,\s*"id"\s*:\s*(\d{1,18})\s*\}\s*$')
 _MAX_FALSE_STARTS = 20  # each may cost a pass over the line
 
 
@@ -55,14 +57,21 @@ def _messages(line: bytes) -> Iterator[types.JSONRPCMessage]:
         try:
             fields, position = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
-            if start.start() == 0 and (reply := _REPLY_START.match(text)):  # not a log's excerpt
-                yield _malformed(int(reply[1]))
+            if start.start() == 0 and (request := _replied_to(text)) is not None:  # not in a log
+                yield _malformed(request)
             # Not back inside the broken object, whose data may look like a message.
             position = max(start.end(), getattr(error, "pos", len(text)))
             false_starts += 1
         else:
             if "jsonrpc" in fields and (message := _message(fields)):
                 yield message
+
+
+def _replied_to(text: str) -> int | None:
+    """The id of a reply that cannot be parsed."""
+    ending = text[-100:] if text.startswith('{"result"') else ""
+    found = _REPLY_START.match(text) or _REPLY_END.search(ending)
+    return int(found[1]) if found else None
 
 
 def _message(fields: dict[str, Any]) -> types.JSONRPCMessage | None:
