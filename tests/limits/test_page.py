@@ -1,0 +1,96 @@
+"""Each figure on the page of limits is the one in the source."""
+
+import ast
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import enactor
+from enactor import Agent, Limits, tool
+from enactor.guest.wire import frames
+from enactor.serve._api.limits import ServerLimits
+
+PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+UNITS = {" MiB": 2**20, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}
+
+# By the start of a row's first cell. Each is a module, and its constants in the row's order.
+SOURCES = {
+    "An action's code": ["session/_interpreter MAX_CODE_CHARS"],
+    "A traceback": ["guest/interpreter/tracebacks MAX_TRACEBACK"],
+    "Calls at once": ["guest/wire/frames MAX_CALLS_IN_FLIGHT"],
+    "A call's arguments": [
+        "journal/_records MAX_REQUEST_BYTES",
+        "guest/wire/frames MAX_GUEST_FRAME",
+        "guest/wire/values MAX_OBJECTS",
+    ],
+    "The arguments of an action's": ["session/_action MAX_ARGUMENT_BYTES"],
+    "A tool's result": ["journal/_records MAX_RESULT_BYTES"],
+    "An action's value": ["guest/interpreter/crossing _MAX_VALUE"],
+    "Nesting of a value": ["guest/wire/values MAX_DEPTH _MAX_TAG_DEPTH"],
+    "A value in memory": ["guest/wire/sizes MAX_BYTES ITEM_BYTES HOLDER_BYTES"],
+    "An int in JSON": ["tools/_render _MAX_DECIMAL_BITS"],
+    "A JSON Schema": ["tools/_json_schema MAX_CHARS _MAX_DEPTH"],
+    "A `pattern`": ["tools/_patterns _MOST_PARTS"],
+    "Checking a call": [
+        "tools/_bounded_validator _CHECK_SECONDS",
+        "tools/_patterns _MATCH_SECONDS",
+    ],
+    "A provider's response": ["models/_adapter/pool MAX_RESPONSE_BYTES"],
+    "A message": ["tools/_mcp/lines MAX_MESSAGE_BYTES"],
+    "A tool list": ["tools/_mcp/listing MAX_TOOLS MAX_PAGES"],
+    "An image as sent": ["guest/wire/images MAX_EDGE MAX_SENT_BYTES"],
+    "An image": ["guest/wire/images MAX_FILE_BYTES MAX_PIXELS"],
+    "A task's images": ["agent/_images _MAX_GIVEN _MEMORY_SHARE"],
+    "Images shown": ["guest/wire/images MAX_SHOWN"],
+    "An action's pictures": ["guest/wire/images MAX_FIGURES MAX_ACTION_BYTES"],
+    "Workspace contents": ["journal/_contents MAX_FILE_BYTES MAX_NEW_BYTES"],
+    "A skill": ["session/_skills/_files MAX_BYTES"],
+    "A field of a YAML": ["evals/_suite_files/yaml_form _MOST_VALUES"],
+    "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
+    "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],
+    "`nesting`": ["serve/_api/limits _DEEPEST"],
+    "An integer in a body": ["serve/_api/bodies _MOST_DIGITS"],
+    "Runs of code": ["serve/_gateway/exchange _MOST_RUNS"],
+    "A body over HTTP": ["serve/_mcp/http _MAX_BODY_BYTES"],
+    "Sessions": ["serve/_mcp/clients MAX_CLIENTS"],
+}
+SETTINGS = {
+    **dataclasses.asdict(Limits()),
+    **dataclasses.asdict(ServerLimits()),
+    "timeout": tool(lambda: None, name="idle").timeout,
+    "max_steps": inspect.signature(Agent).parameters["max_steps"].default,
+}
+
+
+def constants(source):
+    """Read, not imported: importing every server and SDK would take seconds."""
+    module, *names = source.split()
+    tree = ast.parse((Path(enactor.__file__).parent / f"{module}.py").read_text())
+    found = {"MAX_GUEST_FRAME": frames.MAX_GUEST_FRAME}
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign):
+            targets = re.findall(r"\w+", ast.unparse(statement.targets[0]))
+            if set(targets) & set(names):
+                exec(ast.unparse(statement), found)
+    return [found[name] for name in names]
+
+
+def in_the_source(label):
+    setting = re.match(r"`(\w+)`", label)
+    sources = next((SOURCES[start] for start in SOURCES if label.startswith(start)), [])
+    fixed = [value for source in sources for value in constants(source)]
+    return [SETTINGS[setting[1]], *fixed] if setting else fixed
+
+
+def on_the_page(cell):
+    figures = re.findall(r"(\d+(?:,\d{3})*)( MiB| MB| kB|%|)", cell)
+    return [int(digits.replace(",", "")) * UNITS[unit] for digits, unit in figures]
+
+
+def test_the_figures_are_those_of_the_source():
+    rows = dict(re.findall(r"^\| (?!Limit |---)(.+?) \| (.+?) \|", PAGE.read_text(), re.M))
+    stated = {label: on_the_page(cell) for label, cell in rows.items()}
+    assert stated == {label: in_the_source(label) for label in rows}
+    starts = [*SOURCES, *(f"`{name}`" for name in SETTINGS)]
+    assert [start for start in starts if not any(row.startswith(start) for row in rows)] == []
