@@ -98,6 +98,8 @@ def answers():
         for kind, code in CODE.items():
             yield f"code: {kind}", str(session.run(code))
         yield "afterwards", str(session.run("1 + 1"))
+    with Session([take], backend="monty", journal=":memory:") as session:
+        yield "monty: shared text", str(session.run("take(['x' * 10**6] * 10**4)"))
     for kind, text in ARGUMENTS.items():
         yield f"model: {kind}", told_to_model([take], ToolCall("1", "take", f'{{"x": {text}}}'))
     for kind, schema in SCHEMAS.items():

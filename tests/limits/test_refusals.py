@@ -35,6 +35,7 @@ EXPECTED = {
     "code: output": "characters cut",
     "code: error": "ValueError: xxx",
     "afterwards": "2",
+    "monty: shared text": TOO_BIG,
     "model: deep": TOO_DEEP,
     "model: int": "4300 digits",
     "schema: deep": "nested too deeply",

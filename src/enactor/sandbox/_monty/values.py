@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from enactor.guest.wire.frames import MAX_GUEST_FRAME
-from enactor.guest.wire.values import CannotCross, Malformed, decode_untrusted, encode
+from enactor.guest.wire.values import CannotCross, Malformed, check_size, decode_untrusted, encode
 
 
 def inward(value: Any) -> Any:
@@ -25,6 +25,7 @@ def inward(value: Any) -> Any:
 
 def outward(value: object) -> tuple[Any, int]:
     """A copy that has passed the checks of all untrusted data, and its size; or `CannotCross`."""
+    check_size(value)
     body = encode(value)
     if len(body) > MAX_GUEST_FRAME:
         raise CannotCross(f"too big: {len(body):,} bytes (the limit is {MAX_GUEST_FRAME:,})")
