@@ -1,7 +1,8 @@
+import asyncio
 import queue
 import threading
 
-from enactor import _threads
+from enactor import _background_loop, _threads
 
 PATIENCE = 20
 
@@ -44,3 +45,30 @@ def test_an_origin_knows_whose_work_asked_for_it():
     assert inner.call(_threads.Origin).is_within(outer)
     assert not outer.is_within(inner)
     assert not _threads.Origin().is_within(outer)
+
+
+def test_a_loop_that_needs_the_callers_lock_is_not_taken_for_blocked():
+    origin, lock, loops = _threads.Origin(), threading.Lock(), queue.SimpleQueue()
+
+    def note_loop():
+        loops.put(asyncio.get_running_loop())
+        with lock:
+            pass
+
+    with lock:
+        origin.soon(note_loop)
+        first = loops.get(timeout=PATIENCE)
+        origin.suspect_loop()
+        origin.soon(note_loop)
+    assert loops.get(timeout=PATIENCE) is first
+
+
+def test_work_for_threads_queues_once_enough_are_busy():
+    workers = []
+    executor = _background_loop._DaemonExecutor(workers.append)
+    for _ in range(2):
+        outcomes = [executor.submit(abs, -number) for number in range(300)]
+        assert len(workers) == _background_loop._MAX_THREADS
+        while workers:
+            workers.pop()()
+        assert [each.result(0) for each in outcomes] == list(range(300))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 Spawn = Callable[[Callable[[], object]], None]
 
 _ANSWER_SECONDS = 1.0  # a loop that leaves a probe unanswered for longer is blocked
+_MAX_THREADS = 32  # the most that the stock executor has
 
 
 class BackgroundLoop:
@@ -32,11 +34,18 @@ class BackgroundLoop:
             self._answered.clear()
             self.loop.call_soon_threadsafe(self._answered.set)
 
-    def is_responsive(self) -> bool:
-        """Waits for the answer to a probe, for as long as that may still come in time."""
+    def seconds_to_answer(self) -> float | None:
+        """None unless a probe is unanswered. Below zero, the loop is blocked."""
         if self._answered.is_set() or threading.current_thread() is self._thread:
-            return True
-        return self._answered.wait(self._answer_by - time.monotonic())
+            return None
+        return self._answer_by - time.monotonic()
+
+    def is_blocked(self) -> bool:
+        return (self.seconds_to_answer() or 0) < 0
+
+    def answers_in_time(self) -> bool:
+        seconds = self.seconds_to_answer()
+        return seconds is None or self._answered.wait(seconds)
 
     def _run(self, on_start: Callable[[], object]) -> None:
         on_start()
@@ -52,6 +61,9 @@ class _DaemonExecutor(ThreadPoolExecutor):
     def __init__(self, spawn: Spawn) -> None:
         super().__init__()  # a loop accepts no other kind of executor
         self._spawn = spawn
+        self._lock = threading.Lock()  # guards both below
+        self._backlog: deque[Callable[[], None]] = deque()
+        self._busy = 0
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         outcome: Future[T] = Future()
@@ -63,5 +75,18 @@ class _DaemonExecutor(ThreadPoolExecutor):
                 except BaseException as error:
                     outcome.set_exception(error)
 
-        self._spawn(work)
+        with self._lock:
+            if self._busy < _MAX_THREADS:
+                self._spawn(self._work_off_backlog)
+                self._busy += 1
+            self._backlog.append(work)
         return outcome
+
+    def _work_off_backlog(self) -> None:
+        while True:
+            with self._lock:
+                if not self._backlog:
+                    self._busy -= 1
+                    return
+                work = self._backlog.popleft()
+            work()

@@ -155,9 +155,21 @@ class Origin:
         return self._context.copy().run(function)
 
     def soon(self, job: Job) -> None:
-        """Run `job` in the loop. Jobs that come close together wake it once."""
-        loop = self._loop or _background_loop(self._depth)
+        """Run `job` in the loop. Jobs that come close together wake it once.
+
+        It never waits for the loop, which may need a lock that the caller holds.
+        """
         self._jobs.append(job)
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._jobs:
+            return
+        if (loop := self._loop) is None:
+            background = _background_loop(self._depth)
+            loop = background.loop
+            if (seconds := background.seconds_to_answer()) is not None:
+                call_later(seconds, self._wake)  # if it proves blocked, another takes the jobs
         if self._waking is not loop:
             self._waking = loop
             try:
@@ -182,20 +194,26 @@ class Origin:
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
 
-        loop = self._loop or _background_loop(self._depth)
+        loop = self._loop or _answering_loop(self._depth)
         return self.call(lambda: asyncio.run_coroutine_threadsafe(coroutine, loop))
 
 
-def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
+def _answering_loop(depth: int) -> asyncio.AbstractEventLoop:
+    while not (background := _background_loop(depth)).answers_in_time():
+        pass
+    return background.loop
+
+
+def _background_loop(depth: int) -> BackgroundLoop:
     """The first that is not blocked, so work goes back to where its connections are."""
     with _state.loops_lock:
         loops = _state.loops.setdefault(depth, [])
-        if not (found := next((each for each in loops if each.is_responsive()), None)):
+        if not (found := next((each for each in loops if not each.is_blocked()), None)):
             from enactor._background_loop import BackgroundLoop
 
             found = BackgroundLoop(spawn, lambda: setattr(_this_thread, "depth", depth + 1))
             loops.append(found)
-        return found.loop
+        return found
 
 
 async def in_thread(job: Callable[[Origin], T], interrupt: Callable[[Origin], object]) -> T:
