@@ -206,3 +206,16 @@ def test_bytes_can_be_passed_back_as_a_typed_call_shows_them():
     assert validated.arguments["parts"] == [bytes([0, 200, 255])]
     with pytest.raises(InvalidArguments, match=r"parts\[0\]"):
         entry.validate({"parts": [{"base64": "?"}], "notes": {}})
+
+
+def test_keys_that_convert_to_the_same_one_are_refused():
+    with pytest.raises(InvalidArguments, match=r"value\[0\]: the keys 1 and .1. are the same"):
+        taking(list[dict[int, str]]).validate({"value": [{1: "a", "1": "b"}]})
+    with pytest.raises(InvalidArguments, match="are the same"):
+        taking(dict[dt.date, int] | None).validate({"value": {"2024-02-29": 1, DAY: 2}})
+
+
+def test_a_validator_may_drop_keys():
+    filled = AfterValidator(lambda notes: {key: text for key, text in notes.items() if text})
+    entry = taking(Annotated[dict[int, str], filled])
+    assert entry.validate({"value": {"1": "a", "2": ""}}).invoke() == {1: "a"}

@@ -1,6 +1,8 @@
 """Validation and schemas from annotations, by pydantic."""
 
+import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from decimal import Decimal
@@ -83,7 +85,7 @@ class AnnotatedArguments:
             raise InvalidArguments.at([((), f"{type(error).__name__}: {error}")]) from error
         keywords.update(keywords.pop(_EXTRA, {}))
         canonical = {
-            key: _canonical(value, keywords[self._name_of.get(key, key)])
+            key: _canonical(value, keywords[self._name_of.get(key, key)], (key,))
             for key, value in given.items()
         }
         return canonical, keywords
@@ -170,23 +172,44 @@ def _same(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
-def _canonical(given: Any, rich: Any) -> Any:
+def _canonical(given: Any, rich: Any, path: Path) -> Any:
     """`rich` as plain data of its own, with only the keys that `given` has."""
     if isinstance(rich, pydantic.RootModel):
         rich = rich.root
     if type(given) is dict:
         fields = _fields(rich)
         if given.keys() <= fields.keys():
-            return {key: _canonical(value, fields[key]) for key, value in given.items()}
+            return {key: _canonical(item, fields[key], (*path, key)) for key, item in given.items()}
         if isinstance(rich, Mapping) and len(rich) == len(given):  # the keys were coerced
             pairs = zip(given.items(), rich.items(), strict=True)
-            return {_canonical(old[0], new[0]): _canonical(old[1], new[1]) for old, new in pairs}
+            return {
+                _canonical(key, new_key, path): _canonical(item, new_item, (*path, key))
+                for (key, item), (new_key, new_item) in pairs
+            }
+        if isinstance(rich, Mapping) and len(rich) < len(given):
+            _refuse_merged_keys(given, rich, path)
     elif type(given) in (list, tuple) and type(rich) in (list, tuple) and len(given) == len(rich):
-        return type(rich)(map(_canonical, given, rich))
+        return type(rich)(map(_canonical, given, rich, ((*path, n) for n in range(len(rich)))))
     try:
         return plain(rich)
     except (CannotCross, TypeError):  # a secret, say, or a set of frozen models
         return given
+
+
+def _refuse_merged_keys(given: dict[Any, Any], rich: Mapping[Any, Any], path: Path) -> None:
+    """pydantic keeps the last of `1` and `"1"`. Fewer keys prove nothing: validators drop some."""
+    firsts: dict[Any, Any] = {}
+    converter = functools.cache(pydantic.TypeAdapter)
+    kinds = dict.fromkeys(map(type, rich))
+    for key in given:
+        converted = key
+        for kind in kinds:
+            if converted not in rich:
+                with contextlib.suppress(Exception):  # it is no key of that kind
+                    converted = converter(kind).validate_python(key)
+        if converted in rich and (first := firsts.setdefault(converted, key)) is not key:
+            problem = f"the keys {glimpse(first)} and {glimpse(key)} are the same. Give one"
+            raise InvalidArguments.at([(path, problem)])
 
 
 def _fields(rich: Any) -> Mapping[Any, Any]:
