@@ -178,6 +178,8 @@ def test_labels_are_kept_and_row_numbers_are_not():
     half_kept = table.set_index(["k", "j"], drop=False).drop(columns="j")
     assert_arrives_as(half_kept.head(1), [{"j": 7, "k": "x", "n": 1}])
     assert_arrives_as(table.set_index("k")["n"], [("x", 1), ("x", 2)])
+    by_year = table[["n"]].set_index([table["k"], [2020, 2021]])
+    assert_arrives_as(by_year.head(1), [{"k": "x", "level_1": 2020, "n": 1}])
 
 
 def test_numpy_records_keep_their_names_and_times_their_meaning():

@@ -34,13 +34,11 @@ def _rows(table: Any) -> Any:
     """An index is data unless it only counts the rows: `describe()` means nothing without it."""
     if not table.columns.is_unique:
         raise TypeError("DataFrame with repeated column names")
-    levels = [
-        level
-        for level, name in enumerate(table.index.names)
-        if (name is None or name not in table.columns)
-        and not _counts_rows(table.index.get_level_values(level))
-    ]
-    return (table.reset_index(levels) if levels else table).to_dict("records")
+    names = enumerate(table.index.names)
+    levels = [level for level, name in names if name is None or name not in table.columns]
+    if all(_counts_rows(table.index.get_level_values(level)) for level in levels):
+        return table.to_dict("records")
+    return table.reset_index(levels).to_dict("records")
 
 
 def _from_numpy(value: Any) -> Any:
