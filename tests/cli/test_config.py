@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from enactor.cli._config import load_config
+
 
 def configure(text, encoding="utf-8"):
     Path("enactor.toml").write_bytes(text.encode(encoding))
@@ -70,3 +72,9 @@ def test_faults_are_named(execute, text, message):
     assert done.status == 2
     assert done.err.startswith("error: enactor.toml: ")
     assert message in done.err
+
+
+def test_a_servers_table_may_hold_another_clients_keys(tmp_path):
+    path = tmp_path / "enactor.toml"
+    path.write_text('[servers.git]\ncommand = "x"\ndescription = "Git"\nalwaysAllow = []')
+    assert load_config(path).servers["git"]["command"] == "x"

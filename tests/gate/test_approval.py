@@ -90,6 +90,15 @@ def test_cancelling_a_pause_frees_the_session(call, make_send, sent):
     assert sent == ["b"]
 
 
+def test_a_dict_of_nothing_but_approvals_approves(make_send, sent):
+    with Session([make_send(effect="write")]) as session:
+        (first,) = session.call("send", {"text": "a"}).pending
+        session.resume(approve={first.id: True})
+        (second,) = session.call("send", {"text": "b"}).pending
+        session.resume(approve={second.id: second})
+    assert sent == ["a", "b"]
+
+
 def test_decisions_of_the_wrong_shape_run_nothing(make_send, sent):
     with Session([make_send(effect="write")]) as session:
         (pending,) = session.call("send", {"text": "a"}).pending

@@ -196,12 +196,13 @@ def _check(table: Mapping[str, Any], parents: tuple[str, ...] = ()) -> None:
 
 
 def _check_servers(servers: Mapping[str, Mapping[str, Any]]) -> None:
-    """Unlike an `mcpServers` file, this one is shared with no other client."""
+    """Refuse slips and misplaced settings. Other keys may have come with a copied entry."""
     from enactor.tools._mcp.config import ENTRY_KEYS
 
+    names = [*ENTRY_KEYS, *(key[-1] for key in _KEYS)]
     for name, entry in servers.items():
         for typed in entry:
-            if typed not in ENTRY_KEYS:
+            if typed not in ENTRY_KEYS and meant_key(typed, names, 0.8):
                 table = f"servers.{name}"
                 known = [*((table, key) for key in ENTRY_KEYS), *_KEYS]
                 key = (table, typed)

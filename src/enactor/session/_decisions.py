@@ -147,7 +147,9 @@ def cancel_open_action(log: RunLog) -> None:
 
 
 def _approved_ids(given: Approvals) -> set[str]:
-    if isinstance(given, Mapping):  # its keys alone would make `{id: False}` an approval
+    values = given.values() if isinstance(given, Mapping) else ()
+    # A dict's keys alone would make `{id: False}` an approval.
+    if not all(value is True or isinstance(value, Call) for value in values):
         raise UsageError(
             "`approve` takes a list of calls or their ids, not a dict. "
             "List those to refuse in `deny`."
