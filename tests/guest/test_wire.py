@@ -22,6 +22,7 @@ from enactor.guest.wire.values import (
     MAX_DEPTH,
     CannotCross,
     Malformed,
+    check_size,
     decode,
     decode_untrusted,
     encode,
@@ -324,3 +325,13 @@ def test_foreign_values_have_the_depth_limit_of_untrusted_ones():
     assert decode_untrusted(encode_foreign(value)) == value
     with pytest.raises(CannotCross, match="nested"):
         encode_foreign([value])
+
+
+def test_one_foreign_number_hides_neither_itself_nor_shared_parts():
+    shared: list[object] = []
+    for _ in range(40):
+        shared = [shared, shared]
+    one = enum.IntEnum("Number", "ONE").ONE
+    assert not check_size([one, [[2]]])
+    with pytest.raises(CannotCross, match="too big to send"):
+        check_size([one, shared])

@@ -37,12 +37,14 @@ def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
     it only estimates. A value that looks too large, or much shared, is then measured.
     """
     level: list[Any] = [value]
-    size, is_measured = 0, False
+    size, is_measured, is_plain = 0, False, True
     for _ in range(max_depth + 1):
         kinds = set(map(type, level))
         if not kinds <= plain:
-            check_each_part_once(value, max_depth)
-            return False
+            if any(map(_has_size, kinds - plain)):
+                check_each_part_once(value, max_depth)
+                return False
+            level, is_plain = [item for item in level if type(item) in plain], False
         size += _estimate_contents(level, kinds)
         holders = level if kinds <= _HOLDERS else []
         if not holders and not kinds.isdisjoint(_HOLDERS):
@@ -53,9 +55,15 @@ def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
             check_each_part_once(value, max_depth)
             is_measured = True
         if not holders:
-            return True
+            return is_plain
         level = gc.get_referents(*holders)
     raise RecursionError
+
+
+def _has_size(kind: type) -> bool:
+    """Whether measuring it would add anything. It would not for a numpy number, say."""
+    is_sized = issubclass(kind, (dict, range, *_SEQUENCES, *_TEXTS))
+    return is_sized or hasattr(kind, "__dataclass_fields__")
 
 
 def _estimate_contents(level: list[Any], kinds: set[type]) -> int:
