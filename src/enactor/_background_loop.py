@@ -59,7 +59,7 @@ class _DaemonExecutor(ThreadPoolExecutor):
     """For `asyncio.to_thread`. Python waits at exit for the stock executor's threads."""
 
     def __init__(self, spawn: Spawn) -> None:
-        super().__init__()  # a loop accepts no other kind of executor
+        super().__init__(_MAX_THREADS)  # a loop accepts no other kind of executor
         self._spawn = spawn
         self._lock = threading.Lock()  # guards both below
         self._backlog: deque[Callable[[], None]] = deque()

@@ -93,7 +93,7 @@ def test_a_models_reply_has_an_end_and_is_not_asked_for_again(on_text, monkeypat
             asyncio.run(model.respond(Request("", [UserMessage("Go.")], []), on_text))
 
 
-@pytest.mark.parametrize("value", ["[" * 50_000 + "]" * 50_000, "9" * 5000], ids=["deep", "int"])
+@pytest.mark.parametrize("value", ["[" * 10**6 + "]" * 10**6, "9" * 5000], ids=["deep", "int"])
 def test_files_that_users_write(value, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "enactor.toml").write_text(f"model = {value}")
