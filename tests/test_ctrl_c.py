@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from enactor import Agent, Session, tool
+from enactor import Agent, Session, _threads, tool
 from tests.agent.kit import PATIENCE, Stalled
 
 
@@ -52,4 +52,19 @@ def test_while_the_model_thinks(interrupt, way):
     model = Interrupting()
     with Agent(model, mode="direct") as agent, pytest.raises(KeyboardInterrupt):
         agent.run("Go.") if way == "run" else list(agent.stream("Go."))
+    assert model.interrupted.wait(PATIENCE)
+
+
+def test_while_a_request_is_being_handed_to_the_loop(monkeypatch):
+    model, loop = Stalled(), _threads._answering_loop(0)
+
+    def hand_over(*arguments, **options):
+        monkeypatch.undo()
+        loop.call_soon_threadsafe(*arguments, **options)
+        assert model.asked.wait(PATIENCE)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "call_soon_threadsafe", hand_over)
+    with pytest.raises(KeyboardInterrupt):
+        _threads.Origin().submit(model.respond(None))
     assert model.interrupted.wait(PATIENCE)

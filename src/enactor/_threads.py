@@ -192,10 +192,38 @@ class Origin:
                 self.call(self._jobs.popleft())
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        import asyncio
+        """As `run_coroutine_threadsafe`, which loses its future to a Ctrl-C in mid-call."""
+        from concurrent.futures import Future
 
         loop = self._loop or _answering_loop(self._depth)
-        return self.call(lambda: asyncio.run_coroutine_threadsafe(coroutine, loop))
+        outcome: Future[T] = Future()
+        try:
+            loop.call_soon_threadsafe(_start_task, coroutine, outcome, context=self._context.copy())
+        except BaseException:
+            outcome.cancel()
+            raise
+        return outcome
+
+
+def _start_task(coroutine: Coroutine[Any, Any, T], outcome: Future[T]) -> None:
+    import asyncio
+
+    def pass_on_ending(task: asyncio.Task[T]) -> None:
+        if task.cancelled():
+            outcome.cancel()
+            return
+        error = task.exception()  # taken even if nobody waits, or asyncio would log it
+        if outcome.set_running_or_notify_cancel():
+            outcome.set_result(task.result()) if error is None else outcome.set_exception(error)
+
+    def pass_on_cancel(_: Future[T]) -> None:
+        if outcome.cancelled():
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    task = asyncio.create_task(coroutine)
+    task.add_done_callback(pass_on_ending)
+    outcome.add_done_callback(pass_on_cancel)
 
 
 def _answering_loop(depth: int) -> asyncio.AbstractEventLoop:
