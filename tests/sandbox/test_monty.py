@@ -179,8 +179,6 @@ def test_closing_a_busy_session_ends_its_worker(start):
 
 
 BUSY_HOST = """
-import signal
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 from enactor import Limits, Session
 def enter() -> None: print(flush=True)
 session = Session([enter], backend="monty", limits=Limits(seconds=3600))
