@@ -12,8 +12,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
@@ -191,37 +191,44 @@ class Origin:
             while self._jobs:
                 self.call(self._jobs.popleft())
 
-    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    def submit(self, work: Awaitable[T]) -> Future[T]:
         """As `run_coroutine_threadsafe`, which loses its future to a Ctrl-C in mid-call."""
         from concurrent.futures import Future
 
         loop = self._loop or _answering_loop(self._depth)
         outcome: Future[T] = Future()
         try:
-            loop.call_soon_threadsafe(_start_task, coroutine, outcome, context=self._context.copy())
+            loop.call_soon_threadsafe(_start_task, work, outcome, context=self._context.copy())
         except BaseException:
             outcome.cancel()
             raise
         return outcome
 
 
-def _start_task(coroutine: Coroutine[Any, Any, T], outcome: Future[T]) -> None:
+def _start_task(work: Awaitable[T], outcome: Future[T]) -> None:
     import asyncio
 
-    def pass_on_ending(task: asyncio.Task[T]) -> None:
+    def pass_on_ending(task: asyncio.Future[T]) -> None:
         if task.cancelled():
             outcome.cancel()
             return
         error = task.exception()  # taken even if nobody waits, or asyncio would log it
-        if outcome.set_running_or_notify_cancel():
-            outcome.set_result(task.result()) if error is None else outcome.set_exception(error)
+        if not outcome.set_running_or_notify_cancel():
+            return
+        if error is None:
+            outcome.set_result(task.result())
+        else:
+            outcome.set_exception(error)
 
     def pass_on_cancel(_: Future[T]) -> None:
         if outcome.cancelled():
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
-    task = asyncio.create_task(coroutine)
+    async def awaited() -> T:  # not `ensure_future`, which would wait on another loop's future
+        return await work
+
+    task: asyncio.Task[T] = asyncio.create_task(work if asyncio.iscoroutine(work) else awaited())
     task.add_done_callback(pass_on_ending)
     outcome.add_done_callback(pass_on_cancel)
 

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-from collections.abc import Awaitable
 from concurrent.futures import CancelledError, Future
 from functools import cached_property
 
@@ -143,7 +142,7 @@ class Routing:
             choice: object = origin.call(lambda: router(view))
             if not inspect.isawaitable(choice):
                 return choice
-            self._pending = origin.submit(_awaited(choice))
+            self._pending = origin.submit(choice)
             if self._runtime.cancelled:  # before `cancel` could see it
                 self._pending.cancel()
             return result_of(self._pending)
@@ -165,7 +164,3 @@ def out_of_reach(tools: Toolset, style: Style) -> list[str]:
 def _is_alike(one: Route, other: Route) -> bool:
     """To the model."""
     return (one.mode, one.refuses_code) == (other.mode, other.refuses_code)
-
-
-async def _awaited(choice: Awaitable[object]) -> object:
-    return await choice

@@ -4,12 +4,13 @@ import dis
 import functools
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
+from enactor._waiting import result_of
 from enactor.agent._run import Run
 from enactor.evals._task import Task
 
@@ -30,7 +31,7 @@ def run_check(
     try:
         verdict = task.check(run, **({"workspace": workspace} if wants_workspace(task) else {}))
         if inspect.isawaitable(verdict):
-            verdict = Origin().submit(_awaited(verdict)).result()
+            verdict = result_of(Origin().submit(verdict))
         if _holds(verdict) or (verdict is None and not _returns_a_value(task.check)):
             return None
     except AssertionError as error:
@@ -44,10 +45,6 @@ def run_check(
             "To fail a run, a check returns false or raises AssertionError."
         ) from error
     return f"The check returned {quote(repr(verdict))}."
-
-
-async def _awaited(verdict: Awaitable[object]) -> object:
-    return await verdict
 
 
 def _holds(verdict: object) -> bool:
