@@ -110,7 +110,7 @@ _KEYS: dict[tuple[str, ...], _Kind] = {
     ("workspace",): _TABLE,
     ("workspace", "path"): _FOLDER,
     ("workspace", "read_only"): _SWITCH,
-    **{("workspace", name): _NAMES for name in ("packages", "egress")},
+    **{("workspace", name): _NAMES for name in ("packages", "egress", "expose")},
     ("workspace", "credentials"): _HEADERS,
     ("container",): _TABLE,
     **{("container", choice.name): _TEXT for choice in dataclasses.fields(Container)},

@@ -138,7 +138,8 @@ def _todays_config(
 def _workspace_then(options: Mapping[str, Any]) -> WorkspaceTable:
     if not (kept := options.get("workspace")):
         return WorkspaceTable()
-    return WorkspaceTable(Path(kept["path"]), kept["read_only"], kept["packages"], kept["egress"])
+    lists = kept["packages"], kept["egress"], kept.get("expose", ())
+    return WorkspaceTable(Path(kept["path"]), kept["read_only"], *lists)
 
 
 def _with_credentials(

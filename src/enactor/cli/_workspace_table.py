@@ -15,6 +15,7 @@ class WorkspaceTable:
     read_only: bool = False
     packages: Sequence[str] = ()
     egress: Sequence[str] = ()
+    expose: Sequence[str] = ()
     credentials: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
 
     def choose(self, flag: Path | None) -> Workspace | None:
@@ -26,6 +27,7 @@ class WorkspaceTable:
             read_only=self.read_only,
             packages=self.packages,
             egress=self.egress,
+            expose=self.expose,
             credentials={
                 host: {name: _expanded(host, value) for name, value in headers.items()}
                 for host, headers in self.credentials.items()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 class Access:
     folder: str | None = None  # the working directory: a real path, the same inside and outside
     read_only: bool = False
+    expose: tuple[str, ...] = ()  # globs for the files that are neither hidden nor protected
     copy: str | None = None  # a private folder that code is given in place of `folder`
     skills: str | None = None  # a folder that only the gate may change, even inside `folder`
     egress: tuple[str, ...] = ()  # the hosts that code may reach through the proxy

@@ -36,6 +36,7 @@ def grant(spec: control.Spec, access: Access, readable: Sequence[str]) -> None:
         from enactor.sandbox._folder_rules import host_umask, paths_to_protect, those_copied
 
         spec["protected"] = paths_to_protect(access, tier, readable)
+        spec["expose"] = list(access.expose)
         spec["umask"] = host_umask()
         if access.copy:  # only a mount can put it at the workspace's own path
             spec["workspace_source" if tier == "namespaced" else "workspace"] = access.copy

@@ -16,7 +16,7 @@ from enactor.sandbox._limits import Limits
 from enactor.tools._file import FORMAT, File, Unread
 from enactor.tools._tool import FunctionTool, Tool, as_tool, is_async
 from enactor.workspace import _files
-from enactor.workspace._workspace import Workspace
+from enactor.workspace._workspace import Workspace, protection_of
 
 
 def with_handoffs(candidate: object, workspace: Workspace | None, limits: Limits) -> Tool:
@@ -74,11 +74,16 @@ class _Handoff:
             raise ToolError(f"{self.tool.name} returns a file, but the workspace is read-only.")
         return str(self.workspace.path)
 
+    def _check(self, path: str, *, to_save: bool) -> None:
+        assert self.workspace
+        _files.refuse_if_guarded(protection_of(self.workspace), path, to_save=to_save)
+
     def _read(self, file: File) -> None:
         if isinstance(file, Unread):
             folder = self._folder()
             try:
                 file.name = _files.relative_path(folder, file.name)
+                self._check(file.name, to_save=False)
                 file.data = _files.read_file(folder, file.name, self.limits.memory_mb * 2**20)
             except _files.FileRefused as refusal:
                 raise ToolError(f"{self.tool.name} was not run: {refusal}") from None
@@ -88,6 +93,7 @@ class _Handoff:
         try:
             if len(file.data) > self.limits.disk_mb * 2**20:
                 raise _files.FileRefused(f"{file.name!r} is over disk_mb={self.limits.disk_mb}.")
+            self._check(_files.relative_path(folder, file.name), to_save=True)
             paths = _spellings(_files.relative_path(folder, file.name))
             return next(path for path in paths if _keep_at(folder, path, file.data))
         except _files.FileRefused as refusal:

@@ -99,7 +99,7 @@ class Interpreter:
 
                 if self._sandbox:
                     self.discard_sandbox()
-                self.copy = PrivateCopy(journal, folder)
+                self.copy = PrivateCopy(journal, folder, self._setup.access.expose)
             self.copy.stage(action)
 
     def before_answer(self, call: CallRecord) -> None:

@@ -63,7 +63,9 @@ class Setup:
         self.access = NOTHING
         if self.workspace:
             self.access = Access(
-                folder=str(self.workspace.path), read_only=self.workspace.read_only
+                folder=str(self.workspace.path),
+                read_only=self.workspace.read_only,
+                expose=tuple(self.workspace.expose),
             )
         self._approver = approver
         self.builtins: list[Tool] = []  # Enactor's own tools, which pass the gate like any other

@@ -10,11 +10,22 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from enactor.guest.wire.protection import Protection
+
 Owner = tuple[int, int]  # user and group
 
 
 class FileRefused(Exception):
     """The message names the path and the cause."""
+
+
+def refuse_if_guarded(protection: Protection, path: str, *, to_save: bool = False) -> None:
+    """What code may not read or write itself, the host does not read or write for it."""
+    status = None
+    with contextlib.suppress(FileRefused), parent_of(protection.folder, path) as (parent, name):
+        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+    if reason := protection.refusal(path, status) or (to_save and protection.refusal_to_add(path)):
+        raise FileRefused(reason)
 
 
 def read_file(folder: str, path: str, limit: int) -> bytes:

@@ -2,14 +2,18 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
-from typing import Literal, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Literal, Protocol, TypeVar
 
+from enactor.guest.wire.protection import Protection
 from enactor.workspace._files import FileRefused, open_folder, parent_of
 from enactor.workspace._tree import Entry, Tree, status_of, updated
 from enactor.workspace._watch import Watch
 
+Known = TypeVar("Known", bound=Entry | None)
 Stamp = tuple[int, int, int, int]
 _MAX_DEPTH = 200
 _MOST_TO_RECHECK = 500  # files; beyond it, a walk is as quick
@@ -23,10 +27,14 @@ class Store(Protocol):
 
 
 class Scanner:
-    """Invariant: a path has a stamp only if any later change must give it another."""
+    """Invariant: a path has a stamp only if any later change must give it another.
 
-    def __init__(self, folder: str, store: Store | None = None) -> None:
+    Hidden files are left out, so nothing that works from a scan can copy, show or remove one.
+    """
+
+    def __init__(self, folder: str, store: Store | None = None, expose: Iterable[str] = ()) -> None:
         self.folder, self._store = folder, store
+        self.protection = Protection(folder, expose)
         self.tree: Tree = {}  # replaced, never changed
         self.stamps: dict[str, Stamp] = {}
         self._watch: Watch | None = None
@@ -42,6 +50,12 @@ class Scanner:
         if self._watch:
             self._watch.opened = {path for path in self._watch.opened if path in self.tree}
         return self.tree
+
+    def without_hidden(self, entries: Mapping[str, Known]) -> dict[str, Known]:
+        """A run's history may list files that were open to it then, and are hidden now."""
+        kept = {path for path in entries if not self.protection.hides(path)}
+        kept |= {path[:end] for path in kept for end in _folder_ends(path)}
+        return {path: entry for path, entry in entries.items() if path in kept}
 
     def watch(self) -> None:
         """After one more scan, later ones look only at the files that were touched."""
@@ -60,6 +74,7 @@ class Scanner:
         except OSError:
             self.stamps = stamps  # out of reach, which is not the same as empty
             return
+        self.protection.survey()
         self._walk(fd, "", stamps, new)
         self._is_current = True
         if new != self.tree:
@@ -67,6 +82,8 @@ class Scanner:
 
     def _recheck(self, paths: set[str]) -> bool:
         """False if it takes a walk."""
+        if any(map(self.protection.hides, paths)):  # it may be a new link to another file
+            return False
         found: Tree = {}
         stamps = {path: self.stamps.pop(path) for path in paths if path in self.stamps}
         for path in paths:
@@ -99,10 +116,15 @@ class Scanner:
     ) -> None:
         try:
             status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            is_hidden = self.protection.refusal(path, status)
             if stat.S_ISDIR(status.st_mode):
-                new[path] = _entry("folder", status)
+                count, new[path] = len(new), _entry("folder", status)
                 if path.count("/") < _MAX_DEPTH:
                     self._walk(open_folder(name, parent), f"{path}/", stamps, new)
+                if is_hidden and len(new) == count + 1:  # nothing in it is exposed
+                    del new[path]
+            elif is_hidden:
+                return
             elif (stamp := _stamp(status)) == stamps.get(path) and path in self.tree:
                 new[path], self.stamps[path] = self.tree[path], stamp
             elif stat.S_ISLNK(status.st_mode):
@@ -138,6 +160,10 @@ class Scanner:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         is_kept = bool(old and old.is_kept and old.identity == digest)
         return unread._replace(identity=digest, is_kept=is_kept)
+
+
+def _folder_ends(path: str) -> list[int]:
+    return [slash.start() for slash in re.finditer("/", path)]
 
 
 def _open_unnoticed(name: str, parent: int) -> int:

@@ -30,6 +30,7 @@ class Spec(TypedDict):
     read_only: NotRequired[bool]
     workspace_source: NotRequired[str]  # what to mount there, if not the folder itself
     protected: NotRequired[list[str]]  # paths in the workspace that stay read-only
+    expose: NotRequired[list[str]]
     umask: NotRequired[int]
     egress: NotRequired[list[str]]  # only for the wording of refusals
     authority: NotRequired[str]  # the certificate by which code trusts the proxy

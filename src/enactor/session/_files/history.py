@@ -75,9 +75,11 @@ def keep_listing(contents: Contents, scanner: Scanner) -> str:
     return contents.keep(json.dumps([scanner.tree, scanner.stamps], sort_keys=True).encode())
 
 
-def primed_scanner(journal: Journal, folder: str, contents: Contents | None) -> Scanner:
+def primed_scanner(
+    journal: Journal, folder: str, contents: Contents | None, expose: Sequence[str]
+) -> Scanner:
     """One that does not read again what the latest run in this folder kept."""
-    scanner = Scanner(folder, contents)
+    scanner = Scanner(folder, contents, expose)
     latest = "path = ? AND keeps_contents >= ? ORDER BY seen DESC LIMIT 1"
     for row in journal.select(FolderRecord, latest, folder, contents is not None):
         scanner.tree, scanner.stamps = _listing(journal, row.listing)

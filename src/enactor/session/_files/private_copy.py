@@ -25,7 +25,7 @@ from enactor.workspace._tree import (
 
 
 class PrivateCopy:
-    def __init__(self, journal: Journal, folder: str) -> None:
+    def __init__(self, journal: Journal, folder: str, expose: tuple[str, ...]) -> None:
         self._journal, self._folder = journal, folder
         self._run: str | None = None
         self._history = FileHistory(journal, None)
@@ -34,7 +34,7 @@ class PrivateCopy:
         with contextlib.suppress(OSError):
             status = os.stat(folder)
             os.chown(self.path, status.st_uid, status.st_gid)
-        self._scanner = Scanner(self.path)
+        self._scanner = Scanner(self.path, expose=expose)
         self._given: Tree = {}  # what is here, but for what code has done since
         self._due: list[ChangeRecord] = []
         self._used: set[str] = set()
@@ -59,6 +59,7 @@ class PrivateCopy:
         self.receive(differences(self._given, tree))
 
     def receive(self, changes: Mapping[str, Entry | None]) -> None:
+        changes = self._scanner.without_hidden(changes)
         done: dict[str, Entry | None] = {}
         folders = {p: e for p, e in changes.items() if e and e.kind == "folder"}
         for path, entry in in_working_order(changes):

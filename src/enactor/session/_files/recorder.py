@@ -27,7 +27,7 @@ class Recorder:
         self.journal = account.log.journal
         self._contents = Contents(self.journal)
         store = None if self._read_only else self._contents
-        self.scanner = history.primed_scanner(self.journal, self.folder, store)
+        self.scanner = history.primed_scanner(self.journal, self.folder, store, setup.access.expose)
         self.record: FolderRecord | None = None
         self.tree: Tree = {}
         self.rows: list[ChangeRecord] = []  # of this run
@@ -46,7 +46,7 @@ class Recorder:
         past = history.FileHistory(self.journal, log.run.id if log.is_stored else log.run.parent)
         tree = self.scanner.scan(reads_all=False)
         self.scanner.watch()
-        self.tree = past.tree() if past.folders else tree
+        self.tree = self.scanner.without_hidden(past.tree()) if past.folders else tree
         self.rows = [row for row in past.rows if row.run == log.run.id]
         record = next((row for row in past.folders if row.run == log.run.id), None)
         if record is None:

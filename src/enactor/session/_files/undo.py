@@ -2,12 +2,13 @@
 
 import errno
 import hashlib
+import json
 import os
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
 from enactor.journal._contents import MAX_FILE_BYTES, read_contents
-from enactor.journal._records import ActionRecord, ChangeRecord
+from enactor.journal._records import ActionRecord, ChangeRecord, RunRecord
 from enactor.journal._store import Journal
 from enactor.session._files.history import (
     Change,
@@ -128,7 +129,10 @@ class RunChanges:
         return rows
 
     def _now(self, folder: str) -> Tree:
-        return primed_scanner(self._journal, folder, None).scan()
+        (run,) = self._journal.select(RunRecord, "id = ?", self._run)
+        # A run that was stored without `expose` had nothing hidden from it.
+        expose = (json.loads(run.options).get("workspace") or {}).get("expose", ["**"])
+        return primed_scanner(self._journal, folder, None, expose).scan()
 
 
 def _obstacle(change: Change, now: Entry | None) -> str | None:

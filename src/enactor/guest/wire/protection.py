@@ -1,0 +1,217 @@
+"""Which of a workspace's files are hidden from code, and which it cannot change.
+
+The host and the supervisor judge by the same rules. Each path here is relative to the folder.
+"""
+
+import contextlib
+import fnmatch
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+
+from . import git_config
+
+# A name counts at any depth and in either case, and a folder's name covers all that it holds.
+HIDDEN = (
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", "secrets.toml"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx"),
+    *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass"),
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+)
+PROTECTED = (
+    *("enactor.toml", ".envrc", ".mcp.json", ".claude", ".cursor", ".vscode", ".idea"),
+    *(".devcontainer", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"),
+    *(".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml"),
+    *("commondir", "config.worktree"),
+)
+NOT_SECRET = ("*.example", "*.sample", "*.template", "*.pub", "cacert.pem")
+
+_REPOSITORY_MARKS = ("objects", "refs")  # with these, git takes any folder for a repository
+_SETTLED_NS = 2_000_000_000  # a folder can change again within one tick of its clock
+_MAX_LINKS = 40
+_REMEDY = "Only the user can open it, by naming it in the workspace's `expose`."
+
+
+def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
+
+
+_HIDDEN, _PROTECTED, _NOT_SECRET = map(_any_of, (HIDDEN, PROTECTED, NOT_SECRET))
+
+
+class Protection:
+    def __init__(self, folder: str, expose: Iterable[str] = ()) -> None:
+        self.folder = folder
+        # As in .gitignore, a glob with no slash inside it applies at any depth.
+        globs = [glob.rstrip("/") for glob in expose]
+        self._expose = [(glob if "/" in glob else f"**/{glob}").split("/") for glob in globs]
+        self._expose = [[part for part in glob if part not in ("", ".")] for glob in self._expose]
+        # What `survey` has found to be guarded under another name, and whether it is hidden.
+        self._targets: dict[str, bool] = {}
+        self._inodes: dict[tuple[int, int], bool] = {}
+        self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
+
+    def exposes(self, path: str) -> bool:
+        return any(_covers(glob, path.split("/")) for glob in self._expose)
+
+    def hides(self, path: str) -> bool:
+        """Code can neither read nor change it, and the journal does not know of it."""
+        is_secret = any(map(_is_secret, path.casefold().split("/")))
+        return (is_secret or True in self._as_target(path)) and not self.exposes(path)
+
+    def protects(self, path: str, *, is_folder: bool = False) -> bool:
+        """Code cannot make, change or remove it. A git config has a rule of its own."""
+        if is_folder and any(_leads_into(glob, path.split("/")) for glob in self._expose):
+            return False
+        parts = path.split("/")
+        names = path.casefold().split("/")
+        is_guarded = (
+            any(_PROTECTED.match(name) or _is_secret(name) for name in names)
+            or bool(self._as_target(path))
+            or (names[-1] == ".git" and not is_folder)  # it would name another folder to use
+            or any(
+                name == "hooks"
+                and not (is_folder if depth == len(names) - 1 else names[-1].endswith(".sample"))
+                and self.is_repository("/".join(parts[:depth]))
+                for depth, name in enumerate(names)
+            )
+        )
+        return is_guarded and not self.exposes(path)
+
+    def is_git_config(self, path: str) -> bool:
+        """Code can replace it whole, with one that names the same commands."""
+        parent, name = os.path.split(path)
+        return name.casefold() == "config" and self.is_repository(parent) and not self.exposes(path)
+
+    def is_repository(self, path: str, given: str = "") -> bool:
+        """Or would be, if it held the name `given` too."""
+        return os.path.basename(path).casefold() == ".git" or all(
+            mark == given.casefold() or os.path.lexists(os.path.join(self.folder, path, mark))
+            for mark in _REPOSITORY_MARKS
+        )
+
+    def marks_repository(self, path: str) -> bool:
+        """Whether git's use of the folder that holds `path` depends on its being there."""
+        parent, name = os.path.split(path)
+        is_named = os.path.basename(parent).casefold() == ".git"
+        is_mark = name.casefold() in _REPOSITORY_MARKS
+        return is_mark and not is_named and self.is_repository(parent, name)
+
+    def leads_to_target(self, path: str) -> bool:
+        return any(target.startswith(f"{path}/") for target in self._targets)
+
+    def refusal(
+        self, path: str, status: os.stat_result | None = None, *, to_change: bool = False
+    ) -> str | None:
+        """Why this file cannot be read, or written to. `status` lets a hard link be known."""
+        twin = self._inodes.get((status.st_dev, status.st_ino)) if status else None
+        twin = None if twin is None or self.exposes(path) else twin
+        if twin or self.hides(path):
+            return f"{path!r} is hidden, since it may hold a secret. {_REMEDY}"
+        if to_change and (twin is not None or self.protects(path) or self.is_git_config(path)):
+            return read_only(path)
+        return None
+
+    def refusal_to_add(self, path: str) -> str | None:
+        """Why the host must not save a file here on code's behalf, making its folders."""
+        steps = (step for step in _steps(path) if not os.path.lexists(f"{self.folder}/{step}"))
+        if mark := next(filter(self.marks_repository, steps), None):
+            return read_only(mark)
+        return self.refusal(path, to_change=True)
+
+    def survey(self) -> None:
+        """Find the other names of guarded files: the user's links, and paths in git's config."""
+        self._targets, self._inodes = {}, {}
+        targets: dict[str, bool] = {}
+        for path in self._candidates():
+            with contextlib.suppress(OSError):
+                is_hidden, is_config = self.hides(path), self.is_git_config(path)
+                if not (is_hidden or is_config or self.protects(path)):
+                    continue
+                status = os.lstat(full := f"{self.folder}/{path}")
+                if status.st_nlink > 1:
+                    key = status.st_dev, status.st_ino
+                    self._inodes[key] = is_hidden or self._inodes.get(key, False)
+                named = git_config.paths_named(full) if is_config else []
+                for target in (stop for given in (full, *named) for stop in _stops(given)):
+                    if target != full and target.startswith(f"{self.folder}/"):
+                        inside = target[len(self.folder) + 1 :]
+                        targets[inside] = is_hidden or targets.get(inside, False)
+        self._targets = targets
+
+    def _candidates(self) -> Iterator[str]:
+        """The files that may be guarded. Only folders that have changed are listed again."""
+        known, self._listings = self._listings, {}
+        waiting = [""]
+        while waiting:
+            prefix = waiting.pop()
+            with contextlib.suppress(OSError):
+                changed = os.lstat(f"{self.folder}/{prefix}").st_ctime_ns
+                if (listing := known.get(prefix)) is None or listing[0] != changed:
+                    is_settled = changed + _SETTLED_NS < time.time_ns()
+                    listing = (changed if is_settled else -1, *self._list(prefix))
+                self._listings[prefix] = listing
+                waiting += listing[1]
+                yield from listing[2]
+
+    def _list(self, prefix: str) -> tuple[list[str], list[str]]:
+        folders, files = [], []
+        takes_all = any(map(_may_be_guarded, prefix.casefold().split("/")))
+        with os.scandir(f"{self.folder}/{prefix}") as entries:
+            for entry in entries:
+                name = entry.name.casefold()
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{prefix}{entry.name}/")
+                elif takes_all or name == "config" or _may_be_guarded(name):
+                    files.append(prefix + entry.name)
+        return folders, files
+
+    def _as_target(self, path: str) -> list[bool]:
+        steps = _steps(path) if self._targets else ()
+        return [self._targets[step] for step in steps if step in self._targets]
+
+
+def read_only(path: str) -> str:
+    return f"{path!r} is protected, since the user's own programs act on it. {_REMEDY}"
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_HIDDEN.match(name)) and not _NOT_SECRET.match(name)
+
+
+def _may_be_guarded(name: str) -> bool:
+    return name == "hooks" or bool(_HIDDEN.match(name) or _PROTECTED.match(name))
+
+
+def _steps(path: str) -> Iterator[str]:
+    parts = path.split("/")
+    return ("/".join(parts[: depth + 1]) for depth in range(len(parts)))
+
+
+def _stops(path: str) -> Iterator[str]:
+    """Each link on the way to what `path` names, and then that."""
+    real, rest, links = "/", path.split("/"), 0
+    while rest and links < _MAX_LINKS:
+        step = os.path.normpath(os.path.join(real, rest.pop(0)))
+        if os.path.islink(step):
+            yield step
+            target, links = os.readlink(step), links + 1
+            real, rest = "/" if target.startswith("/") else real, target.split("/") + rest
+        else:
+            real = step
+    yield real
+
+
+def _covers(glob: list[str], parts: list[str]) -> bool:
+    """Whether the glob matches the path, or a folder above it."""
+    if not glob or not parts:
+        return not glob
+    if glob[0] == "**":
+        return any(_covers(glob[1:], parts[skip:]) for skip in range(len(parts)))
+    return fnmatch.fnmatchcase(parts[0], glob[0]) and _covers(glob[1:], parts[1:])
+
+
+def _leads_into(glob: list[str], parts: list[str]) -> bool:
+    """Whether the glob names something inside this very folder, which code may then make."""
+    return len(glob) > 1 and glob[-2] == parts[-1] and _covers(glob[:-1], parts)
