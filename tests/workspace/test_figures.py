@@ -1,10 +1,16 @@
 """matplotlib and pandas in the sandbox."""
 
+import math
 import os
 
 import pytest
 
 from enactor import Session
+from enactor.journal._contents import read_contents
+from enactor.journal._prune import prune
+from enactor.journal._queries import reading
+from enactor.session import _pictures
+from enactor.session._files.history import drop_files
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("pandas")
@@ -38,6 +44,50 @@ def test_open_figures_are_kept_once_and_closed(session):
     assert (after.value, after.artifacts) == ([], [])
 
 
+SAVING = """
+import io
+from PIL import Image
+def saved():
+    plt.savefig(file := io.BytesIO())
+    found = {colour[:3] for _, colour in Image.open(file).getcolors(1 << 24)}
+    return ["red"] * ((255, 0, 0) in found) + ["blue"] * ((0, 0, 255) in found)
+def bar(colour):
+    plt.bar([colour], [1], color=colour)
+"""
+TWO = "plt.figure(1); bar('red'); plt.figure('b'); bar('blue'); "
+
+
+def test_savefig_saves_the_chart_that_was_closed(session):
+    session.run(SAVING)
+    for *actions, colours in [
+        ("bar('red'); plt.show(); saved()", ["red"]),
+        ("bar('red'); plt.show(); plt.tight_layout(); plt.show(); saved()", ["red"]),
+        ("bar('blue')", "1", "saved()", ["blue"]),
+        ("bar('red'); plt.gcf().show()", "saved()", ["red"]),
+        ("bar('blue'); show(plt.gcf())", "saved()", ["blue"]),
+        ("bar('red'); plt.show(); bar('blue'); plt.show(); saved()", ["blue"]),
+        (TWO + "plt.figure(1); plt.show(); saved()", ["red"]),
+        (TWO + "plt.show(); plt.figure(1); saved()", ["red"]),
+        (TWO + "plt.figure(1)", "plt.figure('b'); saved()", ["blue"]),
+    ]:
+        result = [session.run(action) for action in actions][-1]
+        assert (result.value, result.stderr) == (colours, ""), actions
+
+
+def test_savefig_says_why_it_has_no_chart(session):
+    session.run(SAVING)
+    for after, colours, note in [
+        ("plt.title('Late')", [], "Draw the chart again"),
+        ("bar('blue'); plt.close()", [], "blank"),
+        ("bar('blue'); plt.clf()", [], "blank"),
+        ("plt.figure()", [], "blank"),
+        ("saved()", ["red"], "saved again"),
+    ]:
+        result = session.run(f"bar('red'); plt.show(); {after}; saved()")
+        assert result.value == colours
+        assert note in result.stderr
+
+
 def test_a_figure_that_cannot_be_drawn_does_not_fail_the_action(session):
     result = session.run("plt.title(r'$\\nonsense$')\n7")
     assert (result.value, result.artifacts) == (7, [])
@@ -58,3 +108,20 @@ def test_a_table_is_short_and_names_what_it_hides(session):
     wide = str(session.run(table.format(43)))
     assert "[3 columns not shown: column_20, column_21, column_22]" in wide
     assert "[2 rows x 1 columns]" in str(session.run("pd.DataFrame({'a': [1, 2]})"))
+
+
+def test_a_picture_outlives_the_pruning_of_another_run_that_has_it(journal_path, monkeypatch):
+    source = "from PIL import Image\nshow(Image.new('RGB', (8, 8)))"
+    with Session() as earlier:
+        earlier.run(source)
+
+    def keep_then_prune(journal, *rest):
+        keep(journal, *rest)
+        assert prune(journal, math.inf, drop_files, dry_run=False).runs == [earlier.id]
+
+    keep = _pictures.keep_pictures
+    monkeypatch.setattr(_pictures, "keep_pictures", keep_then_prune)
+    with Session() as session:
+        [picture] = session.run(source).artifacts
+    with reading(str(journal_path)) as journal:
+        assert read_contents(journal, picture.sha256) == picture.data

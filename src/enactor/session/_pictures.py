@@ -1,5 +1,6 @@
 """Keeping what an action showed, and the figures that it left open."""
 
+import contextlib
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,11 @@ from dataclasses import replace
 from enactor._errors import JournalError
 from enactor.guest.wire.images import Picture, media_type
 from enactor.guest.wire.values import encode
+from enactor.journal._contents import Contents
+from enactor.journal._log import RunLog
 from enactor.journal._records import ActionRecord
 from enactor.journal._store import Journal
-from enactor.session._files.artifacts import NOT_A_FILE, Artifact
+from enactor.session._files.artifacts import NOT_A_FILE, Artifact, artifacts_of
 from enactor.session._files.history import add_artifact
 
 
@@ -24,6 +27,18 @@ def keep_pictures(journal: Journal, action: ActionRecord, pictures: Sequence[Pic
         except JournalError as error:  # the action has run, and its result must still be given
             action.stderr += f"The pictures could not all be kept: {error}\n"
             return
+
+
+def secure_pictures(log: RunLog, action: ActionRecord, pictures: Sequence[Picture]) -> None:
+    """Call once the action is saved. Until then, pruning a run with the same picture takes it."""
+    with contextlib.suppress(JournalError):  # the next flush reports it
+        log.flush()
+        contents = Contents(log.journal)
+        named = {artifact.sha256 for artifact in artifacts_of(action)}
+        for picture in pictures:
+            if hashlib.sha256(picture.data).hexdigest() in named:
+                contents.keep(picture.data)
+        contents.flush()
 
 
 def with_data(artifacts: Sequence[Artifact], pictures: Sequence[Picture]) -> list[Artifact]:

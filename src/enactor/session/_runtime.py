@@ -287,6 +287,10 @@ class Runtime:
                 self.files.finish(record)
             result = as_result(record, action.calls, value=outcome.value)
         self.log.save(record)
+        if outcome and outcome.pictures:
+            from enactor.session._pictures import secure_pictures
+
+            secure_pictures(self.log, record, outcome.pictures)
         answers = [answer for _, answer in sorted(action.answers.items())]
         return self._commit(Report(result, answers))
 

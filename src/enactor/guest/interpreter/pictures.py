@@ -1,5 +1,6 @@
 """`show`, `images`, and the figures that an action leaves open."""
 
+import functools
 import io
 import os
 import sys
@@ -34,7 +35,57 @@ class _Gallery:
         self.pictures.append(picture)
 
 
+class _Closed:
+    """The figures that `plt.show` or an action's end closed, for a `savefig` that comes later.
+
+    pyplot then makes a blank figure. Until it is drawn on, that stands for the closed one.
+    """
+
+    def __init__(self) -> None:
+        self.current: Any = None
+        self.named: dict[object, Any] = {}  # by number and by label
+
+    def remember(self, pyplot: Any) -> None:
+        if not (numbers := pyplot.get_fignums()):
+            return
+        for number in [*numbers, pyplot.gcf().number]:  # the current one last
+            self.current = _meant(figure := pyplot.figure(number))
+            self.named |= dict.fromkeys((number, figure.get_label() or number), self.current)
+
+    def follow(self, pyplot: Any) -> None:
+        stock_figure, stock_gcf, stock_save = pyplot.figure, pyplot.gcf, pyplot.Figure.savefig
+
+        @functools.wraps(stock_figure)
+        def figure(num: object = None, *args: Any, **options: Any) -> Any:
+            known = pyplot.get_fignums()
+            made = stock_figure(num, *args, **options)
+            if made.number not in known:
+                if isinstance(num, int | str) and not options.get("clear"):
+                    _stand_in(made, self.named.pop(num, None))
+                self.named.pop(made.number, None)
+                self.current = None
+            return made
+
+        @functools.wraps(stock_gcf)
+        def gcf() -> Any:
+            closed = None if pyplot.get_fignums() else self.current
+            _stand_in(made := stock_gcf(), closed)
+            return made
+
+        @functools.wraps(stock_save)
+        def savefig(asked: Any, *args: Any, **options: Any) -> Any:
+            meant = _meant(asked)
+            if note := _surprise(asked, meant):
+                print(f"savefig: {note}", file=sys.stderr)
+            meant._was_saved = True
+            return stock_save(meant, *args, **options)
+
+        vars(savefig)["_stock"] = stock_save
+        pyplot.figure, pyplot.gcf, pyplot.Figure.savefig = figure, gcf, savefig
+
+
 _gallery = _Gallery()
+closed_figures = _Closed()
 
 
 def show(image: object) -> None:
@@ -42,7 +93,7 @@ def show(image: object) -> None:
     file = drawing = b""
     try:
         if (figure := _figure_of(image)) is not None:
-            image = drawing = _drawn(figure)
+            image = drawing = _drawn(_meant(figure))
         elif isinstance(image, str | os.PathLike):
             image = images.read(image)
         elif isinstance(image, dict) and "data" in image:  # a part of a tool's result
@@ -72,6 +123,7 @@ def show_if_picture(value: object) -> None:
 def show_open_figures(*_: object, **__: object) -> None:
     """`plt.show`. Figures beyond the limit stay open, and so are kept at the action's end."""
     pyplot = sys.modules["matplotlib.pyplot"]
+    closed_figures.remember(pyplot)
     for figure in map(pyplot.figure, pyplot.get_fignums()):
         try:
             if not _is_blank(figure):
@@ -87,6 +139,7 @@ def keep_open_figures(warn: Callable[[str], None]) -> None:
     if not (hasattr(pyplot, "get_fignums") and pyplot.get_fignums()):
         return
     try:
+        closed_figures.remember(pyplot)
         for number in pyplot.get_fignums():
             figure = pyplot.figure(number)
             try:
@@ -125,6 +178,36 @@ def _is_blank(figure: Any) -> bool:
     return len(figure.get_children()) <= 1  # its background
 
 
+def _stand_in(blank: Any, closed: Any) -> None:
+    if closed is not None and not _is_blank(closed):
+        blank._stands_for, blank._follows_closed = closed, True
+        blank.add_axobserver(_stand_alone)
+
+
+def _stand_alone(figure: Any) -> None:
+    vars(figure).pop("_stands_for", None)
+
+
+def _meant(figure: Any) -> Any:
+    return getattr(figure, "_stands_for", figure) if _is_blank(figure) else figure
+
+
+def _surprise(asked: Any, meant: Any) -> str | None:
+    """Why the file may not hold what the code expects."""
+    if meant is not asked:
+        is_repeat = hasattr(meant, "_was_saved")
+        return "nothing new was drawn, so the last figure is saved again." if is_repeat else None
+    if _is_blank(asked):
+        return "nothing is drawn on the figure, so the image is blank."
+    has_data = any(axes.has_data() or axes.texts or axes.tables for axes in asked.axes)
+    if hasattr(asked, "_follows_closed") and not has_data:
+        return (
+            "the image has no data. plt.show() or the end of an action closed the chart, and a "
+            "change then began a new figure. Draw the chart again, and save it."
+        )
+    return None
+
+
 def _figure_of(value: Any) -> Any:
     if "matplotlib.figure" not in sys.modules:
         return None
@@ -138,7 +221,8 @@ def _figure_of(value: Any) -> Any:
 
 def _drawn(figure: Any) -> bytes:
     file, dpi = io.BytesIO(), min(figure.dpi, _MAX_FIGURE_EDGE / max(figure.get_size_inches()))
-    figure.savefig(file, format="png", dpi=dpi, bbox_inches="tight")
+    save = type(figure).savefig  # to draw it for a look is not to save it
+    getattr(save, "_stock", save)(figure, file, format="png", dpi=dpi, bbox_inches="tight")
     return file.getvalue()
 
 
