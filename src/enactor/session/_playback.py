@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
 from enactor.gate._admission import fingerprint
+from enactor.guest.wire.tables import unlabelled_call
 from enactor.guest.wire.values import decode
 from enactor.journal._records import CallRecord
 from enactor.session._action import Asked
@@ -34,6 +35,8 @@ class Playback:
             self.new_tape += asked.tape
             asked.tape = None
         key = fingerprint([asked.name, asked.args, asked.kwargs])
+        if key not in self._unmatched and (unlabelled := unlabelled_call(asked.kwargs)):
+            key = fingerprint([asked.name, *unlabelled])  # as journals of format 1 hold it
         if key not in self._unmatched:
             self.leftovers.append((asked, None))
             return False

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
 from enactor._spelling import nearest
+from enactor.guest.wire.tables import UNLABELLED, unlabelled_call
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse, unknown_key
 from enactor.tools._names import parameter_aliases, tool_aliases
 from enactor.tools._options import Caller
@@ -101,6 +102,26 @@ class Entry:
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """The arguments of a call from code, under their original keys."""
+        if unlabelled := unlabelled_call(kwargs):
+            labelled = self._bind(args, {key: kwargs[key] for key in kwargs if key != UNLABELLED})
+            return self._fitting(labelled, self._bind(*unlabelled))
+        return self._bind(args, kwargs)
+
+    def _fitting(self, labelled: Arguments, unlabelled: Arguments) -> Arguments:
+        """A table keeps its labels, unless its parameter has no place for them."""
+        from enactor.tools._conform import mismatches
+
+        def faults(key: str, value: object) -> set[object]:
+            found = mismatches({key: value}, self.code_schemas[0])
+            return {problem for problem in found if problem[0][:1] == (key,)}
+
+        bare = labelled | unlabelled
+        return {
+            key: bare[key] if faults(key, value) - faults(key, bare[key]) else value
+            for key, value in labelled.items()
+        }
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         names = self._names
         if self.takes_one_dict and len(args) == 1 and not kwargs and self._holds_all(args[0]):
             kwargs = args[0]

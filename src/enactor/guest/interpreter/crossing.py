@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..wire.frames import MAX_GUEST_FRAME
+from ..wire.tables import UNLABELLED, integer_labels
 from ..wire.values import CannotCross, Malformed, check_size, decode, decode_untrusted, encode
 from .errors import ToolError
 
@@ -17,16 +18,29 @@ def encode_call(tool: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: 
     """The body of a CALL frame. Raises a ToolError that names the argument at fault."""
     flat = _are_scalars(args) and _are_scalars(kwargs.values())
     try:
-        if not flat:
-            for value in (*args, *kwargs.values()):
-                check_size(value)
-        body = encode([tool, list(args), kwargs, line], "the call")
+        if flat:
+            body = encode([tool, list(args), kwargs, line], "the call")
+        else:
+            body = _encode_nested(tool, list(args), kwargs, line)
         _check(body, MAX_GUEST_FRAME, flat=flat)
     except CannotCross as error:
         reason = _blame(args, kwargs) or f"the arguments together are {error}"
     else:
         return body
     raise ToolError(f"{tool}: {reason}")
+
+
+def _encode_nested(tool: str, args: list[Any], kwargs: dict[str, Any], line: int) -> bytes:
+    """Only the host knows whether a parameter can hold a table's labels, so it gets both forms."""
+    for value in (*args, *kwargs.values()):
+        check_size(value)
+    with integer_labels(keep=True) as labels:
+        body = encode([tool, args, kwargs, line], "the call")
+    if not labels.were_met:
+        return body
+    with integer_labels(keep=False):
+        unlabelled = decode(encode([args, kwargs], "the call"))
+    return encode([tool, args, {**kwargs, UNLABELLED: unlabelled}, line], "the call")
 
 
 def snapshot(value: object) -> Any:

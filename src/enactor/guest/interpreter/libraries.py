@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from ..wire.tables import follow_row_numbers
 from . import pictures
 
 _TABLES = {
@@ -63,11 +64,13 @@ def _load_fonts(load: Callable[[], None], _: Any) -> None:
 def _load_pyplot(load: Callable[[], None], pyplot: Any) -> None:
     load()
     pyplot.show = pictures.show_open_figures
+    pictures.closed_figures.follow(pyplot)
     pyplot.Figure.show = lambda figure, warn=True: pictures.show(figure)
 
 
 def _load_pandas(load: Callable[[], None], pandas: Any) -> None:
     load()
+    follow_row_numbers(pandas)
     for name, value in _TABLES.items():
         pandas.set_option(f"display.{name}", value)
     stock = pandas.DataFrame.__repr__

@@ -1,8 +1,91 @@
 """numpy and pandas values. Neither library is imported unless the value's owner did so."""
 
+import contextlib
 import datetime as dt
+import functools
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
+
+# Among a call's keywords: its `[args, kwargs]` again, for parameters that cannot hold labels.
+UNLABELLED = "<without labels>"
+
+_YEARS = range(1900, 2101)
+_LEAST_ID = 100
+_MARK = "_enactor_counts_rows"
+# The methods by which pandas makes an index out of the entries of another.
+_DERIVING = (
+    *("__getitem__", "_getitem_slice", "take", "delete", "drop", "repeat", "sort_values", "unique"),
+    *("_view", "view", "copy", "append", "insert", "join", "union", "intersection", "difference"),
+)
+
+
+@dataclass
+class IntegerLabels:
+    """What becomes of an unnamed index of integers that are not row numbers."""
+
+    are_kept: bool
+    were_met: bool = False
+
+
+_labels: ContextVar[IntegerLabels] = ContextVar("labels")
+
+
+@contextlib.contextmanager
+def integer_labels(*, keep: bool) -> Iterator[IntegerLabels]:
+    token = _labels.set(labels := IntegerLabels(keep))
+    try:
+        yield labels
+    finally:
+        _labels.reset(token)
+
+
+def unlabelled_call(kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]] | None:
+    match kwargs.get(UNLABELLED):
+        case [list(args), dict(keywords)]:
+            return args, keywords
+    return None
+
+
+def follow_row_numbers(pandas: Any) -> None:
+    """Mark what filters and sorts leave of row numbers, which nothing else tells from labels.
+
+    Only for a sandbox: the host's pandas is the user's own.
+    """
+
+    def marking(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stock)
+        def derive(index: Any, *args: Any, **options: Any) -> Any:
+            made = stock(index, *args, **options)
+            if _is_marked(index):
+                derived = made[0] if type(made) is tuple else made
+                if isinstance(derived, pandas.Index) and _adds_no_labels(stock, index, args):
+                    setattr(derived, _MARK, True)
+            return made
+
+        return derive
+
+    setattr(pandas.Index, _MARK, False)
+    for kind in (pandas.Index, pandas.RangeIndex):
+        for name in vars(kind).keys() & _DERIVING:
+            setattr(kind, name, marking(vars(kind)[name]))
+
+
+def _is_marked(index: Any) -> bool:
+    is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return is_default or getattr(index, _MARK, False)
+
+
+def _adds_no_labels(method: Callable[..., Any], index: Any, args: tuple[Any, ...]) -> bool:
+    """`table.loc[2020] = row` adds a label, and so does joining with a table that has some."""
+    if method.__name__ == "insert" and len(args) == 2:
+        return type(args[1]) is int and args[1] == len(index)
+    if method.__name__ in ("append", "join", "union") and args:
+        others = args[0] if isinstance(args[0], list | tuple) else args[:1]
+        return all(_is_marked(other) or not getattr(other, "size", 1) for other in others)
+    return True
 
 
 def simplify_data(value: Any) -> Any:
@@ -13,7 +96,7 @@ def simplify_data(value: Any) -> Any:
             return None
         if isinstance(value, pandas.DataFrame):
             return _rows(value)
-        if isinstance(value, pandas.Series) and not _counts_rows(value.index):
+        if isinstance(value, pandas.Series) and not _counts_rows(value.index, value):
             return value.to_dict() if value.index.is_unique else list(value.items())
     if isinstance(value, dt.datetime | dt.timedelta):
         return value
@@ -26,8 +109,25 @@ def simplify_data(value: Any) -> Any:
     return converted
 
 
-def _counts_rows(index: Any) -> bool:
-    return index.name is None and index.dtype.kind in "iu"
+def _counts_rows(index: Any, holder: Any) -> bool:
+    if index.name is not None or index.dtype.kind not in "iu":
+        return False
+    if _are_row_numbers(index, holder):
+        return True
+    labels = _labels.get(IntegerLabels(are_kept=True))
+    labels.were_met = True
+    return not labels.are_kept
+
+
+def _are_row_numbers(index: Any, holder: Any) -> bool:
+    if _is_marked(index) or index.tolist() == list(range(len(index))):
+        return True
+    is_followed = hasattr(index, _MARK) and holder.index.nlevels == 1  # levels carry no marks
+    if is_followed or index.dtype != "int64" or index.min() < 0:
+        return False
+    if holder.ndim == 1 and holder.name is None and index.min() >= _LEAST_ID:
+        return False  # a filtered column would have its name
+    return not (index.min() in _YEARS and index.max() in _YEARS)
 
 
 def _rows(table: Any) -> Any:
@@ -36,7 +136,7 @@ def _rows(table: Any) -> Any:
         raise TypeError("DataFrame with repeated column names")
     names = enumerate(table.index.names)
     levels = [level for level, name in names if name is None or name not in table.columns]
-    if all(_counts_rows(table.index.get_level_values(level)) for level in levels):
+    if all(_counts_rows(table.index.get_level_values(level), table) for level in levels):
         return table.to_dict("records")
     return table.reset_index(levels).to_dict("records")
 
