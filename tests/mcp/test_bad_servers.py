@@ -103,6 +103,17 @@ def test_a_refusal_is_an_error_and_nonsense_is_unknown():
     assert statuses == ["error", "unknown", "ok"]
 
 
+def test_only_an_error_that_proves_a_refusal_says_that_a_write_did_not_run():
+    refusals = [{"code": code} for code in (-32600, -32601, -32602)]
+    others = [{"code": code} for code in (-32000, -32001, -32603, -32700, -32002, 1, 500)]
+    others.append({"message": "Output validation error: Invalid structured content for tool"})
+    with session_with(one=unruly()) as session:
+        for error in refusals + others:
+            (call,) = session.call("refuse", error).calls
+            assert call.status == ("error" if error in refusals else "unknown"), error
+            assert ("refused" in call.error) == (error in refusals)
+
+
 def test_secrets_stay_out_of_errors_and_the_journal(monkeypatch, journal_path):
     monkeypatch.setenv("MINE", "s3cr3t-value")
     with session_with(one=unruly(env={"API_TOKEN": "${MINE}"})) as session:

@@ -66,7 +66,8 @@ class Unruly:
             print("out of luck", os.environ.get("API_TOKEN", ""), file=sys.stderr, flush=True)
             os._exit(7)
         if name == "refuse":
-            return {"error": {"code": -32000, "message": f"no {os.environ.get('API_TOKEN')}"}}
+            error = {"code": -32602, "message": f"no {os.environ.get('API_TOKEN')}"}
+            return {"error": error | arguments}
         if name == "swap":
             self.names[self.names.index("note")] = "fresh"
             self.notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})

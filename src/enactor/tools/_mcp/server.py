@@ -1,11 +1,12 @@
 """One server over time: its tools, its calls, and a new link whenever the last one is lost."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from mcp import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp.types import PARSE_ERROR, CallToolResult
+from mcp.types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, CallToolResult
 
 from enactor._errors import ToolError
 from enactor.tools._contract import Arguments
@@ -19,6 +20,11 @@ from enactor.tools._tool import Tool
 
 _RELIST_SHARE = 0.05  # of a call's time limit
 _SDK_COMPLAINTS = ("SSE stream", "Unexpected content type", "server answered a request with 202")
+# Only these say that a call was turned away before it ran.
+_REFUSING_CODES = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
+_REFUSING_STATUSES = {401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 429, 431}
+# Servers also use those codes for a result that breaks the tool's own schema.
+_ABOUT_THE_RESULT = re.compile(r"output (validation|schema)|structured ?content|call result", re.I)
 
 
 class Server:
@@ -94,9 +100,11 @@ class Server:
         cause = link.explain(error, statuses)
         if http.was_never_sent(error):
             return ToolError(self._says(f"could not be reached: {cause}"))
-        if _is_an_answer(error) and max(statuses, default=0) < 500:
+        if not _is_an_answer(error) or max(statuses, default=0) >= 500:
+            return OutcomeUnknown(self._says(f"gave no usable answer: {cause}"))
+        if _is_a_refusal(error, statuses):
             return ToolError(self._says(f"refused the call: {cause}"))
-        return OutcomeUnknown(self._says(f"gave no usable answer: {cause}"))
+        return OutcomeUnknown(self._says(f"answered with an error: {cause}"))
 
     async def _adopt(self, definitions: list[Any]) -> None:
         if definitions != self._definitions:
@@ -118,3 +126,10 @@ def _is_an_answer(error: Exception) -> bool:
     if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError):
         return False
     return error.code != PARSE_ERROR and not error.message.startswith(_SDK_COMPLAINTS)
+
+
+def _is_a_refusal(error: Exception, statuses: list[int]) -> bool:
+    if statuses and _REFUSING_STATUSES.issuperset(statuses):
+        return True
+    is_refusing = isinstance(error, MCPError) and error.code in _REFUSING_CODES
+    return is_refusing and not _ABOUT_THE_RESULT.search(str(error))
