@@ -17,9 +17,18 @@ from typing_extensions import TypedDict
 from enactor._errors import UsageError
 from enactor.guest.wire.values import MAX_DEPTH, CannotCross, is_too_deep, plain
 from enactor.tools._conform import mismatches
-from enactor.tools._contract import Arguments, InvalidArguments, Path, Schema, clip, glimpse
+from enactor.tools._contract import (
+    RETURNS,
+    Arguments,
+    InvalidArguments,
+    Path,
+    Schema,
+    clip,
+    glimpse,
+)
 from enactor.tools._hints import adapt, marked_schema
 from enactor.tools._shown_bytes import takes_bytes, with_bytes
+from enactor.tools._wording import described, joined, wording
 
 _EXTRA = "**"  # the field that holds what `**kwargs` takes; no parameter can have this name
 
@@ -33,9 +42,11 @@ class AnnotatedArguments:
         except Exception as error:
             raise _blame(declared, error) from None
         properties = self._schema["properties"]
-        self._schema["additionalProperties"] = properties.pop(_EXTRA, {}).get(
-            "additionalProperties", False
-        )
+        self._wording = {each.name: wording(each.annotation) for each in declared}
+        extra = properties.pop(_EXTRA, {}).get("additionalProperties", False)
+        if isinstance(extra, dict):
+            extra = described(extra, self._wording[declared[-1].name])
+        self._schema["additionalProperties"] = extra
         named = [each.name for each in declared if each.kind is not Parameter.VAR_KEYWORD]
         if len(named) != len(properties):
             raise UsageError("every parameter must be in its schema once. Check the aliases.")
@@ -44,11 +55,13 @@ class AnnotatedArguments:
         self.parameters = {key: key in self._schema.get("required", ()) for key in properties}
 
     def described(self, descriptions: Mapping[str, str]) -> Schema:
-        """The marked schema, with `descriptions` for the parameters that have none."""
+        """The marked schema, with `descriptions` for the parameters that no `Field` describes."""
         properties = dict(self._schema["properties"])
         for key, name in self._name_of.items():
-            if name in descriptions and "description" not in properties[key]:
-                properties[key] = {**properties[key], "description": descriptions[name]}
+            said = properties[key].get("description", "")
+            if name in descriptions and said == self._wording[name]:
+                text = joined([descriptions[name], said])
+                properties[key] = {**properties[key], "description": text}
         return {**self._schema, "properties": properties}
 
     def check(self, given: Arguments) -> tuple[Arguments, Arguments]:
@@ -94,7 +107,10 @@ class AnnotatedArguments:
 def result_schema(hint: Any) -> Schema | None:
     """The marked schema of a return annotation, or None if it says nothing that we can state."""
     try:
-        return marked_schema(pydantic.TypeAdapter(adapt(hint)), "serialization") or None
+        schema = marked_schema(pydantic.TypeAdapter(adapt(hint)), "serialization")
+        if said := wording(hint):
+            schema = described(schema, said) | {RETURNS: said}
+        return schema or None
     except Exception:
         return None
 

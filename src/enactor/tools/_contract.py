@@ -12,6 +12,8 @@ Path: TypeAlias = tuple[object, ...]
 
 # Marks a subschema with the Python type that code sees there. Only stubs and checks read it.
 PYTHON_TYPE = "x-enactor-type"
+# Marks an output schema with the wording of the return annotation, for the stub.
+RETURNS = "x-enactor-returns"
 
 _MAX_PROBLEMS = 5
 _MAX_LISTED = 20

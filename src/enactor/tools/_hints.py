@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, NotRequired, Required
 
 import pydantic
 import typing_extensions
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic.json_schema import JsonSchemaMode
 
 from enactor.tools._contract import PYTHON_TYPE, Schema
 from enactor.tools._schema_walk import edited
+from enactor.tools._wording import WordedSchema
 
 # pydantic's names for the types that the codec carries as themselves, and Python's.
 _NATIVE = {
@@ -55,7 +56,7 @@ def bytes_as_shown(schema: Schema) -> None:
         schema.update(type="object", properties={"base64": {"type": "string"}}, required=["base64"])
 
 
-class _Generator(GenerateJsonSchema):
+class _Generator(WordedSchema):
     def generate_inner(self, schema: Any) -> Schema:
         result = super().generate_inner(schema)
         is_replaced = self.mode == "serialization" and _runs(schema.get("serialization"))

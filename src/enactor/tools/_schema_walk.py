@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from enactor.tools._contract import PYTHON_TYPE, Schema
+from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema
 
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _HOLD_NAMED_SCHEMAS = frozenset(
@@ -45,6 +45,7 @@ def without_marks(schema: Schema) -> Schema:
 
     def unmark(subschema: Schema) -> None:
         subschema.pop(PYTHON_TYPE, None)
+        subschema.pop(RETURNS, None)
         subschema.pop("title", None)
 
     return edited(schema, unmark)

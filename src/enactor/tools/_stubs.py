@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from enactor.tools._contract import Schema
+from enactor.tools._contract import RETURNS, Schema
 from enactor.tools._render import in_order
 from enactor.tools._schema_walk import facets
 from enactor.tools._stub_types import TypeWriter, notes, printable
@@ -37,9 +37,13 @@ def _function(entry: "Entry", types: TypeWriter) -> str:
             lines.append(f"{python_name}: {said}")
     if entry.accepts_extra:
         parameters.append(_extra(entry, takes, types))
+        if said := notes(takes.get("additionalProperties")):
+            lines.append(f"Other keywords: {said}")
     returns = "Any"
     if gives is not None:
         returns = types.write(gives, gives, gives.get("title") or f"{entry.python_name}_result")
+        if RETURNS in gives:
+            lines.append(f"Returns: {gives[RETURNS]}")
     lines += [f">>> {_call(entry, example)}" for example in entry.tool.examples]
     return f"def {entry.python_name}({', '.join(parameters)}) -> {returns}:{_body(lines)}"
 
