@@ -10,9 +10,25 @@ class BodyTooLong(httpx2.RequestError):
 
 
 def bound(response: httpx2.Response, limit: int) -> None:
-    """Call from a response hook. Reading more than `limit` bytes then raises `BodyTooLong`."""
-    if isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Bounded(response.stream, limit)
+    """Call from a response hook. Over `limit` bytes, sent or unpacked, raise `BodyTooLong`."""
+    if not isinstance(response.stream, httpx2.AsyncByteStream):
+        return
+    response.stream = _Bounded(response.stream, limit)
+    if encoding := response.headers.pop("content-encoding", None):
+        headers = {"content-encoding": encoding}
+        packed = httpx2.Response(200, headers=headers, stream=response.stream)
+        response.stream = _Bounded(_Unpacked(packed), limit)
+
+
+class _Unpacked(httpx2.AsyncByteStream):
+    def __init__(self, packed: httpx2.Response) -> None:
+        self._packed = packed
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._packed.aiter_bytes()
+
+    async def aclose(self) -> None:
+        await self._packed.aclose()
 
 
 class _Bounded(httpx2.AsyncByteStream):
