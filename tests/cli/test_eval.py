@@ -12,6 +12,7 @@ import pytest
 
 from enactor.agent._router.profiles import load_profile
 from enactor.evals._builtin import builtin_suite
+from enactor.evals._open import open_suite
 from enactor.evals._store import load_results
 from tests.support.mcp_servers import unruly
 from tests.support.providers import Call, HttpError
@@ -42,6 +43,19 @@ def rang_once(run):
 
 tasks = [Task("a", "Ring.", check=rang_once), {"id": "b", "task": "Ring.", "check": rang_once}]
 """
+INNER = """
+import importlib
+import counter.drawer
+from enactor import tool
+
+@tool
+def ring():
+    from counter.drawer import sales
+    sales.append(1)
+    importlib.import_module("late").count.append(1)
+    import late
+    return len(counter.drawer.sales), len(late.count)
+"""
 PRIVATE = """
 from enactor import tool
 
@@ -67,7 +81,7 @@ def suite(folder):
     Path(DRAWER).write_text("sales = []")
     Path("checks.py").write_text(CHECKS)
     yield
-    for name in ("till", "counter", "counter.drawer", "checks"):
+    for name in ("till", "counter", "counter.drawer", "checks", "inner"):
         sys.modules.pop(name, None)
 
 
@@ -103,6 +117,27 @@ def test_all_modes_run_task_by_task_with_the_same_settings(evaluate, serve, jour
     assert {(r.body["temperature"], r.body["max_tokens"]) for r in fake.requests} == {(0, 99)}
     assert Path(done.json["report"]).parent == Path(journal_path).parent / "evals"
     assert "[8/8] t1 auto: silent_wrong_answer" in done.err
+
+
+def test_an_answer_line_is_asked_for_and_unclear_prose_has_its_own_class(enactor, evaluate, serve):
+    prose = "42 of the 5,000 orders were late."
+    fake = serve(prose, f"{prose}\nAnswer: 42", prose, "41")
+    done = evaluate(fake, *DIRECT, "--csv", "out.csv")
+    assert "Answer: VALUE" in json.dumps(fake.requests[0].body)
+    assert [trial.failure for trial in trials(done)] == ["unclear_answer", None]
+    assert done.json["modes"]["direct"]["failures"]["unclear_answer"] == 1
+    files = (Path(name).read_text() for name in ("out.csv", done.json["report"]))
+    for form in (*files, enactor("eval", "suite.jsonl", *fake.flags, *DIRECT).out):
+        assert "unclear_answer" in form
+
+
+def test_an_import_inside_a_tool_gets_the_modules_of_its_own_trial():
+    Path("late.py").write_text("count = []")
+    Path("inner.py").write_text(INNER)
+    suite = open_suite("suite.jsonl", [Path("inner.py").resolve()])
+    with suite.stage("t0") as first, suite.stage("t1") as second:
+        rings = [stage.tools[0] for stage in (first, second, first, first, second)]
+        assert [ring() for ring in rings] == [(1, 1), (1, 1), (2, 2), (3, 3), (2, 2)]
 
 
 @pytest.mark.parametrize(

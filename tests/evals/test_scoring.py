@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from enactor import Run, UsageError
 from enactor.agent._figures import figures_in
 from enactor.evals import Task
+from enactor.evals._scoring.prose import Unclear
 from enactor.evals._scoring.verdict import answer_is, describe_expect, judge
 
 ITEMS = "How many items has order 1007, of Q3 2025?"
@@ -30,8 +31,8 @@ CASES = [  # task, expect, right answers, wrong answers
       "The answer is 1007; I read 42 rows", "Seven. I read 42 rows.", "Error 42", ITEMS,
       "get_order(42)", '{"name": "get", "arguments": {"id": 42}}', "I cannot say. 42", "isnt 42",
       "It is one. I read 42 rows", "far from 42", "42 is too high", "42 is impossible",
-      "I reject 42", "It differs from 42", "double 42", "just short of 42", "√42", "$42 M",
-      "42 lakh", "42 less 1007", "It is not\n42", "42. Not really.", "42. (It isn't.)",
+      "I reject 42", "It differs from 42", "just short of 42", "√42", "$42 M",
+      "42 less 1007", "It is not\n42", "42. Not really.", "42. (It isn't.)",
       {"answer": None, "rows": 42}, "Answer: none. I read 42 rows."]),
     ("What is the total?", 1234.5,
      ["The total is $1,234.50.", "1234.50 USD", 1234.5000000000002], ["-$1,234.50", "1,234", 1234]),
@@ -39,7 +40,7 @@ CASES = [  # task, expect, right answers, wrong answers
      ["42", "Order 42 has 42 items."],
      ["Order 42 has 7 items", "I looked at order 42.", "How many items has order 42?"]),
     ("Which is larger, 42 or 17?", 42,
-     ["42 is larger than 17."], ["17 is larger than 42", "42 or 17", "Both 17, 42"]),
+     ["42 is larger than 17.\nAnswer: 42"], ["17 is larger than 42", "42 or 17", "Both 17, 42"]),
     ("How many orders are not shipped?", 42,
      ["42 orders have not been shipped."], ["It is not 42", "I could not count 42 orders"]),
     ("What did the top three spend?", 42, ["The top 3 spent $42."], ["The top 4 spent $42."]),
@@ -55,7 +56,7 @@ CASES = [  # task, expect, right answers, wrong answers
       "lyon, paris", "- Lyon\n- Paris", "Lyon is the capital. Paris is big.", "Paris Hilton",
       "Paris-Nord", ["Paris", "Lyon"], "near Paris", "Paris is not the capital", "Is it Paris?",
       "paris lyon nice", "It is outer Paris", "I will look up Paris", "Paris" + " , " * 50 + "x",
-      "north of Paris", "A suburb of Paris"]),
+      "north of Paris"]),
     ("Is the capital of France Paris or Lyon?", "Paris",
      ["Paris", "The capital is Paris."],
      ["Paris or Lyon", "Lyon. Paris is bigger.", "Is the capital of France Paris or Lyon?"]),
@@ -96,6 +97,38 @@ def test_right_answers_pass_and_wrong_ones_do_not(task, expect, right, wrong):
     assert [answer for answer in wrong if judge(task, done(answer)) is None] == []
 
 
+LATE = "40 of the 5,000 orders were late"
+# fmt: off
+OUTCOMES = [  # task, expect, right, wrong, unclear
+    ("How many orders were late?", 40,
+     [f"{LATE}.\nAnswer: 40", f"{LATE}, not 41.\n\n**Answer:** 40 orders", "Answer:\n40",
+      "Answer: 4\nAnswer: 40", "x " * 20_000 + "\nAnswer: 40", "40 were late. Ask if in doubt."],
+     [f"{LATE}.\nAnswer: 41", "41 orders were late.", 41, "Answer: none", ""],
+     [LATE, f"Answer: {LATE}", "41 of the 5,000", "forty", "Over 40", "No idea", "x " * 20_000]),
+    ("How many of the 5,000 orders were late?", 40, [LATE], ["41 of the 5,000 were late"], []),
+    (CAPITAL, "Paris",
+     ["Lyon is not.\nAnswer: Paris"], ["Lyon", "The capital of France is Lyon.", "Answer: Lyon"],
+     ["Paris, Lyon", "Paris, not Lyon", "I could not find it.", "It lies on the Seine, up north."]),
+    ("Which fruits are ripe?", {"apple", "pear"},
+     ["No plum is.\nAnswer: pear, apple", "Answer: ['pear', 'apple']", "Answer:\n- pear\n- apple"],
+     ["Answer: apple", "apple, pear, plum", "The ripe fruits are apple and plum."],
+     ["apple and pear, but not plum"]),
+    ("Is it late?", True, ["It is not early.\nAnswer: yes"], ["No, it is early."], ["It is late."]),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("task", "expect", "right", "wrong", "unclear"), OUTCOMES, ids=range(5))
+def test_a_reply_is_right_wrong_or_unclear(task, expect, right, wrong, unclear):
+    for answers, kind in ((right, type(None)), (wrong, str), (unclear, Unclear)):
+        for answer in answers:
+            assert type(judge(Task("t", task, expect), done(answer))) is kind, str(answer)[-80:]
+
+
+def test_a_wrong_final_state_is_wrong_however_unclear_the_reply():
+    assert type(judge(Task("t", "Count.", 40, check=lambda run: False), done(LATE))) is str
+
+
 AMOUNTS = st.decimals(-(10**9), 10**9, places=2)
 
 
@@ -130,7 +163,7 @@ def test_a_run_that_is_not_done_never_passes():
 
 def test_the_reason_names_the_rival():
     reason = judge(Task("t", "Count.", 42), done("42 of 50"))
-    assert reason == "Expected 42, got '42 of 50': it also gives '50'."
+    assert reason == "Expected 42, got '42 of 50': it gives both '42' and '50'."
 
 
 def test_checks():

@@ -1,16 +1,21 @@
 """Running the user's Python files afresh, so that no trial sees another's module-level state."""
 
+import builtins
 import contextlib
+import functools
+import importlib
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from enactor.tools._load import load_module
 
 _lock = threading.RLock()  # `sys.modules` is the whole process's
+_OWNER = "__enactor_modules__"  # in a module's globals: the `FreshModules` that it is one of
 
 
 class FreshModules:
@@ -21,24 +26,40 @@ class FreshModules:
         if suite_file:
             kinds[suite_file] = "suite"
         self._folders = {file.parent for file in kinds}
+        self._is_importing = False
         with _lock:
+            _route_imports()
             self._replace({})
             self.by_file = {file: self._load(file, kind) for file, kind in kinds.items()}
-            self._modules = self._imported() | {m.__name__: m for m in self.by_file.values()}
+            self._modules: dict[str, ModuleType] = {}
+            self._adopt(self._imported() | {m.__name__: m for m in self.by_file.values()})
 
     @property
     def sources(self) -> list[Path]:
         return sorted({Path(m.__file__) for m in self._modules.values() if m.__file__})
 
+    def may_hold(self, name: str) -> bool:
+        top = name.partition(".")[0]
+        places = (folder / each for folder in self._folders for each in (top, f"{top}.py"))
+        return top in self._modules or any(place.exists() for place in places)
+
     @contextlib.contextmanager
     def importable(self) -> Iterator[None]:
-        """Meanwhile an `import` inside a function gets these modules, not a later trial's."""
+        """Meanwhile an `import` gets these modules, or adds to them, and not another trial's."""
         with _lock:
-            others = self._replace(self._imported() | self._modules)
+            others = self._replace(self._modules) if not self._is_importing else None
+            self._is_importing = True
             try:
                 yield
             finally:
-                self._replace(others)
+                if others is not None:
+                    self._is_importing = False
+                    self._adopt(self._replace(others))
+
+    def _adopt(self, modules: dict[str, ModuleType]) -> None:
+        self._modules |= modules
+        for module in modules.values():
+            vars(module)[_OWNER] = self
 
     def _load(self, file: Path, kind: str) -> ModuleType:
         """A file that an earlier one imported is not run a second time."""
@@ -68,3 +89,23 @@ class FreshModules:
                     # With its packages: one that has no __init__.py would still hand it out.
                     found.update(accumulate(name.split("."), "{}.{}".format))
         return {name: loaded[name] for name in found if name in loaded}
+
+
+@functools.cache
+def _route_imports() -> None:
+    """From now on, an import in the body of a tool or a check gets the modules of its own trial."""
+
+    def routed(stock: Callable[..., ModuleType]) -> Any:
+        @functools.wraps(stock)
+        def load(name: str, *args: Any, **options: Any) -> ModuleType:
+            owner = sys._getframe().f_back and sys._getframe(1).f_globals.get(_OWNER)
+            is_relative = len(args) == 4 and args[3]
+            if not owner or not (is_relative or owner.may_hold(name)):
+                return stock(name, *args, **options)
+            with owner.importable():
+                return stock(name, *args, **options)
+
+        return load
+
+    builtins.__import__ = routed(builtins.__import__)
+    importlib.import_module = routed(importlib.import_module)

@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from enactor._errors import UsageError
-from enactor.agent._run import Run
 from enactor.evals._fresh_modules import FreshModules
 from enactor.evals._suite import Stage, Suite
 from enactor.evals._suite_files.reading import read_tasks
@@ -76,16 +74,7 @@ class OpenSuite:
                 f"{self.name} no longer lists the task {task_id!r}. It is run again for each "
                 "trial, so give its tasks the same ids every time."
             )
-        return dataclasses.replace(task, check=task.check and _seeing(modules, task.check))
-
-
-def _seeing(modules: FreshModules, check: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(check)  # `run_check` looks at its parameters, and at what it returns
-    def checked(run: Run, **extras: object) -> object:
-        with modules.importable():
-            return check(run, **extras)
-
-    return checked
+        return task
 
 
 def _listed_tasks(module: ModuleType, name: str) -> list[Task]:

@@ -13,6 +13,7 @@ Failure = Literal[
     "step_limit",
     "provider_error",
     "silent_wrong_answer",
+    "unclear_answer",
 ]
 FAILURES: tuple[Failure, ...] = get_args(Failure)
 

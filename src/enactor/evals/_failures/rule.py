@@ -22,9 +22,13 @@ _GAVE_UP = re.compile(r"\d+ turns in a row failed")
 _MAX_REASON = 300
 
 
-def classify(task: Task, run: Run, journal: Journal) -> tuple[Failure, str]:
-    """The class, and a sentence that says why."""
+def classify(
+    task: Task, run: Run, journal: Journal, *, is_unclear: bool = False
+) -> tuple[Failure, str]:
+    """The class, and a sentence that says why. An unclear answer is not known to be wrong."""
     failure, reason = _root_cause(run, _evidence(task, run, journal))
+    if is_unclear and failure == "silent_wrong_answer":
+        return "unclear_answer", "The reply gives no one value to score, so it may be right."
     return failure, one_line(reason, _MAX_REASON)
 
 

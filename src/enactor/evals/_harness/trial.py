@@ -17,6 +17,7 @@ from enactor.agent._agent import Agent, Mode, runner_of
 from enactor.agent._run import Run
 from enactor.evals._failures.rule import classify
 from enactor.evals._results import Trial
+from enactor.evals._scoring.prose import REQUEST, Unclear
 from enactor.evals._scoring.verdict import judge
 from enactor.evals._suite import Stage, Suite
 from enactor.gate._call import Call
@@ -97,7 +98,9 @@ class Examiner:
             workspace = runner_of(agent).setup.workspace
             folder = Path(workspace.path) if workspace else None
             if (verdict := judge(stage.task, run, folder, mask)) is not None:
-                failure, why = classify(stage.task, run, journal)
+                failure, why = classify(
+                    stage.task, run, journal, is_unclear=isinstance(verdict, Unclear)
+                )
                 reason = mask(f"{verdict} {why}" if run.status == "done" else why)
                 trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
         if asked and not self._conditions.approve_writes:
@@ -123,6 +126,8 @@ class Examiner:
         with tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp:
             options = _own_options(conditions.options, stage, Path(tmp))
             options["approver"] = approver
+            if stage.task.expect is not None:
+                options["instructions"] = REQUEST
             with Agent(
                 model,
                 [*stage.tools, *conditions.servers()],

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from enactor._text import clip
 from enactor.agent._run import Run
 from enactor.evals._scoring.checks import run_check
 from enactor.evals._scoring.expect import Expected, Member, Number, as_decimal, read_expect
-from enactor.evals._scoring.prose import is_just, objection
+from enactor.evals._scoring.prose import Unclear, is_just, labelled_answer, objection
 from enactor.evals._task import Task
 
 _LONGEST_ANSWER = 20_000
@@ -19,7 +20,10 @@ _SHOWN = 120
 def judge(
     task: Task, run: Run, workspace: Path | None = None, mask: Callable[[str], str] = str
 ) -> str | None:
-    """None if the run passed, else the reason. Raises `UsageError` if the check is broken."""
+    """None if the run passed, else the reason, which may be `Unclear`.
+
+    Raises `UsageError` if the check is broken.
+    """
 
     def quote(text: str) -> str:
         return clip(mask(text), _SHOWN)  # a private value that was cut would not be recognised
@@ -29,8 +33,12 @@ def judge(
     if task.expect is not None:
         expected = read_expect(task.expect, task.tolerance)
         if (why := _objection(run.answer, expected, task.task)) is not None:
-            got = f"Expected {quote(str(expected))}, got {quote(repr(run.answer))}"
-            return f"{got}: {quote(why)}." if why else f"{got}."
+            stated = labelled_answer(mask(run.answer)) if isinstance(run.answer, str) else None
+            got = f"Expected {quote(str(expected))}, got {quote(repr(stated or run.answer))}"
+            reason = f"{got}: {quote(why)}." if why else f"{got}."
+            if isinstance(why, Unclear):  # but a wrong final state is wrong, whatever was meant
+                return run_check(task, run, workspace, quote) or Unclear(reason)
+            return reason
     return run_check(task, run, workspace, quote)
 
 
@@ -46,11 +54,12 @@ def describe_expect(task: Task) -> str:
 
 def _objection(answer: object, expected: Expected, task: str) -> str | None:
     if isinstance(answer, str):
-        if len(answer) > _LONGEST_ANSWER:
-            return "it is too long to be one answer"
+        stated = labelled_answer(answer[-_LONGEST_ANSWER:])
+        if stated is None and len(answer) > _LONGEST_ANSWER:
+            return Unclear("it is too long to be one answer")
         if not expected.is_set and is_just(answer, expected.members[0], task):
             return None
-        answer = _as_collection(answer)
+        answer = _as_collection(answer, stated)
     if isinstance(answer, Mapping):
         values = list(answer.values())
         if len(values) == 1 and isinstance(values[0], list | tuple | Set | Mapping | bool):
@@ -69,14 +78,13 @@ def _objection(answer: object, expected: Expected, task: str) -> str | None:
     return None if expected.is_set or len(items) == 1 else "it is a list"
 
 
-def _as_collection(text: str) -> object:
-    """A list or an object that was printed, or else the text."""
-    if not text.lstrip().startswith(("[", "{")):
-        return text
-    try:
-        return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return text
+def _as_collection(text: str, stated: str | None) -> object:
+    """A list or an object that was printed, or else the text that gives the answer."""
+    for each in (text.strip(), stated or ""):
+        if each.startswith(("[", "{")):
+            with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(each)
+    return text if stated is None else stated
 
 
 def _is(value: object, member: Member, task: str) -> bool:
