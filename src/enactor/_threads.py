@@ -28,6 +28,7 @@ _WORKER_LINGER = 20.0
 _LONGEST_NAP = 10.0
 _RETRY_DELAY = 0.1
 _WIND_DOWN_SECONDS = 5.0
+EXIT_SECONDS = 10.0  # how long the calls in flight may keep Python from exiting
 
 
 class _Worker:
@@ -150,6 +151,16 @@ class Origin:
     def is_within(self, other: Origin) -> bool:
         """Whether this work was asked for by user code, such as a tool, that `other` runs."""
         return other._marks[-1] in self._marks[:-1]
+
+    def needs_this_thread(self) -> bool:
+        """Whether to wait here for this work would hold it up: in its own tool, or in its loop."""
+        if self._marks[-1] in _lineage.get()[0]:
+            return True
+        if self._loop is None:
+            return False
+        import asyncio
+
+        return asyncio._get_running_loop() is self._loop
 
     def call(self, function: Callable[[], T]) -> T:
         return self._context.copy().run(function)

@@ -71,13 +71,15 @@ def test_an_unfinished_stream_does_not_keep_python_from_exiting():
     assert run_script(script) == "start"
 
 
-@pytest.mark.parametrize("stop", [Agent.cancel, Agent.close])
-def test_stopping_interrupts_the_model(stop):
+@pytest.mark.parametrize(
+    ("stop", "status"), [(Agent.cancel, "cancelled"), (Agent.close, "interrupted")]
+)
+def test_stopping_interrupts_the_model(stop, status):
     with Agent(model := Stalled(), journal=":memory:") as agent, ThreadPoolExecutor() as pool:
         running = pool.submit(agent.run, "Go.")
         assert model.asked.wait(PATIENCE)
         stop(agent)
-        assert running.result(PATIENCE).status == "cancelled"
+        assert running.result(PATIENCE).status == status
     assert model.interrupted.wait(PATIENCE)
 
 

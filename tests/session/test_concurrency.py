@@ -120,14 +120,16 @@ def test_cancelling_a_task_ends_its_own_action_and_no_other():
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("stop", [Session.cancel, Session.close])
-def test_a_busy_loop_is_stopped_from_another_thread(stop):
+@pytest.mark.parametrize(
+    ("stop", "status"), [(Session.cancel, "cancelled"), (Session.close, "interrupted")]
+)
+def test_a_busy_loop_is_stopped_from_another_thread(stop, status):
     running = threading.Event()
     with ThreadPoolExecutor(1) as pool, Session([signalling(running)]) as session:
         action = pool.submit(session.run, SPIN)
         assert running.wait(PATIENCE)
         stop(session)
-        assert action.result().status == "cancelled"
+        assert action.result().status == status
 
 
 def test_cancelling_an_idle_session_spares_the_next_action():
@@ -146,10 +148,9 @@ def test_a_storm_of_cancellations_leaves_the_session_sound():
         assert session.run("1").value == 1
 
 
-@pytest.mark.parametrize("stop", [Session.cancel, Session.close])
-def test_a_cancellation_just_before_a_pause_wins(stop):
+def test_a_cancellation_just_before_a_pause_wins():
     def rule(call):
-        stop(session)
+        session.cancel()
         return "ask"
 
     with Session([signalling(None)], policy=Policy(rules=[rule])) as session:

@@ -167,7 +167,10 @@ class Agent:
         self._runner.cancel(_id_if_any(run_id))
 
     def close(self) -> None:
-        """Cancel running runs, and end the sandboxes kept for `resume` and `after`."""
+        """Let the calls in flight end, leave running runs `interrupted`, and end all sandboxes.
+
+        Any agent on the same journal can resume them. To end them for good, `cancel` first.
+        """
         self._runner.close()
 
     def __del__(self) -> None:

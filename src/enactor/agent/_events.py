@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -51,7 +52,7 @@ class Stream:
         self, work: Callable[[Listener, Origin], Run], cancel: Callable[[Origin], None]
     ) -> None:
         self._work, self._cancel = work, cancel
-        self._has_started = False
+        self._process: int | None = None  # the one in which it was started
 
     def __iter__(self) -> Iterator[Event]:
         events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
@@ -60,9 +61,10 @@ class Stream:
         try:
             while not _is_last(last):
                 yield _raised(last := next_in(events))
+                self._require_own_process()
         finally:
             # While Python exits, the run's thread is frozen and would be awaited for ever.
-            if not sys.is_finalizing():
+            if not sys.is_finalizing() and self._process == os.getpid():
                 self._stop(origin)
                 while not _is_last(last):
                     last = next_in(events)
@@ -80,15 +82,21 @@ class Stream:
         try:
             while not _is_last(last):
                 yield _raised(last := await events.get())
+                self._require_own_process()
         finally:
-            self._stop(origin)
-            while not _is_last(last):
-                last = await events.get()
+            if self._process == os.getpid():
+                self._stop(origin)
+                while not _is_last(last):
+                    last = await events.get()
+
+    def _require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise UsageError("This run began before a fork, so only the parent can follow it.")
 
     def _start(self, origin: Origin, put: Callable[[Event | BaseException], None]) -> Origin:
-        if self._has_started:  # a second loop would do the task again, writes included
+        if self._process:  # a second loop would do the task again, writes included
             raise UsageError("A stream can be read only once. Call `stream` again for a new run.")
-        self._has_started = True
+        self._process = os.getpid()
 
         def work() -> None:
             try:

@@ -9,6 +9,7 @@
     Observer      wording an action's result for the model
 """
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -33,6 +34,7 @@ from enactor.agent._spans import chat_span
 from enactor.agent._turn import Batch, Code, Turn
 from enactor.models import Model, Reply, Request, UserMessage
 from enactor.models._errors import ContextOverflow
+from enactor.session._action import Interrupted
 from enactor.session._reports import Report
 from enactor.session._runtime import Runtime
 
@@ -74,6 +76,7 @@ class Loop:
         self._current_brief, self._brief = current_brief, current_brief()
         self._routing, self._listener = routing, listener
         self.runtime, self.origin = runtime, origin
+        self._thread = threading.get_ident()
         self.conversation = Conversation(runtime.log)
         if opening:
             self.conversation.add(opening.message, files=opening.files)
@@ -102,6 +105,7 @@ class Loop:
                 if (spent := self._what_is_spent()) and not self.runtime.cancelled:
                     return Ending("failed", error=spent)
                 if (reply := self._ask_model()) is None:
+                    self._leave_if_closing()
                     return Ending("cancelled")
             if ending := self._take_turn(reply):
                 return ending
@@ -111,6 +115,21 @@ class Loop:
 
     def cancel(self) -> None:
         self.runtime.cancel()
+        self._stop_asking()
+
+    def interrupt(self) -> None:
+        """Have `run` raise `Interrupted`, once the calls in flight have ended."""
+        self.runtime.interrupt()
+        self._stop_asking()
+
+    def needs_this_thread(self) -> bool:
+        return self._thread == threading.get_ident() or self.origin.needs_this_thread()
+
+    def _leave_if_closing(self) -> None:
+        if self.runtime.is_closing:
+            raise Interrupted
+
+    def _stop_asking(self) -> None:
         self._routing.cancel()
         if request := self._request:
             request.cancel()
@@ -132,9 +151,11 @@ class Loop:
         return None
 
     def _ask_model(self) -> Reply | None:
-        """None if the run was cancelled."""
+        """None if the run was cancelled or interrupted."""
         self.conversation.commit()
+        self._leave_if_closing()
         self._routing.choose(self.conversation, self.origin)
+        self._leave_if_closing()
         self._brief = self._current_brief()
         offer, overflows = self._routing.with_note(self._brief.offer), 0
         while not self.runtime.cancelled:
@@ -151,7 +172,7 @@ class Loop:
         span = chat_span(self._brief.model, self.runtime.log.run.id)
         self._request = self.origin.submit(next_reply(self._brief.model, request, on_text, span))
         try:
-            if self.runtime.cancelled:  # before `cancel` could see the request
+            if self.runtime.cancelled or self.runtime.is_closing:  # before the request was seen
                 return None
             reply = result_of(self._request)
         except CancelledError:
@@ -196,6 +217,7 @@ class Loop:
         place = (self.conversation.step, position)
         if report := self.runtime.finished(place):  # before the run was left: never run it twice
             return report
+        self._leave_if_closing()
         if isinstance(action, Code):
             self._emit("code", text=action.source)
             report = self.runtime.run_code(action.source, self.origin, place)

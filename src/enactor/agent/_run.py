@@ -14,7 +14,7 @@ from enactor.journal._store import Journal
 from enactor.models import Reply, Usage
 from enactor.session._result import Result, stored_result
 
-Status = Literal["done", "paused", "failed", "cancelled"]
+Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
 
 
 @dataclass(frozen=True)

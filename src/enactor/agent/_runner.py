@@ -1,14 +1,19 @@
 """The life of an agent's runs: starting, taking over, ending, and keeping their sandboxes."""
 
+import atexit
 import contextlib
 import dataclasses
+import os
 import threading
+import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from enactor._errors import EnactorError, JournalError, UsageError
-from enactor._threads import Origin
+from enactor._threads import EXIT_SECONDS, Origin
+from enactor._waiting import wait_in_spells
 from enactor.agent._events import Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Brief, Ending, Loop
@@ -19,14 +24,14 @@ from enactor.agent._run import Run, load_run
 from enactor.agent._spans import run_span
 from enactor.guest.wire.values import CannotCross, encode
 from enactor.journal._log import RunLog
-from enactor.journal._store import Journal
+from enactor.journal._store import IN_MEMORY, Journal, open_journal
 from enactor.models._errors import ContextOverflow
+from enactor.session._action import Interrupted
 from enactor.session._decisions import Approvals, Denials, cancel_open_action, take_over
 from enactor.session._runtime import Runtime
 from enactor.session._setup import Setup
 
 KEPT_SANDBOXES = 8  # of paused and finished runs; any other is rebuilt from the journal
-_CLOSING_SECONDS = 10  # how long `close` waits for cancelled runs to wind down
 
 
 class Runner:
@@ -48,8 +53,13 @@ class Runner:
         self._lock = threading.Condition()
         self._active: dict[str, Loop] = {}
         self._kept: dict[str, Runtime] = {}  # oldest first
-        self._closed = False
+        self._closed = self._is_closing = self._is_inherited = False
         self._journal_users = 1  # the open agent, and each piece of work in progress
+        self._workers: list[int] = []  # the thread of each piece of work
+        _runners.add(self)
+        # Last in, first out: before the sandboxes and the MCP servers that its calls need.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
 
     def start(
         self,
@@ -118,15 +128,34 @@ class Runner:
                 if loop.origin is origin:
                     loop.cancel()
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
+        """Leave each run for a resume, also one that is just starting. It does not wait."""
+        with self._lock:
+            self._is_closing = True
+            for loop in self._active.values():
+                loop.interrupt()
+
+    def close(self, timeout: float | None = None) -> None:
+        """Wait for the runs to be left, unless that would keep one of them from getting there."""
         with self._lock:
             if not self._closed:
                 self._closed = True
-                self.cancel(None)
+                self.interrupt()
                 while self._kept:
                     self._kept.popitem()[1].close()
                 self._leave_journal()
-            self._lock.wait_for(lambda: not self._journal_users, _CLOSING_SECONDS)
+
+            def is_over() -> bool:
+                held_up = sum(loop.needs_this_thread() for loop in self._active.values())
+                return len(self._workers) <= held_up or threading.get_ident() in self._workers
+
+            wait_in_spells(lambda seconds: self._lock.wait_for(is_over, seconds), timeout)
+
+    def leave_to_parent(self) -> None:
+        """After a fork, the sandboxes and the live runs are the parent's. New runs work here."""
+        _parents.append((self._active, self._kept))
+        self._lock, self._active, self._kept, self._workers = threading.Condition(), {}, {}, []
+        self._journal_users, self._is_inherited = int(not self._closed), True
 
     def _drive(
         self,
@@ -147,8 +176,11 @@ class Runner:
             loop = Loop(current_brief, routing, runtime, origin, listener, first)
             with self._lock:
                 self._active[run_id] = loop
-                if origin.abandoned or self._closed:
+                if origin.abandoned:
                     loop.cancel()
+                elif self._is_closing:
+                    loop.interrupt()
+                self._lock.notify_all()
             return self._settle(loop, _run_to_its_end(loop))
         except BaseException as error:
             # Ctrl-C, an outage, a full disk or a bug: leave the run as a crash would.
@@ -159,6 +191,8 @@ class Runner:
                     runtime.close()
                 with contextlib.suppress(JournalError):
                     log.flush()
+            if isinstance(error, Interrupted):
+                return dataclasses.replace(load_run(self.journal, run_id), status="interrupted")
             if isinstance(error, EnactorError):
                 return self._cut_short(log, error)
             if log.is_stored and log.run.ended is None:
@@ -188,7 +222,7 @@ class Runner:
                 ending = Ending("cancelled")
             is_mid_action = runtime.is_paused and ending.status != "paused"
             # Without a sandbox, a runtime holds nothing that the journal lacks.
-            is_kept = not (is_mid_action or self._closed or runtime.interpreter.config is None)
+            is_kept = not (is_mid_action or self._is_closing or runtime.interpreter.config is None)
             if not is_kept:
                 runtime.close()
             if is_mid_action or ending.status == "failed":
@@ -234,11 +268,16 @@ class Runner:
         with self._lock:
             if self._closed:
                 raise UsageError("This agent is closed. Make a new one.")
+            if self._is_inherited and self.journal.path != IN_MEMORY:  # with leases of its own
+                self.journal, self._is_inherited = open_journal(self.journal.path), False
             self._journal_users += 1
+            self._workers.append(threading.get_ident())
         try:
             yield
         finally:
-            self._leave_journal()
+            with self._lock:
+                self._workers.remove(threading.get_ident())
+                self._leave_journal()
 
     def _leave_journal(self) -> None:
         with self._lock:
@@ -246,13 +285,39 @@ class Runner:
             if not self._journal_users:
                 self.journal.release()
                 self.setup.close()
-                self._lock.notify_all()
+            self._lock.notify_all()
+
+
+_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
+_parents: list[object] = []  # never collected, so that nothing of theirs is cleaned up here
+
+
+def _close_all() -> None:
+    """Runs in other threads are left as `close` leaves them, and not with a call half made."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    busy = [runner for runner in _runners if runner._active]
+    for runner in busy:
+        runner.interrupt()
+    for runner in busy:
+        runner.close(max(0, deadline - time.monotonic()))
+
+
+def _leave_all_to_parent() -> None:
+    for runner in _runners:
+        runner.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_all_to_parent)
 
 
 def _run_to_its_end(loop: Loop) -> Ending:
     with run_span(loop.runtime.log.run.id).current() as span:
         try:
             ending = loop.run()
+        except Interrupted:
+            span.note({"enactor.status": "interrupted"})
+            raise
         except EnactorError as error:
             if _leaves_run_open(error, loop.runtime.log):
                 span.fail("failed")

@@ -118,6 +118,13 @@ class Gate:
                 else:
                     _running.give_up(self.ledger, ticket, "cancelled", "was interrupted")
 
+    def stop_asking(self) -> None:
+        """Leave the calls that wait for the approver as they stand. A resume asks again."""
+        with self.ledger.lock:
+            while self._to_ask:
+                if ticket := self.ledger.open.pop(self._to_ask.pop().record.id, None):
+                    ticket.stop()
+
     def detach(self) -> None:
         """Stop, and leave the open calls as they stand in the journal, for a later resume."""
         with self.ledger.lock:

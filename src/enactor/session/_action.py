@@ -26,6 +26,10 @@ MAX_ARGUMENT_BYTES = 2**30  # of all the calls of one action, which the journal 
 Asked = Request | CallRequest
 
 
+class Interrupted(Exception):
+    """The run's owner is closing. No call is in flight, and the run stays open in the journal."""
+
+
 class Source(Protocol):
     """Whatever asks for calls: a sandbox, or a batch of typed calls."""
 
@@ -42,6 +46,7 @@ class ActionRun:
         self.on_call: Callable[[Call], None] | None = None
         self.files: Files | None = None
         self._outcome: Outcome | None = None
+        self._is_interrupted = False
         self._argument_bytes = 0
         self._over_limit: bytes | None = None
         self._calls: dict[int, Call] = {}
@@ -58,10 +63,22 @@ class ActionRun:
                     return None
                 if job := self._handle(event):
                     Relay(self._next_lone_call).run(job)
+            # Typed calls that were never asked have left nothing for a session to resume.
+            is_known = self.record.source or self.record.step is not None or self.gate.ledger.asked
+            if self._is_interrupted and is_known:
+                self.gate.stop_asking()
+                while not self.gate.is_at_rest:  # each call has its timeout
+                    time.sleep(_QUIET)
+                raise Interrupted
             self.gate.abandon()
             return self._outcome
         finally:
             self.record.seconds += time.monotonic() - started
+
+    def interrupt(self) -> None:
+        """Stop the code. `drive` raises `Interrupted` once the calls in flight have ended."""
+        self._is_interrupted = True
+        self.source.cancel()
 
     def was_killed_while_paused(self) -> bool:
         """Ask before acting on decisions: no approved call may run for code that is gone."""
@@ -109,6 +126,8 @@ class ActionRun:
         """Returns a call's job if the code seems to be making its calls one after another."""
         if isinstance(event, Outcome):
             self._outcome = event
+        elif self._is_interrupted and isinstance(event, CallRequest):
+            pass  # a resume asks for it again
         elif event and (job := self.submit(event)):
             ledger = self.gate.ledger
             if ledger.answered >= _SERIES and len(ledger.open) == 1:

@@ -3,8 +3,10 @@
 import atexit
 import contextlib
 import dataclasses
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +17,7 @@ from enactor.gate._admission import Refusal, Request
 from enactor.guest.wire.values import CannotCross, decode, plain
 from enactor.journal._log import RunLog
 from enactor.journal._store import Location, open_journal
+from enactor.session._action import Interrupted
 from enactor.session._decisions import Approvals, Denials, record_decisions, take_over
 from enactor.session._reports import Report, Unrecorded, last_report
 from enactor.session._result import Result
@@ -37,7 +40,11 @@ class SessionCore:
         self._closed = False
         self.leaves_interrupted_open = False  # for a later resume, where the process is ending
         self._was_interrupted = False
-        _live[self] = os.getpid()
+        self._process = os.getpid()
+        _live.add(self)
+        # Last in, first out: before the sandboxes and the MCP servers that its calls need.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
 
     @classmethod
     def begin(cls, setup: Setup, location: Location, **options: object) -> "SessionCore":
@@ -109,6 +116,7 @@ class SessionCore:
         return await _threads.in_thread(action, interrupt=self._cancel_for)
 
     def cancel(self) -> None:
+        self._require_own_process()
         with self._handover:
             is_idle_pause = self.runtime.is_paused and not self._driver and not self._closed
             if self._driver or is_idle_pause:
@@ -116,31 +124,52 @@ class SessionCore:
         if is_idle_pause:
             self._act(self._cancel_pause, Origin())
 
-    def close(self) -> None:
-        if _live.get(self) != os.getpid():
-            return
+    def interrupt(self) -> None:
+        """Begin to close, without waiting. An action that is running is left for a resume."""
         with self._handover:
             self._closed = True
             if self._driver:
-                self.runtime.cancel()
-        if self._driving_thread == threading.get_ident():  # from a rule or a signal handler
+                self.runtime.interrupt()
+
+    def close(self, deadline: float = math.inf) -> None:
+        if self not in _live:  # closed already, or the parent's
+            return
+        self.interrupt()
+        driver = self._driver
+        is_driving = self._driving_thread == threading.get_ident()  # a rule or a signal handler
+        if is_driving or (driver and driver.needs_this_thread()):
             _threads.spawn(self.close)
             return
-        with self._turn:
-            if _live.pop(self, None) is None:
+        while not self._turn.acquire(timeout=_QUEUE_CHECK_SECONDS):
+            if time.monotonic() > deadline:
                 return
-            log, runtime = self.runtime.log, self.runtime
-            is_open = runtime.is_paused or self._was_interrupted
-            self.runtime.close()
-            # Its actions were committed as they ended, or else reported as unrecorded.
-            with contextlib.suppress(JournalError):
-                if is_open:
-                    log.flush()
-                else:
-                    log.leave("done")
-            log.release()
-            log.journal.release()
-            runtime.setup.close()
+        try:
+            if self in _live:
+                _live.remove(self)
+                self._end()
+        finally:
+            self._turn.release()
+
+    def _end(self) -> None:
+        log, runtime = self.runtime.log, self.runtime
+        is_open = runtime.is_paused or self._was_interrupted
+        runtime.close()
+        # Its actions were committed as they ended, or else reported as unrecorded.
+        with contextlib.suppress(JournalError):
+            if is_open:
+                log.flush()
+            else:
+                log.leave("done")
+        log.release()
+        log.journal.release()
+        runtime.setup.close()
+
+    def _require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise UsageError(
+                "This session was opened before a fork, so its sandbox is the parent process's. "
+                "Open a new session in the child."
+            )
 
     def _run_code(self, code: str, origin: Origin) -> Report:
         runtime = self._unpaused()
@@ -158,6 +187,7 @@ class SessionCore:
             raise
 
     def _act(self, action: Callable[[], Report], origin: Origin) -> Result:
+        self._require_own_process()
         if not (self._turn.acquire(blocking=False) or self._wait_for_turn(origin)):
             return _NEVER_STARTED
         try:
@@ -167,8 +197,10 @@ class SessionCore:
                 self.runtime.cancelled &= self.runtime.is_paused  # a resume cannot outrun it
                 self._driver, self._driving_thread = origin, threading.get_ident()
             return _NEVER_STARTED if origin.abandoned else self._see_through(action)
+        except Interrupted:
+            return self._as_interrupted()
         except BaseException:
-            if self.leaves_interrupted_open:
+            if self.leaves_interrupted_open or self.runtime.is_closing:
                 self._was_interrupted = True
             elif self.runtime.is_interrupted:
                 self._wind_down()
@@ -177,6 +209,16 @@ class SessionCore:
             with self._handover:
                 self._driver = self._driving_thread = None
             self._turn.release()
+
+    def _as_interrupted(self) -> Result:
+        log = self.runtime.log
+        result = _NEVER_STARTED
+        with contextlib.suppress(JournalError):
+            log.flush()
+            if report := last_report(log.journal, log.run.id):
+                result = report.result
+        cause = f"The session was closed. `enactor resume {log.run.id}` goes on with this action."
+        return dataclasses.replace(result, status="interrupted", error=cause)
 
     def _wait_for_turn(self, origin: Origin) -> bool:
         """False if the task that awaits the action is cancelled first."""
@@ -260,10 +302,22 @@ def _as_result(report: Report) -> Result:
     return dataclasses.replace(report.result, value=value, _shown=result_text(value))
 
 
-_live: dict[SessionCore, int] = {}  # with the process that owns each
+_live: set[SessionCore] = set()
+_parents: list[SessionCore] = []  # never collected, so that nothing of theirs is cleaned up here
 
 
-@atexit.register
 def _close_all() -> None:
+    deadline = time.monotonic() + _threads.EXIT_SECONDS
     for core in list(_live):
-        core.close()
+        core.interrupt()
+    for core in list(_live):
+        core.close(deadline)
+
+
+def _leave_to_parent() -> None:
+    _parents.extend(_live)
+    _live.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

@@ -12,7 +12,9 @@ from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord
 from enactor.session._files.artifacts import Artifact, artifacts_of, describe_artifacts
 
-Status = Literal["ok", "error", "timeout", "memory", "crashed", "paused", "cancelled"]
+Status = Literal[
+    "ok", "error", "timeout", "memory", "crashed", "paused", "cancelled", "interrupted"
+]
 NO_OUTPUT = "(no output)"
 _LISTED_EFFECTS = 10
 _FATES = {

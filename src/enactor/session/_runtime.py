@@ -56,6 +56,7 @@ class Runtime:
         self._current: ActionRun | None = None
         self.left_open: ActionRecord | None = None  # by a process or a sandbox that has ended
         self.cancelled = False  # the owner clears it
+        self.is_closing = False
 
     @property
     def log(self) -> RunLog:
@@ -175,7 +176,15 @@ class Runtime:
             action.gate.decide(unanswered_calls(self.log.journal, self.log.run.id))
         return self._drive(action)
 
+    def interrupt(self) -> None:
+        """Have the action raise `Interrupted`. Of this and `cancel`, the first decides."""
+        self.is_closing = not self.cancelled
+        if self.is_closing and (action := self._current):
+            action.interrupt()
+
     def cancel(self) -> None:
+        if self.is_closing:
+            return
         self.cancelled = True
         if action := self._current:
             action.source.cancel()
@@ -267,6 +276,8 @@ class Runtime:
         record = action.record
         if self.cancelled:
             action.source.cancel()
+        elif self.is_closing:
+            action.interrupt()
         try:
             outcome = action.drive()
         except SandboxLost as loss:

@@ -112,7 +112,7 @@ class Session:
         self._core.cancel()
 
     def close(self) -> None:
-        """End the sandbox, and any action that is running in it."""
+        """End the sandbox. A running action is left `interrupted` once its calls have ended."""
         self._finalizer.detach()
         self._core.close()
 

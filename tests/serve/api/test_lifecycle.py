@@ -93,12 +93,32 @@ def test_limits_are_kept_and_idle_sessions_expire(tmp_path):
         assert eventually(lambda: live_sessions(client) == 0)
         refusal(client.get(session), 404)
 
-        session, hold = new_session(client), Hold(tmp_path, "for ever")
-        with ThreadPoolExecutor() as pool:
-            cut_short = pool.submit(client.post, f"{session}/run", json={"code": hold.code})
+
+@pytest.mark.slow
+def test_the_end_of_the_drain_leaves_runs_and_sessions_resumable(tmp_path, flags):
+    holds = Hold(tmp_path, "run"), Hold(tmp_path, "session")
+    with serving(tmp_path, *flags, drain_seconds=0.1) as server, ThreadPoolExecutor() as pool:
+        client = server.client()
+        session = new_session(client)
+        run = start_run(client, f"{holds[0].code}.upper()", wait=0)
+        body = {"code": f"{holds[1].code}.upper()"}
+        cut_short = pool.submit(server.client().post, f"{session}/run", json=body)
+        for hold in holds:
             hold.wait_until_reached()
-            assert server.stop(signal.SIGINT) == 0
+        server.process.send_signal(signal.SIGINT)
         assert "shut down" in refusal(cut_short.result(), 503)
+        for hold in holds:
+            hold.release()
+        assert server.process.wait(60) == 0
+
+    # Nobody would release a second call of the tool.
+    with serving(tmp_path, *flags) as server:
+        client, run_path = server.client(), f"/v1/runs/{run['id']}"
+        assert [ok(client.get(path))["status"] for path in (session, run_path)] == [
+            "interrupted"
+        ] * 2
+        assert approve_all(client, session, {"pending": []})["value"] == "RELEASED"
+        assert "RELEASED" in approve_all(client, run_path, {"pending": []})["answer"]
 
 
 @pytest.mark.slow

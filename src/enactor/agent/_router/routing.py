@@ -22,6 +22,7 @@ from enactor.agent._run import load_run
 from enactor.agent._turn import Batch, Turn, read_turn
 from enactor.gate._admission import Refusal
 from enactor.models import Reply
+from enactor.session._action import Interrupted
 from enactor.session._runtime import Runtime
 from enactor.tools._toolset import Toolset
 
@@ -143,10 +144,12 @@ class Routing:
             if not inspect.isawaitable(choice):
                 return choice
             self._pending = origin.submit(choice)
-            if self._runtime.cancelled:  # before `cancel` could see it
+            if self._runtime.cancelled or self._runtime.is_closing:  # before `cancel` could see it
                 self._pending.cancel()
             return result_of(self._pending)
         except Exception as error:
+            if isinstance(error, CancelledError) and self._runtime.is_closing:
+                raise Interrupted from None  # a resume asks the router again
             if isinstance(error, CancelledError) and self._runtime.cancelled:
                 return None
             raise UsageError(f"The router raised {error!r} before step {view.step}.") from error

@@ -47,6 +47,8 @@ class Runs:
         self._settings, self._capacity, self._journal = settings, capacity, journal
         self._tasks: set[asyncio.Task[Run]] = set()
         self._drives: dict[str, asyncio.Task[Run]] = {}
+        self._runners: set[Runner] = set()
+        self._is_closing = False
         self._setbacks: dict[str, str | None] = {}  # why a run is open, which no journal says
 
     @property
@@ -97,10 +99,11 @@ class Runs:
         while self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await self.finish()
+    def interrupt(self) -> None:
+        """Leave each run for a resume, once its calls in flight have ended."""
+        self._is_closing = True
+        for runner in list(self._runners):
+            runner.interrupt()
 
     async def _launch(self, work: _Work) -> str:
         """Returns once the run is in the journal. A failure before that is the request's."""
@@ -122,6 +125,10 @@ class Runs:
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(slot.release)
                 runners.append(runner_of(cleanup.enter_context(open_agent(self._settings))))
+                self._runners.add(runners[0])
+                cleanup.callback(self._runners.discard, runners[0])
+                if self._is_closing:
+                    runners[0].interrupt()
                 return work(runners[0], listen, origin)
 
         def interrupt(origin: Origin) -> None:

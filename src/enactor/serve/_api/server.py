@@ -87,6 +87,7 @@ class Server(SignalFreeServer):
                 while not (draining.done() or self._is_hurried):
                     await asyncio.wait([draining], timeout=0.1)
         draining.cancel()
+        self._service.interrupt()
         if requests := list(self.server_state.tasks):
             for request in requests:
                 request.cancel()

@@ -32,8 +32,14 @@ class Service:
             except Exception:  # or else nothing would ever expire again
                 _log.exception("An idle session could not be ended.")
 
+    def interrupt(self) -> None:
+        """From now on what is running is left for the next server, even if its request ends."""
+        self.sessions.interrupt()
+        self.runs.interrupt()
+
     async def close(self) -> None:
-        """Cancel what is running, and end every sandbox. What is paused stays resumable."""
+        """Wait for the calls in flight, and end every sandbox. All unfinished work is resumable."""
+        self.interrupt()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self.journal.release)
-            await asyncio.gather(self.sessions.close(), self.runs.close(), self.gateway.close())
+            await asyncio.gather(self.sessions.close(), self.runs.finish(), self.gateway.close())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from enactor._errors import UsageError
 from enactor._threads import Origin
 from enactor.journal._queries import standing
 from enactor.journal._records import RunRecord
@@ -103,6 +104,9 @@ class Sessions:
     async def delete(self, owner: str, session_id: str) -> None:
         await off_loop(self._record, owner, session_id)
         if live := self._live.get(session_id):
+            if live.turn.locked():  # closing alone would wait for its calls
+                with contextlib.suppress(UsageError):  # another process has gone on with it
+                    await off_loop(live.core.cancel)
             await self._close(live)
         await off_loop(cancel_at_rest, self._journal, session_id)
 
@@ -111,6 +115,10 @@ class Sessions:
         for live in list(self._live.values()):
             if live.used < before and not live.turn.locked():
                 await self._close(live)
+
+    def interrupt(self) -> None:
+        for live in self._live.values():
+            live.core.interrupt()
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._close, list(self._live.values())))
