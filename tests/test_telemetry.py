@@ -1,10 +1,12 @@
+import sys
+
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from enactor import Agent, Policy
+from enactor import Agent, Policy, Session, mcp_tools
 from tests.support.providers import Call, FakeProvider, HttpError
 
 
@@ -36,9 +38,8 @@ def run(monkeypatch, turns):
 def test_spans_nest_and_follow_the_conventions(exported, monkeypatch):
     code = "for _ in range(4): lookup('secret')\nwipe()"
     done, model = run(monkeypatch, [Call("run_python", {"code": code}), "secret answer"])
-    spans = [
-        s for s in exported.get_finished_spans() if s.instrumentation_scope.name != "anthropic"
-    ]
+    spans = exported.get_finished_spans()
+    assert {span.instrumentation_scope.name for span in spans} == {"app", "enactor"}
     names = {span.context.span_id: span.name for span in spans}
     parents = {(span.name, names[span.parent.span_id]) for span in spans if span.parent}
     assert parents >= {
@@ -65,3 +66,45 @@ def test_a_failure_is_marked_by_its_kind_alone(exported, monkeypatch):
     assert failed["chat"].attributes["error.type"] == "ModelError"
     assert failed["invoke_agent"].attributes["error.type"] == "failed"
     assert not failed["chat"].events
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai-responses", "gemini", "local"])
+def test_tokens_count_once_and_a_providers_error_is_in_no_span(exported, monkeypatch, provider):
+    with FakeProvider(provider, ["Hi.", HttpError(400, "secret words")]) as fake:
+        fake.install(monkeypatch)
+        with Agent(fake.model, base_url=fake.base_url, mode="direct") as agent:
+            done, failed = agent.run("Go."), agent.run("Go.")
+    spans = exported.get_finished_spans()
+    counted = sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans)
+    assert counted == done.usage.input_tokens > 0
+    assert "secret words" in failed.error
+    assert not [span for span in spans if "secret" in span.to_json()]
+
+
+FAILING_SERVER = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    result = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "crm", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "find", "inputSchema": {"type": "object"}}]},
+    }.get(request["method"])
+    error = {"code": -32601, "message": "Bearer secret-token failed at https://secret.test/"}
+    if "id" in request:
+        outcome = {"result": result} if result else {"error": error}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}), flush=True)
+"""
+
+
+def test_an_mcp_errors_text_is_in_no_span(exported):
+    server = {"command": sys.executable, "args": ["-c", FAILING_SERVER]}
+    tools = mcp_tools({"mcpServers": {"crm": server}})
+    with Session([tools], policy=Policy(allow=["*"])) as session:
+        assert "failed at" in session.run("find()").error
+    spans = exported.get_finished_spans()
+    assert [span.status.is_ok for span in spans if "tools/call" in span.name] == [False]
+    assert not [span.name for span in spans if "secret" in span.to_json()]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -73,6 +73,21 @@ class Span:
 def tool_span(name: str, call_id: str | None, attributes: Attributes) -> Span:
     named = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
     return Span("execute_tool", name, {**named, "gen_ai.tool.call.id": call_id, **attributes})
+
+
+def withhold_error_text(prefix: str) -> None:
+    """If the current span is a library's, named with `prefix`, let it say only that it failed."""
+    if not is_on():
+        return
+    from opentelemetry import trace
+
+    span: Any = trace.get_current_span()
+    if getattr(span, "name", "").startswith(prefix):
+        set_status = span.set_status
+        span.set_status = lambda status, *_, **__: set_status(
+            getattr(status, "status_code", status)
+        )
+        span.record_exception = lambda *_, **__: None
 
 
 def is_on() -> bool:

@@ -44,8 +44,10 @@ def test_the_job_by_text_actions(served):
     assert fake.requests[0].conversation.tools == []
 
 
-def test_usage_and_cost_add_up(served, provider):
-    agent, _ = served(ADD, "Five.", "Yes.")
+def test_usage_and_cost_add_up(served, provider, desk, stack, monkeypatch):
+    _, fake = served(ADD, "Five.", "Yes.")
+    fake.stand_in(monkeypatch)
+    agent = stack.enter_context(Agent(fake.model, desk.tools))
     run = agent.run("Go.")
     usage = run.usage
     assert (usage.input_tokens, usage.output_tokens, usage.requests) == (200, 40, 2)

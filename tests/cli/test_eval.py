@@ -264,8 +264,9 @@ def test_an_interrupted_eval_resumes(evaluate, serve, ending):
     assert len(fake.requests) == 3
 
 
-def test_the_cost_cap_is_for_the_whole_eval(evaluate, serve):
+def test_the_cost_cap_is_for_the_whole_eval(evaluate, serve, monkeypatch):
     fake = serve("42", "42", provider="anthropic")
+    fake.stand_in(monkeypatch)
     for _ in range(2):
         done = evaluate(fake, *DIRECT, "--max-cost", 1e-9)
         assert (done.status, len(fake.requests), len(trials(done))) == (1, 1, 1)
@@ -309,10 +310,10 @@ def test_a_finished_eval_is_kept_and_can_be_compared(evaluate, serve):
 
 def test_a_wrong_key_stops_at_once(evaluate, serve, monkeypatch):
     fake = serve(provider="anthropic")
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "wrong")
+    monkeypatch.setenv("ENACTOR_MODEL_API_KEY", "wrong")
     done = evaluate(fake, "--out", "results")
     assert (done.status, len(fake.requests)) == (1, 1)
-    assert "ANTHROPIC_API_KEY" in done.json["error"]
+    assert "ENACTOR_MODEL_API_KEY" in done.json["error"]
     assert not list(Path("results").iterdir())
 
 

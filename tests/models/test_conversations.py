@@ -35,8 +35,7 @@ def test_calls_and_their_reasoning_survive_a_restart(serve, ask, provider, strea
         ToolCall("call_1", "weigh", '{"kg": 4}'),
         ToolCall("call_2", "weigh", '{"kg": 5}'),
     )
-    assert replace(reply.usage, cost=None) == Usage(100, 20, 40, 0, 1)
-    assert reply.usage.cost is None if provider == "local" else 0 < reply.usage.cost < 0.01
+    assert reply.usage == Usage(100, 20, 40, 0, 1, cost=None)
     assert answer.text == "Nine."
     assert fake.requests[1].conversation == Conversation(
         "Be brief.", ["Go."], ["weigh"], ["ok"] * 2

@@ -18,7 +18,7 @@ LOOPBACK = "http://127.0.0.1:8000/v1"
         ("qwen3:8b", LOOPBACK, "Write 'provider:name'"),
         ("", None, "Write 'provider:name'"),
         ("openai:", None, "write 'openai:NAME'"),
-        ("anthropic:x", LOOPBACK, "set ANTHROPIC_API_KEY"),
+        ("anthropic:x", None, "set ANTHROPIC_API_KEY"),
         ("openai:x", None, "set OPENAI_API_KEY"),
         ("google:x", None, "set GEMINI_API_KEY"),
         ("openai:x", "localhost:8000", "base_url is not an HTTP URL"),
@@ -35,7 +35,7 @@ def test_a_mistake_names_its_remedy(spec, base_url, remedy):
 def test_a_key_that_no_header_can_carry_is_refused(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-one\ntwo")
     with pytest.raises(UsageError, match="OPENAI_API_KEY holds a character"):
-        resolve_model("openai:x", LOOPBACK)
+        resolve_model("openai:x")
 
 
 def test_the_missing_gemini_extra_is_named(monkeypatch):

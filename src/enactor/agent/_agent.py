@@ -54,6 +54,7 @@ class Agent:
         max_steps: int = 20,
         context_tokens: int | None = None,
         base_url: str | None = None,
+        api_key: str | None = None,
         text_actions: bool = False,
         limits: Limits | None = None,
         policy: Policy | None = None,
@@ -91,7 +92,8 @@ class Agent:
         )
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(setup.close)
-            resolved, answer_type = resolve_model(model, base_url), AnswerType(output_type)
+            resolved = resolve_model(model, base_url, api_key)
+            answer_type = AnswerType(output_type)
 
             @functools.lru_cache(len(get_args(Style)))
             def brief_with(style: Style, is_routed: bool, _tools: object) -> Brief:

@@ -1,7 +1,9 @@
 """Checking an answer against the agent's `output_type`."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from enactor._errors import UsageError
@@ -9,6 +11,8 @@ from enactor.tools._render import to_text
 
 _FENCED = re.compile(r"```[a-zA-Z]*\s*(.*?)```", re.DOTALL)
 _LISTED_PROBLEMS = 10
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+_Place = tuple[int | str, ...]
 
 
 class InvalidAnswer(Exception):
@@ -18,6 +22,7 @@ class InvalidAnswer(Exception):
 class AnswerType:
     def __init__(self, output_type: Any) -> None:
         self.schema: dict[str, Any] | None = None
+        self.fields: set[str] = set()  # at any depth
         self._adapter = None
         if output_type is None:
             return
@@ -29,6 +34,8 @@ class AnswerType:
         except (PydanticUserError, NameError) as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"output_type {output_type!r} has no JSON schema: {cause}") from None
+        for part in (self.schema, *self.schema.get("$defs", {}).values()):
+            self.fields.update(part.get("properties", ()))
         if output_type is str:
             self.schema = None  # plain text needs no quotes, nor any instruction
 
@@ -36,7 +43,7 @@ class AnswerType:
         if self._adapter is None or self.schema is None:
             return text
         fenced = _FENCED.findall(text)
-        return _first_valid(
+        return self._first_valid(
             (self._adapter.validate_json, fenced[0] if len(fenced) == 1 else text),
             (self._adapter.validate_json, text),  # the fence may be inside a JSON string
             (self._adapter.validate_python, text),  # a word or a date, without its quotes
@@ -45,23 +52,63 @@ class AnswerType:
     def from_value(self, value: Any) -> Any:
         if self._adapter is None:
             return value
-        return _first_valid(
+        return self._first_valid(
             (self._adapter.validate_python, value), (self._adapter.validate_json, to_text(value))
         )
 
+    def _first_valid(self, *readings: tuple[Callable[..., Any], Any]) -> Any:
+        """If none is valid, the problems of the first reading are the ones reported."""
+        from pydantic import ValidationError
 
-def _first_valid(*readings: tuple[Callable[[Any], Any], Any]) -> Any:
-    """If none is valid, the problems of the first reading are the ones reported."""
-    from pydantic import ValidationError
+        failures = []
+        for validate, given in readings:
+            try:
+                answer = validate(given)
+                problems = self._dropped_keys(validate, given, answer)
+            except ValidationError as error:
+                problems = [(each["loc"], each["msg"]) for each in error.errors()]
+            if not problems:
+                return answer
+            failures.append(problems)
+        raise InvalidAnswer(
+            "; ".join(
+                f"{'.'.join(map(str, place)) or 'answer'}: {problem}"
+                for place, problem in failures[0][:_LISTED_PROBLEMS]
+            )
+        )
 
-    failures = []
-    for validate, given in readings:
+    def _dropped_keys(
+        self, validate: Callable[..., Any], given: Any, answer: Any
+    ) -> list[tuple[_Place, str]]:
+        """Pydantic ignores unknown keys, so a default would pass for what the model said."""
+        from pydantic import ValidationError
+
+        assert self._adapter
         try:
-            return validate(given)
+            validate(given, extra="forbid")
+            return []
         except ValidationError as error:
-            failures.append(error)
-    problems = [
-        f"{'.'.join(map(str, problem['loc'])) or 'answer'}: {problem['msg']}"
-        for problem in failures[0].errors()[:_LISTED_PROBLEMS]
-    ]
-    raise InvalidAnswer("; ".join(problems))
+            unknown = [each["loc"] for each in error.errors() if each["type"] in _UNKNOWN_KEY]
+        # A type that allows extras has kept them, as has another member of a union.
+        dump = partial(self._adapter.dump_python, answer, mode="json", warnings=False)
+        with contextlib.suppress(ValueError):  # it has no JSON form
+            by_name, by_alias = dump(by_alias=False), dump(by_alias=True)
+            unknown = [place for place in unknown if not _holds(by_name, by_alias, place)]
+        return [(place, "The schema has no such key here") for place in unknown]
+
+
+def _holds(by_name: Any, by_alias: Any, place: _Place) -> bool:
+    """Whether an answer, in its two spellings, has something at `place`."""
+    is_found = False
+    for step in map(str, place):
+        pairs = zip(_children(by_name), _children(by_alias), strict=False)
+        found = next(((a, b) for (name, a), (alias, b) in pairs if step in (name, alias)), None)
+        is_found = found is not None  # if not, and steps follow, it names a member of a union
+        by_name, by_alias = found or (by_name, by_alias)
+    return is_found
+
+
+def _children(value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, list):
+        return ((str(index), item) for index, item in enumerate(value))
+    return value.items() if isinstance(value, dict) else ()

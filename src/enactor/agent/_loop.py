@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from enactor._threads import Origin
 from enactor._waiting import result_of
@@ -29,9 +29,9 @@ from enactor.agent._prompts import feedback
 from enactor.agent._prompts.instructions import Offer
 from enactor.agent._replies import next_reply
 from enactor.agent._router.routing import Routing
-from enactor.agent._run import Status
 from enactor.agent._spans import chat_span
 from enactor.agent._turn import Batch, Code, Turn
+from enactor.agent._written_calls import is_written_call
 from enactor.models import Model, Reply, Request, UserMessage
 from enactor.models._errors import ContextOverflow
 from enactor.session._action import Interrupted
@@ -56,7 +56,7 @@ class Brief:
 class Ending:
     """Why the loop stopped. A step that returns None instead lets it go on."""
 
-    status: Status
+    status: Literal["done", "paused", "failed", "cancelled"]
     answer: Any = None
     error: str | None = None
 
@@ -249,6 +249,9 @@ class Loop:
         if turn.answer is None:
             self._observer.reject(reply, self._missed(turn.fault))
             return None
+        if is_written_call(turn.answer, self._is_tool, self._brief.answer_type.fields):
+            self._observer.reject(reply, self._missed(feedback.WRITTEN_CALL))
+            return None
         try:
             answer = self._brief.answer_type.from_text(turn.answer)
         except InvalidAnswer as error:
@@ -257,6 +260,10 @@ class Loop:
         if reply.finish == "length":
             self.runtime.log.warn("The token limit cut the answer off.")
         return Ending("done", answer)
+
+    def _is_tool(self, name: str) -> bool:
+        own = ("run_python", "final_answer", *(spec.name for spec in self._brief.offer.tools))
+        return name in own or self.runtime.setup.tools.find(name) is not None
 
     def _missed(self, reason: str) -> str:
         """Count an unusable turn, and pass on what the model is to be told."""

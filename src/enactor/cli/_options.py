@@ -65,7 +65,11 @@ Model = Annotated[
 ]
 BaseUrl = Annotated[
     str | None,
-    Option("--base-url", metavar="URL", help="The model's server, if not the provider's own."),
+    Option(
+        "--base-url",
+        metavar="URL",
+        help="Another server for the model. Its key is in $ENACTOR_MODEL_API_KEY.",
+    ),
 ]
 Mode = Annotated[
     str | None,

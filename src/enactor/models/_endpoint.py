@@ -16,10 +16,12 @@ class Endpoint:
     model: str
     api: Api
     base_url: str
-    key_variable: str
+    key_variable: str  # where the key is, or would be, looked for
     key: str = field(repr=False)
     temperature: float | None = None  # None leaves each to the provider
     max_tokens: int | None = None  # of one reply
+    is_providers: bool = False  # the provider's own address, or the one in its own variable
+    has_list_price: bool = False  # the provider's prices apply
 
     @property
     def spec(self) -> str:

@@ -1,7 +1,7 @@
 """From `provider:name` to a model, with every check that needs no request."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from urllib.parse import urlsplit
 
@@ -19,36 +19,54 @@ class _Provider:
     default_url: str
     url_variable: str
     key_variables: tuple[str, ...]
+    domain: str
 
 
-_OPENAI_URL = "https://api.openai.com/v1"
-_RESPONSES = _Provider("openai-responses", _OPENAI_URL, "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+_KEY_VARIABLE = "ENACTOR_MODEL_API_KEY"
+_RESPONSES = _Provider(
+    "openai-responses",
+    "https://api.openai.com/v1",
+    "OPENAI_BASE_URL",
+    ("OPENAI_API_KEY",),
+    "api.openai.com",
+)
 _GEMINI = _Provider(
     "gemini",
     "https://generativelanguage.googleapis.com",
     "GOOGLE_GEMINI_BASE_URL",
     ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "generativelanguage.googleapis.com",
 )
 _PROVIDERS = {
     "anthropic": _Provider(
-        "anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
+        "anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
+        "api.anthropic.com",
     ),
     "openai": _RESPONSES,
     "openai-responses": _RESPONSES,
-    "openai-chat": _Provider("openai-chat", _OPENAI_URL, "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "openai-chat": replace(_RESPONSES, api="openai-chat"),
     "gemini": _GEMINI,
     "google": _GEMINI,
     "ollama": _Provider(
-        "compatible", "http://localhost:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",)
+        "compatible",
+        "http://localhost:11434/v1",
+        "OLLAMA_BASE_URL",
+        ("OLLAMA_API_KEY",),
+        "ollama.com",
     ),
 }
 _PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 
 
-def resolve_model(spec: str | Model, base_url: str | None = None) -> Model:
+def resolve_model(
+    spec: str | Model, base_url: str | None = None, api_key: str | None = None
+) -> Model:
     """Return the model that `spec` names or is, or raise `UsageError`. Nothing is contacted."""
     if isinstance(spec, str):
-        return ProviderModel(resolve_endpoint(spec, base_url))
+        return ProviderModel(resolve_endpoint(spec, base_url, api_key))
     if isinstance(spec, ProviderModel):  # resolved already, with this base_url
         return spec
     if not isinstance(spec, Model) or isinstance(spec, type):
@@ -56,8 +74,9 @@ def resolve_model(spec: str | Model, base_url: str | None = None) -> Model:
             f"A {type(spec).__name__} is not a model: "
             "give 'provider:name', or an object with an async `respond` method."
         )
-    if base_url is not None:
-        raise UsageError("base_url has no effect on a model object: leave it out.")
+    for name, given in (("base_url", base_url), ("api_key", api_key)):
+        if given is not None:
+            raise UsageError(f"{name} has no effect on a model object: leave it out.")
     return spec
 
 
@@ -68,24 +87,41 @@ def model_name(model: Model) -> str:
     return "scripted" if isinstance(model, ScriptedModel) else type(model).__name__
 
 
-def resolve_endpoint(spec: str, base_url: str | None) -> Endpoint:
+def resolve_endpoint(spec: str, base_url: str | None, api_key: str | None = None) -> Endpoint:
     prefix, name = _split(spec)
     provider = _PROVIDERS[prefix]
     if provider is _GEMINI:
         _require_gemini_extra()
 
+    usual_url = os.environ.get(provider.url_variable) or provider.default_url
     if base_url is not None:
         url = _checked_url(base_url, "base_url")
     else:
-        url = os.environ.get(provider.url_variable) or provider.default_url
-        url = _checked_url(url, provider.url_variable)
+        url = _checked_url(usual_url, provider.url_variable)
 
-    is_own_server = provider.api not in ("anthropic", "gemini") and not _is_openai(url)
-    key_variable, key = _find_key(provider)
-    if not key and not is_own_server:
-        raise UsageError(f"{spec} needs an API key: set {key_variable}.")
-    api = "compatible" if prefix == "openai" and is_own_server else provider.api
-    return Endpoint(prefix, name, api, url, key_variable, key)
+    parts = urlsplit(url)
+    is_hosted = parts.scheme == "https" and f".{parts.hostname}".endswith(f".{provider.domain}")
+    is_providers = is_hosted or url.rstrip("/") in (usual_url.rstrip("/"), provider.default_url)
+    variables = [_KEY_VARIABLE, *(provider.key_variables if is_providers else ())]
+    if is_hosted and base_url is None:  # the general key is more likely meant for another server
+        variables.append(variables.pop(0))
+    key_variable, key = _find_key(api_key, variables)
+    if not key and is_hosted:
+        raise UsageError(f"{spec} needs an API key: set {key_variable}, or pass api_key.")
+
+    api = "compatible" if prefix == "openai" and not is_hosted else provider.api
+    may_be_local = not is_hosted and "gpt-oss" in name.lower()  # its weights are open
+    has_list_price = is_providers and api != "compatible" and not may_be_local
+    return Endpoint(
+        prefix,
+        name,
+        api,
+        url,
+        key_variable,
+        key,
+        is_providers=is_providers,
+        has_list_price=has_list_price,
+    )
 
 
 def _split(spec: str) -> tuple[str, str]:
@@ -118,17 +154,17 @@ def _checked_url(url: str, source: str) -> str:
     return url
 
 
-def _is_openai(url: str) -> bool:
-    return f".{urlsplit(url).hostname}".endswith(".api.openai.com")
-
-
-def _find_key(provider: _Provider) -> tuple[str, str]:
-    for variable in provider.key_variables:
-        if key := os.environ.get(variable, "").strip():
+def _find_key(api_key: str | None, variables: list[str]) -> tuple[str, str]:
+    """The key, after the name of its source. An empty `api_key` asks for none to be sent."""
+    if api_key is not None and not isinstance(api_key, str):
+        raise UsageError(f"api_key must be text, not {type(api_key).__name__}.")
+    sources = {name: os.environ.get(name, "") for name in variables}
+    for variable, value in (sources if api_key is None else {"api_key": api_key}).items():
+        if key := value.strip():
             if not (key.isascii() and key.isprintable()):
                 raise UsageError(f"{variable} holds a character that no key has: set it again.")
             return variable, key
-    return provider.key_variables[0], ""
+    return variables[0], ""
 
 
 def _require_gemini_extra() -> None:

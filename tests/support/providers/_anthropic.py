@@ -68,7 +68,7 @@ def _event(kind, **fields):
 class Anthropic(Dialect):
     prefix = "anthropic"
     default_model = "claude-sonnet-4-6"
-    key_variable = "ANTHROPIC_API_KEY"
+    url_variable = "ANTHROPIC_BASE_URL"
     base_path = ""
     route = "/v1/messages"
 

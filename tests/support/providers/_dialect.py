@@ -75,7 +75,7 @@ class Dialect:
 
     prefix: str
     default_model: str
-    key_variable = "OPENAI_API_KEY"
+    url_variable = "OPENAI_BASE_URL"
     key_header = "authorization"
     base_path = "/v1"
     route: str

@@ -47,7 +47,7 @@ def _image(blob):
 class Gemini(Dialect):
     prefix = "gemini"
     default_model = "gemini-3-flash-preview"
-    key_variable = "GEMINI_API_KEY"
+    url_variable = "GOOGLE_GEMINI_BASE_URL"
     key_header = "x-goog-api-key"
     base_path = ""
     route = "/v1beta/models/"

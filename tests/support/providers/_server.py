@@ -59,8 +59,9 @@ class FakeProvider:
         self._turns = deque(turns)
         self._call_numbers = count(1)
         self.model = f"{self._dialect.prefix}:{self._dialect.model}"
-        self.env = {self._dialect.key_variable: _KEY if self._dialect.key_header else ""}
+        self.env = {"ENACTOR_MODEL_API_KEY": _KEY if self._dialect.key_header else ""}
         self.requests = []
+        self.headers = []
         self.refusals = []
         self.connections = []
 
@@ -83,7 +84,12 @@ class FakeProvider:
         for variable, value in self.env.items():
             monkeypatch.setenv(variable, value)
 
+    def stand_in(self, monkeypatch):
+        """Be the provider's own address, so that its key and its prices apply."""
+        monkeypatch.setenv(self._dialect.url_variable, self.base_url)
+
     def _answer(self, path, headers, received):
+        self.headers.append(str(headers))
         dialect = self._dialect
         self.requests.append(received)
         key = headers.get(dialect.key_header or "", "").removeprefix("Bearer ")

@@ -9,6 +9,10 @@ _PREVIEW_CHARS = 600
 EMPTY_REPLY = "Your reply was empty. Take the next action, or give your answer."
 CUT_OFF = "Your reply was cut off by the token limit, so nothing in it ran. Send something shorter."
 MALFORMED = "Your tool call could not be parsed, so nothing ran. Send it again."
+WRITTEN_CALL = (
+    "Your reply holds a tool call written as text, so nothing ran. Make the call in the way that "
+    "you were told, or give your answer without it."
+)
 NOT_RUN_AFTER_ERROR = "Not run, because the block before it failed."
 FIX_IT = "Send the corrected code in one ```python block, with no explanation."
 FAILED_AGAIN = "This is the same code that failed before. Try another way, in smaller steps."

@@ -92,7 +92,7 @@ def _measured(outcomes: Mapping[str, Mapping[str, bool]]) -> Profile | None:
 def _identity(model: str, base_url: str | None) -> tuple[str, str]:
     """The same whether the address was given or came from the environment."""
     with contextlib.suppress(UsageError):  # the name of a model object
-        if isinstance(resolved := resolve_model(model, base_url), ProviderModel):
+        if isinstance(resolved := resolve_model(model, base_url, "unused"), ProviderModel):
             model, base_url = resolved.endpoint.spec, resolved.endpoint.base_url
     return model, without_secrets(base_url).rstrip("/") if base_url else ""
 

@@ -97,7 +97,7 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
     if _is_overflow(failure):
         return "the conversation is too long", "Shorten it, or use a model with a larger context."
     if status in (401, 403) or _BAD_KEY.search(_words_of(failure)):
-        return "access was refused", f"Set {endpoint.key_variable} to a key for this model."
+        return "access was refused", _key_remedy(endpoint)
     if status == 404:
         return f"no such model at {endpoint.address}", "Check the model's name and base_url."
     if isinstance(failure, library.ModelQuotaExceededError):
@@ -113,6 +113,15 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
     if _is_transient(failure):
         return f"no whole reply from {endpoint.address}", "Check base_url, or try again later."
     return "the request failed", f"Check that {endpoint.address} serves this API and these tools."
+
+
+def _key_remedy(endpoint: Endpoint) -> str:
+    if endpoint.key_variable == "api_key":
+        return "Set api_key to a key for this model."
+    remedy = f"Set {endpoint.key_variable} to a key for this model, or pass api_key."
+    if endpoint.key or endpoint.is_providers:
+        return remedy
+    return f"{remedy} A provider's own key is never sent to another base_url."
 
 
 def _is_transient(failure: Exception) -> bool:

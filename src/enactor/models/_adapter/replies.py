@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
+from genai_prices import calc_price
 from pydantic_ai.messages import (
     ModelResponse,
     ModelResponsePart,
@@ -51,7 +52,7 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
     return Reply(
         text=visible_text(content or detail(response, "refusal"), endpoint),
         calls=calls,
-        usage=_usage(response),
+        usage=_usage(response, endpoint),
         finish=finish,
         raw=raw.dump(replace(response, parts=kept), endpoint.api),
     )
@@ -72,8 +73,10 @@ def _stored(part: ToolCallPart, call: ToolCall) -> ToolCallPart:
     return replace(part, tool_call_id=call.id, tool_name=call.name, args=sendable(call.arguments))
 
 
-def _usage(response: ModelResponse) -> Usage:
+def _usage(response: ModelResponse, endpoint: Endpoint) -> Usage:
     try:
+        if not endpoint.has_list_price:  # a model's name is not enough: the server must be listed
+            calc_price(response.usage, response.model_name or "", provider_api_url=endpoint.address)
         cost = float(response.cost().total_price)
     except (LookupError, ValueError):  # An unlisted model, or a server that counts no tokens.
         cost = None

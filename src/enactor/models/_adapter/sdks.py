@@ -9,6 +9,7 @@ from enactor.models._endpoint import Endpoint
 
 # Anthropic demands a limit. This one fits a long program, and arrives within the timeout.
 _ANTHROPIC_MAX_TOKENS = 16_384
+_NO_KEY = "no-key"  # Given none, an SDK would send the one in its provider's variable.
 
 _AS_WRITTEN = ModelProfile(
     # The library's transformers would close open objects and drop constraints.
@@ -37,12 +38,15 @@ def _anthropic(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from enactor.models._adapter.citing import CitingAnthropicModel
 
     client = AsyncAnthropic(
-        api_key=endpoint.key,
+        api_key=endpoint.key or _NO_KEY,
         base_url=endpoint.base_url,
         http_client=pool,
         max_retries=0,
         timeout=TIMEOUT,
+        open_telemetry=False,  # its spans would count the tokens again, and quote errors
     )
+    if not endpoint.is_providers:
+        client._custom_headers = {}  # read from the provider's own variable
     return CitingAnthropicModel(
         endpoint.model,
         provider=AnthropicProvider(anthropic_client=client),
@@ -58,22 +62,29 @@ def _anthropic(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
 
 def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
     from enactor.models._adapter.chat import MendingChatModel
 
     client = AsyncOpenAI(
-        api_key=endpoint.key or "no-key",  # The SDK insists on one.
+        api_key=endpoint.key or _NO_KEY,
         base_url=endpoint.base_url,
         http_client=pool,
         max_retries=0,
         timeout=TIMEOUT,
     )
+    if not endpoint.is_providers:  # all of these are read from the provider's own variables
+        client.organization = client.project = client.admin_api_key = None
+        client._custom_headers = {}
     provider = OpenAIProvider(openai_client=client)
     if not endpoint.speaks_chat:
-        return OpenAIResponsesModel(endpoint.model, provider=provider, profile=_AS_WRITTEN)
+        # By default OpenAI keeps the conversation. Reasoning comes back encrypted instead.
+        settings = OpenAIResponsesModelSettings(openai_store=False)
+        return OpenAIResponsesModel(
+            endpoint.model, provider=provider, profile=_AS_WRITTEN, settings=settings
+        )
 
     chat = OpenAIModelProfile(
         openai_chat_streaming_requires_finish_reason=True,
@@ -98,7 +109,7 @@ def _gemini(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from pydantic_ai.providers.google import GoogleProvider
 
     provider = GoogleProvider(
-        api_key=endpoint.key,
+        api_key=endpoint.key or _NO_KEY,
         base_url=endpoint.base_url,
         http_client=pool,
         retry_options=HttpRetryOptions(attempts=1),

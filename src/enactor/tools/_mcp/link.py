@@ -13,6 +13,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.types import METHOD_NOT_FOUND, CallToolResult, ToolListChangedNotification
 from pydantic import ValidationError
 
+from enactor import _telemetry
 from enactor._errors import EnactorError
 from enactor.tools._contract import Arguments, clip
 from enactor.tools._mcp import http
@@ -140,7 +141,7 @@ class Link:
             transport,
             message_handler=self._hear,
             mode="auto" if self._probes else "legacy",
-            middleware=[self._time_probe, salvage],
+            middleware=[_without_error_text, self._time_probe, salvage],
             cache=None,
             validate_tool_results=False,  # the call has had its effect, and its result is wanted
         )
@@ -220,3 +221,11 @@ class Link:
                 self._warn(f"keeps its old tools, as no new list came: {self.explain(error, [])}")
             if not self._stale.is_set():
                 self._fresh.set()
+
+
+async def _without_error_text(
+    message: MCPMessage[ClientSession], call_next: SendNext
+) -> dict[str, Any]:
+    """The SDK's span would quote an error, and with it any token or address that it names."""
+    _telemetry.withhold_error_text("MCP send")
+    return await call_next(message)
