@@ -35,6 +35,21 @@ def session(start):
     return session
 
 
+def test_a_generator_makes_no_call_after_the_one_that_settles_the_result(session):
+    for source, value, calls in [
+        ("any(echo(x) for x in [0, 1, 2])", True, 2),
+        ("all(echo(x) for (x, _) in [(1, 1), (0, 0), (2, 2)])", False, 2),
+        ("all(any(echo(x) for x in row) for row in [[1, 1], [0], [1]])", False, 2),
+        ("next(echo(x) for x in [3, 4])", 3, 1),
+        ("any(y for x in [0, 1, 2] for y in echo([x]))", True, 2),
+        ("def send(x): return echo(x)\nany(send(x) for x in [0, 0])", False, 2),
+    ]:
+        result = session.run(source)
+        assert (result.error, result.value, len(result.calls)) == (None, value, calls), source
+    result = session.run("next((x for x in [0, 1, 2] if echo(x)), None)")
+    assert (result.error, result.value, len(result.calls)) == (None, 1, 2)
+
+
 def workers(parent=None):
     children = (parent or psutil.Process()).children()
     return {child for child in children if not is_gone(child) and child.name() == "monty"}

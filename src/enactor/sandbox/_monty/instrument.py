@@ -9,6 +9,7 @@ from typing import NamedTuple
 from enactor.sandbox._monty.positions import AsyncPositions
 
 _CATCH_ALLS = frozenset({"BaseException", "SystemExit"})
+_STOP_EARLY = ("any", "all", "next")
 
 
 class _Wrap(NamedTuple):
@@ -47,12 +48,31 @@ def _wraps(module: ast.Module, source: "_Source", tools: Container[str]) -> Iter
             waits = node not in positions.calls
             if name in tools or not waits:
                 yield source.hook("__calling__", node.func, node.lineno, waits, name)
+            elif name in _STOP_EARLY and node.args and isinstance(node.args[0], ast.GeneratorExp):
+                yield from _stopping_early(node.args[0], name, source)
         elif isinstance(node, ast.ExceptHandler):
             if node.type is None:
                 after_keyword = source.offset(node.lineno, node.col_offset) + len("except")
                 yield _Wrap(after_keyword, after_keyword, " __unless_answered__()", "")
             elif any(isinstance(n, ast.Name) and n.id in _CATCH_ALLS for n in ast.walk(node.type)):
                 yield source.hook("__unless_answered__", node.type)
+
+
+def _stopping_early(generator: ast.GeneratorExp, taker: str, source: "_Source") -> Iterator[_Wrap]:
+    """Monty builds the whole list. So once an item settles the result, no other is evaluated."""
+    first, *inner = generator.generators
+    start = source.offset(first.target.lineno, first.target.col_offset)
+    if not source.follows_for(start):
+        return
+    if taker == "next":
+        yield source.around(generator, "(iter(", "))")
+    yield _Wrap(start, start, "__settled__ in [[]] for ", "")
+    item = f"(__settled__[0] if __settled__ else __settle__(__settled__, {taker!r}, ("
+    yield source.around(generator.elt, item, ")))")
+    for clause in inner:
+        yield source.around(clause.iter, "([] if __settled__ else (", "))")
+    for condition in (each for clause in generator.generators for each in clause.ifs):
+        yield source.around(condition, "(not __settled__ and (", "))")
 
 
 def _parts(text: ast.JoinedStr) -> Iterator[ast.AST]:
@@ -70,12 +90,18 @@ class _Source:
     def is_await(self, node: ast.Await) -> bool:
         return self._bytes.startswith(b"await", self.offset(node.lineno, node.col_offset))
 
+    def follows_for(self, offset: int) -> bool:
+        return self._bytes[max(0, offset - 200) : offset].rstrip().endswith(b"for")
+
     def hook(self, name: str, node: ast.expr, *arguments: object) -> _Wrap:
+        return self.around(node, f"({name}((", f"){''.join(f', {a!r}' for a in arguments)}))")
+
+    def around(self, node: ast.expr, before: str, after: str) -> _Wrap:
         assert node.end_lineno is not None
         assert node.end_col_offset is not None
         start = self.offset(node.lineno, node.col_offset)
         end = self.offset(node.end_lineno, node.end_col_offset)
-        return _Wrap(start, end, f"({name}((", f"){''.join(f', {a!r}' for a in arguments)}))")
+        return _Wrap(start, end, before, after)
 
     def wrapped(self, wraps: list[_Wrap]) -> str:
         outer_first = sorted(wraps, key=lambda wrap: wrap.start - wrap.end)
