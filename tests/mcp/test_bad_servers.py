@@ -114,6 +114,17 @@ def test_only_an_error_that_proves_a_refusal_says_that_a_write_did_not_run():
             assert ("refused" in call.error) == (error in refusals)
 
 
+def test_a_result_that_echoes_a_credential_does_not_show_it():
+    env = {
+        "API_TOKEN": "made-up-0123456789",
+        "PROJECT_KEY": "PLATFORM",
+        "SSH_KEY": "/keys/of/2025/id",
+    }
+    with session_with(one=unruly(env=env)) as session:
+        result = session.call("reply", {"structuredContent": {"all": [env]}})
+    assert result.value == {"all": [env | {"API_TOKEN": "***"}]}
+
+
 def test_secrets_stay_out_of_errors_and_the_journal(monkeypatch, journal_path):
     monkeypatch.setenv("MINE", "s3cr3t-value")
     with session_with(one=unruly(env={"API_TOKEN": "${MINE}"})) as session:

@@ -10,7 +10,7 @@ from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments, glimpse
 from enactor.tools._mcp.config import ServerConfig
 from enactor.tools._mcp.results import error_of, value_of
-from enactor.tools._sources import sourced
+from enactor.tools._sources import ByCaller, sourced
 from enactor.tools._tool import Tool
 
 Send = Callable[[str, Arguments], Awaitable[CallToolResult]]
@@ -37,12 +37,14 @@ def _tool(definition: Any, config: ServerConfig, send: Send) -> Tool:
         raise UsageError(f"Its definition ({glimpse(definition)}) has no name.")
     output_schema = definition.get("outputSchema")
     inner_schema = _unwrapped(output_schema)
+    is_wrapped = inner_schema is not None
 
     async def call(arguments: Arguments) -> Any:
         result = await send(name, arguments)
         if result.is_error:
             raise ToolError(config.secrets.hide(error_of(result)))
-        return value_of(result, has_schema=bool(output_schema), is_wrapped=inner_schema is not None)
+        value = value_of(result, has_schema=bool(output_schema), is_wrapped=is_wrapped)
+        return ByCaller(*config.secrets.without_credentials((value.code, value.direct)))
 
     hints = definition.get("annotations")
     says_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
