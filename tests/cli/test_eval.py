@@ -294,6 +294,17 @@ def test_only_the_same_eval_resumes(evaluate, serve, change):
     assert (Path(done.json["result"]).name, len(fake.requests)) == expected
 
 
+@pytest.mark.parametrize(("text", "requests"), [("old", 3), ("new", 4)])
+def test_a_change_in_the_workspace_begins_a_new_eval(evaluate, serve, text, requests):
+    Path("data").mkdir()
+    Path("data/n.txt").write_text("old")
+    fake = serve("42", HttpError(401), "42", "42")
+    flags = [*DIRECT, "--workspace", "data", "--out", "data/r.jsonl"]
+    assert evaluate(fake, *flags).status == 1
+    Path("data/n.txt").write_text(text)
+    assert (evaluate(fake, *flags).status, len(fake.requests)) == (0, requests)
+
+
 def test_a_finished_eval_is_kept_and_can_be_compared(evaluate, serve):
     write_suite(8)
     fake = serve(*["42"] * 16, *["7"] * 16)

@@ -1,10 +1,12 @@
 """From the flags of `enactor eval` to all that it will do, checked before the model is paid."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import math
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterable, Sequence
@@ -107,7 +109,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
         journal=None if journal == IN_MEMORY else journal,
         settings=_settings(flags, config, conditions),
     )
-    fingerprint = _fingerprint(blank, inputs)
+    fingerprint = _fingerprint(blank, [*inputs, *_given_files(flags, options, tasks)])
     path = _result_path(flags, blank, fingerprint)
     return Plan(Examiner(suite, conditions), blank, fingerprint, path, base_url, suite.warnings)
 
@@ -190,11 +192,35 @@ def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[
     }
 
 
+def _given_files(flags: EvalFlags, options: dict[str, Any], tasks: Sequence[Task]) -> list[Path]:
+    """The images, and the files that each trial gets a copy of, without those that evals write."""
+    files = [Path(each) for task in tasks for each in task.images if isinstance(each, str | Path)]
+    written = [path.resolve() for path in (flags.out, flags.html, flags.csv, flags.compare) if path]
+    for folder in filter(
+        None, (options["workspace"] and options["workspace"].path, options["skills"])
+    ):
+        files += [
+            path
+            for path in sorted(Path(folder).resolve().rglob("*"))
+            if {".git", "__pycache__"}.isdisjoint(path.parts)
+            and not path.is_symlink()
+            and not any(path.is_relative_to(each) or _is_numbered(path, each) for each in written)
+        ]
+    return files
+
+
+def _is_numbered(path: Path, wanted: Path) -> bool:
+    """A result whose name was taken, or the report beside a result."""
+    name = rf"{re.escape(wanted.stem)}(-\d+)?(\.html|{re.escape(wanted.suffix)})"
+    return path.parent == wanted.parent and bool(re.fullmatch(name, path.name))
+
+
 def _fingerprint(blank: Results, inputs: Iterable[Path]) -> str:
     described = dataclasses.asdict(dataclasses.replace(blank, id="", started=0))
     digest = hashlib.sha256(json.dumps(described).encode())
     for path in filter(Path.is_file, inputs):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
+        with contextlib.suppress(PermissionError), path.open("rb") as file:  # a trial reports it
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
