@@ -64,6 +64,7 @@ def test_leftover_row_numbers_are_not(session):
         "big[big.n.isin([3, 50, 2021])].sort_values('n', ascending=False).head(2).copy()",
         "big.query('n % 1000 == 7').assign(n=lambda t: t.n + 1).dropna().drop_duplicates()",
         "big.tail(3)",
+        "big.reindex([9, 2])",
         "big.loc[[9, 2, 4]]",
         "big.loc[5:8].drop(6)",
         "big.sample(3).sort_index()",

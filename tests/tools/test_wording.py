@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict
 import pytest
 from pydantic import BaseModel, Field, RootModel
 
+from enactor.agent._answers import AnswerType
 from enactor.tools._toolset import Toolset
 
 Cents = Annotated[int, "In cents"]
@@ -71,6 +72,11 @@ def test_the_words_join_other_descriptions_once():
     assert said(Annotated[int, Field(description="Net.")]) == "Net."
     assert said(Literal[Priority.HIGH]) == "What is owed. 2 = HIGH"
     assert said(enum.Enum("Way", {"BY_AIR": "by-air"})) == "What is owed."
+
+
+def test_the_schema_of_an_answer_has_the_words():
+    for output_type in (Cents, dataclasses.make_dataclass("Bill", [("total", Cents)])):
+        assert "In cents" in json.dumps(AnswerType(output_type).schema)
 
 
 def test_extra_keywords_have_the_words():

@@ -28,9 +28,12 @@ class AnswerType:
             return
         from pydantic import PydanticUserError, TypeAdapter
 
+        from enactor.tools._wording import WordedSchema, described, wording
+
         try:
             self._adapter = TypeAdapter(output_type)
-            self.schema = self._adapter.json_schema()
+            schema = self._adapter.json_schema(schema_generator=WordedSchema)
+            self.schema = described(schema, wording(output_type))
         except (PydanticUserError, NameError) as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"output_type {output_type!r} has no JSON schema: {cause}") from None

@@ -19,6 +19,7 @@ _MARK = "_enactor_counts_rows"
 _DERIVING = (
     *("__getitem__", "_getitem_slice", "take", "delete", "drop", "repeat", "sort_values", "unique"),
     *("_view", "view", "copy", "append", "insert", "join", "union", "intersection", "difference"),
+    "reindex",
 )
 
 
