@@ -35,8 +35,8 @@ def work(server, folder, monkeypatch):
     use(monkeypatch, server)
     with contextlib.ExitStack() as stack:
 
-        def start(read_only=False, skills=None, **limits):
-            workspace = Workspace(folder, read_only=read_only)
+        def start(read_only=False, skills=None, expose=(), **limits):
+            workspace = Workspace(folder, read_only=read_only, expose=expose)
             session = Session(workspace=workspace, limits=Limits(**limits), skills=skills)
             return stack.enter_context(session)
 

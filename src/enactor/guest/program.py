@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from . import rlimits, scratch, signal_broker, tree
+from . import broker, rlimits, scratch, tree
 from .confine import libc
 from .confine.cell import CannotConfine, Cell, Machine, open_cell
 from .descriptors import close_all_but
@@ -70,7 +70,7 @@ def _watch(cell: Cell, spec: control.Spec, command: list[str], launcher_exit: in
         poller.register(fd, select.POLLIN)
     while launcher_exit not in (ready := dict(poller.poll(_TICK_MS))):
         for listener in ready.keys() & listeners:
-            signal_broker.answer(listener)
+            broker.answer(listener)
         if (ended := tree.reap().get(program)) is not None:
             code = os.waitstatus_to_exitcode(ended)
             return code if code >= 0 else 128 - code

@@ -7,7 +7,8 @@ import subprocess
 import sys
 from typing import Any
 
-_GIT_IDENTITY = "[user]\nname = Enactor\nemail = enactor@sandbox.invalid\n"
+# `git add` goes on past a tracked file that is hidden.
+_GIT_SETTINGS = "[user]\nname = Enactor\nemail = enactor@sandbox.invalid\n[add]\nignoreErrors\n"
 
 
 def install(workspace: str) -> None:
@@ -22,7 +23,7 @@ def install(workspace: str) -> None:
     )
     # At home, so that a repository's own identity wins.
     with contextlib.suppress(OSError), open(os.path.expanduser("~/.gitconfig"), "x") as settings:
-        settings.write(_GIT_IDENTITY)
+        settings.write(_GIT_SETTINGS)
 
     # Only the server starts without `site`: joblib's helper processes need their packages.
     flags = vars(subprocess)["_args_from_interpreter_flags"]

@@ -13,10 +13,11 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import scratch, signal_broker, tree, worker
+from . import broker, scratch, tree, worker
 from .checkpoint import CHECK, PARKED, REPORT, SKIPPED
 from .confine import libc, network
 from .confine.cell import Cell
+from .file_broker import FileBroker
 from .parked import Parked
 from .watchdog import Watchdog
 from .wire import control
@@ -33,6 +34,7 @@ class Supervisor:
     ) -> None:
         self._cell, self._spec, self._host, self._pace = cell, spec, host, pace
         self._watchdog = Watchdog(spec, cell.scratch)
+        self._files = FileBroker(guard) if (guard := cell.file_guard()) else None
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._watch(host.fileno(), self._obey_host)
@@ -95,6 +97,8 @@ class Supervisor:
                 self._watchdog.start_action()
             if pace in (control.RUNNING, control.RESUMED):
                 self._watchdog.mark_workspace(self._worker)
+                if self._files:
+                    self._files.start_action()
             self._idle_since = time.monotonic() if pace in (control.IDLE, control.PAUSED) else None
             self._parked.accept(accepted)
         if self._frozen:
@@ -149,12 +153,17 @@ class Supervisor:
     def _obey_host(self) -> None:
         order = control.receive(self._host, max_fds=1)
         if order["kind"] == "activity":
-            control.send(self._host, "activity", busy=tree.is_busy(), frozen=self._frozen)
+            control.send(self._host, "activity", busy=self._is_busy(), frozen=self._frozen)
             self._follow_pace()
         elif order["kind"] == "restore":
             self._roll_back(order["fds"][0], order["accepted"])
         else:
             self.finish()
+
+    def _is_busy(self) -> bool:
+        listener = self._links.listener if self._links else None
+        # In this order, since a process that waits for an answer stays so until we give it.
+        return tree.is_busy() or bool(listener and broker.events(listener) & select.POLLIN)
 
     def _roll_back(self, channel: int, accepted: int) -> None:
         self._follow_pace()
@@ -174,12 +183,14 @@ class Supervisor:
         if self._worker_exit is None or self._links is None:
             return
         news = select.poll()
-        news.register(self._links.reports, select.POLLIN)
-        news.register(self._worker_exit, select.POLLIN)
+        for fd in (*self._links.watched(), self._worker_exit):
+            news.register(fd, select.POLLIN)
         give_up = time.monotonic() + _CHECKPOINT_PATIENCE
         while self._parked.is_behind and (left := give_up - time.monotonic()) > 0:
             if self._worker_exit in dict(news.poll(left * 1000)):
                 return
+            if self._links.listener is not None:
+                broker.answer(self._links.listener, self._files)
             self._hear_worker()
 
     def _restore(self, channel: int) -> int:
@@ -205,8 +216,10 @@ class Supervisor:
         os.close(channel)
         self._adopt(pid)
         self._watch(self._links.reports.fileno(), self._answer_worker)
-        if self._links.signals is not None:
-            self._watch(self._links.signals, self._broker_signal)
+        if self._links.listener is not None:
+            if self._files:
+                broker.prepare(self._links.listener, pid)
+            self._watch(self._links.listener, self._answer_call)
 
     def _adopt(self, pid: int) -> None:
         try:
@@ -222,6 +235,8 @@ class Supervisor:
         self._follow_pace()
         self._note_exits(tree.reap())  # until then, replaced copies count against the process limit
         if self._hear_worker():
+            if self._files:
+                self._files.drafts.settle()
             self._enforce_limits()
             if self._worker is not None and self._links:
                 with contextlib.suppress(OSError):
@@ -244,11 +259,12 @@ class Supervisor:
             self._parked.report(action, None)
         return bool(kind == CHECK)
 
-    def _broker_signal(self) -> None:
+    def _answer_call(self) -> None:
         assert self._links
-        assert self._links.signals is not None
-        if not signal_broker.answer(self._links.signals, control.writable_workspace(self._spec)):
-            self._ignore(self._links.signals)
+        assert self._links.listener is not None
+        self._follow_pace()  # an action may have begun, in a folder that the user has changed
+        if not broker.answer(self._links.listener, self._files):
+            self._ignore(self._links.listener)
 
     def _watch(self, fd: int, handler: Callable[[], None]) -> None:
         self._handlers[fd] = handler

@@ -17,11 +17,12 @@ from .checkpoint import Checkpoints
 from .confine import libc
 from .confine.cell import Cell
 from .descriptors import close_all_but
-from .interpreter import loop
+from .interpreter import hints, loop
 from .interpreter.actions import Interpreter
 from .interpreter.channel import Channel
 from .wire import control
 from .wire.frames import FrameReader, Kind, frame
+from .wire.protection import Protection
 from .wire.values import decode, encode
 
 _RAPID = 0.5  # seconds between actions; at a slower pace, a rehearsal is not worth its memory
@@ -36,19 +37,19 @@ class Links:
 
     reports: socket.socket
     alarm: socket.socket
-    signals: int | None
+    listener: int | None  # where the filter's questions arrive
 
     def wake(self, channel: int) -> None:
         control.send(self.alarm, "wake", [channel])
 
     def watched(self) -> list[int]:
-        return [self.reports.fileno(), *([] if self.signals is None else [self.signals])]
+        return [self.reports.fileno(), *([] if self.listener is None else [self.listener])]
 
     def close(self) -> None:
         self.reports.close()
         self.alarm.close()
-        if self.signals is not None:
-            os.close(self.signals)
+        if self.listener is not None:
+            os.close(self.listener)
 
 
 def start(cell: Cell, spec: control.Spec, channel: int) -> tuple[int, Links]:
@@ -81,8 +82,8 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
         os.setpgid(0, 0)
         os.chdir(folder := spec.get("workspace") or cell.home)
         rlimits.apply(spec, counts_processes=cell.counts_processes)
-        listeners = [fd for fd in [cell.lock_in()] if fd is not None]
         os.close(os.open(os.__file__, os.O_RDONLY))  # else every later import would fail
+        listeners = [fd for fd in [cell.lock_in()] if fd is not None]
     except OSError as error:
         control.send(reports, "failed", cause=str(error))
         os._exit(1)
@@ -96,6 +97,7 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
         shared_memory.keep_private()
     if spec.get("workspace"):
         shell.install(folder)
+        hints.protection = Protection(folder, spec.get("expose", ()))
     sys.path.append(folder)  # last, so that a user's csv.py hides nothing
     packages.put_first(spec.get("packages", []))
     sys.dont_write_bytecode = True

@@ -10,8 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from ..file_guard import FileGuard
 from ..scratch import Scratch
 from ..wire.control import Spec
+from ..wire.protection import Protection
 from . import identity, landlock, libc, namespaces, network, paths, seccomp
 from .syscalls import AUDIT_ARCH, MACHINE
 
@@ -33,14 +35,14 @@ class Machine:
         self.own_ids = identity.can_take_own_id()
         self.filters = {tier: self.filter(tier) for tier in ("namespaced", "landlock")}
 
-    def filter(self, tier: str, tcp: bool = False, lasting_files: bool = False) -> bytes:
+    def filter(self, tier: str, tcp: bool = False, broker_files: bool = False) -> bytes:
         has_mounts = tier == "namespaced"
         return seccomp.build(
             read_only_mounts=has_mounts,
             guard_truncation=not has_mounts and self.abi < landlock.TRUNCATE_ABI,
             broker_signals=not has_mounts and self.abi < landlock.SCOPE_ABI,
             tcp=tcp,
-            lasting_files=lasting_files,
+            broker_files=broker_files,
         )
 
 
@@ -54,6 +56,7 @@ class Cell(Protocol):
     @property
     def counts_processes(self) -> bool: ...
     def lock_in(self) -> int | None: ...
+    def file_guard(self) -> FileGuard | None: ...
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class NativeCell:
     counts_processes: bool  # whether RLIMIT_NPROC sees this session's processes, and only them
     workspace: str | None
     read_only: bool
+    expose: list[str]
     has_egress: bool
     packages: list[str]
 
@@ -77,22 +81,34 @@ class NativeCell:
 
     def lock_in(self) -> int | None:
         """Confine this single-threaded process. Returns the fd of its brokered calls, if any."""
-        readable = [*self.machine.readable.roots, *([] if self.scratch else ["/proc"])]
-        writable = [self.scratch.path] if self.scratch else [*namespaces.WRITABLE]
-        readable += self.packages
-        if self.workspace:
-            (readable if self.read_only else writable).append(self.workspace)
+        readable, writable = self._open_paths()
         program, port = self.machine.filters[self.tier], None
         if self.has_egress:
-            readable.append(network.AUTHORITY)
             port = network.PROXY[1]
-        lasting_files = bool(self.workspace) and not self.read_only
-        if self.has_egress or lasting_files:
-            program = self.machine.filter(self.tier, self.has_egress, lasting_files)
-        landlock.restrict(self.machine.abi, readable, [*writable, *paths.DEVICES], port)
-        listens = self.brokers_signals or (lasting_files and self.tier == "landlock")
+        if self.has_egress or self.workspace:
+            program = self.machine.filter(self.tier, self.has_egress, bool(self.workspace))
+        if self.workspace:  # to run its programs; the supervisor does all else there
+            readable.append(self.workspace)
+        landlock.restrict(self.machine.abi, readable, writable, port)
+        listens = self.brokers_signals or bool(self.workspace)
         listener = seccomp.install(program, listen=listens)
         return listener if listens else None
+
+    def file_guard(self) -> FileGuard | None:
+        """What judges the calls that `lock_in` leaves to the supervisor."""
+        if not self.workspace:
+            return None
+        readable, writable = self._open_paths()
+        (readable if self.read_only else writable).append(self.workspace)
+        return FileGuard(Protection(self.workspace, self.expose), readable, writable)
+
+    def _open_paths(self) -> tuple[list[str], list[str]]:
+        """What code may read, and what it may write, beside its workspace."""
+        readable = [*self.machine.readable.roots, *self.packages]
+        readable += [] if self.scratch else ["/proc"]
+        readable += [network.AUTHORITY] if self.has_egress else []
+        writable = [self.scratch.path] if self.scratch else [*namespaces.WRITABLE]
+        return readable, [*writable, *paths.DEVICES]
 
 
 def open_cell(machine: Machine, spec: Spec) -> Cell:
@@ -126,6 +142,7 @@ def open_cell(machine: Machine, spec: Spec) -> Cell:
         counts_processes=has_own_id or in_own_count,
         workspace=workspace,
         read_only=spec.get("read_only", False),
+        expose=spec.get("expose", []),
         has_egress=tier == "namespaced" and bool(spec.get("egress")),
         packages=spec.get("packages", []),
     )

@@ -1,5 +1,6 @@
 """The system call filter: an allow-list that closes what Landlock leaves open."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -19,6 +20,7 @@ _ALLOW: Program = [(_RETURN, 0, 0, 0x7FFF0000)]
 _ASK_SUPERVISOR: Program = [(_RETURN, 0, 0, 0x7FC00000)]
 _KILL: Program = [(_RETURN, 0, 0, 0x80000000)]
 
+_LISTEN, _UNINTERRUPTED = 1 << 3, 1 << 5
 _NEW_NAMESPACES = 0x7E020000
 _AF_UNIX = _SOCK_STREAM = _SOL_SOCKET = 1
 _AF_INET, _TCP = 2, 6
@@ -35,7 +37,11 @@ _METADATA = (
     *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
     *("utime", "utimes", "futimesat", "utimensat"),
 )
-BROKERED_METADATA = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
+_BROKERED = (
+    *("creat", "truncate", "mkdir", "mkdirat", "rmdir", "unlink", "unlinkat", "link", "linkat"),
+    *("rename", "renameat", "renameat2", "chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat"),
+    "getdents64",
+)
 _SET_USER, _SET_GROUP = 0o4000, 0o2000
 _CREATING = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 _XATTRS = tuple(f"{form}{verb}xattr" for form in ("", "l", "f") for verb in ("get", "list", "set"))
@@ -47,7 +53,7 @@ def build(
     guard_truncation: bool,
     broker_signals: bool,
     tcp: bool = False,
-    lasting_files: bool = False,
+    broker_files: bool = False,
 ) -> bytes:
     """The filter for one tier on one kernel. `tcp` is safe only in a network namespace."""
     refuse = fail(errno.EPERM)
@@ -80,9 +86,11 @@ def build(
         for name, flags in (("open", 1), ("openat", 2)):
             unwritable = [os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE]
             rules[name] = _if_in(flags, unwritable, refuse, _ALLOW, mask=os.O_TRUNC | os.O_ACCMODE)
-    if lasting_files:
-        if not read_only_mounts:
-            rules |= dict.fromkeys(BROKERED_METADATA, _ASK_SUPERVISOR)
+    if broker_files:
+        rules |= dict.fromkeys(_METADATA, fail(0)) | dict.fromkeys(_BROKERED, _ASK_SUPERVISOR)
+        rules |= dict.fromkeys(("mknod", "mknodat", "symlink", "symlinkat"), fail(errno.EACCES))
+        for name, flags in (("open", 1), ("openat", 2)):  # O_PATH opens nothing
+            rules[name] = _if_in(flags, [os.O_PATH], _ALLOW, _ASK_SUPERVISOR, mask=os.O_PATH)
         rules |= _without_setuid(rules)
     # ENOSYS makes libraries fall back, as from clone3 (whose flags a filter cannot see) to clone.
     return assemble(
@@ -102,8 +110,7 @@ def _without_setuid(rules: dict[str, Program]) -> dict[str, Program]:
     guarded = {}
     for name, mode in (("chmod", 1), ("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)):
         guarded[name] = unless(mode, _SET_USER, rules[name])  # shared folders are set-group
-    for name, mode in (("creat", 1), ("mknod", 1), ("mknodat", 2)):
-        guarded[name] = unless(mode, both, _ALLOW)
+    guarded["creat"] = unless(1, both, rules["creat"])
     for name, flags in (("open", 1), ("openat", 2)):
         creating = unless(flags + 1, both, rules[name])
         guarded[name] = _if_in(flags, [0], rules[name], creating, mask=_CREATING)
@@ -138,8 +145,11 @@ def install(program: bytes, *, listen: bool) -> int:
     """Apply the filter for good. With `listen`, returns the fd on which its questions arrive."""
     buffer = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-    new_listener = 1 << 3
-    return libc.syscall("seccomp", NUMBER["seccomp"], 1, new_listener if listen else 0, header)
+    if listen:
+        # From Linux 5.19, a signal cannot restart a call that the supervisor is already making.
+        with contextlib.suppress(OSError):
+            return libc.syscall("seccomp", NUMBER["seccomp"], 1, _LISTEN | _UNINTERRUPTED, header)
+    return libc.syscall("seccomp", NUMBER["seccomp"], 1, _LISTEN if listen else 0, header)
 
 
 def fail(code: int) -> Program:

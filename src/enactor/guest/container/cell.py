@@ -27,6 +27,9 @@ class ContainerCell:
         applied = {"landlock": self._abi, "seccomp": self._filters}
         return [name for name in applied if applied[name]]
 
+    def file_guard(self) -> None:
+        """A container has no workspace."""
+
     def lock_in(self) -> int | None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the supervisor's watch on the relay
         libc.prctl(libc.PR_SET_DUMPABLE, 1)  # or the watchdog could not read our memory figures

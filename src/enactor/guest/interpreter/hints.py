@@ -4,6 +4,7 @@ import ast
 import builtins
 import errno
 import linecache
+import os
 import socket
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from itertools import islice
 from traceback import walk_tb
 from typing import Any
 
+from ..wire.protection import Protection
 from .compiler import FILENAME_PREFIX
 
 _MAX_LISTED = 40
@@ -24,6 +26,7 @@ sandbox_hint = (  # egress replaces it
     "Hint: this code runs in a sandbox with no network and no access to the host's files; "
     "use the tools to reach anything outside it."
 )
+protection: Protection | None = None  # the workspace's
 
 
 def hints(error: BaseException, variables: dict[str, str], tools: Iterable[str]) -> Iterator[str]:
@@ -40,6 +43,8 @@ def hints(error: BaseException, variables: dict[str, str], tools: Iterable[str])
             yield _keys(error.obj)
     elif isinstance(error, OSError) and error.errno == errno.EFBIG:
         yield "Hint: the folder is full: it may grow only by disk_mb. Delete files to make room."
+    elif reason := next(_guarded(error), None):
+        yield f"Hint: {reason}"
     elif any(map(_is_refusal, _chain(error))):
         yield sandbox_hint
     elif isinstance(error, KeyError | TypeError):
@@ -116,6 +121,17 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
+
+
+def _guarded(error: BaseException) -> Iterator[str]:
+    """Why the workspace refused the files that the error names."""
+    for cause in _chain(error):
+        if protection and isinstance(cause, PermissionError):
+            for name in (cause.filename, cause.filename2):
+                path = os.path.realpath(os.fsdecode(name)) if type(name) in (str, bytes) else ""
+                inside = path.removeprefix(f"{protection.folder}/")
+                if inside != path and (reason := protection.refusal(inside, to_change=True)):
+                    yield reason
 
 
 def _is_refusal(error: BaseException) -> bool:

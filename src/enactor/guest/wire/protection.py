@@ -87,7 +87,7 @@ class Protection:
     def is_repository(self, path: str, given: str = "") -> bool:
         """Or would be, if it held the name `given` too."""
         return os.path.basename(path).casefold() == ".git" or all(
-            mark == given.casefold() or os.path.lexists(os.path.join(self.folder, path, mark))
+            mark == given.casefold() or _may_exist(os.path.join(self.folder, path, mark))
             for mark in _REPOSITORY_MARKS
         )
 
@@ -172,8 +172,17 @@ class Protection:
         return [self._targets[step] for step in steps if step in self._targets]
 
 
-def read_only(path: str) -> str:
-    return f"{path!r} is protected, since the user's own programs act on it. {_REMEDY}"
+def read_only(path: str, part: str = "") -> str:
+    return f"{part}{path!r} is protected, since the user's own programs act on it. {_REMEDY}"
+
+
+def _may_exist(path: str) -> bool:
+    """Code can close a folder, so only a clear no counts."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
 
 
 def _is_secret(name: str) -> bool:
