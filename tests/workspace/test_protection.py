@@ -213,7 +213,7 @@ def test_git_and_whole_folder_commands_work_beside_guarded_files(work, folder):
     assert git(folder, "config", "alias.st") == "status\n"
     assert shell(session, "grep -r canary .") == "./src/a:canary\n"
     shell(session, "git init -q new && cp -r new second && cat <(echo a) > /dev/null")
-    copy = "import shutil; shutil.copytree('src', 'copy'); shutil.copytree('new', 'third')"
+    copy = "import os, shutil; shutil.copytree('src', 'copy'); shutil.copytree('new', 'third')"
     value(session, copy)
     for name in ("second", "third"):
         assert git(folder / name, "config", "--local", "core.filemode") == "true\n"

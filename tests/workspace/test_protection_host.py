@@ -96,7 +96,7 @@ def paused_and_resumed(workspace, backend, *sources):
     options = {"workspace": workspace, "mode": "code", "backend": backend}
     with Agent(ScriptedModel([*turns, Reply("done")]), [send], **options) as agent:
         run = agent.run("Go.")
-    with Agent(ScriptedModel([*turns, Reply("done")]), [send], **options) as agent:
+    with Agent(ScriptedModel([Reply("done")]), [send], **options) as agent:
         return agent.resume(run.id, approve=run.pending)
 
 
@@ -127,7 +127,8 @@ def test_the_config_gives_expose_and_a_resume_remembers_it(folder, tmp_path, mon
     Path("tools.py").write_text(
         "from enactor import tool\n@tool(effect='write')\ndef send(): ...\n"
     )
-    dispatch(["exec", "--json", "--tools", "tools.py", "-c", "send(); print(open('.env').read())"])
+    Path("a.py").write_text("send(); print(open('.env').read())")
+    dispatch(["exec", "--json", "--tools", "tools.py", "a.py"])
     run = json.loads(capsys.readouterr().out)
     config.unlink()
     dispatch(["resume", run["run"], "--approve", "all"])

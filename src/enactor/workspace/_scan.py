@@ -1,5 +1,6 @@
 """Finding what a folder holds now, reading only the files that may have changed."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
 
 from enactor.guest.wire.protection import Protection
-from enactor.workspace._files import FileRefused, open_folder, parent_of
+from enactor.workspace._files import FileRefused, open_folder, parent_of, remove
 from enactor.workspace._tree import Entry, Tree, status_of, updated
 from enactor.workspace._watch import Watch
 
@@ -37,6 +38,7 @@ class Scanner:
         self.protection = Protection(folder, expose)
         self.tree: Tree = {}  # replaced, never changed
         self.stamps: dict[str, Stamp] = {}
+        self._blanks: set[str] = set()
         self._watch: Watch | None = None
         self._is_current = self._reads_all = False
 
@@ -56,6 +58,22 @@ class Scanner:
         kept = {path for path in entries if not self.protection.hides(path)}
         kept |= {path[:end] for path in kept for end in _folder_ends(path)}
         return {path: entry for path, entry in entries.items() if path in kept}
+
+    def mirror_hidden(self, original: Protection) -> None:
+        """Give a copy a blank for each hidden file, so that code meets the same refusals there."""
+        wanted = original.hidden_names()
+        for path in self._blanks - wanted:
+            with contextlib.suppress(FileRefused):
+                remove(self.folder, path)
+        for path in wanted - self._blanks:
+            with contextlib.suppress(FileRefused), parent_of(self.folder, path) as (parent, name):
+                if os.path.islink(source := os.path.join(original.folder, path)):
+                    os.symlink(os.readlink(source), name, dir_fd=parent)
+                elif os.path.isdir(source):
+                    os.mkdir(name, dir_fd=parent)
+                else:
+                    os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent))
+        self._blanks = {path for path in wanted if status_of(self.folder, path)}
 
     def watch(self) -> None:
         """After one more scan, later ones look only at the files that were touched."""

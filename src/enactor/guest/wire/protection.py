@@ -120,6 +120,17 @@ class Protection:
             return read_only(mark)
         return self.refusal(path, to_change=True)
 
+    def guards_by_link(self, path: str, status: os.stat_result | None) -> bool:
+        """Nothing in its name says so, so a copy of the folder may not know."""
+        is_twin = status is not None and (status.st_dev, status.st_ino) in self._inodes
+        is_linked = is_twin and not self.is_git_config(path)
+        return (is_linked or bool(self._as_target(path))) and not self.exposes(path)
+
+    def hidden_names(self) -> set[str]:
+        """The outermost paths that their names hide."""
+        paths = (next(filter(self.hides, _steps(path)), "") for path in self._candidates())
+        return {path for path in paths if _is_secret(os.path.basename(path).casefold())}
+
     def survey(self) -> None:
         """Find the other names of guarded files: the user's links, and paths in git's config."""
         self._targets, self._inodes = {}, {}
