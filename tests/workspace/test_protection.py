@@ -187,6 +187,19 @@ for file in (first, second, third, fourth):
 
 
 @BOTH_TIERS
+def test_a_removed_folders_name_leads_nowhere(work, folder, tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "outside")
+    (folder / "link").symlink_to(tmp_path / "outside")
+    before = state(tmp_path / "outside")
+    code = """
+os.mkdir('a'); gone = os.open('a', os.O_RDONLY); os.rmdir('a'); os.rename('link', 'a (deleted)')
+write('new', ''); os.rename('new', 'config', dst_dir_fd=gone)
+"""
+    assert "FileNotFoundError" in work().run(ATTEMPT + code).error
+    assert state(tmp_path / "outside") == before
+
+
+@BOTH_TIERS
 def test_nothing_guarded_is_brought_in_from_the_scratch_folder(work, folder):
     assert not allowed(
         work(),

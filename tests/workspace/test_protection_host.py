@@ -131,7 +131,7 @@ def test_the_config_gives_expose_and_a_resume_remembers_it(folder, tmp_path, mon
     dispatch(["exec", "--json", "--tools", "tools.py", "a.py"])
     run = json.loads(capsys.readouterr().out)
     config.unlink()
-    dispatch(["resume", run["run"], "--approve", "all"])
+    dispatch(["resume", run["id"], "--approve", "all"])
     assert SECRET in capsys.readouterr().out
 
 

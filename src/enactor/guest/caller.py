@@ -111,7 +111,7 @@ class Caller:
         if not path:
             raise failure(errno.ENOENT)
         # The kernel makes, moves and removes nothing under the names "." and "..".
-        real = os.path.normpath(os.path.join(real_path(folder), name))
+        real = os.path.normpath(os.path.join(folder_path(folder), name))
         return Place(folder, name or ".", real, path.endswith("/"))
 
     def _walk(self, start: int, path: str, *, follow: bool) -> int:
@@ -156,6 +156,14 @@ def pinned(fd: int) -> str:
 
 def real_path(fd: int) -> str:
     return os.readlink(pinned(fd))
+
+
+def folder_path(fd: int) -> str:
+    """The path that is reported for a removed folder could be given to something else."""
+    path = real_path(fd)
+    if path.endswith(" (deleted)") and not os.path.samestat(os.fstat(fd), os.lstat(path)):
+        raise failure(errno.ENOENT)
+    return path
 
 
 def failure(code: int) -> OSError:

@@ -10,7 +10,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from .caller import Place, failure, pinned, real_path
+from .caller import Place, failure, folder_path, pinned
 from .wire import git_config
 from .wire.protection import Protection, read_only
 
@@ -68,7 +68,8 @@ class FileGuard:
                 if reason := self._rules.refusal(known_as, status, to_change=to_change):
                     raise Guarded(reason)
             # Through a /proc that is mounted there, the supervisor would show what it can see.
-            if status and status.st_dev != self._device and not os.statvfs(path).f_blocks:
+            is_odd = status and not status.st_size and status.st_dev != self._device
+            if is_odd and not os.statvfs(os.path.dirname(path)).f_blocks:
                 raise failure(errno.EACCES)
         elif not f"{path}/".startswith(self._readable + self._writable) or (
             path.startswith(self._own_proc) and os.path.basename(path) not in _PUBLIC_IN_PROC
@@ -212,7 +213,7 @@ class ConfigDrafts:
             with contextlib.suppress(OSError):
                 if (size := os.fstat(draft).st_size) != seen:
                     self._open[draft] = folder, size
-                    self._put_in_place(draft, f"{real_path(folder)}/config")
+                    self._put_in_place(draft, f"{folder_path(folder)}/config")
 
     def close(self) -> None:
         self.installed.clear()

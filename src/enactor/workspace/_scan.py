@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import re
 import stat
 import time
 from collections.abc import Iterable, Mapping
@@ -35,7 +34,9 @@ class Scanner:
 
     def __init__(self, folder: str, store: Store | None = None, expose: Iterable[str] = ()) -> None:
         self.folder, self._store = folder, store
-        self.protection = Protection(folder, expose)
+        self._expose = tuple(expose)
+        self.protection = Protection(folder, self._expose)
+        self._original: Protection | None = None  # of the folder that this one is a copy of
         self.tree: Tree = {}  # replaced, never changed
         self.stamps: dict[str, Stamp] = {}
         self._blanks: set[str] = set()
@@ -56,18 +57,21 @@ class Scanner:
     def without_hidden(self, entries: Mapping[str, Known]) -> dict[str, Known]:
         """A run's history may list files that were open to it then, and are hidden now."""
         kept = {path for path in entries if not self.protection.hides(path)}
-        kept |= {path[:end] for path in kept for end in _folder_ends(path)}
+        for folder in entries.keys() - kept if self._expose else ():  # it may hold an exposed file
+            if any(path.startswith(f"{folder}/") for path in kept):
+                kept.add(folder)
         return {path: entry for path, entry in entries.items() if path in kept}
 
-    def mirror_hidden(self, original: Protection) -> None:
+    def mirror_hidden(self, original: str) -> None:
         """Give a copy a blank for each hidden file, so that code meets the same refusals there."""
-        wanted = original.hidden_names()
+        self._original = self._original or Protection(original, self._expose)
+        wanted = self._original.hidden_names()
         for path in self._blanks - wanted:
             with contextlib.suppress(FileRefused):
                 remove(self.folder, path)
         for path in wanted - self._blanks:
             with contextlib.suppress(FileRefused), parent_of(self.folder, path) as (parent, name):
-                if os.path.islink(source := os.path.join(original.folder, path)):
+                if os.path.islink(source := os.path.join(original, path)):
                     os.symlink(os.readlink(source), name, dir_fd=parent)
                 elif os.path.isdir(source):
                     os.mkdir(name, dir_fd=parent)
@@ -178,10 +182,6 @@ class Scanner:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         is_kept = bool(old and old.is_kept and old.identity == digest)
         return unread._replace(identity=digest, is_kept=is_kept)
-
-
-def _folder_ends(path: str) -> list[int]:
-    return [slash.start() for slash in re.finditer("/", path)]
 
 
 def _open_unnoticed(name: str, parent: int) -> int:

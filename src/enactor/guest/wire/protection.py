@@ -5,6 +5,7 @@ The host and the supervisor judge by the same rules. Each path here is relative 
 
 import contextlib
 import fnmatch
+import functools
 import os
 import re
 import time
@@ -196,6 +197,7 @@ def _may_exist(path: str) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=1024)  # a walk asks about the same folders again and again
 def _is_secret(name: str) -> bool:
     return bool(_HIDDEN.match(name)) and not _NOT_SECRET.match(name)
 

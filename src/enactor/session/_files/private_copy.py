@@ -57,6 +57,7 @@ class PrivateCopy:
     def become(self, tree: Tree) -> None:
         self.take_changes()
         self.receive(differences(self._given, tree))
+        self._scanner.mirror_hidden(self._folder)
 
     def receive(self, changes: Mapping[str, Entry | None]) -> None:
         changes = self._scanner.without_hidden(changes)
