@@ -85,6 +85,34 @@ def test_with_waits_for_the_call_in_flight(turn, orders):
     bank.check_resume(running.result().id, orders)
 
 
+def test_a_workspace_has_each_line_once_after_a_close(tmp_path):
+    bank, folder = Bank(), tmp_path / "work"
+    folder.mkdir()
+    source = f"{REFUNDS}\n    with open('log', 'a') as log: print(order, file=log)"
+    with ThreadPoolExecutor() as pool, bank.agent(code(source), workspace=folder) as agent:
+        running = pool.submit(agent.run, "Refund.")
+        assert bank.reached.wait(PATIENCE)
+        bank.go_on_soon()
+    with bank.agent("Done.", workspace=folder) as agent:
+        assert agent.resume(running.result()).status == "done"
+    assert list(map(int, (folder / "log").read_text().split())) == bank.paid == list(range(1, 41))
+
+
+def test_a_signal_handler_can_close_the_agent_that_its_thread_is_running():
+    assert output_of("""
+import os, signal
+from enactor import Agent
+from enactor.models import Reply, ScriptedModel, ToolCall
+def deploy() -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
+turn = Reply(calls=[ToolCall.of("run_python", code="deploy()\\nwhile True: pass")])
+agent = Agent(ScriptedModel([turn]), [deploy])
+signal.signal(signal.SIGTERM, lambda *_: agent.close())
+run = agent.run("Go.")
+print(run.status, run.steps[0].calls[0].status)
+""") == ["interrupted", "ok"]
+
+
 def test_a_close_that_would_block_the_loop_of_its_run_does_not_wait():
     bank = Bank()
 

@@ -102,9 +102,10 @@ def test_a_refusal_fails_and_runs_nothing(scripted, desk):
     assert (run.status, run.error, desk.ran) == ("failed", "The model refused. No.", [])
 
 
-def test_a_cut_off_answer_has_a_warning(scripted):
-    run = scripted(Reply("It is", finish="length"))[0].run("Go.")
-    assert (run.answer, run.warnings) == ("It is", ["The token limit cut the answer off."])
+def test_a_cut_off_answer_goes_back(scripted):
+    agent, model = scripted(Reply("12", finish="length"), "1234", output_type=int)
+    assert agent.run("Go.").answer == 1234
+    assert "cut off by the token limit" in model.requests[1].messages[-1].text
 
 
 @pytest.mark.parametrize(

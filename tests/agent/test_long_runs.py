@@ -13,7 +13,7 @@ from enactor.models._resolve import resolve_model
 from enactor.models._window import listed_window
 from tests.agent.kit import block, call, code, echo, last_result, python
 from tests.resume.kit import rows
-from tests.support.providers import Call, Say
+from tests.support.providers import Call, FakeProvider, Say
 
 ALLOW = Policy(allow=["*"])
 PAGE = "print('line ' * 400)"
@@ -166,3 +166,13 @@ def test_a_damaged_shortening_is_explained(scripted, journal_path, damage):
     damaged = encode(decode(body) | damage).hex()
     rows(journal_path, f"UPDATE messages SET body = x'{damaged}' WHERE kind = 'shortening'")
     assert f"the run {run.id} is damaged" in agent.run("More.", after=run).error
+
+
+def test_a_request_that_ollama_would_cut_in_silence_is_not_answered():
+    page = Call("run_python", {"code": "print('line ' * 400)"})
+    with FakeProvider("local", ["Half read.", *[page] * 10, "Done."], model_name="qwen3") as fake:
+        fake.loaded = [{"name": "qwen3:latest", "context_length": 4096}]
+        with Agent("ollama:qwen3", base_url=fake.base_url, mode="code") as agent:
+            assert "OLLAMA_CONTEXT_LENGTH" in agent.run("word " * 5000).error
+            assert agent.run("Read every page.").answer == "Done."
+    assert b"characters removed" in fake.requests[-1].raw

@@ -249,6 +249,9 @@ class Loop:
         if turn.answer is None:
             self._observer.reject(reply, self._missed(turn.fault))
             return None
+        if reply.finish == "length":  # half an answer can look whole
+            self._observer.reject(reply, self._missed(feedback.CUT_OFF))
+            return None
         if is_written_call(turn.answer, self._is_tool, self._brief.answer_type.fields):
             self._observer.reject(reply, self._missed(feedback.WRITTEN_CALL))
             return None
@@ -257,8 +260,6 @@ class Loop:
         except InvalidAnswer as error:
             self._observer.reject(reply, self._missed(feedback.invalid_answer(str(error))))
             return None
-        if reply.finish == "length":
-            self.runtime.log.warn("The token limit cut the answer off.")
         return Ending("done", answer)
 
     def _is_tool(self, name: str) -> bool:

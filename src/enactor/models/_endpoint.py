@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 # "compatible" is the part of Chat Completions that servers other than OpenAI's agree on.
 Api: TypeAlias = Literal["anthropic", "openai-responses", "openai-chat", "compatible", "gemini"]
+_OLLAMA_PORT = 11434
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,10 @@ class Endpoint:
     @property
     def speaks_chat(self) -> bool:
         return self.api in ("openai-chat", "compatible")
+
+    @property
+    def is_ollama(self) -> bool:
+        return self.provider == "ollama" or urlsplit(self.base_url).port == _OLLAMA_PORT
 
     @property
     def address(self) -> str:

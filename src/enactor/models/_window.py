@@ -16,8 +16,10 @@ _PRICE_LIST_NAMES = {"gemini": "google", "openai-chat": "openai", "openai-respon
 
 def listed_window(model: Model) -> int | None:
     """From the price list. A local server has a window of its own, whatever its model's name."""
-    if not isinstance(model, ProviderModel) or model.endpoint.api == "compatible":
+    if not isinstance(model, ProviderModel):
         return None
+    if model.served_window or model.endpoint.api == "compatible":
+        return model.served_window
     return _look_up(model.endpoint.provider, model.endpoint.model)
 
 

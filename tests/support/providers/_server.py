@@ -62,6 +62,7 @@ class FakeProvider:
         self.env = {"ENACTOR_MODEL_API_KEY": _KEY if self._dialect.key_header else ""}
         self.requests = []
         self.headers = []
+        self.loaded = []
         self.refusals = []
         self.connections = []
 
@@ -142,6 +143,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.fake.connections.append(self.connection)
         with suppress(ConnectionError):
             super().handle()
+
+    def do_GET(self):
+        """Ollama's list of the models that it has loaded."""
+        status = 200 if self.path == "/api/ps" else 404
+        self._send(
+            status, "application/json", json.dumps({"models": self.server.fake.loaded}).encode()
+        )
 
     def do_POST(self):
         fake, dialect = self.server.fake, self.server.fake._dialect

@@ -81,6 +81,8 @@ def _reply_fault(step: int, reply: Reply, evidence: Evidence) -> Fault | None:
         return Fault(step, failure, "the provider could not parse the model's call.", acted_later)
     if not (reply.calls or visible_text(reply.text)):
         return Fault(step, "provider_error", "the reply was empty.", acted_later)
+    if reply.finish == "length" and not (reply.calls or "```" in reply.text):
+        return Fault(step, "step_limit", "the token limit cut the answer off.", acted_later)
     if reply.finish == "length":
         return Fault(step, failure, "the token limit cut the action off.", acted_later)
     return None

@@ -59,8 +59,6 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
         return "step_limit", error or "The run was cancelled before it answered."
     if error:
         return "silent_wrong_answer", error
-    if evidence.replies and evidence.replies[-1].finish == "length":
-        return "step_limit", "The model's token limit cut the answer off."
     history = "every fault had been repaired" if faults else "nothing had failed"
     return "silent_wrong_answer", f"The outcome is wrong, though {history}."
 

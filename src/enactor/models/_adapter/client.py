@@ -3,7 +3,7 @@
 import logging
 from asyncio import sleep
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import replace
 from itertools import count
 
@@ -83,6 +83,17 @@ class Client:
         if live:
             live.finish(reply.text)
         return reply
+
+    async def loaded_window(self) -> int | None:
+        """The context length with which Ollama has loaded the model, if it says."""
+        endpoint = self._endpoint
+        url = f"{endpoint.address.rstrip('/').removesuffix('/v1')}/api/ps"
+        headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
+            for loaded in (await self.pool.get(url, headers=headers, timeout=5)).json()["models"]:
+                if loaded["name"] in (endpoint.model, f"{endpoint.model}:latest"):
+                    return int(loaded["context_length"])
+        return None
 
     async def _attempt(
         self, request: Request, live: LiveText | None, settings: ModelSettings, *, strict: bool
