@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enactor import _telemetry, _threads
 from enactor._threads import Job
@@ -31,7 +31,10 @@ from enactor.gate._ledger import Answer, Ledger, Ticket
 from enactor.gate._policy import Rulebook, Verdict
 from enactor.guest.wire.values import decode
 from enactor.journal._records import CallRecord, CallStatus
-from enactor.tools._toolset import Entry, Toolset
+from enactor.tools._toolset import Entry, Toolset, Validated
+
+if TYPE_CHECKING:
+    from enactor.gate._handoffs import Handoff
 
 Approver = Callable[[Call], bool | Awaitable[bool]]
 
@@ -43,6 +46,7 @@ class Authority:
     tools: Toolset
     rulebook: Rulebook
     approver: Approver | None
+    handoff: "Callable[[Entry, Validated], Handoff]"
 
 
 class Gate:
@@ -79,6 +83,8 @@ class Gate:
         if arguments_then and record.schema_hash:  # it has been put up for approval before
             self._check_approval(record, entry, arguments_then)
         ticket = self.ledger.open[record.id] = Ticket(record, answer, entry, validated)
+        if any(entry.files):
+            ticket.handoff = self._authority.handoff(entry, validated)
         return self._authorize(ticket)
 
     def decide(self, decided: Iterable[CallRecord]) -> None:
@@ -201,6 +207,8 @@ class Gate:
     def _ask(self, ticket: Ticket) -> None:
         """Queue the call for the approver, or else leave it waiting for `decide`."""
         ticket.record.schema_hash = ticket.entry.schema_hash
+        if ticket.handoff and ticket.record.files is None:
+            ticket.record.files = ticket.handoff.digest()
         with self.ledger.lock:
             self.ledger.log.save(ticket.record)
             # Whether to repeat an effect is for a person to say, never for a function.

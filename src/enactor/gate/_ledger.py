@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError
@@ -16,6 +17,9 @@ from enactor.gate._privacy import Vault
 from enactor.journal._log import RunLog
 from enactor.journal._records import CallRecord, CallStatus
 from enactor.tools._toolset import Entry, Validated
+
+if TYPE_CHECKING:
+    from enactor.gate._handoffs import Handoff
 
 Answer = Callable[[CallRecord], None]
 _MAX_ERROR_CHARS = 4000
@@ -31,6 +35,7 @@ class Ticket:
     validated: Validated
     execution: Execution | None = None  # of the approver, then of the tool
     alarm: object = None
+    handoff: "Handoff | None" = None
 
     def stop(self) -> None:
         execution, self.execution = self.execution, None

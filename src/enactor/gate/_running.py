@@ -21,9 +21,9 @@ def start(ledger: Ledger, ticket: Ticket, origin: _threads.Origin) -> _threads.J
     record.status, record.started = "running", time.time()
     ledger.log.save(record, durable=not is_read)
     done = partial(_complete, ledger, ticket)
-    ticket.execution = execution = Execution(
-        ticket.validated.invoke, origin, done, partial(_enter, ledger, record)
-    )
+    handoff = ticket.handoff
+    invoke = partial(handoff.invoke, record.files) if handoff else ticket.validated.invoke
+    ticket.execution = execution = Execution(invoke, origin, done, partial(_enter, ledger, record))
     if not is_read:
         return partial(_run_with_intent, ledger, ticket, execution)
     _set_alarm(ledger, ticket)

@@ -91,6 +91,10 @@ class ActionRecord:
     pictures: bytes | None = None  # what it showed, and the figures that it left open
     artifacts: str | None = None  # JSON: the path, media type, size and SHA-256 of each
 
+    @property
+    def has_output(self) -> bool:
+        return bool(self.stdout or self.stderr)
+
 
 @dataclass(slots=True)
 class CallRecord:
@@ -122,6 +126,7 @@ class CallRecord:
     error: str | None = None
     answered: int | None = None  # its place in the order of answers
     asked_by_then: int | None = None  # how many calls had been asked for when it was answered
+    files: str | None = None  # a digest of the files that were put up for approval with it
 
 
 @dataclass(slots=True)

@@ -45,6 +45,7 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
         "INSERT INTO settings VALUES ('token_key', randomblob(32))",
     ],
+    ["ALTER TABLE calls ADD COLUMN files TEXT"],
 ]
 
 

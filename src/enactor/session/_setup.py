@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import operator
-import sys
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
@@ -21,10 +20,11 @@ from enactor.session._search import Finder
 from enactor.tools._search.options import ToolSearch
 from enactor.tools._sources import merge, split
 from enactor.tools._tool import Tool
-from enactor.tools._toolset import Toolset, check_is_list
+from enactor.tools._toolset import Entry, Toolset, Validated, check_is_list
 from enactor.workspace._workspace import WorkspaceLike, as_workspace, remembered
 
 if TYPE_CHECKING:
+    from enactor.gate._handoffs import Handoff
     from enactor.session._packages import Environment, Packages
     from enactor.session._skills import SkillLibrary, SkillsFolder
 
@@ -95,10 +95,6 @@ class Setup:
         self._refreshing = threading.Lock()
         check_is_list(tools)
         self._own, sources = split(tools)
-        if "enactor.tools._file" in sys.modules:  # else no tool can mention `File`
-            from enactor.session._handoffs import with_handoffs
-
-            self._own = [with_handoffs(each, self.workspace, self.limits) for each in self._own]
         with contextlib.ExitStack() as connections:
             self._connected = [
                 connections.enter_context(contextlib.closing(source._connect(self._confine)))
@@ -142,6 +138,11 @@ class Setup:
 
         return confine(command, readable, self.limits)
 
+    def _handoff(self, entry: Entry, validated: Validated) -> "Handoff":
+        from enactor.gate._handoffs import Handoff
+
+        return Handoff(entry, validated, self.workspace, self.limits.memory_mb, self.limits.disk_mb)
+
     def _build(self) -> None:
         self._lists = [each.tools for each in self._connected]
         tools = Toolset(merge(self._own, self._lists), self.builtins)
@@ -149,7 +150,7 @@ class Setup:
             from enactor.session._egress import refuse_clashes
 
             refuse_clashes(tools)
-        self.authority = Authority(tools, Rulebook(self.policy), self._approver)
+        self.authority = Authority(tools, Rulebook(self.policy), self._approver, self._handoff)
         self.tools = self.finder.tools = tools
         if self.skills:
             self.skills.tools = tools

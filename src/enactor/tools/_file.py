@@ -52,3 +52,9 @@ def _validate(value: object) -> File:
     if not isinstance(value, File):
         raise ValueError("expected the path of a file in the workspace")
     return value
+
+
+def mentions_file(schema: object) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("format") == FORMAT or any(map(mentions_file, schema.values()))
+    return isinstance(schema, list) and any(map(mentions_file, schema))

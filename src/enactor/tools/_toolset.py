@@ -1,5 +1,6 @@
 """The tools of one session, under the names that code and providers know them by."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse
 from enactor.tools._names import parameter_aliases, tool_aliases
 from enactor.tools._options import Caller
 from enactor.tools._schema_walk import edited, facets, types_of
-from enactor.tools._tool import Tool, as_tool, is_async
+from enactor.tools._tool import FunctionTool, Tool, as_tool, is_async
 
 __all__ = ["Entry", "InvalidArguments", "Parameter", "Toolset", "Validated"]
 
@@ -22,10 +23,17 @@ class Parameter(NamedTuple):
     required: bool
 
 
+class Files(NamedTuple):
+    """Whether a tool's annotations mention `File`."""
+
+    takes: bool = False
+    gives: bool = False
+
+
 class Validated:
     """A call that fits its tool. `arguments` shares nothing with what the tool will receive."""
 
-    __slots__ = ("_args", "_function", "_kwargs", "arguments")
+    __slots__ = ("_function", "args", "arguments", "kwargs")
 
     def __init__(
         self,
@@ -36,12 +44,12 @@ class Validated:
     ) -> None:
         self.arguments = arguments
         self._function = function
-        self._args = args
-        self._kwargs = kwargs
+        self.args = args
+        self.kwargs = kwargs
 
     def invoke(self) -> Any:
         """Run the tool. The result of an async tool is still to be awaited."""
-        return self._function(*self._args, **self._kwargs)
+        return self._function(*self.args, **self.kwargs)
 
 
 class Entry:
@@ -71,6 +79,14 @@ class Entry:
     def code_schemas(self) -> tuple[Schema, Schema | None]:
         """The input and output schemas, marked with the Python types that code sees."""
         return self._contract.code_schemas
+
+    @cached_property
+    def files(self) -> Files:
+        # Schemas are slow to make, and a type that nobody imported is in no annotation.
+        module = sys.modules.get("enactor.tools._file")
+        if module is None or not isinstance(self.tool, FunctionTool):
+            return Files()
+        return Files(*map(module.mentions_file, self.code_schemas))
 
     @property
     def description(self) -> str:

@@ -1,8 +1,8 @@
 """Carrying files between the workspace and the tools that declare them."""
 
 import contextlib
-import copy
 import dataclasses
+import hashlib
 import inspect
 import itertools
 import os
@@ -12,52 +12,54 @@ from typing import Any
 import pydantic
 
 from enactor._errors import ToolError
-from enactor.sandbox._limits import Limits
-from enactor.tools._file import FORMAT, File, Unread
-from enactor.tools._tool import FunctionTool, Tool, as_tool, is_async
+from enactor.tools._file import File, Unread
+from enactor.tools._toolset import Entry, Validated
 from enactor.workspace import _files
 from enactor.workspace._workspace import Workspace, protection_of
 
 
-def with_handoffs(candidate: object, workspace: Workspace | None, limits: Limits) -> Tool:
-    """The tool itself, unless its annotations mention `File`."""
-    tool = as_tool(candidate)
-    if not isinstance(tool, FunctionTool):
-        return tool
-    takes, gives = map(_mentions_file, tool._contract.code_schemas)
-    if not (takes or gives):
-        return tool
-    handoff, bound = _Handoff(tool, gives, workspace, limits), copy.copy(tool)
-    bound._function = handoff.call_async if is_async(tool) else handoff.call
-    return bound
-
-
 @dataclasses.dataclass(frozen=True)
-class _Handoff:
-    tool: Tool
-    gives: bool
-    workspace: Workspace | None
-    limits: Limits
+class Handoff:
+    """One call of a tool that takes or gives a `File`."""
 
-    def call(self, /, *args: Any, **kwargs: Any) -> Any:
-        self._prepare([args, kwargs])
-        result = self.tool(*args, **kwargs)
+    entry: Entry
+    validated: Validated
+    workspace: Workspace | None
+    read_mb: int
+    save_mb: int
+
+    def digest(self) -> str:
+        """Of the files that the call would be given now. An approval is bound to it."""
+        try:
+            return self._read_all(keep=False)
+        except ToolError:
+            return "unreadable"
+
+    def invoke(self, approved: str | None) -> Any:
+        if self.entry.is_async:
+            return self._invoke_async(approved)
+        self._prepare(approved)
+        result = self.validated.invoke()
         return self._finish_later(result) if inspect.isawaitable(result) else self._finish(result)
 
-    async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:
+    async def _invoke_async(self, approved: str | None) -> Any:
         import asyncio
 
-        await asyncio.to_thread(self._prepare, [args, kwargs])
-        return await self._finish_later(self.tool(*args, **kwargs))
+        await asyncio.to_thread(self._prepare, approved)
+        return await self._finish_later(self.validated.invoke())
 
-    def _prepare(self, arguments: object) -> None:
+    def _prepare(self, approved: str | None) -> None:
         """What can be refused is, before the tool has any effect."""
-        if self.gives:
+        if self.entry.files.gives:
             self._folder(to_write=True)
-        _mapped(arguments, self._read)
+        if self._read_all(keep=True) != approved and approved is not None:
+            raise ToolError(
+                f"{self.entry.name} was not run: its file has changed since it was put up for "
+                "approval. Call it again to ask about the file as it is now."
+            )
 
     def _finish(self, result: Any) -> Any:
-        return _mapped(result, self._save) if self.gives else result
+        return _mapped(result, self._save) if self.entry.files.gives else result
 
     async def _finish_later(self, result: Awaitable[Any]) -> Any:
         import asyncio
@@ -67,38 +69,45 @@ class _Handoff:
     def _folder(self, *, to_write: bool = False) -> str:
         if self.workspace is None:
             raise ToolError(
-                f"{self.tool.name} hands over files, which needs a workspace. The user must "
+                f"{self.entry.name} hands over files, which needs a workspace. The user must "
                 "give the session one."
             )
         if to_write and self.workspace.read_only:
-            raise ToolError(f"{self.tool.name} returns a file, but the workspace is read-only.")
+            raise ToolError(f"{self.entry.name} returns a file, but the workspace is read-only.")
         return str(self.workspace.path)
 
     def _check(self, path: str, *, to_save: bool) -> None:
         assert self.workspace
         _files.refuse_if_guarded(protection_of(self.workspace), path, to_save=to_save)
 
-    def _read(self, file: File) -> None:
-        if isinstance(file, Unread):
+    def _read_all(self, *, keep: bool) -> str:
+        files: list[File] = []
+        _mapped([self.validated.args, self.validated.kwargs], files.append)
+        digest = hashlib.sha256()
+        for file in (file for file in files if isinstance(file, Unread)):
             folder = self._folder()
             try:
-                file.name = _files.relative_path(folder, file.name)
-                self._check(file.name, to_save=False)
-                file.data = _files.read_file(folder, file.name, self.limits.memory_mb * 2**20)
+                name = _files.relative_path(folder, file.name)
+                self._check(name, to_save=False)
+                data = _files.read_file(folder, name, self.read_mb * 2**20)
             except _files.FileRefused as refusal:
-                raise ToolError(f"{self.tool.name} was not run: {refusal}") from None
+                raise ToolError(f"{self.entry.name} was not run: {refusal}") from None
+            digest.update(hashlib.sha256(data).digest())
+            if keep:
+                file.name, file.data = name, data
+        return digest.hexdigest()
 
     def _save(self, file: File) -> str:
         folder = self._folder(to_write=True)
         try:
-            if len(file.data) > self.limits.disk_mb * 2**20:
-                raise _files.FileRefused(f"{file.name!r} is over disk_mb={self.limits.disk_mb}.")
+            if len(file.data) > self.save_mb * 2**20:
+                raise _files.FileRefused(f"{file.name!r} is over disk_mb={self.save_mb}.")
             self._check(_files.relative_path(folder, file.name), to_save=True)
             paths = _spellings(_files.relative_path(folder, file.name))
             return next(path for path in paths if _keep_at(folder, path, file.data))
         except _files.FileRefused as refusal:
             raise ToolError(
-                f"{self.tool.name} ran, but its file was not saved: {refusal}"
+                f"{self.entry.name} ran, but its file was not saved: {refusal}"
             ) from None
 
 
@@ -139,9 +148,3 @@ def _mapped(value: Any, convert: Callable[[File], object]) -> Any:
         items = [_mapped(item, convert) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
-
-
-def _mentions_file(schema: object) -> bool:
-    if isinstance(schema, dict):
-        return schema.get("format") == FORMAT or any(map(_mentions_file, schema.values()))
-    return isinstance(schema, list) and any(map(_mentions_file, schema))
