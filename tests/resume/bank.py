@@ -1,10 +1,14 @@
 """A tools file. Each effect is a line in a file, and variables say when its process is to die."""
 
+import errno
+import functools
+import itertools
 import os
 import signal
 import threading
 
 from enactor import idempotency_key, tool
+from enactor.journal import _contents
 
 _steps = 0
 
@@ -53,3 +57,29 @@ def look(number: int) -> int:
 
 
 _step()
+
+
+def _fail_at(step, how):
+    """At that one of the host's changes to the folder `work`, be killed or find the disk full."""
+    steps, folder = itertools.count(), os.path.realpath("work")
+
+    def interposed(stock, *args, **options):
+        fd = options.get("dir_fd", options.get("src_dir_fd", args[0]))
+        where = os.path.realpath(f"/proc/self/fd/{fd}") if isinstance(fd, int) else ""
+        writes = stock is not os_open or args[1] & os.O_CREAT
+        if writes and f"{where}/".startswith(f"{folder}/") and next(steps) == int(step):
+            _append("faults", how)
+            if how == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return stock(*args, **options)
+
+    os_open = os.open
+    for name in ("open", "fsync", "mkdir", "rename", "unlink", "rmdir"):
+        setattr(os, name, functools.partial(interposed, getattr(os, name)))
+
+
+if fault := os.environ.get("FAULT"):
+    _fail_at(*fault.split())
+if os.environ.get("KEEP_NOTHING"):  # as for files that are too large
+    _contents.MAX_FILE_BYTES = 0

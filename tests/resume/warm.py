@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -71,6 +72,8 @@ def _become(arguments, folder, outputs, variables):
         os.dup2(os.open(Path(outputs, name), os.O_WRONLY | os.O_CREAT), descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
+        if prelude := os.environ.get("PRELUDE"):  # for a command that loads no tools
+            runpy.run_path(f"{prelude}.py")
         status = dispatch(arguments)
     except BaseException:
         traceback.print_exc()

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from enactor._threads import Origin
@@ -79,7 +79,10 @@ class Loop:
         self._thread = threading.get_ident()
         self.conversation = Conversation(runtime.log)
         if opening:
-            self.conversation.add(opening.message, files=opening.files)
+            message = opening.message
+            if runtime.files and runtime.log.run.parent and (news := runtime.files.news()):
+                message = replace(message, text=f"{message.text}\n\n[{news}]")
+            self.conversation.add(message, files=opening.files)
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(runtime.log.run.task or ""))
         self._observer = Observer(self.conversation, runtime, routing)

@@ -120,5 +120,7 @@ def _text_of(report: Report, on_final: str | None) -> str:
         return str(result)
     printed = (result.stdout + result.stderr).rstrip()
     return "\n".join(
-        filter(None, (printed, f"final_answer: {to_text(result.value)[:2000]}", on_final))
+        filter(
+            None, (result._note, printed, f"final_answer: {to_text(result.value)[:2000]}", on_final)
+        )
     )

@@ -5,7 +5,10 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from typing import Any
+
+from .interpreter.replay import recorder
 
 # `git add` goes on past a tracked file that is hidden.
 _GIT_SETTINGS = "[user]\nname = Enactor\nemail = enactor@sandbox.invalid\n[add]\nignoreErrors\n"
@@ -40,6 +43,7 @@ def install(workspace: str) -> None:
         done = subprocess.run(
             ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command],
             cwd=workspace,
+            env=_git_dates() | os.environ,
             stdin=subprocess.DEVNULL,
             capture_output=capture,
             encoding="utf-8",
@@ -53,3 +57,10 @@ def install(workspace: str) -> None:
 
     run_shell.__qualname__ = run_shell.__name__
     vars(builtins)["run_shell"] = run_shell
+
+
+def _git_dates() -> dict[str, str]:
+    """From the tape, so that a replayed commit has the hash that it had."""
+    now = int(time.time())
+    date = f"@{recorder.tape.settle('git', now) if recorder.tape else now} {time.strftime('%z')}"
+    return {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}

@@ -98,8 +98,9 @@ class ActionRun:
         if self._over_limit and not earlier:
             self.source.reply(asked, ok=False, body=self._over_limit)
             return None
-        if self.files:
-            self.files.before_call()
+        if self.files and not self.files.before_call():
+            self.source.cancel()
+            return None
         request = asked if isinstance(asked, Request) else self._from_code(asked, earlier)
         return self.gate.submit(request, partial(self._answer, asked), earlier)
 

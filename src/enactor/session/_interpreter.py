@@ -11,12 +11,15 @@ from enactor.guest.wire.values import decode, encode
 from enactor.journal._records import ActionRecord, CallRecord
 from enactor.journal._store import Journal
 from enactor.sandbox._contract import Action, Outcome, Sandbox
-from enactor.session._history import calls_of
+from enactor.session._action import Asked
+from enactor.session._differences import Diverged
+from enactor.session._history import KILLED, calls_of
 from enactor.session._preflight import Preflight
-from enactor.session._replay import Diverged, replay_whole
+from enactor.session._replay import replay_killed, replay_so_far, replay_whole
 from enactor.session._setup import Setup
 
 if TYPE_CHECKING:
+    from enactor.session._files.inputs import Inputs
     from enactor.session._files.private_copy import PrivateCopy
 
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
@@ -37,6 +40,7 @@ class Interpreter:
         self.packages = setup.packages.environment() if setup.packages else None
         self._preflight = Preflight({}, (*_PREDEFINED, *setup.predefined))
         self.copy: PrivateCopy | None = None  # the workspace of a sandbox that has replayed
+        self._inputs: Inputs | None = None  # the same, if it is read-only
         self._checked_tools: object = None
         self._offers: dict[str, _Offer] = {}
         self.variables: Mapping[str, str] = {}
@@ -51,8 +55,9 @@ class Interpreter:
     def inherit(self, chain: list[ActionRecord]) -> None:
         """Take up a state from the journal. It is rebuilt only if code comes to need it."""
         self._inherited, self._to_replay = chain, deque(chain)
-        self.state = chain[-1].number if chain else 0
-        for action in chain:
+        kept = [action for action in chain if action.status not in KILLED]
+        self.state = kept[-1].number if kept else 0
+        for action in kept:
             for name in decode(action.assigned) if action.assigned else ():
                 self._offers_set[name] = action.number
 
@@ -67,10 +72,50 @@ class Interpreter:
                 raise Diverged("The replay was cancelled.")
             action = self._to_replay.popleft()
             calls = calls_of(journal, action)
+            if action.status not in KILLED:
+                self.replay(journal, action, calls)
+                continue
             sandbox = self.restart(journal, action, calls)
+            if replay_killed(sandbox, action, calls, self.before_answer).restored_to != action.base:
+                self._inherited.remove(action)  # it is checked, but this time it was not undone
+                self.rewind()
+
+    def replay(self, journal: Journal, action: ActionRecord, calls: list[CallRecord]) -> None:
+        """Run an action that ended once more, and check all that it did."""
+        sandbox = self.restart(journal, action, calls)
+        try:
             outcome = replay_whole(sandbox, action, calls, self.before_answer)
-            if outcome.variables is not None:
-                self.variables = outcome.variables
+        except Diverged:
+            self._check_inputs(action)  # that is the better explanation
+            raise
+        if workspace := self.copy or self._inputs:
+            workspace.check(action)
+        if outcome.variables is not None:
+            self.variables = outcome.variables
+
+    def reopen(
+        self,
+        journal: Journal,
+        action: ActionRecord,
+        calls: list[CallRecord],
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> tuple[Sandbox, list[tuple[Asked, CallRecord | None]]]:
+        """Bring an unfinished action back to where it was, with the requests that it waits on."""
+        sandbox = self.restart(journal, action, calls)
+        if is_cancelled():  # starting an action forgets an earlier cancellation
+            sandbox.cancel()
+        try:
+            waiting = replay_so_far(sandbox, action, calls, self.before_answer)
+        except Diverged:
+            self._check_inputs(action)
+            raise
+        if workspace := self.copy or self._inputs:
+            workspace.check(action)
+        return sandbox, waiting
+
+    def _check_inputs(self, action: ActionRecord) -> None:
+        if workspace := self.copy or self._inputs:
+            workspace.check_inputs(action)
 
     def restart(self, journal: Journal, action: ActionRecord, calls: list[CallRecord]) -> Sandbox:
         """Start a recorded action as it was started then."""
@@ -78,7 +123,8 @@ class Interpreter:
         self._check(action.source, self.variables)  # it learns from every source
         assigned = decode(action.assigned) if action.assigned else {}
         for name in assigned.keys() & self._offers.keys():
-            self._offers[name].set_by = action.number
+            if action.status not in KILLED:
+                self._offers[name].set_by = action.number
         tools = self._setup.docstrings
         # A tool that has since been removed still has its recorded answers.
         if gone := {decode(call.request)[0] for call in calls if call.tool not in tools}:
@@ -93,14 +139,20 @@ class Interpreter:
 
     def _stage(self, journal: Journal, action: ActionRecord) -> None:
         """A replay never writes in the user's folder."""
-        if (folder := self._setup.access.folder) and not self._setup.access.read_only:
-            if self.copy is None:
-                from enactor.session._files.private_copy import PrivateCopy
+        if (folder := self._setup.access.folder) is None:
+            return
+        from enactor.session._files.inputs import Inputs
+        from enactor.session._files.private_copy import PrivateCopy
 
-                if self._sandbox:
-                    self.discard_sandbox()
-                self.copy = PrivateCopy(journal, folder, self._setup.access.expose)
-            self.copy.stage(action)
+        if self._setup.access.read_only:
+            self._inputs = self._inputs or Inputs(journal, folder, self._setup.access.expose)
+            self._inputs.stage(action)
+            return
+        if self.copy is None:
+            if self._sandbox:
+                self.discard_sandbox()
+            self.copy = PrivateCopy(journal, folder, self._setup.access.expose)
+        self.copy.stage(action)
 
     def before_answer(self, call: CallRecord) -> None:
         """A replay is about to give the code this recorded answer."""
@@ -207,9 +259,9 @@ class Interpreter:
     def close(self) -> None:
         if self._sandbox:
             self._sandbox.close()
-        if copy := self.copy:
-            self.copy = None
-            copy.close()
+        workspace, self.copy, self._inputs = self.copy or self._inputs, None, None
+        if workspace:
+            workspace.close()
         if self.packages:
             self.packages.close()
 

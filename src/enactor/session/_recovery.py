@@ -11,9 +11,10 @@ from enactor.journal._records import ActionRecord, CallRecord
 from enactor.sandbox._contract import Outcome, SandboxLost
 from enactor.session._action import Asked, Source
 from enactor.session._decisions import void_calls
+from enactor.session._differences import Diverged
 from enactor.session._history import History, calls_of
 from enactor.session._interpreter import Interpreter
-from enactor.session._replay import Diverged, replay_so_far
+from enactor.session._replay import replay_so_far
 from enactor.session._result import describe_effects
 from enactor.session._typed_calls import TypedCalls
 
@@ -91,12 +92,14 @@ class Recovery:
         try:
             if record.source is None:
                 source = typed or TypedCalls([Request("direct", *decode(c.request)) for c in calls])
+                if self._is_cancelled():
+                    source.cancel()
+                waiting = replay_so_far(source, record, calls, self._interpreter.before_answer)
             else:
                 self._interpreter.catch_up(journal, self._is_cancelled)
-                source = self._interpreter.restart(journal, record, calls)
-            if self._is_cancelled():  # starting an action forgets an earlier cancellation
-                source.cancel()
-            waiting = replay_so_far(source, record, calls, self._interpreter.before_answer)
+                source, waiting = self._interpreter.reopen(
+                    journal, record, calls, self._is_cancelled
+                )
             if calls and calls[-1].tape:  # the replay may have added to it
                 self._account.log.save(calls[-1])
             return Reopened(source, calls, waiting)

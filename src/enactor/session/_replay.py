@@ -1,25 +1,20 @@
 """Running an action again against its recorded answers. No tool runs here."""
 
+import time
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 from enactor.guest.wire.values import decode
 from enactor.journal._records import ActionRecord, CallRecord
 from enactor.sandbox._contract import Outcome
 from enactor.session._action import Asked, Source, reply_with
+from enactor.session._differences import Diverged, compare_beginnings, compare_outcome
 from enactor.session._playback import Playback
 from enactor.session._result import spell_call
 
 BeforeAnswer = Callable[[CallRecord], None]  # puts back what the call had done for the sandbox
 _LEAST_PATIENCE = 3.0  # seconds
-
-
-class Diverged(Exception):
-    """The code did not do what the journal says that it did."""
-
-    def __init__(self, message: str, kind: Literal["calls", "status"] = "calls") -> None:
-        super().__init__(message)
-        self.kind = kind
+_QUIET = 0.002
+_KILLED_SECONDS = (0.1, 2.0)  # for which a killed action runs on after its last call
 
 
 def replay_whole(
@@ -35,6 +30,27 @@ def replay_whole(
         cause = _last_line(outcome)
         ended = f"ended as {outcome.status!r}, not {action.status!r}"
         raise Diverged(f"Action {action.number} {ended}{f': {cause}' if cause else ''}", "status")
+    compare_outcome(action, outcome)
+    return outcome
+
+
+def replay_killed(
+    source: Source, action: ActionRecord, calls: Sequence[CallRecord], before_answer: BeforeAnswer
+) -> Outcome:
+    """A killed action leaves no variables, but it may have shown those that it found."""
+    answered = [call for call in calls if call.status not in ("cancelled", "unknown")]
+    playback = Playback(answered)
+    outcome = _play(source, action, answered, playback, before_answer, to_the_end=False)
+    if outcome and not playback.is_used_up:
+        raise Diverged(_early_end(action, playback, outcome))
+    least, most = _KILLED_SECONDS
+    stop = time.monotonic() + (least + min(action.seconds, most) if action.has_output else 0)
+    while not outcome:
+        if (left := stop - time.monotonic()) <= 0:
+            source.cancel()
+        event = source.next_event(max(left, _QUIET))
+        outcome = event if isinstance(event, Outcome) else None
+    compare_beginnings(action, outcome)
     return outcome
 
 
@@ -48,6 +64,12 @@ def replay_so_far(
     playback = Playback(calls)
     if outcome := _play(source, action, calls, playback, before_answer, to_the_end=False):
         raise Diverged(_early_end(action, playback, outcome))
+    # Its other tasks had come to rest too, with their files written.
+    while action.status == "paused" and not source.suspend():
+        if isinstance(event := source.next_event(_QUIET), Outcome):
+            raise Diverged(_early_end(action, playback, event))
+        if event:
+            playback.ask(event)
     if playback.new_tape:
         calls[-1].tape = (calls[-1].tape or b"") + playback.new_tape
     return playback.leftovers

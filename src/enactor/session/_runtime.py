@@ -296,7 +296,7 @@ class Runtime:
             self._conclude(record, outcome, action.effects)
             if self.files:
                 self.files.finish(record)
-            result = as_result(record, action.calls, value=outcome.value)
+            result = as_result(record, action.calls, value=record.value and outcome.value)
         self.log.save(record)
         if outcome and outcome.pictures:
             from enactor.session._pictures import secure_pictures

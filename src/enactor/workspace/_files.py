@@ -5,7 +5,9 @@ Code may change the folder at any moment, so each step is taken from an open des
 
 import contextlib
 import errno
+import fcntl
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -13,6 +15,7 @@ from typing import BinaryIO
 from enactor.guest.wire.protection import Protection
 
 Owner = tuple[int, int]  # user and group
+DRAFT = re.compile(r"\.enactor-[0-9a-f]{16}")  # the name of a file that the host is still writing
 
 
 class FileRefused(Exception):
@@ -36,6 +39,11 @@ def read_file(folder: str, path: str, limit: int) -> bytes:
         return data
 
 
+def chunks_of(folder: str, path: str) -> Iterator[bytes]:
+    with open_file(folder, path) as file:
+        yield from iter(lambda: file.read(1 << 20), b"")
+
+
 @contextlib.contextmanager
 def open_file(folder: str, path: str) -> Iterator[BinaryIO]:
     """A regular file, for reading."""
@@ -57,18 +65,19 @@ def write_file(
     mode: int | None = None,
     owner: Owner | None = None,
     modified_ns: int | None = None,
+    sync: bool = False,
 ) -> None:
     """Create or replace a file in one step, making its folders. A link there is replaced too.
 
     By default a file keeps its mode and owner, and a new one belongs to its folder's owner.
     """
-    with parent_of(folder, path, create=True) as (parent, name):
+    with drafting(folder), parent_of(folder, path, create=True) as (parent, name):
         like, usual_mode = os.fstat(parent), 0o644
         with contextlib.suppress(FileNotFoundError):
             old = os.stat(name, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISREG(old.st_mode):
                 like, usual_mode = old, old.st_mode & 0o777
-        draft = f".enactor-{os.urandom(8).hex()}"
+        draft = draft_name()
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
         try:
             with open(fd, "wb") as file:
@@ -78,11 +87,43 @@ def write_file(
                 os.fchmod(fd, usual_mode if mode is None else mode)
                 if modified_ns is not None:
                     os.utime(fd, ns=(modified_ns, modified_ns))
+                if sync:
+                    os.fsync(fd)
             os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft, dir_fd=parent)
             raise
+
+
+def draft_name() -> str:
+    return f".enactor-{os.urandom(8).hex()}"
+
+
+@contextlib.contextmanager
+def drafting(folder: str, lock: int = fcntl.LOCK_SH) -> Iterator[bool]:
+    """A lock on the folder says that its drafts have a living writer. True if it was had."""
+    with parent_of(folder, "draft") as (root, _):
+        try:
+            fcntl.flock(root, lock | fcntl.LOCK_NB)
+        except OSError:
+            is_held = False
+        else:
+            is_held = True
+        yield is_held
+
+
+def rename(folder: str, path: str, new_path: str) -> None:
+    with (
+        parent_of(folder, path) as (parent, name),
+        parent_of(folder, new_path, create=True) as (new_parent, new_name),
+    ):
+        os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=new_parent)
+
+
+def set_time(folder: str, path: str, modified_ns: int) -> None:
+    with parent_of(folder, path) as (parent, name):
+        os.utime(name, ns=(modified_ns, modified_ns), dir_fd=parent, follow_symlinks=False)
 
 
 def make_folder(folder: str, path: str, mode: int, owner: Owner) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
 
 from enactor.guest.wire.protection import Protection
-from enactor.workspace._files import FileRefused, open_folder, parent_of, remove
+from enactor.workspace._files import DRAFT, FileRefused, open_folder, parent_of, remove
 from enactor.workspace._tree import Entry, Tree, status_of, updated
 from enactor.workspace._watch import Watch
 
@@ -40,6 +40,7 @@ class Scanner:
         self.tree: Tree = {}  # replaced, never changed
         self.stamps: dict[str, Stamp] = {}
         self._blanks: set[str] = set()
+        self.drafts: set[str] = set()  # which are no part of the tree
         self._watch: Watch | None = None
         self._is_current = self._reads_all = False
 
@@ -82,6 +83,13 @@ class Scanner:
     def watch(self) -> None:
         """After one more scan, later ones look only at the files that were touched."""
         self._watch, self._is_current = self._watch or Watch(), False
+
+    def take_opened(self) -> set[str] | None:
+        """The files that were opened up to the last scan. None if any may have been."""
+        if not self._watch or self._watch.is_blind:
+            return None
+        opened, self._watch.opened = self._watch.opened, set()
+        return opened
 
     def close(self) -> None:
         if self._watch:
@@ -147,6 +155,8 @@ class Scanner:
                     del new[path]
             elif is_hidden:
                 return
+            elif DRAFT.fullmatch(name):
+                self.drafts.add(path)
             elif (stamp := _stamp(status)) == stamps.get(path) and path in self.tree:
                 new[path], self.stamps[path] = self.tree[path], stamp
             elif stat.S_ISLNK(status.st_mode):

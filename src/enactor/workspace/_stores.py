@@ -17,6 +17,15 @@ def stores_among(paths: Iterable[str]) -> set[str]:
     return {store for path in paths if (store := store_of(path)) != path}
 
 
+def is_database_log(path: str) -> bool:
+    """SQLite keeps these beside a database while a connection or a transaction is open."""
+    return not is_in_repository(path) and bool(_DATABASE.match(path))
+
+
+def is_in_repository(path: str) -> bool:
+    return bool(_REPOSITORY.match(path))
+
+
 def is_git_index(path: str) -> bool:
     """Even `git status` rewrites it, as editors run it unasked, and it cannot be put back."""
     return f"/{path}".endswith("/.git/index")

@@ -40,7 +40,10 @@ def differences(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> dict[str,
         return {}
     found: dict[str, Entry | None] = dict.fromkeys(old.keys() - new.keys())
     for path, entry in new.items():
-        if (before := old.get(path)) is not entry and not is_same(before, entry):
+        if (before := old.get(path)) is entry or is_same(before, entry):
+            continue
+        # SQLite changes its log's index through a memory map, and can always rebuild it.
+        if not (before and path.endswith("-shm") and f"{path[:-3]}wal" in new):
             found[path] = entry
     return found
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-_OPEN, _IS_FOLDER = 0x20, 0x40000000
+_OPEN, _OVERFLOW, _IS_FOLDER = 0x20, 0x4000, 0x40000000
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
 _EVENT = struct.Struct("iIII")
 # ext, XFS, Btrfs, tmpfs, overlay, ZFS and F2FS. Others can change without this kernel's knowledge.
@@ -19,6 +19,12 @@ class Watch:
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._prefixes: dict[int, str] = {}
         self.opened: set[str] = set()  # a write through a memory map raises no event
+        self._has_overflowed = False
+
+    @property
+    def is_blind(self) -> bool:
+        """`opened` may lack files."""
+        return self._fd < 0 or self._has_overflowed
 
     def add(self, folder_fd: int, prefix: str) -> None:
         """Call before listing the folder."""
@@ -50,6 +56,7 @@ class Watch:
                     (self.opened if mask == _OPEN else touched).add(path)
                 elif mask != _OPEN | _IS_FOLDER:  # a folder has changed, or events were lost
                     is_all = True
+                    self._has_overflowed |= bool(mask & _OVERFLOW)
         return None if is_all else touched | self.opened
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from enactor.models._errors import ContextOverflow
 from enactor.models._resolve import model_name
 from enactor.models._window import listed_window, stated_window
 from enactor.sandbox._contract import SandboxLost
-from enactor.session._replay import Diverged
+from enactor.session._differences import Diverged
 from enactor.session._runtime import Runtime
 
 _FULL = 0.8  # of the window; the rest is for the reply, and for errors of estimate

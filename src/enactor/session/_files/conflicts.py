@@ -3,16 +3,20 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from enactor._text import encodable
 from enactor.journal._contents import read_contents
 from enactor.journal._records import ActionRecord
-from enactor.session._files.private_copy import PrivateCopy, chunks_of
-from enactor.session._files.recorder import Recorder, named
+from enactor.session._files.history import named
+from enactor.session._files.private_copy import PrivateCopy
+from enactor.session._files.recorder import Recorder
 from enactor.session._history import History
-from enactor.workspace._files import FileRefused
-from enactor.workspace._stores import is_git_index
-from enactor.workspace._tree import Entry, put, status_of
+from enactor.workspace._files import FileRefused, chunks_of
+from enactor.workspace._stores import is_git_index, is_in_repository
+from enactor.workspace._tree import Entry, Tree, put, status_of
+
+_TOLD = 30  # files of each kind
 
 
 def needed(
@@ -34,6 +38,18 @@ def needed(
     return [path for path in paths if is_needed(path) and not is_git_index(path)]
 
 
+def news(changes: Mapping[str, Entry | None], before: Tree) -> str:
+    """For a model, whose variables may hold what these files used to."""
+    kinds: dict[str, list[str]] = {"changed": [], "added": [], "removed": []}
+    for path, entry in changes.items():
+        known = entry or before[path]
+        if known.kind != "folder" and not is_in_repository(path):
+            kinds["removed" if not entry else "changed" if path in before else "added"].append(path)
+    listed = "; ".join(f"{kind} {named(paths, _TOLD)}" for kind, paths in kinds.items() if paths)
+    advice = "Variables still hold what was read before."
+    return listed and encodable(f"Since your last action, someone else {listed}. {advice}")
+
+
 def objection(disputed: Collection[str], *, is_session: bool) -> str:
     remedy = "Put back what you changed, or start a new run."
     if is_session:
@@ -46,14 +62,14 @@ def objection(disputed: Collection[str], *, is_session: bool) -> str:
 
 def set_aside(
     recorder: Recorder, path: str, edit: Entry, new: Entry | None, new_folder: str
-) -> bool:
-    """Keep the user's edit in sight when code replaces it. False if that is impossible."""
+) -> None:
+    """Keep the user's edit in sight when code replaces it. Raises `FileRefused`."""
     if edit.kind != "file" or is_git_index(path):  # git builds on the index that it finds
-        return True
+        return
     contents = read_contents(recorder.journal, edit.identity)
     with contextlib.suppress(FileRefused):
         if contents is not None and new and _starts_with(new_folder, path, contents):
-            return True
+            return
     stem, suffix = os.path.splitext(path)
     aside, count = f"{stem}.yours{suffix}", 1
     while status_of(recorder.folder, aside):
@@ -63,11 +79,11 @@ def set_aside(
             raise FileRefused("It is too large.")
         put(recorder.folder, aside, edit, [contents])
     except FileRefused as refusal:
-        recorder.warn(f"The run and you both changed {path!r}. No copy could be made: {refusal}")
-        return False
+        raise FileRefused(
+            f"The run and you both changed {path!r}. No copy could be made: {refusal}"
+        ) from None
     recorder.save({aside: edit}, "user")
     recorder.warn(f"The run changed {path!r} after you did. Your version is now {aside!r}.")
-    return True
 
 
 def _starts_with(folder: str, path: str, contents: bytes) -> bool:

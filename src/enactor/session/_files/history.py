@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from enactor.journal._contents import Contents, read_contents
@@ -39,6 +39,14 @@ class FileHistory:
         if before_action is not None:
             rows = [row for row in rows if (row.action, row.moment) <= (before_action, 0)]
         return updated(self.first, outcome_of(rows))
+
+    def tree_after(self, action: int) -> Tree:
+        return updated(self.first, outcome_of(row for row in self.rows if row.action <= action))
+
+
+def named(paths: Collection[str], most: int = 5) -> str:
+    rest = f" and {len(paths) - most:,} more" if len(paths) > most else ""
+    return ", ".join(map(repr, sorted(paths)[:most])) + rest
 
 
 def outcome_of(rows: Iterable[ChangeRecord]) -> dict[str, Entry | None]:

@@ -1,23 +1,26 @@
-"""A private copy of a workspace, in which a replay can write without writing twice."""
+"""The workspace of a replay: a private copy, in which code can write without writing twice."""
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from enactor._errors import SandboxError
 from enactor.journal._contents import read_contents
 from enactor.journal._records import ActionRecord, CallRecord, ChangeRecord
 from enactor.journal._store import Journal
-from enactor.session._files.history import FileHistory, outcome_of
+from enactor.session._differences import Diverged
+from enactor.session._files.history import FileHistory, named, outcome_of
+from enactor.session._files.likeness import is_alike, is_on_the_way
 from enactor.session._temporary import ClaimedFolder
-from enactor.workspace._files import FileRefused, open_file
+from enactor.workspace._files import FileRefused, chunks_of, parent_of, read_file, set_time
 from enactor.workspace._scan import Scanner
+from enactor.workspace._stores import is_database_log, store_of
 from enactor.workspace._tree import (
     Entry,
     Tree,
     differences,
     in_working_order,
+    is_same,
     put,
     status_of,
     updated,
@@ -25,8 +28,10 @@ from enactor.workspace._tree import (
 
 
 class PrivateCopy:
+    """Invariant: once `check` has passed, it holds what the journal says that the folder held."""
+
     def __init__(self, journal: Journal, folder: str, expose: tuple[str, ...]) -> None:
-        self._journal, self._folder = journal, folder
+        self._journal, self._folder, self._expose = journal, folder, expose
         self._run: str | None = None
         self._history = FileHistory(journal, None)
         self._claimed = ClaimedFolder("enactor-copy-", "files")
@@ -34,43 +39,129 @@ class PrivateCopy:
         with contextlib.suppress(OSError):
             status = os.stat(folder)
             os.chown(self.path, status.st_uid, status.st_gid)
+        self._shows_reads = _keeps_access_times(self.path)
         self._scanner = Scanner(self.path, expose=expose)
-        self._given: Tree = {}  # what is here, but for what code has done since
+        self._scanner.watch()
+        self._given: Tree = {}  # the versions that the files here stand for
+        self._rows: list[ChangeRecord] = []  # of the action that is being replayed
         self._due: list[ChangeRecord] = []
         self._used: set[str] = set()
+        # Blank stand-ins for versions that have no copy, each with a name out of code's reach.
+        self._hollow: dict[str, str] = {}
+        self._live: Tree | None = None
+        self.torn: set[str] = set()  # databases that were replaced under an open connection
+
+    # Replaying
 
     def stage(self, action: ActionRecord) -> None:
         """Be as the folder was when this action began."""
         if action.run != self._run:
             self._run, self._history = action.run, FileHistory(self._journal, action.run)
         self.become(self._history.tree(before_action=action.number))
-        own = (row for row in self._history.rows if row.action == action.number)
-        self._due = [row for row in own if row.moment and row.author in ("tool", "user")]
+        self._rows = [row for row in self._history.rows if row.action == action.number]
+        self._due = [row for row in self._rows if row.moment]
 
-    def before_answer(self, call: CallRecord | None) -> None:
-        """Put in what others had changed by the time of this answer; with None, all of it."""
-        last = float("inf") if call is None else (call.answered or 0) + 1
-        if rows := [row for row in self._due if row.moment <= last]:
-            self._due = self._due[len(rows) :]
-            self.receive(outcome_of(rows))
+    def before_answer(self, call: CallRecord) -> None:
+        """Check what the tool could see, and put in what others had changed by its answer."""
+        place = (call.answered or 0) + 1
+        self._catch_up(call.action, place, checks=call.asked_by_then == place)
+
+    def check(self, action: ActionRecord) -> None:
+        """At the end of the action's replay. Raises `Diverged`."""
+        was_killed = action.status == "running"  # the folder is then ahead of the journal
+        self._catch_up(action.number, float("inf"), checks=was_killed)
+        self.check_inputs(action)
+        if not was_killed:
+            self._adopt(action, self._history.tree_after(action.number))
+
+    def check_inputs(self, action: ActionRecord) -> None:
+        if missed := [path for path in self._hollow if self._was_missed(path)]:
+            raise Diverged(
+                f"Action {action.number} read {named(missed)}, which is no longer as it was, "
+                "and of which the journal has no copy.",
+                "files",
+            )
+        if self.torn:
+            raise Diverged(f"{named(self.torn)} changed while the code had it open.", "files")
+
+    def _was_missed(self, path: str) -> bool:
+        """The stand-in was read or moved. Merely to remove it is what the code did before."""
+        status, here = os.stat(self._hollow[path]), status_of(self.path, path)
+        is_moved = status.st_nlink > 1 + bool(here and os.path.samestat(here, status))
+        return is_moved or self._is_read(status)
+
+    def _catch_up(self, action: int, moment: float, *, checks: bool) -> None:
+        rows = [row for row in self._due if row.moment <= moment]
+        self._due = self._due[len(rows) :]
+        seen = outcome_of(row for row in rows if checks and row.author == "code")
+        if other := [path for path, then in seen.items() if not self._may_be(path, then)]:
+            raise _wrote_other(action, other)
+        self.receive(outcome_of(row for row in rows if row.author in ("tool", "user")))
+
+    def _may_be(self, path: str, then: Entry | None) -> bool:
+        """In mid-action, the code's other threads may have come more or less far than they had."""
+        status = status_of(self.path, path)
+        if not (status and then and then.kind == "file" and then.is_kept):
+            return True
+        try:
+            now = read_file(self.path, path, 2 * max(then.size, 2**20))
+        except FileRefused:
+            return False
+        versions = (outcome_of([row])[path] for row in reversed(self._rows) if row.path == path)
+        kept = (self._kept(version) for version in (then, *versions) if version)
+        return any(is_on_the_way(path, each, now) for each in kept if each is not None)
+
+    def _adopt(self, action: ActionRecord, recorded: Tree) -> None:
+        written = self.take_changes()
+        unequal = differences(self._given, self._scanner.without_hidden(recorded))
+        if other := [path for path, then in unequal.items() if not self._is_alike(path, then)]:
+            raise _wrote_other(action.number, other)
+        # An open connection knows its own log by that log's random salt, so the log stays.
+        logs = {path: then for path, then in unequal.items() if is_database_log(path)}
+        self._given = updated(self._given, logs)
+        self.receive({path: unequal[path] for path in unequal.keys() - logs.keys()})
+        for path in written.keys() & recorded.keys():
+            self._used.add(path)
+            if recorded[path].kind == "file":  # archives and listings have the time in them
+                with contextlib.suppress(FileRefused):
+                    set_time(self.path, path, recorded[path].modified_ns)
+
+    def _is_alike(self, path: str, then: Entry | None) -> bool:
+        now = self._given.get(path)
+        if now and then and is_same(now._replace(mode=then.mode), then):
+            return True
+        try:
+            contents = now and read_file(self.path, path, 2 * then.size if then else 0)
+        except FileRefused:
+            contents = None
+        return is_alike(path, then and self._kept(then), contents)
+
+    # Keeping in step with the folder
 
     def become(self, tree: Tree) -> None:
         self.take_changes()
         self.receive(differences(self._given, tree))
         self._scanner.mirror_hidden(self._folder)
 
+    def go_live(self, tree: Tree) -> None:
+        """Code that is no longer replayed must not meet a stand-in."""
+        self._live = None
+        self.receive({path: tree.get(path) for path in self._hollow})
+
     def receive(self, changes: Mapping[str, Entry | None]) -> None:
         changes = self._scanner.without_hidden(changes)
         done: dict[str, Entry | None] = {}
         folders = {p: e for p, e in changes.items() if e and e.kind == "folder"}
+        open_databases = changes and {
+            store_of(path) for path in self._scanner.tree if is_database_log(path)
+        }
         for path, entry in in_working_order(changes):
-            if entry and entry.kind == "file" and not (entry.is_kept or self._is_live(path, entry)):
-                entry = None  # code that needs it will diverge
             if path in self._given and self.was_used(path):
                 self._used.add(path)
+            if store_of(path) in open_databases and self.was_used(store_of(path)):
+                self.torn.add(store_of(path))
             try:
-                opened = folders[path]._replace(mode=0o700) if path in folders else entry
-                put(self.path, path, opened, self._contents(path, entry), in_place=True)
+                self._put(path, folders[path]._replace(mode=0o700) if path in folders else entry)
             except FileRefused as refusal:
                 if entry:
                     raise SandboxError(
@@ -84,39 +175,87 @@ class PrivateCopy:
                 put(self.path, path, folders[path])
         if done:
             self._given = updated(self._given, done)
-            self._scanner.tree = updated(self._scanner.tree, done)
+            # A large file is then known by its size and time, and is not read again.
+            known = {
+                p: e if not e or e.is_kept else e._replace(identity="") for p, e in done.items()
+            }
+            self._scanner.tree = updated(self._scanner.tree, known)
 
     def take_changes(self) -> dict[str, Entry | None]:
-        """What code has changed here since the last time of asking."""
-        tree = self._scanner.scan()
-        changes, self._given = differences(self._given, tree), tree
+        """What code has changed here since the last time of asking. A database comes whole."""
+        before, tree = self._scanner.tree, self._scanner.scan()
+        changes = differences(before, tree)
+        if stores := {store_of(path) for path in changes}:
+            changes |= {
+                p: e for p, e in tree.items() if is_database_log(p) and store_of(p) in stores
+            }
+        self._given = updated(self._given, changes) if changes else self._given
         return changes
-
-    def watch(self) -> None:
-        self._scanner.watch()
 
     def was_used(self, path: str) -> bool:
         """Code has read or written the file. Each is given with its two times equal."""
         status, given = status_of(self.path, path), self._given.get(path)
         if status is None or given is None or given.kind != "file":
             return path in self._used
-        return path in self._used or status.st_atime_ns != status.st_mtime_ns
+        return path in self._used or self._is_read(status)
 
     def close(self) -> None:
         self._scanner.close()
         self._claimed.remove()
 
-    def _is_live(self, path: str, entry: Entry) -> bool:
-        status = status_of(self._folder, path)
-        is_same = status and (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified_ns)
-        return bool(is_same) and os.access(os.path.join(self._folder, path), os.R_OK)
+    def _is_read(self, status: os.stat_result) -> bool:
+        return status.st_atime_ns != status.st_mtime_ns or not self._shows_reads
 
-    def _contents(self, path: str, entry: Entry | None) -> Iterator[bytes]:
-        assert entry
-        kept = read_contents(self._journal, entry.identity) if entry.is_kept else None
-        yield from chunks_of(self._folder, path) if kept is None else [kept]
+    def _put(self, path: str, entry: Entry | None) -> None:
+        if witness := self._hollow.pop(path, None):
+            os.unlink(witness)
+        if entry is None or entry.kind != "file":
+            put(self.path, path, entry)
+        elif (kept := self._kept(entry)) is not None:
+            put(self.path, path, entry, [kept], in_place=True)
+        elif original := self._original_of(path, entry):
+            put(self.path, path, entry, chunks_of(self._folder, original), in_place=True)
+        else:
+            self._put_hollow(path, entry)
+
+    def _put_hollow(self, path: str, entry: Entry) -> None:
+        put(self.path, path, entry, ())
+        witness = f"{self.path}-{os.urandom(8).hex()}"
+        with parent_of(self.path, path) as (parent, name):
+            os.link(name, witness, src_dir_fd=parent, follow_symlinks=False)
+        self._hollow[path] = witness
+        with contextlib.suppress(PermissionError):
+            os.truncate(witness, entry.size)
+        set_time(self.path, path, entry.modified_ns)
+
+    def _kept(self, entry: Entry) -> bytes | None:
+        return read_contents(self._journal, entry.identity) if entry.is_kept else None
+
+    def _original_of(self, path: str, entry: Entry) -> str | None:
+        """The user's own file of this version, wherever it has been moved since."""
+
+        def is_original(candidate: str) -> bool:
+            status = status_of(self._folder, candidate)
+            stamp = status and (status.st_size, status.st_mtime_ns)
+            is_readable = os.access(os.path.join(self._folder, candidate), os.R_OK)
+            return stamp == (entry.size, entry.modified_ns) and is_readable
+
+        if is_original(path):
+            return path
+        if self._live is None:
+            self._live = Scanner(self._folder, expose=self._expose).scan(reads_all=False)
+        first = self._history.first
+        moved = [
+            other
+            for other, found in self._live.items()
+            if found.size == entry.size and not is_same(first.get(other), found)
+        ]
+        return next(filter(is_original, moved), None)
 
 
-def chunks_of(folder: str, path: str) -> Iterator[bytes]:
-    with open_file(folder, path) as file:
-        yield from iter(partial(file.read, 1 << 20), b"")
+def _keeps_access_times(folder: str) -> bool:
+    return not os.statvfs(folder).f_flag & os.ST_NOATIME
+
+
+def _wrote_other(action: int, paths: list[str]) -> Diverged:
+    return Diverged(f"Action {action} did not leave {named(paths)} as it had.", "files")

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from enactor._errors import JournalError
 from enactor.gate._ledger import Account
@@ -10,11 +10,11 @@ from enactor.journal._contents import MAX_FILE_BYTES, MAX_NEW_BYTES, Contents
 from enactor.journal._records import ActionRecord, Author, ChangeRecord, FolderRecord
 from enactor.session._files import history
 from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
+from enactor.session._files.history import named
 from enactor.session._setup import Setup
+from enactor.workspace._carry import clean_up
 from enactor.workspace._files import FileRefused, read_file
 from enactor.workspace._tree import Entry, Tree, updated
-
-_NAMED = 5
 
 
 class Recorder:
@@ -45,6 +45,8 @@ class Recorder:
         self._contents.room = MAX_NEW_BYTES
         past = history.FileHistory(self.journal, log.run.id if log.is_stored else log.run.parent)
         tree = self.scanner.scan(reads_all=False)
+        if not self._read_only and clean_up(self.scanner):
+            tree = self.scanner.scan(reads_all=False)
         self.scanner.watch()
         self.tree = self.scanner.without_hidden(past.tree()) if past.folders else tree
         self.rows = [row for row in past.rows if row.run == log.run.id]
@@ -97,8 +99,12 @@ class Recorder:
         return bool(own)
 
     def warn(self, warning: str) -> None:
+        """Tell the user and the model."""
         self._account.log.warn(warning)
-        self._notes.append(warning)
+        self.tell(warning)
+
+    def tell(self, note: str) -> None:
+        self._notes.append(note)
 
     def _secure_copies(self, entries: Mapping[str, Entry | None]) -> None:
         """Call once the rows that name these are saved, and before the run changes them.
@@ -127,8 +133,3 @@ class Recorder:
                 f"journal keeps readable files of up to {MAX_FILE_BYTES >> 20} MB, and "
                 f"{MAX_NEW_BYTES >> 20:,} MB for a run."
             )
-
-
-def named(paths: Collection[str]) -> str:
-    rest = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    return ", ".join(map(repr, sorted(paths)[:_NAMED])) + rest

@@ -10,23 +10,28 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Collection
+from functools import partial
 
 from enactor import _threads
 from enactor._errors import EnactorError
-from enactor.gate._call import Call
+from enactor.gate._call import Call, as_call
 from enactor.gate._gate import Authority
 from enactor.gate._ledger import Account
 from enactor.journal._records import ActionRecord, Author, CallRecord
 from enactor.sandbox._folder_rules import paths_to_protect
+from enactor.session._decisions import void_calls
 from enactor.session._files import history
-from enactor.session._files.conflicts import needed, objection, set_aside
-from enactor.session._files.private_copy import PrivateCopy, chunks_of
+from enactor.session._files.conflicts import needed, news, objection, set_aside
+from enactor.session._files.private_copy import PrivateCopy
 from enactor.session._files.recorder import Recorder
 from enactor.session._history import calls_of
 from enactor.session._interpreter import Interpreter
+from enactor.session._result import describe_effects
 from enactor.session._setup import Setup
-from enactor.workspace._files import FileRefused
-from enactor.workspace._tree import Entry, differences, in_working_order, is_same, put
+from enactor.workspace._carry import Changes, carry
+from enactor.workspace._files import FileRefused, chunks_of
+from enactor.workspace._stores import is_database_log, store_of
+from enactor.workspace._tree import Entry, Tree, differences, is_same
 
 
 class Files:
@@ -40,9 +45,22 @@ class Files:
         self._edits: dict[str, Entry] = {}  # the user's, made while the action was open
         self._disputed: Collection[str] = ()
         self._deferred: dict[str, Entry | None] = {}
+        self._told: dict[str, Entry | None] = {}
+        self._fault: str | None = None  # why the copy and the folder have parted for good
 
     def prepare(self) -> None:
         self._recorder.prepare()
+
+    def news(self) -> str:
+        """What others have changed since the conversation's last action, for the model."""
+        with self._lock:
+            log = self._account.log
+            if not history.FileHistory(log.journal, log.run.parent).folders:
+                return ""
+            self.prepare()
+            before = self._recorder.tree
+            self._told = differences(before, self._recorder.scanner.scan(reads_all=False))
+            return news(self._told, before)
 
     def begin(self, action: ActionRecord) -> None:
         """Before the action does anything: a resume must know that it may have begun."""
@@ -50,10 +68,15 @@ class Files:
             self.prepare()
             self._recorder.action, self._recorder.moment, self._edits = action.number, 0, {}
             self._export()  # what was written after the last action had ended
-            self._disputed = ()
-            self._note("user")
+            self._disputed, before = (), self._recorder.tree
+            edits = self._note("user")
+            if action.number > 1:
+                self._tell(edits, before)
             if copy := self._interpreter.copy:
                 copy.become(self._recorder.tree)
+                self._fault = self._fault or _torn(copy)
+            if self._fault:
+                self._recorder.warn(self._leave_copy(action))
             self._go_live(action)
 
     def reopen(self, action: ActionRecord, *, is_cancelled: bool) -> bool:
@@ -67,8 +90,6 @@ class Files:
             self._recorder.action = action.number
             self._recorder.moment = 1 + sum(call.answered is not None for call in calls)
             copy = self._interpreter.copy
-            if copy and copy is not self._live_copy:
-                copy.before_answer(None)
             found = differences(self._recorder.tree, self._recorder.scanner.scan(reads_all=False))
             authors = {path: self._author(action, path) for path in found}
             edited = [path for path in sorted(found) if authors[path] == "user"]
@@ -76,6 +97,7 @@ class Files:
             self._disputed = needed(self._recorder, action, copy, edited) if may_clash else ()
             if self._disputed and not (self._is_session or is_cancelled):
                 raise EnactorError(self._objection())
+            self._tell({path: found[path] for path in edited}, self._recorder.tree)
             self._edits |= {p: e for p, e in found.items() if e and authors[p] != "code"}
             if any(map(_held_the_code_up, calls)):
                 authors = {p: "tool" if by == "code" else "user" for p, by in authors.items()}
@@ -85,7 +107,7 @@ class Files:
                 if copy and author in ("tool", "user"):  # the code will make the rest again
                     copy.receive(changes)
             self._go_live(action)
-            return bool(self._disputed)
+            return bool(self._disputed or self._fault)
 
     def attending(self, authority: Authority) -> Authority:
         """What changes while an approver decides is the user's doing, and not the tool's."""
@@ -107,10 +129,12 @@ class Files:
 
         return dataclasses.replace(authority, approver=ask)
 
-    def before_call(self) -> None:
+    def before_call(self) -> bool:
+        """False if the tool would not find the files as the code left them, so it must not run."""
         with self._lock:
             self._export()
             self._note("code")
+            return not self._fault
 
     def before_answer(self, call: CallRecord) -> None:
         """Code must get its answer even so: a later look finds the changes, and any fault."""
@@ -129,6 +153,8 @@ class Files:
                 rest = (action.error or "").partition("\n")[2]
                 action.status, action.error = "error", f"{self._objection()}\n{rest}".strip()
             self._note("code")
+            if self._fault and action.status != "paused":
+                self._fail(action)
             if self._recorder.report(action):
                 self._account.log.save(action)
                 with contextlib.suppress(EnactorError):  # the runtime's own flush reports it
@@ -139,6 +165,27 @@ class Files:
             self._is_running = False
             self._recorder.scanner.close()
 
+    def _tell(self, edits: dict[str, Entry | None], before: Tree) -> None:
+        told, self._told = self._told, {}
+        untold = {p: e for p, e in edits.items() if p not in told or not is_same(told[p], e)}
+        if text := news(untold, before):
+            self._recorder.tell(text)
+
+    def _fail(self, action: ActionRecord) -> None:
+        log = self._account.log
+        void_calls(log, "The code's changes could not be saved, so this call is void.")
+        calls = calls_of(log.journal, action)
+        effects = describe_effects([as_call(call) for call in calls if call.effect != "read"])
+        log.warn(cause := self._leave_copy(action))
+        action.status, action.error = "error", f"{cause}\n{effects}".strip()
+        action.value, action.text, action.final = None, None, False
+
+    def _leave_copy(self, action: ActionRecord) -> str:
+        """Later code starts afresh, in the folder itself."""
+        fault, self._fault, self._deferred = self._fault, None, {}
+        action.base = action.state = 0
+        return f"{fault} {self._interpreter.reset()}"
+
     def _author(self, action: ActionRecord, path: str) -> Author:
         assert self._recorder.record
         was_killed = action.status == "running"
@@ -147,7 +194,7 @@ class Files:
     def _go_live(self, action: ActionRecord) -> None:
         copy, self._recorder.moment = self._interpreter.copy, max(self._recorder.moment, 1)
         if copy and copy is not self._live_copy:
-            copy.watch()
+            copy.go_live(self._recorder.tree)
         self._live_copy, self._is_running, action.status = copy, True, "running"
         self._account.log.save(action)
         if not self._is_beating:
@@ -179,7 +226,10 @@ class Files:
         self._recorder.tree = tree
         if author == "code":
             for path in self._edits.keys() & changes.keys():
-                self._set_aside(path, changes[path], self._folder)
+                try:
+                    self._set_aside(path, changes[path], self._folder)
+                except FileRefused as refusal:
+                    self._recorder.warn(str(refusal))
         return changes
 
     def _import(self, author: Author) -> dict[str, Entry | None]:
@@ -189,8 +239,10 @@ class Files:
         return changes
 
     def _export(self) -> None:
-        """Do in the user's folder what code has done in the copy."""
-        if not (copy := self._copy()) or not (changes := self._deferred | copy.take_changes()):
+        """Do in the user's folder what code has done in the copy: all of it, or none."""
+        if self._fault or not (copy := self._copy()):
+            return
+        if not (changes := self._deferred | copy.take_changes()):
             return
         others = self._note("user")
         self._edits |= {path: entry for path, entry in others.items() if entry and path in changes}
@@ -198,35 +250,42 @@ class Files:
         left_out = {*self._disputed, *self._deferred}
         protected = tuple(f"{p}/" for p in paths_to_protect(self._setup.access, "namespaced", ()))
         changes = {
-            path: entry
+            path: _as_allowed(entry, self._recorder.tree.get(path))
             for path, entry in changes.items()
             if path not in left_out and not f"{self._folder}/{path}/".startswith(protected)
         }
-        for path, entry in in_working_order(changes):
-            if is_same(old := self._recorder.tree.get(path), entry):
-                continue
-            if path in self._edits and not self._set_aside(path, entry, copy.path):
-                continue
-            if entry:  # code cannot give a file away, or make it run as another user
-                like = old or entry
-                special = entry.mode if entry.kind == "folder" else like.mode if old else 0
-                mode = entry.mode & (0o777 | special)
-                entry = entry._replace(uid=like.uid, gid=like.gid, mode=mode)
-            try:
-                put(self._folder, path, entry, chunks_of(copy.path, path))
-            except FileRefused as refusal:
-                self._recorder.warn(f"A change could not be made in the workspace: {refusal}")
-        tree = self._recorder.scanner.scan()
-        self._recorder.save({path: tree.get(path) for path in changes}, "code")
         copy.receive({path: entry for path, entry in others.items() if path not in changes})
+        try:
+            self._carry(copy, changes, others)
+        except FileRefused as refusal:
+            self._fault = f"The code's changes could not be saved in the workspace: {refusal}"
+        tree, before = self._recorder.scanner.scan(), self._recorder.tree
+        made = [path for path in changes if not is_same(before.get(path), tree.get(path))]
+        self._recorder.save({path: tree.get(path) for path in made}, "code")
+
+    def _carry(self, copy: PrivateCopy, changes: Changes, others: Collection[str]) -> None:
+        old = self._recorder.tree
+        databases = {store_of(path) for path in (*changes, *others) if is_database_log(path)}
+        clashing = databases & set(map(store_of, changes)) & set(map(store_of, others))
+        if torn := copy.torn | clashing:
+            raise FileRefused(f"{history.named(torn)} changed while the code had it open.")
+        whole = {store_of(path) for path in changes if not is_same(old.get(path), changes[path])}
+        changes = {
+            path: entry
+            for path, entry in changes.items()
+            if not is_same(old.get(path), entry) or (entry and store_of(path) in whole & databases)
+        }
+        for path in sorted(self._edits.keys() & changes.keys()):
+            self._set_aside(path, changes[path], copy.path)
+        carry(self._folder, old, changes, partial(chunks_of, copy.path))
 
     def _is_catching_up(self, path: str, entry: Entry | None) -> bool:
         """The file may be as a crashed attempt left it, which had come further than this one."""
         edit = self._edits.get(path)
         return bool(self._is_running and edit and entry and entry.size < edit.size)
 
-    def _set_aside(self, path: str, new: Entry | None, new_folder: str) -> bool:
-        return set_aside(self._recorder, path, self._edits.pop(path), new, new_folder)
+    def _set_aside(self, path: str, new: Entry | None, new_folder: str) -> None:
+        set_aside(self._recorder, path, self._edits.pop(path), new, new_folder)
 
     def _objection(self) -> str:
         return objection(self._disputed, is_session=self._is_session)
@@ -237,6 +296,19 @@ class Files:
 
     def _copy(self) -> PrivateCopy | None:
         return self._live_copy if self._live_copy is self._interpreter.copy else None
+
+
+def _as_allowed(entry: Entry | None, old: Entry | None) -> Entry | None:
+    """Code cannot give a file away, or make it run as another user."""
+    if entry is None:
+        return None
+    like = old or entry
+    special = entry.mode if entry.kind == "folder" else like.mode if old else 0
+    return entry._replace(uid=like.uid, gid=like.gid, mode=entry.mode & (0o777 | special))
+
+
+def _torn(copy: PrivateCopy) -> str | None:
+    return f"{history.named(copy.torn)} changed while the code had it open." if copy.torn else None
 
 
 def _held_the_code_up(call: CallRecord) -> bool:

@@ -1,29 +1,32 @@
 """What a run changed in its workspace, and putting it back."""
 
-import errno
 import hashlib
 import json
 import os
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
-from enactor.journal._contents import MAX_FILE_BYTES, read_contents
-from enactor.journal._records import ActionRecord, ChangeRecord, RunRecord
+from enactor.journal._contents import MAX_FILE_BYTES, has_contents, read_contents
+from enactor.journal._records import ActionRecord, ChangeRecord
 from enactor.journal._store import Journal
 from enactor.session._files.history import (
     Change,
     FileHistory,
     as_text,
     author_after_crash,
+    named,
     net_changes,
     primed_scanner,
 )
-from enactor.workspace._files import FileRefused, read_file
+from enactor.workspace._carry import carry, clean_up, is_moving
+from enactor.workspace._files import FileRefused, chunks_of, read_file
 from enactor.workspace._stores import store_of, stores_among
-from enactor.workspace._tree import Entry, Tree, differences, in_working_order, is_same, put
+from enactor.workspace._tree import Entry, Tree, differences, in_working_order, is_same
 
 _CHANGED_SINCE = "it has changed since the run"
 _NOT_KEPT = "no copy of it was kept"
+_OCCUPIED = "it holds files that stay"
 
 
 @dataclass
@@ -64,16 +67,42 @@ class RunChanges:
     def _undo(self, folder: str) -> Undone:
         if not os.path.isdir(folder):
             raise UsageError(f"The workspace {folder} no longer exists. Put it back there first.")
-        undone, now = Undone(), self._now(folder)
+        undone, now = Undone(), self._now(folder, cleans=True)
         due = {c.path: c for c in self.changes if not is_same(now.get(c.path), c.before)}
+        moved = _moved(due.values(), now)
         staying = self._stores_that_stay(now)
-        for path, before in in_working_order({path: c.before for path, c in due.items()}):
-            reason = staying.get(store_of(path)) or self._put_back(folder, due[path], now.get(path))
-            if reason:
+        for path, change in due.items():
+            reason = staying.get(store_of(path)) or _obstacle(change, now.get(path), path in moved)
+            if reason or (reason := self._missing(change, moved)):
                 undone.skipped[path] = reason
-            else:
+        _spare_last_copies(due, now, undone.skipped)
+        changes = {path: c.before for path, c in due.items() if path not in undone.skipped}
+
+        def contents(path: str) -> Iterable[bytes]:
+            if path in moved:
+                return chunks_of(folder, moved[path])
+            before = changes[path]
+            return [(before and read_contents(self._journal, before.identity)) or b""]
+
+        try:
+            undone.skipped |= dict.fromkeys(carry(folder, now, changes, contents), _OCCUPIED)
+        except FileRefused as refusal:
+            now = self._now(folder)
+            left = (path for path, entry in changes.items() if not is_same(now.get(path), entry))
+            undone.skipped |= dict.fromkeys(left, str(refusal).removesuffix("."))
+        if any(map(is_moving, now)):
+            self._now(folder, cleans=True)
+        undone.skipped = dict(sorted(undone.skipped.items()))
+        for path, before in in_working_order(changes):
+            if path not in undone.skipped:
                 (undone.restored if before else undone.removed).append(path)
         return undone
+
+    def _missing(self, change: Change, moved: Container[str]) -> str | None:
+        old = change.before
+        if old is None or old.kind != "file" or change.path in moved:
+            return None
+        return None if has_contents(self._journal, old.identity) else _NOT_KEPT
 
     def _stores_that_stay(self, now: Tree) -> dict[str, str]:
         """With the reason. To undo a part of a repository or a database would corrupt it."""
@@ -97,22 +126,6 @@ class RunChanges:
             if reason and (store := store_of(path)) in stores
         }
 
-    def _put_back(self, folder: str, change: Change, now: Entry | None) -> str | None:
-        """Returns why it was not done."""
-        if reason := _obstacle(change, now):
-            return reason
-        before, contents = change.before, b""
-        if before and before.kind == "file":
-            if (kept := read_contents(self._journal, before.identity)) is None:
-                return _NOT_KEPT
-            contents = kept
-        try:
-            put(folder, change.path, before, [contents])
-        except FileRefused as refusal:
-            is_occupied = os.strerror(errno.ENOTEMPTY) in str(refusal)
-            return "it holds files that stay" if is_occupied else str(refusal).removesuffix(".")
-        return None
-
     def _unrecorded(self) -> list[ChangeRecord]:
         """What an action has done that is still running, or whose process was killed."""
         latest = "run = ? ORDER BY number DESC LIMIT 1"
@@ -128,19 +141,47 @@ class RunChanges:
             rows.append(ChangeRecord(self._run, 0, last[0].number, 0, author, path, *versions))
         return rows
 
-    def _now(self, folder: str) -> Tree:
-        (run,) = self._journal.select(RunRecord, "id = ?", self._run)
+    def _now(self, folder: str, *, cleans: bool = False) -> Tree:
+        options = json.loads(self._journal.run(self._run).options)
         # A run that was stored without `expose` had nothing hidden from it.
-        expose = (json.loads(run.options).get("workspace") or {}).get("expose", ["**"])
-        return primed_scanner(self._journal, folder, None, expose).scan()
+        expose = (options.get("workspace") or {}).get("expose", ["**"])
+        scanner = primed_scanner(self._journal, folder, None, expose)
+        tree = scanner.scan()
+        return scanner.scan() if cleans and clean_up(scanner) else tree
 
 
-def _obstacle(change: Change, now: Entry | None) -> str | None:
+def _moved(changes: Iterable[Change], now: Tree) -> dict[str, str]:
+    """Where each file is now that the run only moved, and of which no copy was kept."""
+    changes = list(changes)
+    places = {
+        (entry.size, entry.modified_ns): change.path
+        for change in changes
+        if (entry := now.get(change.path)) and entry.kind == "file"
+    }
+    return {
+        change.path: places[old.size, old.modified_ns]
+        for change in changes
+        if (old := change.before) and not old.is_kept and (old.size, old.modified_ns) in places
+    }
+
+
+def _spare_last_copies(due: Mapping[str, Change], now: Tree, skipped: dict[str, str]) -> None:
+    """What the run made of a file that cannot be put back may be all that is left of it."""
+    lost = [path for path in skipped if (old := due[path].before) and not old.is_kept]
+    if lost := [path for path in lost if path not in now]:
+        reason = f"it may be all that is left of {named(lost)}"
+        made = (path for path, change in due.items() if change.after and not change.after.is_kept)
+        skipped |= {path: reason for path in made if path not in skipped}
+
+
+def _obstacle(change: Change, now: Entry | None, is_moved: bool = False) -> str | None:
     """Why this change cannot be undone."""
-    if not is_same(now, change.after):
+    # An undo that was killed may have just made way for a file in place of a folder.
+    kinds = {entry.kind for entry in (change.before, change.after) if entry}
+    if not (is_same(now, change.after) or (now is None and len(kinds) > 1)):
         return _CHANGED_SINCE
     if not change.is_sure:
         return "it changed just as the run was killed, so the change may be yours"
-    if change.before and change.before.kind == "file" and not change.before.is_kept:
+    if change.before and change.before.kind == "file" and not (change.before.is_kept or is_moved):
         return _NOT_KEPT
     return None

@@ -4,15 +4,24 @@ import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from enactor.journal._records import ActionRecord, CallRecord, RunRecord
 from enactor.journal._store import Journal
+from enactor.session._differences import Diverged, Kind
 from enactor.session._history import History, calls_of
 from enactor.session._interpreter import Interpreter
-from enactor.session._replay import Diverged, replay_so_far, replay_whole
-from enactor.session._rerun.differences import Difference, output_difference
 from enactor.session._setup import Setup
 from enactor.tools._names import tool_aliases
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: Kind | Literal["result"]
+    run: str
+    action: int
+    message: str
+
 
 CallCheck = Callable[[CallRecord], Difference | None]
 
@@ -60,18 +69,15 @@ class Rerun:
         try:
             if action.base != interpreter.state:  # a kill or a divergence had lost variables
                 interpreter.reset()
-                interpreter.inherit(self._history.leading_to(action.base))
+                interpreter.inherit(self._history.leading_to(action.base, before=0))
                 interpreter.catch_up(self._journal)
-            source = interpreter.restart(self._journal, action, calls)
             if action.status in ("running", "paused"):
-                replay_so_far(source, action, calls, interpreter.before_answer)
+                interpreter.reopen(self._journal, action, calls)
                 end = "its pause" if action.status == "paused" else "its last recorded call"
                 findings.notes.append(f"Action {action.number} was replayed up to {end}.")
             else:
-                outcome = replay_whole(source, action, calls, interpreter.before_answer)
+                interpreter.replay(self._journal, action, calls)
                 interpreter.state = action.number
-                if found := output_difference(action, outcome):
-                    return found
         except Diverged as diverged:
             return Difference(diverged.kind, action.run, action.number, str(diverged))
         findings.actions += 1

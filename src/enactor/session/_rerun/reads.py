@@ -15,7 +15,8 @@ from enactor.guest.wire.values import decode
 from enactor.journal._log import RunLog
 from enactor.journal._records import CallRecord
 from enactor.journal._store import IN_MEMORY, Journal, open_journal
-from enactor.session._rerun.differences import Difference, contrast
+from enactor.session._differences import contrast
+from enactor.session._rerun.conversation import Difference
 from enactor.session._result import spell_call
 from enactor.session._setup import Setup
 from enactor.tools._render import to_text
