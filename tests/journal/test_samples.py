@@ -1,6 +1,7 @@
 """Every release opens the stored sample of every format."""
 
 import contextlib
+import shutil
 import sqlite3
 from pathlib import Path
 from typing import get_args
@@ -14,7 +15,7 @@ from enactor.journal._records import ActionRecord, Record, RunRecord
 from enactor.journal._schema import MIGRATIONS
 from enactor.journal._store import open_journal
 from enactor.session._files.undo import RunChanges
-from tests.journal.samples import make
+from tests.journal.samples import make, make_workspace
 from tests.support.providers import FakeProvider
 
 
@@ -53,3 +54,21 @@ def test_its_paused_run_resumes(journal, monkeypatch):
     assert make.sent == [("ada@example.com", "second")]
     assert b"Keep them." in fake.requests[0].raw
     assert b"ada@example.com" not in fake.requests[0].raw
+
+
+def test_a_run_paused_in_format_1_with_a_workspace_and_a_skill_finishes(tmp_path, monkeypatch):
+    monkeypatch.setattr(make, "sent", [])
+    samples = Path(make.__file__).parent
+    with contextlib.closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript((samples / "workspace-1.sql").read_text(encoding="utf-8"))
+        (run_id,) = db.execute("SELECT id FROM runs").fetchone()
+    make_workspace.lay_out(tmp_path)
+    (tmp_path / "workspace/report.txt").write_text("7")
+    (tmp_path / "skills").mkdir()
+    shutil.copy(samples / "skill-1.txt", tmp_path / "skills/total.py")
+    with make_workspace.agent(tmp_path) as agent:
+        paused = agent.resume(run_id)
+        run = agent.resume(run_id, approve=paused.pending)
+    assert (run.status, run.warnings, make.sent) == ("done", [], [("ada@example.com", "7")])
+    assert run.answer == [7, float(run.steps[1].results[0].stdout.split()[-1])]
+    assert (tmp_path / "workspace/report.txt").read_text() == "7 sent"
