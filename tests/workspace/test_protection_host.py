@@ -119,6 +119,16 @@ def test_a_resumed_run_is_held_to_the_same_rules(folder, backend):
     assert texts == [SECRET, SECRET, SECRET + "\n"]
 
 
+@pytest.mark.parametrize("path", ["check.sh", "twin"])
+def test_a_resumed_run_cannot_use_a_link_that_its_copy_lacks(folder, path):
+    for name in ("check.sh", ".env"):
+        (folder / name).write_text("old")
+    (folder / ".envrc").symlink_to(folder / "check.sh")
+    (folder / "twin").hardlink_to(folder / ".env")
+    paused_and_resumed(folder, "native:landlock", f"send(); open({path!r}, 'w').write('new')")
+    assert (folder / path).read_text() == "old"
+
+
 def test_the_config_gives_expose_and_a_resume_remembers_it(folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (folder / ".env").write_text(SECRET)

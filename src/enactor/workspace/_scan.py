@@ -80,6 +80,13 @@ class Scanner:
                     os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent))
         self._blanks = {path for path in wanted if status_of(self.folder, path)}
 
+    def refuse_if_linked(self, paths: Iterable[str]) -> None:
+        """A copy has no hard links, and its absolute ones lead out of it, so it guards less."""
+        self.protection.survey()
+        for path in paths:
+            if self.protection.guards_by_link(path, status := status_of(self.folder, path)):
+                raise FileRefused(self.protection.refusal(path, status, to_change=True))
+
     def watch(self) -> None:
         """After one more scan, later ones look only at the files that were touched."""
         self._watch, self._is_current = self._watch or Watch(), False

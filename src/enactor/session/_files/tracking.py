@@ -275,6 +275,7 @@ class Files:
             for path, entry in changes.items()
             if not is_same(old.get(path), entry) or (entry and store_of(path) in whole & databases)
         }
+        self._recorder.scanner.refuse_if_linked(changes)
         for path in sorted(self._edits.keys() & changes.keys()):
             self._set_aside(path, changes[path], copy.path)
         carry(self._folder, old, changes, partial(chunks_of, copy.path))
