@@ -154,12 +154,12 @@ class Interpreter:
             self.copy = PrivateCopy(journal, folder, self._setup.access.expose)
         self.copy.stage(action)
 
-    def before_answer(self, call: CallRecord) -> None:
+    def before_answer(self, call: CallRecord, rest: Callable[[], None]) -> None:
         """A replay is about to give the code this recorded answer."""
         if self.packages:
             self.packages.replay(call)
         if self.copy:
-            self.copy.before_answer(call)
+            self.copy.before_answer(call, rest)
 
     def reset(self) -> str:
         """Start again from nothing. Returns what to tell the model."""

@@ -11,7 +11,8 @@ from enactor.session._differences import Diverged, compare_beginnings, compare_o
 from enactor.session._playback import Playback
 from enactor.session._result import spell_call
 
-BeforeAnswer = Callable[[CallRecord], None]  # puts back what the call had done for the sandbox
+# Puts back what a call had done for the sandbox. It can have the code come to rest first.
+BeforeAnswer = Callable[[CallRecord, Callable[[], None]], None]
 _LEAST_PATIENCE = 3.0  # seconds
 _QUIET = 0.002
 _KILLED_SECONDS = (0.1, 2.0)  # for which a killed action runs on after its last call
@@ -64,12 +65,8 @@ def replay_so_far(
     playback = Playback(calls)
     if outcome := _play(source, action, calls, playback, before_answer, to_the_end=False):
         raise Diverged(_early_end(action, playback, outcome))
-    # Its other tasks had come to rest too, with their files written.
-    while action.status == "paused" and not source.suspend():
-        if isinstance(event := source.next_event(_QUIET), Outcome):
-            raise Diverged(_early_end(action, playback, event))
-        if event:
-            playback.ask(event)
+    if action.status == "paused":  # its other tasks had come to rest too, with their files written
+        _come_to_rest(source, action, playback)
     if playback.new_tape:
         calls[-1].tape = (calls[-1].tape or b"") + playback.new_tape
     return playback.leftovers
@@ -98,9 +95,17 @@ def _play(
         if event is None or (not playback.ask(event) and to_the_end):
             raise Diverged(_difference(action, playback))
         for asked, record in playback.release():
-            before_answer(record)
+            before_answer(record, lambda: _come_to_rest(source, action, playback))
             reply_with(source, asked, record)
     return None
+
+
+def _come_to_rest(source: Source, action: ActionRecord, playback: Playback) -> None:
+    while not source.suspend():
+        if isinstance(event := source.next_event(_QUIET), Outcome):
+            raise Diverged(_early_end(action, playback, event))
+        if event:
+            playback.ask(event)
 
 
 def _early_end(action: ActionRecord, playback: Playback, outcome: Outcome) -> str:

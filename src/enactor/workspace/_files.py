@@ -44,6 +44,16 @@ def chunks_of(folder: str, path: str) -> Iterator[bytes]:
         yield from iter(lambda: file.read(1 << 20), b"")
 
 
+def starts_with(folder: str, path: str, contents: bytes) -> bool:
+    rest = memoryview(contents)
+    for chunk in chunks_of(folder, path):
+        if not chunk.startswith(rest[: len(chunk)]):
+            return False
+        if not (rest := rest[len(chunk) :]):
+            break
+    return not rest
+
+
 @contextlib.contextmanager
 def open_file(folder: str, path: str) -> Iterator[BinaryIO]:
     """A regular file, for reading."""

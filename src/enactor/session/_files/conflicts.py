@@ -12,7 +12,7 @@ from enactor.session._files.history import named
 from enactor.session._files.private_copy import PrivateCopy
 from enactor.session._files.recorder import Recorder
 from enactor.session._history import History
-from enactor.workspace._files import FileRefused, chunks_of
+from enactor.workspace._files import FileRefused, starts_with
 from enactor.workspace._stores import is_git_index, is_in_repository
 from enactor.workspace._tree import Entry, Tree, put, status_of
 
@@ -68,7 +68,7 @@ def set_aside(
         return
     contents = read_contents(recorder.journal, edit.identity)
     with contextlib.suppress(FileRefused):
-        if contents is not None and new and _starts_with(new_folder, path, contents):
+        if contents is not None and new and starts_with(new_folder, path, contents):
             return
     stem, suffix = os.path.splitext(path)
     aside, count = f"{stem}.yours{suffix}", 1
@@ -84,13 +84,3 @@ def set_aside(
         ) from None
     recorder.save({aside: edit}, "user")
     recorder.warn(f"The run changed {path!r} after you did. Your version is now {aside!r}.")
-
-
-def _starts_with(folder: str, path: str, contents: bytes) -> bool:
-    rest = memoryview(contents)
-    for chunk in chunks_of(folder, path):
-        if not chunk.startswith(rest[: len(chunk)]):
-            return False
-        if not (rest := rest[len(chunk) :]):
-            break
-    return not rest

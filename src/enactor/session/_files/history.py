@@ -49,6 +49,10 @@ def named(paths: Collection[str], most: int = 5) -> str:
     return ", ".join(map(repr, sorted(paths)[:most])) + rest
 
 
+def versions_of(row: ChangeRecord) -> tuple[Entry | None, Entry | None]:
+    return _entry(row.before), _entry(row.after)
+
+
 def outcome_of(rows: Iterable[ChangeRecord]) -> dict[str, Entry | None]:
     return {row.path: _entry(row.after) for row in rows}
 

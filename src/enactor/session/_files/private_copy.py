@@ -2,17 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from enactor._errors import SandboxError
 from enactor.journal._contents import read_contents
 from enactor.journal._records import ActionRecord, CallRecord, ChangeRecord
 from enactor.journal._store import Journal
 from enactor.session._differences import Diverged
-from enactor.session._files.history import FileHistory, named, outcome_of
+from enactor.session._files.history import FileHistory, named, outcome_of, versions_of
 from enactor.session._files.likeness import is_alike, is_on_the_way
 from enactor.session._temporary import ClaimedFolder
-from enactor.workspace._files import FileRefused, chunks_of, parent_of, read_file, set_time
+from enactor.workspace._files import (
+    FileRefused,
+    chunks_of,
+    parent_of,
+    read_file,
+    set_time,
+    starts_with,
+)
 from enactor.workspace._scan import Scanner
 from enactor.workspace._stores import is_database_log, store_of
 from enactor.workspace._tree import (
@@ -61,9 +68,11 @@ class PrivateCopy:
         self._rows = [row for row in self._history.rows if row.action == action.number]
         self._due = [row for row in self._rows if row.moment]
 
-    def before_answer(self, call: CallRecord) -> None:
+    def before_answer(self, call: CallRecord, rest: Callable[[], None]) -> None:
         """Check what the tool could see, and put in what others had changed by its answer."""
         place = (call.answered or 0) + 1
+        if any(row.moment <= place and row.author == "tool" for row in self._due):
+            rest()
         self._catch_up(call.action, place, checks=call.asked_by_then == place)
 
     def check(self, action: ActionRecord) -> None:
@@ -96,7 +105,17 @@ class PrivateCopy:
         seen = outcome_of(row for row in rows if checks and row.author == "code")
         if other := [path for path, then in seen.items() if not self._may_be(path, then)]:
             raise _wrote_other(action, other)
-        self.receive(outcome_of(row for row in rows if row.author in ("tool", "user")))
+        others = (row for row in rows if row.author in ("tool", "user"))
+        self.receive(outcome_of(row for row in others if not self._was_the_codes(row)))
+
+    def _was_the_codes(self, row: ChangeRecord) -> bool:
+        """What other tasks write during a call counts as the tool's, yet they write it again."""
+        old, new = versions_of(row)
+        has_grown = row.author == "tool" and new and new.size > (old.size if old else 0)
+        then = self._kept(new) if new and has_grown else None
+        with contextlib.suppress(FileRefused):
+            return then is not None and starts_with(self.path, row.path, then)
+        return False
 
     def _may_be(self, path: str, then: Entry | None) -> bool:
         """In mid-action, the code's other threads may have come more or less far than they had."""
@@ -107,7 +126,7 @@ class PrivateCopy:
             now = read_file(self.path, path, 2 * max(then.size, 2**20))
         except FileRefused:
             return False
-        versions = (outcome_of([row])[path] for row in reversed(self._rows) if row.path == path)
+        versions = (versions_of(row)[1] for row in reversed(self._rows) if row.path == path)
         kept = (self._kept(version) for version in (then, *versions) if version)
         return any(is_on_the_way(path, each, now) for each in kept if each is not None)
 
