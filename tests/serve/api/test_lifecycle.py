@@ -134,7 +134,7 @@ def test_each_key_has_its_own_rate(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_second_signal_cancels_what_is_running(tmp_path, flags):
+def test_a_second_signal_does_not_wait_for_a_stuck_call(tmp_path, flags):
     hold = Hold(tmp_path)
     with serving(tmp_path, *flags, drain_seconds=1000) as server:
         client = server.client()
@@ -145,7 +145,7 @@ def test_a_second_signal_cancels_what_is_running(tmp_path, flags):
         assert server.process.poll() is None
         assert server.stop() == 0
     with serving(tmp_path, *flags) as server:
-        assert ok(server.client().get(f"/v1/runs/{run['id']}"))["status"] == "cancelled"
+        assert ok(server.client().get(f"/v1/runs/{run['id']}"))["status"] == "interrupted"
 
 
 @pytest.mark.slow

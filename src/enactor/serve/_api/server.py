@@ -72,7 +72,7 @@ class Server(SignalFreeServer):
             signal.signal(ending, self.handle_exit)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A second signal ends the wait, but never skips the ending of sandboxes."""
+        """A second signal ends the waits. A call that is still in flight is left in doubt."""
         self._is_hurried, self.should_exit = self.should_exit, True
 
     async def main_loop(self) -> None:
@@ -92,7 +92,10 @@ class Server(SignalFreeServer):
             for request in requests:
                 request.cancel()
             await asyncio.wait(requests, timeout=_LAST_WORDS_SECONDS)
-        await self._service.close()
+        closing = asyncio.create_task(self._service.close())
+        await asyncio.wait([closing], timeout=_LAST_WORDS_SECONDS)
+        while not (closing.done() or self._is_hurried):  # for calls in flight
+            await asyncio.wait([closing], timeout=0.1)
 
     async def _drain(self, sockets: list[socket.socket] | None) -> None:
         await super().shutdown(sockets)
