@@ -61,8 +61,49 @@ def test_the_strictest_match_wins(call, route, make_send, sent, effect, policy, 
 
 
 def test_a_glob_that_matches_nothing_is_a_warning(make_send):
-    with pytest.warns(UserWarning, match="'sned' matches no tool. Did you mean 'send'"):
-        Session([make_send()], policy=Policy(deny=["sned"])).close()
+    with pytest.warns(UserWarning, match="'drop_table' matches no tool"):
+        Session([make_send()], policy=Policy(deny=["drop_table"])).close()
+
+
+@pytest.mark.parametrize(
+    ("glob", "name"),
+    [
+        ("delete_users", "delete_user"),
+        ("delete_user", "delete_users"),
+        ("delete_users*", "delete_user"),
+        ("Delete-Users", "delete_user"),
+        ("deleteUser", "delete_user"),
+        ("delete_user_*", "delete_user"),
+        ("delet_*", "delete_user"),
+        ("user_delete", "delete_user"),
+        ("delete_user", "crm_delete_user"),
+        ("other, sned", "send"),
+    ],
+)
+def test_a_glob_that_nearly_names_a_tool_is_an_error(make_send, glob, name):
+    for options in (
+        {"policy": Policy(deny=[glob])},
+        {"policy": Policy(ask=[glob])},
+        {"budget": Budget(calls={glob: 1})},
+    ):
+        with pytest.raises(UsageError, match=f"Did you mean '{name}'"):
+            Session([make_send(name=name)], **options)
+
+
+@pytest.mark.parametrize(
+    ("policy", "name"),
+    [
+        (Policy(deny=["set_user"]), "get_user"),
+        (Policy(deny=["delete_order"]), "delete_user"),
+        (Policy(deny=["export_v1"]), "export_v2"),
+        (Policy(deny=["unlock"]), "lock"),
+        (Policy(deny=["delete_users", "delete_user"]), "delete_user"),
+        (Policy(deny=["delete_users"], allow=["delete_user"]), "delete_user"),
+    ],
+)
+def test_a_shared_policy_may_name_an_absent_tool(make_send, policy, name):
+    with pytest.warns(UserWarning, match="matches no tool"):
+        Session([make_send(name=name)], policy=policy).close()
 
 
 @pytest.mark.parametrize(

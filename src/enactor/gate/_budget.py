@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
@@ -40,10 +40,10 @@ class Budget:
 class CallCounts:
     """A call counts from when it is allowed or put up for approval, unless it is then denied."""
 
-    def __init__(self, budget: Budget, tools: Toolset, log: RunLog) -> None:
+    def __init__(self, budget: Budget, tools: Toolset, log: RunLog | None = None) -> None:
         self._caps = budget.calls
         self._used: Counter[str] = Counter()
-        if self._caps and log.is_stored:
+        if self._caps and log and log.is_stored:
             counted = (
                 "SELECT tool, count(*) FROM calls WHERE run = ? "
                 "AND status NOT IN ('invalid', 'denied') GROUP BY tool"
@@ -62,6 +62,11 @@ class CallCounts:
             if self._used[glob] > self._caps[glob]:
                 return f"the run's budget (at most {self._caps[glob]} calls of {glob!r})"
         return None
+
+    def include(self, made: Iterable[Entry]) -> None:
+        """`made` are all the calls of the conversation, of which some may be counted already."""
+        if self._caps:
+            self._used |= Counter(glob for entry in made for glob in self._globs(entry))
 
     def give_back(self, entry: Entry) -> None:
         self._used.subtract(self._globs(entry))

@@ -12,6 +12,7 @@ A call's states:
     asked -> invalid | denied
           -> pending -> denied | cancelled
           -> pending -> running -> ok | error | cancelled | unknown
+          -> running -> pending         (the tool itself asks, by raising `NeedsApproval`)
           -> pending -> ok | error      (delegated: it waits for its result to be handed in)
 """
 
@@ -31,6 +32,7 @@ from enactor.gate._ledger import Answer, Ledger, Ticket
 from enactor.gate._policy import Rulebook, Verdict
 from enactor.guest.wire.values import decode
 from enactor.journal._records import CallRecord, CallStatus
+from enactor.tools._sources import NeedsApproval
 from enactor.tools._toolset import Entry, Toolset, Validated
 
 if TYPE_CHECKING:
@@ -176,10 +178,29 @@ class Gate:
         elif ticket.entry.tool._is_delegated:
             self._delegate(ticket)
         elif ticket.record.decision == "allow":
-            return _running.start(self.ledger, ticket, self.origin)
+            return _running.start(
+                self.ledger, ticket, self.origin, partial(self._tool_asks, ticket)
+            )
         else:
             self._ask(ticket)
         return None
+
+    def _tool_asks(self, ticket: Ticket, need: NeedsApproval) -> None:
+        record = ticket.record
+        with self.ledger.lock:
+            if record.id not in self.ledger.open:  # it timed out, or the action ended
+                return
+            ticket.stop()
+            ticket.validated = Validated(need.approved, ticket.validated.arguments, (), {})
+            record.status = "pending"
+            if record.schema_hash:  # it was put up for approval before it ran, and got it
+                pass
+            elif self._authority.approver:
+                record.decision, record.decided_by = "ask", "the tool"
+            else:  # whoever drives the action is not watching for a pause
+                record.decision, record.decided_by = "deny", "default"
+                record.reason = "it asked for an approval, and there is no approver to ask."
+            _threads.spawn(self._enforce(ticket))
 
     def _delegate(self, ticket: Ticket) -> None:
         """Whether to run its own tool is for the client to say, so nobody here is asked."""

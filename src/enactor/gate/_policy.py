@@ -2,9 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from typing import Literal
 
 from enactor._errors import UsageError
@@ -93,6 +94,71 @@ def idle_globs(policy: Policy, budgeted: Iterable[str], tools: Toolset) -> list[
         for glob in globs
         if glob != "*" and not any(fits(glob, entry) for entry in entries)
     ]
+
+
+def refuse_near_misses(policy: Policy, budgeted: Iterable[str], tools: Toolset) -> None:
+    """A misspelt glob that was meant to hold a tool back would let it run."""
+    entries = (*tools, *tools.builtins)
+    lists = {"policy's deny": policy.deny, "policy's ask": policy.ask, "budget's": (*budgeted,)}
+    for name, globs in lists.items():
+        for glob in (
+            part for each in globs for part in ([each] if "[" in each else each.split(","))
+        ):
+            if any(restricts(glob, entry) for entry in entries):
+                continue
+            for entry in entries:
+                if (
+                    any(_nearly(glob, spelling) for spelling in entry.spellings)
+                    and not any(restricts(other, entry) for other in (*globs, *policy.deny))
+                    and not any(each in entry.spellings for each in policy.allow)
+                ):
+                    raise UsageError(
+                        f"The {name} pattern {glob!r} matches no tool. Did you mean "
+                        f"{entry.name!r}? Correct it; or, if it means another tool, add "
+                        f"{entry.name!r} to that list or to the policy's allow."
+                    )
+
+
+def _nearly(glob: str, name: str) -> bool:
+    meant, given = _words(glob), _words(name)
+    bare = [word for word in meant if word != "*"]
+    if "".join(bare).replace("*", "") == "".join(given) or sorted(bare) == sorted(given):
+        return True
+    spelt = "_".join(given)
+    if len(bare) > 1 and fnmatchcase(spelt, "*_" + "_".join(meant)):  # a server's prefix is missing
+        return True
+    return _slips("_".join(meant)).match(spelt) is not None
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"(?:[^\W_]|[*?])+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold())
+
+
+@functools.lru_cache(maxsize=256)
+def _slips(glob: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, _one_slip_from(glob))))
+
+
+def _one_slip_from(glob: str) -> Iterator[str]:
+    """Other digits, a first letter or a short name's letter make another name: `get`, `set`."""
+    yield from (
+        glob,
+        f"{glob}s",
+        f"{glob}es",
+        re.sub(r"ies\b", "y", glob),
+        re.sub(r"y$", "ies", glob),
+    )
+    yield from (glob.removesuffix("s"), glob.removesuffix("es"))
+    letters = sum(map(str.isalpha, glob))
+    for at, letter in enumerate(glob):
+        before, after = glob[:at], glob[at + 1 :]
+        if letter.isalpha() and after[:1].isalpha():
+            yield before + after[0] + letter + after[1:]
+        if letter.isalpha() and letters >= (5 if "*" in glob else 4):
+            yield before + after
+            yield f"{before}{letter}[a-z]{after}"
+            if letters > 5 and before[-1:].isalpha():
+                yield f"{before}[a-z]{after}"
 
 
 def matches(glob: str, entry: Entry) -> bool:

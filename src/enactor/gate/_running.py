@@ -1,6 +1,7 @@
 """The gate's last step: an allowed call runs under its timeout, and its outcome is settled."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,23 @@ from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.guest.wire.values import CannotCross, encode_foreign
 from enactor.journal._records import MAX_RESULT_BYTES, CallRecord, CallStatus
-from enactor.tools._sources import ByCaller, OutcomeUnknown
+from enactor.tools._sources import ByCaller, NeedsApproval, OutcomeUnknown
 
 
-def start(ledger: Ledger, ticket: Ticket, origin: _threads.Origin) -> _threads.Job | None:
+def start(
+    ledger: Ledger, ticket: Ticket, origin: _threads.Origin, ask: Callable[[NeedsApproval], None]
+) -> _threads.Job | None:
     """Returns at once, with the part that may block if there is one. That needs another thread."""
     record, is_read = ticket.record, ticket.entry.tool.effect == "read"
     record.status, record.started = "running", time.time()
     ledger.log.save(record, durable=not is_read)
-    done = partial(_complete, ledger, ticket)
+
+    def done(value: Any, error: BaseException | None) -> None:
+        if isinstance(error, NeedsApproval):
+            _threads.spawn(partial(ask, error))
+        else:
+            _complete(ledger, ticket, value, error)
+
     handoff = ticket.handoff
     invoke = partial(handoff.invoke, record.files) if handoff else ticket.validated.invoke
     ticket.execution = execution = Execution(invoke, origin, done, partial(_enter, ledger, record))

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -22,7 +20,6 @@ from pydantic_ai import (
     ToolDenied,
     WrapperToolset,
 )
-from pydantic_ai.exceptions import ApprovalRequired
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import ToolsetTool
 from pydantic_core import SchemaValidator
@@ -147,11 +144,10 @@ class _Run:
     _turn: contextlib.AbstractAsyncContextManager[None]
 
     def __init__(self, others: list[object], options: Options) -> None:
-        self._approver = options.get("approver")
         self._functions = ChangingTools()
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._given = [*others, self._functions]
-        self._options = options | {"approver": self._approver or self._ask_the_agent}
+        self._options = options | {"approver": options.get("approver") or self._ask_the_agent}
         self._opened: tuple[Blueprint, LazySession] | None = None
 
     def offer(self, tools: dict[str, ToolsetTool[Any]]) -> str:
@@ -187,22 +183,11 @@ class _Run:
     def _function(self, definition: ToolDefinition) -> Tool:
         return from_definition(definition, partial(self._call, definition), PATIENT_SECONDS)
 
-    async def _call(self, definition: ToolDefinition, arguments: str) -> Any:
+    async def _call(self, definition: ToolDefinition, arguments: str, approved: bool) -> Any:
         part = ToolCallPart(definition.name, arguments, new_call_id())
         handle = partial(self._manager.handle_call, part, wrap_validation_errors=False)
         async with self._turn:
-            try:  # the gate lets no "unapproved" tool this far without an approval
-                result = await handle(approved=definition.kind == "unapproved")
-            except ApprovalRequired:
-                if self._approver is None:
-                    raise
-                call = Call(
-                    part.tool_call_id, part.tool_name, json.loads(arguments), "code", "pending"
-                )
-                answer = await asyncio.to_thread(self._approver, call)
-                if (await answer if inspect.isawaitable(answer) else answer) is not True:
-                    raise ToolError(f"{part.tool_name} was denied by the approver.") from None
-                result = await handle(approved=True)
+            result = await handle(approved=approved)
         if isinstance(result, ToolDenied):
             raise ToolError(result.message)
         return result

@@ -44,6 +44,13 @@ class Image:
 
 
 @dataclass(frozen=True, slots=True)
+class PlacedImage(Image):
+    """An image that stands within its message's text, after `at` characters."""
+
+    at: int
+
+
+@dataclass(frozen=True, slots=True)
 class ToolResult:
     """What the model is told about one of its calls.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from enactor._errors import UsageError
 from enactor.gate._budget import Budget
 from enactor.gate._gate import Approver, Authority
-from enactor.gate._policy import Policy, Rulebook, idle_globs
+from enactor.gate._policy import Policy, Rulebook, idle_globs, refuse_near_misses
 from enactor.sandbox import _backends
 from enactor.sandbox._access import NOTHING, Access
 from enactor.sandbox._contract import Sandbox
@@ -144,8 +144,10 @@ class Setup:
         return Handoff(entry, validated, self.workspace, self.limits.memory_mb, self.limits.disk_mb)
 
     def _build(self) -> None:
-        self._lists = [each.tools for each in self._connected]
-        tools = Toolset(merge(self._own, self._lists), self.builtins)
+        lists = [each.tools for each in self._connected]
+        tools = Toolset(merge(self._own, lists), self.builtins)
+        refuse_near_misses(self.policy, self.budget.calls, tools)
+        self._lists = lists
         if self.access.egress:
             from enactor.session._egress import refuse_clashes
 

@@ -15,6 +15,13 @@ from enactor.tools._tool import Tool, as_tool
 Confine: TypeAlias = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
 
 
+class NeedsApproval(Exception):
+    """A tool has found that this call needs an approval. With one, the gate calls `approved`."""
+
+    def __init__(self, approved: Callable[[], object]) -> None:
+        self.approved = approved
+
+
 class OutcomeUnknown(ToolError):
     """The call was sent, and its end was not seen. Only for a read is that a plain failure."""
 

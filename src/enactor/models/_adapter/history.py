@@ -29,7 +29,7 @@ from enactor.models._adapter.text import encodable
 from enactor.models._call_ids import CallIds
 from enactor.models._endpoint import Api
 from enactor.models._sources import sources_text
-from enactor.models._types import Image, Message, Reply, ToolResult, UserMessage
+from enactor.models._types import Image, Message, PlacedImage, Reply, ToolResult, UserMessage
 
 # Providers refuse blank text, and leaving a turn out would break the alternation of roles.
 _NO_TEXT = "(empty)"
@@ -53,7 +53,8 @@ def to_messages(history: Sequence[Message], api: Api) -> list[ModelMessage]:
                     _add_to_user_turn(messages, part)
             case UserMessage():
                 text, images = _text_or(message.text, _NO_TEXT), _files(message.images)
-                _add_to_user_turn(messages, UserPromptPart([*images, text] if images else text))
+                content = _in_order(message) or ([*images, text] if images else text)
+                _add_to_user_turn(messages, UserPromptPart(content))
     return messages
 
 
@@ -118,17 +119,37 @@ def _result(result: ToolResult, call: ToolCallPart, api: Api) -> list[ModelReque
     sources = _citable(result) if api == "anthropic" else None
     # These hold no image: a tool message of Chat Completions, an error, and sources.
     is_apart = api in ("openai-chat", "compatible") or result.is_error or sources
+    beside: list[str | BinaryImage] = [*images]
+    ordered = _in_order(result)
+    if ordered and (is_apart or api == "gemini"):  # Gemini keeps a result's text and files apart
+        is_apart, marks = True, [f"[image {n}]" for n, _ in enumerate(images, 1)]
+        beside = [each for pair in zip(marks, images, strict=True) for each in pair]
+        text = "\n\n".join(each if isinstance(each, str) else marks.pop(0) for each in ordered)
     part = ToolReturnPart(
         tool_name=call.tool_name,
         tool_call_id=call.tool_call_id,
-        content=[text, *images] if images and not is_apart else text,
+        content=(ordered or [text, *images]) if images and not is_apart else text,
         metadata=sources,
         outcome="failed" if result.is_error else "success",
     )
     if not (images and is_apart):
         return [part]
     label = f"[From the result of {call.tool_name} ({call.tool_call_id}), not from the user:]"
-    return [part, UserPromptPart([label, *images])]
+    return [part, UserPromptPart([label, *beside])]
+
+
+def _in_order(message: UserMessage | ToolResult) -> list[str | BinaryImage]:
+    """Empty unless its images have places in its text."""
+    placed = [image for image in message.images if isinstance(image, PlacedImage)]
+    if not placed:
+        return []
+    parts: list[str | BinaryImage] = []
+    start = 0
+    for image, file in zip(placed, _files(placed), strict=True):
+        parts += [encodable(message.text[start : image.at]), file]
+        start = image.at
+    parts.append(encodable(message.text[start:]))
+    return [part for part in parts if not isinstance(part, str) or part.strip()]
 
 
 def _files(images: Sequence[Image]) -> list[BinaryImage]:

@@ -33,6 +33,8 @@ class Picture:
 @dataclass
 class Document:
     source: Source
+    title: str | None = None
+    context: str | None = None
     type: Literal["document"] = "document"
 
 

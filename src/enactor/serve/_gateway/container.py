@@ -10,6 +10,7 @@ import time
 from enactor._text import encodable
 from enactor._threads import Origin
 from enactor.agent._prompts.feedback import NOT_RUN_AFTER_ERROR
+from enactor.gate._budget import CallCounts
 from enactor.guest.wire.values import encode
 from enactor.journal._log import RunLog
 from enactor.journal._records import MessageRecord
@@ -55,6 +56,10 @@ class Container:
     @property
     def is_paused(self) -> bool:
         return bool(self.state.waiting)
+
+    @property
+    def counts(self) -> CallCounts:
+        return self._runtime.account.counts
 
     def use(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue

@@ -8,6 +8,7 @@ from functools import partial
 
 from enactor import _threads
 from enactor.agent._prompts.feedback import EMPTY_REPLY, MALFORMED
+from enactor.gate._budget import CallCounts
 from enactor.journal._store import Journal
 from enactor.models import Message, Reply, Request, ToolResult, UserMessage
 from enactor.models._provider_model import ProviderModel
@@ -25,6 +26,7 @@ from enactor.serve._gateway.originals import Original, Originals
 from enactor.serve._gateway.state import Draft, State, StopReason
 from enactor.serve._gateway.stream import Stream
 from enactor.serve._gateway.transcript import transcript
+from enactor.session._lone_calls import make_calls
 
 _MOST_RUNS = 20  # of code in one response, after which the turn is paused
 _MOST_ATTEMPTS = 5  # at a reply that has a usable call, or an answer
@@ -150,6 +152,7 @@ class Exchange:
             )
 
     async def _run_code(self, container: Container) -> None:
+        self._counts()
         await _threads.in_thread(
             lambda _: container.run(self._ending.for_code, self._idle_seconds),
             interrupt=lambda _: container.interrupt(),
@@ -160,7 +163,8 @@ class Exchange:
         messages = await off_loop(self._transcript)  # it may have images to decode
         for _ in range(_MOST_ATTEMPTS):
             reply = await self._ask(messages)
-            sort = partial(upstream.sort_calls, text_actions=text_actions)
+            gate = partial(make_calls, asked.catalogue.setup, self._shared.journal, self._counts())
+            sort = partial(upstream.sort_calls, gate=gate, text_actions=text_actions)
             # A client's schema can make the check of a call slow.
             calls, original = await off_loop(sort, reply, asked.params, asked.catalogue)
             if calls:
@@ -220,6 +224,17 @@ class Exchange:
         history = [*self._asked.params.messages, params.Message("assistant", [*self.draft.blocks])]
         text_actions = self._shared.settings.text_actions
         return transcript(history, self._asked.catalogue, self._recall, text_actions=text_actions)
+
+    def _counts(self) -> CallCounts:
+        """Brought up to date from the history, which alone has the calls of both routes."""
+        setup = self._asked.catalogue.setup
+        counts = self.container.counts if self.container else CallCounts(setup.budget, setup.tools)
+        earlier = (block for message in self._asked.params.messages for block in message.blocks)
+        made = (
+            block.name for block in (*earlier, *self.draft.blocks) if isinstance(block, ToolUse)
+        )
+        counts.include(filter(None, map(setup.tools.find, made)))
+        return counts
 
     def _recall(self, key: str) -> Original | None:
         own = self.container.originals.get(key) if self.container else None

@@ -1,7 +1,9 @@
 """From a client's history to the model's. Calls from code, and their results, are left out."""
 
 import base64
+import html
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -11,6 +13,7 @@ from enactor.agent._prompts.feedback import NO_RESULT, block_outputs
 from enactor.guest.wire.images import BadImage
 from enactor.models import Image, Message, Reply, ToolCall, ToolResult, UserMessage
 from enactor.models._call_ids import CallIds
+from enactor.models._types import PlacedImage
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway import params
 from enactor.serve._gateway.blocks import (
@@ -130,8 +133,17 @@ def _output(block: CodeResult) -> tuple[str, bool]:
 def _read(content: str | Sequence[Part] | None) -> tuple[str, list[Image]]:
     if not content or isinstance(content, str):
         return str(content or ""), []
-    images = [_image(part) for part in content if isinstance(part, Picture)]
-    return "\n\n".join(_text(part) for part in content if not isinstance(part, Picture)), images
+    text = ""
+    images: list[Image] = []
+    for part in content:
+        if isinstance(part, Picture):
+            image = _image(part)
+            images.append(
+                PlacedImage(image.data, image.media_type, image.width, image.height, len(text))
+            )
+        else:
+            text += ("\n\n" if text else "") + _text(part)
+    return text, images
 
 
 def _text(part: Text | Document | ToolReference) -> str:
@@ -141,7 +153,11 @@ def _text(part: Text | Document | ToolReference) -> str:
         return f"Tool: {part.tool_name}"
     if part.source.type != "text":
         raise ApiError(400, 'Only a document with a "text" source is supported. Send its text.')
-    return part.source.data
+    about = {"title": part.title, "context": part.context}
+    head = "".join(f"<{k}>{html.escape(v, quote=False)}</{k}>\n" for k, v in about.items() if v)
+    # No document can end itself, or begin another.
+    body = re.sub(r"(?i)<(?=/?(document|content)>)", "&lt;", part.source.data)
+    return f"<document>\n{head}<content>\n{body}\n</content>\n</document>"
 
 
 def _image(picture: Picture) -> Image:

@@ -1,15 +1,14 @@
 """Asking the model behind the gateway, and sorting the calls in its reply."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from enactor._errors import ModelError
 from enactor.agent._prompts.actions import Style
 from enactor.agent._turn import Code, read_turn
-from enactor.gate._admission import Refusal, admit
+from enactor.gate._admission import Refusal
 from enactor.gate._admission import Request as CallRequest
-from enactor.gate._call import as_call
+from enactor.guest.wire.values import decode
 from enactor.journal._records import CallRecord
 from enactor.models import Reply, Request
 from enactor.models._errors import ContextOverflow
@@ -50,7 +49,12 @@ async def ask(
 
 
 def sort_calls(
-    reply: Reply, params: Params, catalogue: Catalogue, *, text_actions: bool
+    reply: Reply,
+    params: Params,
+    catalogue: Catalogue,
+    gate: Callable[[Sequence[CallRequest]], list[CallRecord]],
+    *,
+    text_actions: bool,
 ) -> tuple[list[CodeUse | ToolUse], Original]:
     """The blocks for the calls that may go ahead. Only the model hears of the others."""
     style: Style = "direct" if not catalogue.runs_code else "text" if text_actions else "hybrid"
@@ -62,25 +66,17 @@ def sort_calls(
             blocks.append(CodeUse(new_id("srvtoolu"), CODE_TOOL, {"code": action.source}, DIRECT))
             original.block_ids[blocks[-1].id] = action.call.id if action.call else ""
             continue
-        for call, request in zip(action.calls, action.requests, strict=True):
-            try:
-                if blocks and params.choice.disable_parallel_tool_use:
-                    raise Refusal("denied", "Not run: make one call at a time.")
-                blocks.append(_direct(request, catalogue))
+        for place, request in enumerate(action.requests):
+            entry = catalogue.setup.tools.find(request.name)
+            if (blocks or place) and params.choice.disable_parallel_tool_use:
+                request.refusal = Refusal("denied", "Not run: make one call at a time.")
+            elif entry and not entry.tool._is_delegated:
+                request.refusal = Refusal("invalid", f"{entry.name} is not a typed tool.")
+        for call, record in zip(action.calls, gate(action.requests), strict=True):
+            if record.status == "ok" and record.arguments:
+                arguments = decode(record.arguments)
+                blocks.append(ToolUse(new_id("toolu"), record.tool, arguments, DIRECT))
                 original.block_ids[blocks[-1].id] = call.id
-            except Refusal as refusal:
-                original.refusals[call.id] = str(refusal)
+            else:
+                original.refusals[call.id] = record.error or ""
     return blocks, original
-
-
-def _direct(request: CallRequest, catalogue: Catalogue) -> ToolUse:
-    """The gate's checks. The rest is the client's, so the call needs no container or journal."""
-    authority = catalogue.setup.authority
-    record = CallRecord("", 0, 0, new_id("toolu"), request.name, "direct", 0, b"", time.time())
-    entry, validated = admit(authority.tools, None, request, record)
-    if not entry.tool._is_delegated:
-        raise Refusal("invalid", f"{entry.name} is not a typed tool.")
-    verdict = authority.rulebook.judge(entry, lambda: as_call(record))
-    if verdict.decision == "deny":
-        raise Refusal("denied", f"{entry.name} was denied by {verdict.by}.")
-    return ToolUse(record.id, entry.name, validated.arguments, DIRECT)

@@ -1,9 +1,16 @@
 """The tools as all clients see them. A search needs no session, and waits for no action."""
 
+from collections.abc import Hashable
+from typing import NoReturn
+
 from enactor._errors import UsageError
+from enactor.gate._admission import Refusal, Request
+from enactor.gate._budget import CallCounts
 from enactor.gate._call import Call
+from enactor.guest.wire.values import decode
 from enactor.journal._store import Journal
 from enactor.serve._mcp import wording
+from enactor.session._lone_calls import make_calls
 from enactor.session._setup import Setup
 
 _MATCHES = 5
@@ -12,19 +19,25 @@ _MATCHES = 5
 class Catalogue:
     def __init__(self, setup: Setup, journal: Journal) -> None:
         self._setup, self._journal = setup, journal
+        self._counts: dict[Hashable, CallCounts] = {}
 
     def current(self) -> Setup:
         self._setup.refresh()
         return self._setup
 
-    def search(self, query: str) -> str:
+    def counts(self, client: Hashable) -> CallCounts:
+        """A client's searches and its code spend one budget."""
+        new = CallCounts(self._setup.budget, self._setup.tools)
+        return self._counts.setdefault(client, new) if self._setup.budget.calls else new
+
+    def search(self, query: str, client: Hashable) -> str:
         """As code would find them, since that is the only way to call them here."""
-        setup = self.current()
-        entry = setup.tools.find("search_tools")
-        assert entry
-        call = Call("", entry.name, {"query": query}, "direct", "pending")
-        decision = setup.authority.rulebook.judge(entry, lambda: call).decision
-        if decision != "allow":
-            raise UsageError(wording.SEARCH_ASKS if decision == "ask" else wording.SEARCH_DENIED)
-        found = setup.finder.find(query, _MATCHES, "code", self._journal)
-        return "\n\n".join(match["stub"] for match in found) or wording.NO_MATCH
+        request = Request("code", "search_tools", [], {"query": query, "limit": _MATCHES})
+        (call,) = make_calls(self.current(), self._journal, self.counts(client), [request], _refuse)
+        if call.result is None:
+            raise UsageError(call.error)
+        return "\n\n".join(match["stub"] for match in decode(call.result)) or wording.NO_MATCH
+
+
+def _refuse(_: Call) -> NoReturn:
+    raise Refusal("denied", wording.SEARCH_ASKS, by="the policy")

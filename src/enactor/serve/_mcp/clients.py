@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 from enactor._errors import UsageError
@@ -89,7 +90,7 @@ def _cancel_pause(core: SessionCore, attempts: int = 50) -> None:
 
 
 class Clients:
-    def __init__(self, open_core: Callable[[], SessionCore]) -> None:
+    def __init__(self, open_core: Callable[[Key], SessionCore]) -> None:
         self._open_core = open_core
         self._by_key: dict[Key, Client] = {}
         self._expired: deque[Key] = deque(maxlen=_REMEMBERED_ENDINGS)
@@ -116,7 +117,7 @@ class Clients:
                     "Use a session that you have, or try again in a few minutes."
                 )
             self._expire(idlest)
-        client = self._by_key[key] = Client(key, self._open_core)
+        client = self._by_key[key] = Client(key, partial(self._open_core, key))
         return client
 
     def drop(self, key: Key) -> None:

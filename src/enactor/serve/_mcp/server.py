@@ -31,7 +31,7 @@ class ToolServer:
         self, catalogue: Catalogue, open_core: Callable[[], SessionCore], on_pause: OnPause
     ) -> None:
         self._catalogue, self._on_pause = catalogue, on_pause
-        self.clients = Clients(open_core)
+        self.clients = Clients(partial(self._open, open_core))
         self.protocol: Server[Any] = Server(
             "enactor",
             version=version("enactor"),
@@ -49,6 +49,11 @@ class ToolServer:
             expiring.cancel()
             await self.clients.close()
 
+    def _open(self, open_core: Callable[[], SessionCore], key: Key) -> SessionCore:
+        core = open_core()
+        core.runtime.account.counts = self._catalogue.counts(key)
+        return core
+
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         setup = await asyncio.to_thread(self._catalogue.current)
         run_python = wording.run_python(setup, takes_handle=_takes_handle(context))
@@ -59,7 +64,7 @@ class ToolServer:
         try:
             if request.name == "search_tools":
                 _check(arguments, wording.search_tools().input_schema)
-                search = partial(self._catalogue.search, arguments["query"])
+                search = partial(self._catalogue.search, arguments["query"], _key(context, ""))
                 found = await _threads.in_thread(lambda _: search(), interrupt=lambda _: None)
                 return text_result(found, is_error=False)
             if request.name == "run_python":
@@ -95,12 +100,7 @@ class ToolServer:
         return reply
 
     def _client_of(self, context: Context, arguments: Mapping[str, Any]) -> Client:
-        if context.request is None:
-            key = Key("connection")
-        elif not is_stateless(context):  # the transport has checked that this session is open
-            key = Key("session", context.request.headers[MCP_SESSION_ID_HEADER])
-        else:
-            key = Key("handle", arguments.get("session") or secrets.token_urlsafe(16))
+        key = _key(context, arguments.get("session") or secrets.token_urlsafe(16))
         if client := self.clients.find(key):
             return client
         if self.clients.has_just_expired(key) or arguments.get("session"):
@@ -118,6 +118,15 @@ class ToolServer:
                 client.action.answer(asked.pause, asked.approvals(request))
                 return client, asked.number
         raise UsageError(wording.STALE_ANSWER)
+
+
+def _key(context: Context, handle: str) -> Key:
+    if context.request is None:
+        return Key("connection")
+    if is_stateless(context):
+        return Key("handle", handle)
+    # The transport has checked that this session is open.
+    return Key("session", context.request.headers[MCP_SESSION_ID_HEADER])
 
 
 def _takes_handle(context: Context) -> bool:

@@ -51,7 +51,6 @@ STALE_ANSWER = (
     "waiting, call run_python without `code`."
 )
 NO_MATCH = "No function matches. Try other words."
-SEARCH_DENIED = "search_tools is denied by the policy."
 SEARCH_ASKS = 'The policy asks before "search_tools", so call it from code, in run_python.'
 
 

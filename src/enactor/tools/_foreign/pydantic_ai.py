@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments
 from enactor.tools._foreign.common import needs_run, with_python_results
 from enactor.tools._options import Effect
+from enactor.tools._sources import NeedsApproval
 from enactor.tools._tool import Tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
@@ -35,18 +37,23 @@ def adopt(source: Any) -> Iterator[Tool]:
 
 
 def from_definition(
-    definition: ToolDefinition, call: Callable[[str], Awaitable[Any]], timeout: float
+    definition: ToolDefinition, call: Callable[[str, bool], Awaitable[Any]], timeout: float
 ) -> Tool:
-    """`call` takes the arguments as JSON, as they would come from a model."""
+    """`call` takes the arguments as JSON, as they would come from a model, and their approval."""
     name, hints = definition.name, definition.annotations
 
-    async def handler(arguments: Arguments) -> Any:
+    # The gate lets no "unapproved" tool run without an approval.
+    async def handler(
+        arguments: Arguments, approved: bool = definition.kind == "unapproved"
+    ) -> Any:
         try:
-            result = await call(json.dumps(arguments))
+            result = await call(json.dumps(arguments), approved)
         except (ModelRetry, ToolFailed) as error:
             raise ToolError(error.message) from None
         except ApprovalRequired:
-            raise ToolError(f"{name} asked for an approval, which nobody here can give.") from None
+            if approved:
+                raise ToolError(f"{name} was approved, but asked for approval again.") from None
+            raise NeedsApproval(partial(handler, arguments, True)) from None
         except CallDeferred:
             raise ToolError(f"{name} deferred its result, which code cannot wait for.") from None
         return result.return_value if isinstance(result, pydantic_ai.ToolReturn) else result
@@ -78,7 +85,7 @@ def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool
     turns: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
     no_context: Any = None
 
-    async def call(arguments: str) -> Any:
+    async def call(arguments: str, approved: bool) -> Any:
         turn = turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
         async with turn if definition.sequential else contextlib.nullcontext():
             return await schema.call(schema.validator.validate_json(arguments), no_context)

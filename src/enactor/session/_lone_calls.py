@@ -1,0 +1,48 @@
+"""Calls that belong to no session, put through the gate as a short run of their own."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+from queue import SimpleQueue
+
+from enactor._threads import Origin, spawn
+from enactor.gate._admission import Request
+from enactor.gate._budget import CallCounts
+from enactor.gate._gate import Approver, Gate
+from enactor.gate._ledger import Account, Ledger
+from enactor.gate._privacy import Vault
+from enactor.guest.wire.values import encode
+from enactor.journal._log import RunLog
+from enactor.journal._records import ActionRecord, CallRecord
+from enactor.journal._store import Journal
+from enactor.session._setup import Setup
+
+_HANDED_OVER = encode("(Handed to the client, which runs it.)")
+
+
+def make_calls(
+    setup: Setup,
+    journal: Journal,
+    counts: CallCounts,
+    requests: Sequence[Request],
+    approver: Approver | None = None,
+) -> list[CallRecord]:
+    """Blocks until all are answered. Nothing can pause, so give an approver or delegated tools."""
+    log = RunLog.begin(journal, "session", setup.options())
+    with contextlib.ExitStack() as held:
+        held.callback(log.release)
+        action = ActionRecord(log.run.id, 1, None, None, None, 0, 0, time.time())
+        log.save(action)
+        ledger = Ledger(Account(log, Vault(log), counts), action.number)
+        gate = Gate(dataclasses.replace(setup.authority, approver=approver), ledger, Origin())
+        answers: SimpleQueue[CallRecord] = SimpleQueue()
+        for request in requests:
+            spawn(gate.submit(request, answers.put))
+        for call in gate.pending(revealed=False):
+            ledger.settle(ledger.open[call.id], "ok", _HANDED_OVER)
+        records = [answers.get() for _ in requests]
+        action.status, action.seconds = "ok", time.time() - action.started
+        log.save(action)
+        log.mark("done")
+    return sorted(records, key=lambda record: record.number)
