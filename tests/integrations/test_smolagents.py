@@ -90,6 +90,16 @@ def test_a_managed_agent_has_its_own_variables():
         assert "(7, False)" in agent.run("Go")
 
 
+def test_a_managed_agent_whose_code_is_not_confined_is_refused():
+    inner = agent_of(name="inner", description="Helps.", executor=None)
+    helper = agent_of(name="helper", description="Helps.", managed_agents=[inner])
+    with (
+        agent_of(managed_agents=[helper]) as agent,
+        pytest.raises(UsageError, match="'inner' would run its code outside the sandbox"),
+    ):
+        agent.run("Go")
+
+
 def test_variables_last_until_cleanup_and_serve_one_agent():
     look = "final_answer((n, 'kept' in globals()))"
     with agent_of("kept = 1\nfinal_answer(n)", look, look) as agent:

@@ -15,7 +15,7 @@ from enactor.tools._tool import as_tool
 
 with needing("smolagents"):
     import PIL.Image
-    from smolagents import FinalAnswerTool
+    from smolagents import FinalAnswerTool, LocalPythonExecutor, MultiStepAgent
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
     from enactor.tools._foreign.smolagents import as_data
@@ -55,6 +55,7 @@ class Executor(PythonExecutor):  # type: ignore[misc]
         if self._final_answer not in (None, final_answer):
             del self._sent[-1:]  # the other agent's variables
             raise UsageError("This executor serves another agent. Give each agent its own.")
+        _refuse_unconfined(tools)
         is_stock = final_answer is None or type(final_answer) is FinalAnswerTool
         offered = {name: each for name, each in tools.items() if each is not final_answer}
         self._tools.tools = [as_tool(each) for each in (offered if is_stock else tools).values()]
@@ -100,6 +101,18 @@ class Executor(PythonExecutor):  # type: ignore[misc]
 
 def _is_respelled(name: str) -> bool:
     return name.isidentifier() and not name.startswith("__") and not is_free_name(name)
+
+
+def _refuse_unconfined(tools: dict[str, Any]) -> None:
+    """Confined code could hand any task to a managed agent whose own code runs on the host."""
+    for name, agent in tools.items():
+        if isinstance(agent, MultiStepAgent):
+            if isinstance(getattr(agent, "python_executor", None), LocalPythonExecutor):
+                raise UsageError(
+                    f"The managed agent {name!r} would run its code outside the sandbox. "
+                    "Give it an executor of its own: CodeAgent(..., executor=Executor())."
+                )
+            _refuse_unconfined(agent.managed_agents)
 
 
 def _crossing(name: str, value: object) -> Any:
