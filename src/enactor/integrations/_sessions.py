@@ -135,6 +135,7 @@ class LazySession:
         with self._lock:
             self._is_closed = True
         if self._core:
+            self._core.cancel()  # no framework can resume an action, so none is left open
             self._core.close()
 
     def _open(self) -> SessionCore:
