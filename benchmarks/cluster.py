@@ -16,9 +16,7 @@ from functools import partial
 
 from enactor import Policy, Session, tool
 from enactor.guest.wire.values import encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import open_journal
+from enactor.journal import ActionRecord, CallRecord, RunLog, open_journal
 from tests.support.ray_cluster import Cluster
 
 ROUNDS, CALLS = 3, 640  # the calls are shared among the sessions

@@ -46,9 +46,7 @@ class Echo:
 def gate_alone(session):
     """The real gate and journal, fed by a loop in place of a sandbox."""
     from enactor._threads import Origin
-    from enactor.gate._admission import Request
-    from enactor.gate._gate import Gate
-    from enactor.gate._ledger import Ledger
+    from enactor.gate import Gate, Ledger, Request
 
     runtime = session._core.runtime
     gate = Gate(runtime.setup.authority, Ledger(runtime.account, time.time_ns()), Origin())

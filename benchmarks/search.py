@@ -12,7 +12,7 @@ import snowballstemmer
 
 from benchmarks import catalogues
 from enactor import Session, ToolSearch
-from enactor.tools._search.documents import words
+from enactor.tools import words
 
 CATEGORIES = ("simple_python", "multiple", "live_simple", "live_multiple")
 MODEL = "Xenova/all-MiniLM-L6-v2"

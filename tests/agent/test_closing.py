@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enactor import Agent, Policy, Session, tool
-from enactor.journal._queries import standing
-from enactor.journal._store import open_journal
+from enactor.journal import open_journal, standing
 from enactor.models import ScriptedModel
 from tests.agent.kit import PATIENCE, Stalled, as_turn, call, code, run_script
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Limits, tool
+from enactor.agent import load_trace
 from enactor.agent._doubts.unobserved import stated_figures, texts_in, unobserved
-from enactor.agent._trace import load_trace
-from enactor.journal._queries import reading
+from enactor.journal import reading
 from enactor.models import Reply
 from tests.agent.kit import block, call, code
 

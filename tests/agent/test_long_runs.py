@@ -6,11 +6,8 @@ import pytest
 
 from enactor import Agent, Policy, UsageError
 from enactor.guest.wire.values import decode, encode
-from enactor.journal._records import MessageRecord
-from enactor.models import Reply, ToolResult, Usage
-from enactor.models._errors import ContextOverflow
-from enactor.models._resolve import resolve_model
-from enactor.models._window import listed_window
+from enactor.journal import MessageRecord
+from enactor.models import ContextOverflow, Reply, ToolResult, Usage, listed_window, resolve_model
 from tests.agent.kit import block, call, code, echo, last_result, python
 from tests.resume.kit import rows
 from tests.support.providers import Call, FakeProvider, Say

@@ -6,8 +6,8 @@ import pytest
 
 from enactor import Agent, UsageError
 from enactor._threads import Origin
-from enactor.agent._run import load_run
-from enactor.journal._store import open_journal
+from enactor.agent import load_run
+from enactor.journal import open_journal
 from tests.agent.kit import PATIENCE, Stalled, call, code, echo, run_script
 
 KINDS = ["start", "reply", "code", "call", "result", "text", "reply", "end"]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enactor.agent._text_actions import visible_text
+from enactor.agent import visible_text
 from enactor.models._markup import TextActions, find_actions, unfence
 
 FENCE_IN_STRING = 'doc = """\n```python\nwipe()\n```\n"""'

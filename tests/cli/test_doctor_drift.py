@@ -9,8 +9,7 @@ from enactor import Container, Limits, Session
 from enactor.cli._config import load_config
 from enactor.cli._doctor import diagnosis
 from enactor.cli._doctor.drift import find_drift
-from enactor.journal._log import RunLog
-from enactor.journal._store import open_journal
+from enactor.journal import RunLog, open_journal
 
 
 @pytest.fixture(autouse=True)

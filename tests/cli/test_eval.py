@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from enactor.agent._router.profiles import load_profile
+from enactor.evals import load_results, open_suite
 from enactor.evals._builtin import builtin_suite
-from enactor.evals._open import open_suite
-from enactor.evals._store import load_results
 from tests.support.mcp_servers import unruly
 from tests.support.providers import Call, HttpError
 

@@ -1,7 +1,7 @@
 """Where the router's choices are shown."""
 
-from enactor.agent._trace import load_trace
-from enactor.journal._queries import reading
+from enactor.agent import load_trace
+from enactor.journal import reading
 from enactor.serve._viewer.timeline import overview
 from tests.support.providers import Call
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor.journal._store import open_journal
+from enactor.journal import open_journal
 from tests.support.providers import Call, Say
 
 

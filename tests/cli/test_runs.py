@@ -4,9 +4,7 @@ from contextlib import closing
 import pytest
 
 from enactor import Session
-from enactor.journal import _store
-from enactor.journal._contents import Contents, read_contents
-from enactor.journal._queries import reading
+from enactor.journal import Contents, _store, read_contents, reading
 from enactor.session._files.tracking import history as files_history
 from enactor.workspace import _scan
 from tests.agent.kit import Desk, call, code

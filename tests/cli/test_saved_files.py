@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from enactor._user_text import NotText, decode_python
-from enactor.evals._open import open_suite
+from enactor.evals import open_suite
 
 SOURCE = "def drink():\n    return 'café'\n"
 NOTES = """

@@ -12,7 +12,7 @@ from enactor import Agent, Session, ToolError, UsageError, tool
 from enactor.evals._builtin import SMALL_MODEL_TASKS, builtin_suite
 from enactor.evals._scoring.verdict import judge
 from enactor.models import Reply, ScriptedModel, ToolCall, ToolResult
-from enactor.tools._parts import result_text
+from enactor.tools import result_text
 from tests.evals import builtin_solutions
 from tests.evals.builtin_solutions import Tools, photo, solve
 

@@ -3,11 +3,10 @@
 import pytest
 
 from enactor import Agent, Budget, Limits, Policy, ToolError, tool
+from enactor.evals import Task
 from enactor.evals._failures.rule import classify
-from enactor.evals._task import Task
-from enactor.journal._queries import reading
-from enactor.models import Reply, ScriptedModel, ToolCall, Usage
-from enactor.models._errors import ContextOverflow
+from enactor.journal import reading
+from enactor.models import ContextOverflow, Reply, ScriptedModel, ToolCall, Usage
 from tests.agent.kit import Desk, as_turn, block, call, code
 from tests.support.providers import FakeProvider, HttpError
 

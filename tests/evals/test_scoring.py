@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Run, UsageError
-from enactor.agent._figures import figures_in
+from enactor.agent import figures_in
 from enactor.evals import Task
 from enactor.evals._scoring.prose import Unclear
 from enactor.evals._scoring.verdict import answer_is, describe_expect, judge

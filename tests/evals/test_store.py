@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor import UsageError
-from enactor.evals._store import load_results, open_store
+from enactor.evals import load_results, open_store
 
 SAMPLE = Path(__file__).with_name("samples") / "result-format-1.jsonl"
 WHOLE = SAMPLE.read_bytes()

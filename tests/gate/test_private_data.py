@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from enactor import Agent, Policy, Session, ToolError, UsageError, tool
-from enactor.gate._privacy import Vault
-from enactor.journal._log import RunLog
-from enactor.journal._store import open_journal
+from enactor.gate import Vault
+from enactor.journal import RunLog, open_journal
 from enactor.models import Reply, ScriptedModel, ToolCall
 
 ANN, BOB = "ann.lee@example.com", "bob@example.org"

@@ -6,8 +6,7 @@ import pytest
 
 from enactor import JournalError, Policy, Session, UsageError, tool
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord
-from enactor.journal._store import open_journal
+from enactor.journal import ActionRecord, open_journal
 
 
 def rows(path, sql):

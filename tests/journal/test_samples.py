@@ -9,12 +9,12 @@ from typing import get_args
 import pytest
 
 from enactor import Agent
-from enactor.agent._run import load_run
+from enactor.agent import load_run
 from enactor.guest.wire.values import decode
+from enactor.journal import open_journal
 from enactor.journal._records import ActionRecord, Record, RunRecord
 from enactor.journal._schema import MIGRATIONS
-from enactor.journal._store import open_journal
-from enactor.session._files.undo import RunChanges
+from enactor.session import RunChanges
 from tests.journal.samples import make, make_workspace
 from tests.support.providers import FakeProvider
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import enactor
 from enactor import Agent, Limits, tool
 from enactor.guest.wire import frames
-from enactor.serve._api.limits import ServerLimits
+from enactor.serve import ServerLimits
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 UNITS = {" MiB": 2**20, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}

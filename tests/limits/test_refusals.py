@@ -10,10 +10,9 @@ import pytest
 from enactor import ModelError, UsageError, mcp_tools
 from enactor.cli._main import dispatch
 from enactor.guest.wire.values import plain
-from enactor.models import Request, UserMessage
-from enactor.models._resolve import resolve_model
+from enactor.models import Request, UserMessage, resolve_model
+from enactor.tools import to_text
 from enactor.tools._mcp.lines import LineReader
-from enactor.tools._render import to_text
 from tests.limits import oversized
 from tests.support.mcp_servers import session_with, unruly
 from tests.support.mcp_servers.unruly_http import UnrulyHttp

@@ -4,7 +4,7 @@ import pytest
 
 from enactor import Agent, Budget, Policy, Session, UsageError, mcp_tools
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.tools._mcp.config import Roster
+from enactor.tools import Roster
 from enactor.tools._mcp.definitions import tools_of
 from tests.support.mcp_servers import session_with, shelf, unruly, value
 from tests.support.processes import eventually

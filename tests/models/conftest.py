@@ -3,8 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from enactor.models import Request, UserMessage
-from enactor.models._resolve import resolve_model
+from enactor.models import Request, UserMessage, resolve_model
 from tests.support.providers import FakeProvider
 
 

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from enactor.models import Request, UserMessage
-from enactor.models._resolve import resolve_model
+from enactor.models import Request, UserMessage, resolve_model
 
 REQUEST = Request(messages=[UserMessage("Go.")])
 

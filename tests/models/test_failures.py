@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from enactor._errors import ModelError
-from enactor.models._errors import ContextOverflow
+from enactor.models import ContextOverflow
 from tests.support.providers import Call, Cut, HttpError, Say
 
 

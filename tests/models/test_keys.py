@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from enactor import Agent, UsageError
-from enactor.models._resolve import resolve_endpoint
+from enactor.models import resolve_endpoint
 from tests.support.providers import Call, HttpError
 
 OWN = """OPENAI_API_KEY OPENAI_ADMIN_KEY OPENAI_ORG_ID OPENAI_PROJECT_ID ANTHROPIC_API_KEY

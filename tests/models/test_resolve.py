@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from enactor._errors import UsageError
-from enactor.models import Request, ScriptedModel, UserMessage
-from enactor.models._resolve import model_name, resolve_model
+from enactor.models import Request, ScriptedModel, UserMessage, model_name, resolve_model
 
 LOOPBACK = "http://127.0.0.1:8000/v1"
 

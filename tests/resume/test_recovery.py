@@ -4,8 +4,8 @@ import pytest
 
 from enactor import Agent, Policy, SandboxError, Session, UsageError, tool
 from enactor.models import ScriptedModel
+from enactor.session import Setup
 from enactor.session._interpreter import Interpreter
-from enactor.session._setup import Setup
 from tests.agent.kit import Desk, as_turn, code, echo
 from tests.support.processes import eventually, is_gone, processes_of
 

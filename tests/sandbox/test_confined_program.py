@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from enactor import Limits, UsageError
-from enactor.sandbox import _fork_server
-from enactor.sandbox._confined_program import confine
+from enactor.sandbox import _fork_server, confine
 from tests.support.processes import eventually, is_gone
 
 

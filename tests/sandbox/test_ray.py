@@ -16,8 +16,7 @@ import psutil
 import pytest
 
 from enactor import Agent, SandboxError, Session, tool
-from enactor.journal._records import RunRecord
-from enactor.journal._store import open_journal
+from enactor.journal import RunRecord, open_journal
 from enactor.models import Reply, ScriptedModel, ToolCall
 from enactor.sandbox._fork_process import BOOT
 from tests.sandbox import test_contract as contract

@@ -8,8 +8,7 @@ import pytest
 
 from enactor import Limits
 from enactor.guest.wire.values import encode
-from enactor.sandbox._backends import open_sandbox
-from enactor.sandbox._contract import Action
+from enactor.sandbox import Action, open_sandbox
 from tests.support.processes import eventually, find_worker
 
 CRASH = "import os\nos._exit(1)"

@@ -10,8 +10,8 @@ import tempfile
 import pytest
 
 from enactor import Limits, SandboxError, Session
+from enactor.sandbox import CannotConfine
 from enactor.sandbox._lines import Lines
-from enactor.sandbox._native_errors import CannotConfine
 from tests.support.machines import NO_LANDLOCK, fork_server, use
 from tests.support.processes import eventually, is_gone, processes_of
 

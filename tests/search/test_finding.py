@@ -4,7 +4,7 @@ import pytest
 
 from enactor import Policy, Session, Tool, ToolSearch, UsageError
 from enactor.cli._config import load_config
-from enactor.tools._search.documents import Document
+from enactor.tools import Document
 from tests.agent.kit import run_script
 from tests.search.kit import catalogue
 

@@ -3,7 +3,7 @@
 import pytest
 
 from enactor import Session
-from enactor.tools._search.shapes import shape_of
+from enactor.tools import shape_of
 from tests.resume.kit import rows
 
 

@@ -12,7 +12,7 @@ import anthropic
 import PIL.Image
 import pytest
 
-from enactor.journal._queries import reading
+from enactor.journal import reading
 from enactor.serve._viewer.approvals import overview
 from tests.support.gateway import (
     ASK,

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor.models._adapter.history import to_messages
+from enactor.serve import Settings
 from enactor.serve._api.errors import ApiError
-from enactor.serve._api.settings import Settings
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.history import check_history
 from enactor.serve._gateway.params import read_params

@@ -17,8 +17,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from enactor.cli._main import dispatch
-from enactor.journal._records import CallRecord
-from enactor.journal._store import open_journal
+from enactor.journal import CallRecord, open_journal
 from tests.support.processes import eventually, is_gone
 
 pytestmark = pytest.mark.anyio

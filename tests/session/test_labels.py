@@ -8,8 +8,7 @@ from typing_extensions import TypedDict
 
 from enactor import Agent, Session, Tool
 from enactor.guest.wire.values import decode, encode
-from enactor.journal._queries import reading
-from enactor.journal._records import CallRecord
+from enactor.journal import CallRecord, reading
 from enactor.models import ScriptedModel
 from enactor.session._playback import Playback
 from tests.agent.kit import as_turn, code

@@ -11,7 +11,7 @@ import pytest
 from enactor import Agent, Limits, Session, tool
 from enactor.cli._main import dispatch
 from enactor.guest.wire.tape import MAX_CLOCK_READINGS
-from enactor.journal._store import open_journal
+from enactor.journal import open_journal
 from enactor.models import ScriptedModel
 from enactor.session import _replay
 from tests.agent.kit import PATIENCE, as_turn, code, echo

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from enactor.evals._results import Results, TaskNote, Trial
+from enactor.evals import Results, TaskNote, Trial
 
 _TRIAL = Trial("", "", 1, "r", "done", True, None, "", "42", 2, 1, 3, 900, 100, 0.01, 1.5)
 

@@ -6,8 +6,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from enactor._errors import UsageError
-from enactor.tools import _bounded_validator, _patterns
-from enactor.tools._tool import Tool
+from enactor.tools import Tool, _bounded_validator, _patterns
 from enactor.tools._toolset import InvalidArguments, Toolset
 
 SLOW, TEXT = "^(a|aa|a?a)+$", "a" * 80 + "!"

@@ -6,8 +6,7 @@ from decimal import Decimal
 import pytest
 
 from enactor._errors import UsageError
-from enactor.tools._stubs import render_stubs
-from enactor.tools._tool import Tool
+from enactor.tools import Tool, render_stubs
 from enactor.tools._toolset import InvalidArguments, Toolset
 
 

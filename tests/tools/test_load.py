@@ -3,8 +3,7 @@ import sys
 import pytest
 
 from enactor._errors import UsageError
-from enactor.tools._load import load_tools
-from enactor.tools._toolset import Toolset
+from enactor.tools import Toolset, load_tools
 
 GOOD = """\
 from __future__ import annotations

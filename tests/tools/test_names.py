@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor._errors import UsageError
-from enactor.tools._tool import tool
-from enactor.tools._toolset import Toolset
+from enactor.tools import Toolset, tool
 
 NAMES = (
     st.text(min_size=1).filter(str.strip)

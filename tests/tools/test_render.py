@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from enactor.tools._render import shape, to_jsonable, to_text
+from enactor.tools import shape, to_jsonable, to_text
 
 TEXT = st.text(st.characters() | st.just("\ud800"), max_size=5)
 JSON_SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT

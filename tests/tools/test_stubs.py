@@ -10,9 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, PlainSerializer
 
-from enactor.tools._stubs import render_stubs
-from enactor.tools._tool import Tool, tool
-from enactor.tools._toolset import Toolset
+from enactor.tools import Tool, Toolset, render_stubs, tool
 
 
 class Kind(enum.Enum):

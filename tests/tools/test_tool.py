@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from enactor._errors import UsageError
-from enactor.tools._tool import Tool, as_tool, tool
+from enactor.tools import Tool, as_tool, tool
 from enactor.tools._toolset import InvalidArguments, Toolset
 
 

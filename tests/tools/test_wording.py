@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, RootModel
 
 from enactor.agent._answers import AnswerType
-from enactor.tools._toolset import Toolset
+from enactor.tools import Toolset
 
 Cents = Annotated[int, "In cents"]
 

@@ -10,15 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor import Agent, Artifact, Limits, Session, Workspace, tool
-from enactor.journal import _contents
-from enactor.journal._contents import read_contents
-from enactor.journal._queries import reading
-from enactor.journal._records import ActionRecord
+from enactor.journal import ActionRecord, _contents, read_contents, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.session._files.artifacts import artifacts_of
+from enactor.session import artifacts_of
 from enactor.session._files.history import add_artifact, drop_files
-from enactor.workspace._files import FileRefused, read_file, write_file
-from enactor.workspace._scan import Scanner
+from enactor.workspace import FileRefused, Scanner, read_file, write_file
 
 
 @pytest.fixture

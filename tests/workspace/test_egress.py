@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
 from enactor.agent._prompts.instructions import offer
 from enactor.models import ScriptedModel
-from enactor.sandbox._fork_server import shared_server
+from enactor.sandbox import shared_server
 from enactor.sandbox._proxy.certificates import Authority
 from enactor.sandbox._proxy.client import Client
-from enactor.session._setup import Setup
+from enactor.session import Setup
 from enactor.workspace._egress import upstream
 from enactor.workspace._egress.redaction import Redactor
 from enactor.workspace._egress.rules import Refused, Rules, parse_url

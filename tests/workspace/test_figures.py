@@ -6,11 +6,8 @@ import os
 import pytest
 
 from enactor import Session
-from enactor.journal._contents import read_contents
-from enactor.journal._prune import prune
-from enactor.journal._queries import reading
-from enactor.session import _pictures
-from enactor.session._files.history import drop_files
+from enactor.journal import prune, read_contents, reading
+from enactor.session import _pictures, drop_files
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("pandas")

@@ -11,9 +11,9 @@ from importlib.metadata import version
 import pytest
 
 from enactor import Agent, Policy, Session, UsageError, Workspace
-from enactor.journal._store import open_journal
+from enactor.journal import open_journal
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.workspace._packages import PackageCache
+from enactor.workspace import PackageCache
 
 ALLOW = Policy(allow=["install_packages"])
 

@@ -10,8 +10,7 @@ import pytest
 from enactor import Agent, File, SandboxError, Session, UsageError, Workspace, tool
 from enactor.cli._main import dispatch
 from enactor.guest.wire import git_config, protection
-from enactor.journal._contents import read_contents
-from enactor.journal._queries import reading
+from enactor.journal import read_contents, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support import workspaces
 from tests.support.machines import fork_server, use

@@ -10,7 +10,7 @@ import pytest
 
 from enactor import Agent, Session, tool
 from enactor.cli._main import dispatch
-from enactor.journal._queries import reading
+from enactor.journal import reading
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support.processes import eventually
 

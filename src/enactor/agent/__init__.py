@@ -1,1 +1,5 @@
-"""The agent loop, its prompts and what it shows the model. Private."""
+"""The agent loop, its prompts and what it shows the model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -19,20 +19,13 @@ from enactor.agent._router.custom import Router
 from enactor.agent._router.routing import out_of_reach
 from enactor.agent._run import Run
 from enactor.agent._runner import Runner
-from enactor.gate._budget import Budget
-from enactor.gate._gate import Approver
-from enactor.gate._policy import Policy
-from enactor.journal._store import Location, open_journal
-from enactor.models import Model
-from enactor.models._endpoint import without_secrets
-from enactor.models._resolve import model_name, resolve_model
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._limits import Limits
-from enactor.session._decisions import Approvals, Denials
-from enactor.session._setup import Setup
-from enactor.session._skills import SkillsFolder
-from enactor.tools._search.options import ToolSearch
-from enactor.workspace._workspace import WorkspaceLike
+from enactor.gate import Approver, Budget, Policy
+from enactor.journal import Location, open_journal
+from enactor.models import Model, model_name, resolve_model, without_secrets
+from enactor.sandbox import Container, Limits
+from enactor.session import Approvals, Denials, Setup, SkillsFolder
+from enactor.tools import ToolSearch
+from enactor.workspace import WorkspaceLike
 
 Mode = Literal["direct", "code", "hybrid", "auto"]
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.tools._render import to_text
+from enactor.tools import to_text
 
 _FENCED = re.compile(r"```[a-zA-Z]*\s*(.*?)```", re.DOTALL)
 _LISTED_PROBLEMS = 10
@@ -28,7 +28,7 @@ class AnswerType:
             return
         from pydantic import PydanticUserError, TypeAdapter
 
-        from enactor.tools._wording import WordedSchema, described, wording
+        from enactor.tools import WordedSchema, described, wording
 
         try:
             self._adapter = TypeAdapter(output_type)

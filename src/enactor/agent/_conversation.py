@@ -8,8 +8,7 @@ from enactor._errors import JournalError
 from enactor.agent._prompts import feedback
 from enactor.guest.wire.images import GIVEN
 from enactor.guest.wire.values import decode, encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import CallRecord, MessageKind, MessageRecord, RunStatus
+from enactor.journal import CallRecord, MessageKind, MessageRecord, RunLog, RunStatus
 from enactor.models import Image, Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 _OPTIONAL = ("images", "sources")

@@ -15,9 +15,9 @@ from enactor._errors import UsageError
 from enactor._threads import Origin
 from enactor._waiting import next_in
 from enactor.agent._run import Run
-from enactor.gate._call import Call
+from enactor.gate import Call
 from enactor.models import Usage
-from enactor.session._result import Result
+from enactor.session import Result
 
 Kind = Literal["start", "text", "reply", "code", "call", "result", "end"]
 

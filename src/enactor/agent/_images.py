@@ -10,7 +10,7 @@ from enactor._errors import UsageError
 from enactor.guest.wire import images as wire
 from enactor.guest.wire.images import BadImage
 from enactor.models import Image, UserMessage
-from enactor.session._result import NO_OUTPUT, Result
+from enactor.session import NO_OUTPUT, Result
 
 if TYPE_CHECKING:
     import PIL.Image

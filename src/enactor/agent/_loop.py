@@ -32,11 +32,8 @@ from enactor.agent._router.routing import Routing
 from enactor.agent._spans import chat_span
 from enactor.agent._turn import Batch, Code, Turn
 from enactor.agent._written_calls import is_written_call
-from enactor.models import Model, Reply, Request, UserMessage
-from enactor.models._errors import ContextOverflow
-from enactor.session._action import Interrupted
-from enactor.session._reports import Report
-from enactor.session._runtime import Runtime
+from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
+from enactor.session import Interrupted, Report, Runtime
 
 _MAX_MISSES = 3  # unusable replies or answers in a row that are given another try
 

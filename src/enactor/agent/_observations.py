@@ -10,11 +10,10 @@ from enactor.agent._prompts import feedback
 from enactor.agent._rich_results import rich_result
 from enactor.agent._turn import Batch, Code
 from enactor.guest.wire.values import decode
-from enactor.journal._records import CallRecord
+from enactor.journal import CallRecord
 from enactor.models import Image, Reply, ToolCall, ToolResult, UserMessage
-from enactor.session._reports import Report
-from enactor.session._runtime import Runtime
-from enactor.tools._render import to_text
+from enactor.session import Report, Runtime
+from enactor.tools import to_text
 
 LARGE_RESULT_CHARS = 8_000
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from enactor._errors import ModelError
 from enactor._telemetry import Span
 from enactor.agent._spans import note_reply
-from enactor.models import Model, Reply, Request
-from enactor.models._call_ids import CallIds
+from enactor.models import CallIds, Model, Reply, Request
 
 
 async def next_reply(

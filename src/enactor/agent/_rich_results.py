@@ -5,10 +5,8 @@ from typing import Any
 
 from enactor.agent._images import attach
 from enactor.guest.wire.images import MAX_SHOWN, media_type
-from enactor.models import Image
-from enactor.models._sources import sources_text
-from enactor.tools._parts import result_text
-from enactor.tools._render import to_text
+from enactor.models import Image, sources_text
+from enactor.tools import result_text, to_text
 
 _MAX_DEPTH = 4
 

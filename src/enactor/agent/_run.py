@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 from enactor.agent._conversation import read_message
 from enactor.agent._router.routes import Routes
-from enactor.gate._call import Call
+from enactor.gate import Call
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord, CallRecord, MessageRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, Journal, MessageRecord
 from enactor.models import Reply, Usage
-from enactor.session._result import Result, stored_result
+from enactor.session import Result, stored_result
 
 Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
 

@@ -23,13 +23,17 @@ from enactor.agent._router.routing import Routing
 from enactor.agent._run import Run, load_run
 from enactor.agent._spans import run_span
 from enactor.guest.wire.values import CannotCross, encode
-from enactor.journal._log import RunLog
-from enactor.journal._store import IN_MEMORY, Journal, open_journal
-from enactor.models._errors import ContextOverflow
-from enactor.session._action import Interrupted
-from enactor.session._decisions import Approvals, Denials, cancel_open_action, take_over
-from enactor.session._runtime import Runtime
-from enactor.session._setup import Setup
+from enactor.journal import IN_MEMORY, Journal, RunLog, open_journal
+from enactor.models import ContextOverflow
+from enactor.session import (
+    Approvals,
+    Denials,
+    Interrupted,
+    Runtime,
+    Setup,
+    cancel_open_action,
+    take_over,
+)
 
 KEPT_SANDBOXES = 8  # of paused and finished runs; any other is rebuilt from the journal
 

@@ -1,8 +1,7 @@
 """The spans of a run and of its model's turns."""
 
 from enactor._telemetry import Span
-from enactor.models import Model, Reply
-from enactor.models._resolve import model_name
+from enactor.models import Model, Reply, model_name
 
 _PROVIDERS = {
     "openai-chat": "openai",

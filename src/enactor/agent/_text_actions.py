@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from enactor.models._markup import find_actions, without_thoughts
+from enactor.models import find_actions, without_thoughts
 
 
 def visible_text(text: str) -> str:

@@ -12,15 +12,19 @@ from typing import Any
 
 from enactor.agent._conversation import read_message
 from enactor.agent._router.routes import Routes
-from enactor.gate._privacy import Vault
+from enactor.gate import Vault
 from enactor.guest.wire.values import decode
-from enactor.journal._queries import Standing, standing
-from enactor.journal._records import ActionRecord, CallRecord, MessageRecord, RunRecord
-from enactor.journal._store import Journal
+from enactor.journal import (
+    ActionRecord,
+    CallRecord,
+    Journal,
+    MessageRecord,
+    RunRecord,
+    Standing,
+    standing,
+)
 from enactor.models import Reply, Usage
-from enactor.session._decisions import as_left_behind
-from enactor.session._files.artifacts import Artifact, artifacts_of
-from enactor.session._result import is_undecided
+from enactor.session import Artifact, artifacts_of, as_left_behind, is_undecided
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")  # as Python counts lines, unlike `str.splitlines`
 # The sandbox's refusals reach the journal only as an uncaught error, with this hint below it.

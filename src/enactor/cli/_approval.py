@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from enactor._text import counted
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.gate._call import Call
-from enactor.tools._render import to_text
+from enactor.gate import Call
+from enactor.tools import to_text
 
 _ANSWERS = {"y": "yes", "yes": "yes", "a": "all", "all": "all"} | dict.fromkeys(
     ("", "n", "no", "d", "deny"), "no"

@@ -7,10 +7,9 @@ from typing import Any
 from enactor._text import visible
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.journal._queries import find_run, reading
-from enactor.session._files.history import Change
-from enactor.session._files.undo import RunChanges
-from enactor.workspace._tree import Entry
+from enactor.journal import find_run, reading
+from enactor.session import Change, RunChanges
+from enactor.workspace import Entry
 
 _MAX_DIFF_BYTES = 2**20
 

@@ -15,12 +15,10 @@ from enactor._spelling import meant_key
 from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
 from enactor.cli._workspace_table import WorkspaceTable
-from enactor.gate._budget import Budget
-from enactor.gate._policy import Policy
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._limits import Limits
-from enactor.serve._api.limits import ServerLimits
-from enactor.tools._search.options import ToolSearch
+from enactor.gate import Budget, Policy
+from enactor.sandbox import Container, Limits
+from enactor.serve import ServerLimits
+from enactor.tools import ToolSearch
 
 _FILE_NAME = "enactor.toml"
 _MISNAMED = re.compile(r"\.?enactor\.toml(\.txt|\.toml)?\s*", re.IGNORECASE)
@@ -197,7 +195,7 @@ def _check(table: Mapping[str, Any], parents: tuple[str, ...] = ()) -> None:
 
 def _check_servers(servers: Mapping[str, Mapping[str, Any]]) -> None:
     """Refuse slips and misplaced settings. Other keys may have come with a copied entry."""
-    from enactor.tools._mcp.config import ENTRY_KEYS
+    from enactor.tools import ENTRY_KEYS
 
     names = [*ENTRY_KEYS, *(key[-1] for key in _KEYS)]
     for name, entry in servers.items():

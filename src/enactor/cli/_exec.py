@@ -13,8 +13,7 @@ from enactor.cli._report import report_result
 from enactor.cli._settings import Flags, open_session
 from enactor.cli._terminal import Terminal
 from enactor.cli._way_back import WayBack, way_back
-from enactor.session._core import SessionCore
-from enactor.session._result import Result
+from enactor.session import Result, SessionCore
 
 
 def exec_file(terminal: Terminal, flags: Flags, file: str) -> Exit:

@@ -7,10 +7,9 @@ from enactor.cli._approval import approver_for, show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._way_back import WayBack
-from enactor.gate._call import as_call
-from enactor.journal._records import CallRecord
-from enactor.journal._store import Journal
-from enactor.session._decisions import decide_only
+from enactor.gate import as_call
+from enactor.journal import CallRecord, Journal
+from enactor.session import decide_only
 
 
 def hand_over(

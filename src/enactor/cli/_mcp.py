@@ -11,22 +11,17 @@ from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
 from enactor.cli._settings import Flags, UserFiles, shared_options
 from enactor.cli._terminal import Terminal
-from enactor.journal._store import open_journal
-from enactor.serve._mcp.catalogue import Catalogue
-from enactor.serve._mcp.http import Listener
-from enactor.serve._mcp.server import ToolServer
-from enactor.serve._mcp.stdio import Wire
-from enactor.session._core import SessionCore
-from enactor.session._result import Result
-from enactor.session._setup import Setup
-from enactor.tools._sharing import shared
+from enactor.journal import open_journal
+from enactor.serve import Catalogue, McpListener, ToolServer, Wire
+from enactor.session import Result, SessionCore, Setup
+from enactor.tools import shared
 
 
 def serve_mcp(flags: Flags, port: int | None) -> Exit:
     if port is None:
         wire = Wire()
         return guarded(False, lambda terminal: _serve(terminal, flags, wire))
-    return guarded(False, lambda terminal: _serve(terminal, flags, Listener(port, _key())))
+    return guarded(False, lambda terminal: _serve(terminal, flags, McpListener(port, _key())))
 
 
 def _key() -> str:
@@ -38,7 +33,7 @@ def _key() -> str:
     )
 
 
-def _serve(terminal: Terminal, flags: Flags, transport: Wire | Listener) -> Exit:
+def _serve(terminal: Terminal, flags: Flags, transport: Wire | McpListener) -> Exit:
     with contextlib.ExitStack() as cleanup:
         # While starting, it interrupts, so that what has been started is ended too.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,11 +62,13 @@ def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack
     return ToolServer(Catalogue(setup, journal), open_core, partial(_announce, terminal))
 
 
-async def _run(terminal: Terminal, server: ToolServer, transport: Wire | Listener) -> None:
+async def _run(terminal: Terminal, server: ToolServer, transport: Wire | McpListener) -> None:
     with contextlib.suppress(NotImplementedError):  # on Windows
         for ending in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(ending, transport.stop)
-    terminal.say(f"Serving MCP on {transport.url if isinstance(transport, Listener) else 'stdio'}")
+    terminal.say(
+        f"Serving MCP on {transport.url if isinstance(transport, McpListener) else 'stdio'}"
+    )
     async with server.running():
         await transport.serve(server)
 

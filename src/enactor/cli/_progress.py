@@ -17,11 +17,11 @@ from rich.spinner import Spinner
 
 from enactor._text import counted, excerpt, one_line, visible
 from enactor.cli._terminal import Terminal, styled
-from enactor.gate._call import Call
-from enactor.session._result import Result, spell_call
+from enactor.gate import Call
+from enactor.session import Result, spell_call
 
 if TYPE_CHECKING:
-    from enactor.agent._events import Event
+    from enactor.agent import Event
     from enactor.models import Usage
 
 _CODE_LINES, _OUTPUT_LINES, _FAILED_CALLS = 40, 9, 3

@@ -12,13 +12,11 @@ from enactor.cli._config import Config, find_config, load_config
 from enactor.cli._settings import Flags, UserFiles
 from enactor.cli._terminal import Terminal
 from enactor.cli._workspace_table import WorkspaceTable
-from enactor.gate._budget import Budget
-from enactor.gate._policy import Policy
-from enactor.journal._records import RunRecord
-from enactor.models._endpoint import without_secrets
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._limits import Limits
-from enactor.tools._toolset import Toolset
+from enactor.gate import Budget, Policy
+from enactor.journal import RunRecord
+from enactor.models import without_secrets
+from enactor.sandbox import Container, Limits
+from enactor.tools import Toolset
 
 
 def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:

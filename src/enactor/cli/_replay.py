@@ -5,19 +5,16 @@ import dataclasses
 import json
 
 from enactor._errors import UsageError
-from enactor._json import public_fields
 from enactor._text import counted, visible
 from enactor.cli._config import Config
 from enactor.cli._exit import Exit
 from enactor.cli._remembered import in_own_folder, recall_config, recall_files
 from enactor.cli._settings import Flags, setup_for
 from enactor.cli._terminal import Terminal
-from enactor.journal._queries import find_run, reading
-from enactor.journal._records import RunRecord
-from enactor.sandbox._limits import Limits
-from enactor.session._rerun.conversation import Findings, Rerun
-from enactor.session._rerun.reads import LiveReads
-from enactor.session._setup import Setup
+from enactor.journal import RunRecord, find_run, reading
+from enactor.sandbox import Limits
+from enactor.session import Findings, LiveReads, Rerun, Setup
+from enactor.tools import public_fields
 
 
 def replay_run(terminal: Terminal, flags: Flags, run_id: str, live: bool) -> Exit:

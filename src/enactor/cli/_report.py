@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from enactor._json import public_fields
 from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.session._result import Result
-from enactor.tools._render import to_text
+from enactor.session import Result
+from enactor.tools import public_fields, to_text
 
 if TYPE_CHECKING:
-    from enactor.agent._run import Run
+    from enactor.agent import Run
 
 
 def report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent._agent import runner_of
+from enactor.agent import runner_of
 from enactor.cli._approval import Prompt, approver_for
 from enactor.cli._config import Config
 from enactor.cli._exec import follow_session
@@ -21,16 +21,18 @@ from enactor.cli._run import follow_agent
 from enactor.cli._settings import Flags, open_agent, setup_for
 from enactor.cli._terminal import Terminal
 from enactor.cli._way_back import WayBack, way_back
-from enactor.journal._log import require_unfinished
-from enactor.journal._queries import count_steps, find_run, reading
-from enactor.journal._records import CallRecord, RunRecord
-from enactor.session._core import SessionCore
-from enactor.session._decisions import undecided_calls
-from enactor.session._keeping import is_kept
-from enactor.session._result import Result
+from enactor.journal import (
+    CallRecord,
+    RunRecord,
+    count_steps,
+    find_run,
+    reading,
+    require_unfinished,
+)
+from enactor.session import Result, SessionCore, is_kept, undecided_calls
 
 if TYPE_CHECKING:
-    from enactor.agent._run import Run
+    from enactor.agent import Run
 
 Stop = TypeVar("Stop", "Run", Result)
 _ALL = "all"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enactor._threads import Origin
-from enactor.agent._agent import runner_of
+from enactor.agent import runner_of
 from enactor.cli._approval import approver_for
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
@@ -15,11 +15,10 @@ from enactor.cli._report import report_run
 from enactor.cli._settings import Flags, open_agent
 from enactor.cli._terminal import Terminal
 from enactor.cli._way_back import WayBack, way_back
-from enactor.journal._queries import find_run, reading
+from enactor.journal import find_run, reading
 
 if TYPE_CHECKING:
-    from enactor.agent._agent import Agent
-    from enactor.agent._run import Run
+    from enactor.agent import Agent, Run
 
 
 def run_task(

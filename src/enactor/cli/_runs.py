@@ -8,17 +8,14 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from enactor._errors import UsageError
-from enactor._json import public_fields
 from enactor._text import counted, one_line, visible
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import parse_cutoff, parse_moment, spell_moment
-from enactor.gate._public_runs import public_runs
-from enactor.journal._prune import prune
-from enactor.journal._queries import RunFilter, RunSummary, count_calls, reading
-from enactor.journal._records import RunStatus
-from enactor.journal._store import Journal
-from enactor.session._files.history import drop_files
+from enactor.gate import public_runs
+from enactor.journal import Journal, RunFilter, RunStatus, RunSummary, count_calls, prune, reading
+from enactor.session import drop_files
+from enactor.tools import public_fields
 
 _STATUSES = (*get_args(RunStatus), "interrupted")
 _DEFAULT_LIMIT = _NAMED_RUNS = 20

@@ -6,22 +6,22 @@ import signal
 from typing import cast
 
 from enactor._errors import UsageError
-from enactor.agent._agent import Mode, style_of
+from enactor.agent import Mode, style_of
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
 from enactor.cli._settings import Flags, UserFiles, choose_model
 from enactor.cli._terminal import Terminal
-from enactor.journal._store import IN_MEMORY, open_journal
-from enactor.models._resolve import resolve_model
-from enactor.serve._api.settings import Settings
-from enactor.session._setup import Setup
-from enactor.tools._sharing import shared
+from enactor.journal import IN_MEMORY, open_journal
+from enactor.models import resolve_model
+from enactor.serve import Settings
+from enactor.session import Setup
+from enactor.tools import shared
 
 
 def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
     keys = _keys()
     # Here, so that a missing extra is explained.
-    from enactor.serve._api.server import Listener, Server
+    from enactor.serve import Listener, Server
 
     with contextlib.ExitStack() as cleanup:
         # While starting, it interrupts, so that what has been started is ended too.

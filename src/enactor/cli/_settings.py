@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from enactor._errors import UsageError
-from enactor.agent._agent import runner_of
+from enactor.agent import runner_of
 from enactor.cli._config import Config, load_config
-from enactor.gate._gate import Approver
-from enactor.session._core import SessionCore
-from enactor.session._setup import Setup
-from enactor.tools._load import load_tools
+from enactor.gate import Approver
+from enactor.session import SessionCore, Setup
+from enactor.tools import load_tools
 
 if TYPE_CHECKING:
-    from enactor.agent._agent import Agent, Mode
+    from enactor.agent import Agent, Mode
 
 DEFAULT_MAX_STEPS = 20
 
@@ -60,7 +59,7 @@ def setup_for(flags: Flags, config: Config, approver: Approver | None) -> Setup:
 
 
 def open_agent(flags: Flags, approver: Approver | None, config: Config | None = None) -> Agent:
-    from enactor.agent._agent import Agent
+    from enactor.agent import Agent
 
     config = config or load_config(flags.config)
     model, base_url = choose_model(flags, config)
@@ -119,8 +118,7 @@ class UserFiles:
         config = self.config
         if not (self.mcp or config.mcp or config.servers):
             return []
-        from enactor.tools._mcp.config import Roster
-        from enactor.tools._mcp.source import McpTools
+        from enactor.tools import McpTools, Roster
 
         roster, base = Roster(self.folder), config.path.parent if config.path else self.folder
         roster.read({"servers": config.servers}, base)

@@ -11,9 +11,9 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from enactor._errors import EnactorError
-from enactor._json import to_json
 from enactor._text import visible
 from enactor.cli._streams import Stream, reserve_stdout
+from enactor.tools import to_json
 
 
 class Terminal:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from enactor._text import clip, counted, excerpt, one_line
-from enactor.agent._trace import (
+from enactor.agent import (
     Trace,
     TracedAction,
     TracedCall,
@@ -19,10 +19,10 @@ from enactor.agent._trace import (
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import spell_moment, spell_seconds
-from enactor.journal._queries import find_run, reading
+from enactor.journal import find_run, reading
 from enactor.models import Usage
-from enactor.session._files.artifacts import Artifact, hidden_last
-from enactor.tools._render import to_text
+from enactor.session import Artifact, hidden_last
+from enactor.tools import to_text
 
 _CODE_LINES, _TEXT_LINES, _WIDTH = 90, 15, 200
 _GROUPS, _CALLS_OF_A_GROUP = 30, 6

@@ -4,11 +4,11 @@ import contextlib
 
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.journal._queries import find_run, reading
+from enactor.journal import find_run, reading
 
 
 def view(terminal: Terminal, run: str | None, port: int, location: str | None) -> Exit:
-    from enactor.serve._viewer.server import Viewer  # here, so a missing extra is explained
+    from enactor.serve import Viewer  # here, so a missing extra is explained
 
     with reading(location, may_be_absent=run is None) as journal:
         run_id = None if run is None else find_run(journal, run)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enactor._errors import JournalError, UsageError
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.gate._call import Call
-from enactor.journal._store import IN_MEMORY, default_path, open_journal
+from enactor.gate import Call
+from enactor.journal import IN_MEMORY, default_path, open_journal
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from enactor._errors import UsageError
-from enactor.workspace._workspace import Workspace
+from enactor.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class WorkspaceTable:
 
 
 def _expanded(host: str, value: str) -> str:
-    from enactor.tools._mcp.variables import Secrets, expand
+    from enactor.tools import Secrets, expand
 
     try:
         return expand(value, {}, Secrets())

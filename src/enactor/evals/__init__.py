@@ -1,5 +1,8 @@
 """The harness behind `enactor eval`. A suite written in Python lists `Task`s."""
 
-from enactor.evals._task import Task
+import lazy_loader
 
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
+
+# The public names. The stub has more, for the rest of Enactor.
 __all__ = ["Task"]

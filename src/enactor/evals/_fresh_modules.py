@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from enactor.tools._load import load_module
+from enactor.tools import load_module
 
 _lock = threading.RLock()  # `sys.modules` is the whole process's
 _OWNER = "__enactor_modules__"  # in a module's globals: the `FreshModules` that it is one of

@@ -13,7 +13,7 @@ from enactor.evals._fresh_modules import FreshModules
 from enactor.evals._suite import Stage, Suite
 from enactor.evals._suite_files.reading import read_tasks
 from enactor.evals._task import Task
-from enactor.tools._load import required_tools, tools_of
+from enactor.tools import required_tools, tools_of
 
 BUILTIN = "builtin"
 

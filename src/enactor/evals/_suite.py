@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from enactor.evals._task import Task
-from enactor.gate._policy import Policy
-from enactor.workspace._workspace import WorkspaceLike
+from enactor.gate import Policy
+from enactor.workspace import WorkspaceLike
 
 
 @dataclass(frozen=True)

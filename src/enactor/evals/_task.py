@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.agent._images import ImageLike
+from enactor.agent import ImageLike
 from enactor.evals._scoring.expect import read_expect
 
 

@@ -1,1 +1,5 @@
-"""The only place where a tool runs. Private."""
+"""The only place where a tool runs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

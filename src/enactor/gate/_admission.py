@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from enactor.gate._privacy import UnknownToken, Vault
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
-from enactor.journal._records import MAX_REQUEST_BYTES, Caller, CallRecord
-from enactor.tools._toolset import Entry, InvalidArguments, Toolset, Validated
+from enactor.journal import MAX_REQUEST_BYTES, Caller, CallRecord
+from enactor.tools import Entry, InvalidArguments, Toolset, Validated
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
 from enactor.gate._policy import restricts
-from enactor.journal._log import RunLog
-from enactor.tools._toolset import Entry, Toolset
+from enactor.journal import RunLog
+from enactor.tools import Entry, Toolset
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from enactor.guest.wire.values import decode
-from enactor.journal._records import Caller, CallRecord, CallStatus
+from enactor.journal import Caller, CallRecord, CallStatus
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,9 +31,8 @@ from enactor.gate._execution import Execution, describe
 from enactor.gate._ledger import Answer, Ledger, Ticket
 from enactor.gate._policy import Rulebook, Verdict
 from enactor.guest.wire.values import decode
-from enactor.journal._records import CallRecord, CallStatus
-from enactor.tools._sources import NeedsApproval
-from enactor.tools._toolset import Entry, Toolset, Validated
+from enactor.journal import CallRecord, CallStatus
+from enactor.tools import Entry, NeedsApproval, Toolset, Validated
 
 if TYPE_CHECKING:
     from enactor.gate._handoffs import Handoff

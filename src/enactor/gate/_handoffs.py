@@ -12,10 +12,17 @@ from typing import Any
 import pydantic
 
 from enactor._errors import ToolError
-from enactor.tools._file import File, Unread
-from enactor.tools._toolset import Entry, Validated
-from enactor.workspace import _files
-from enactor.workspace._workspace import Workspace, protection_of
+from enactor.tools import Entry, File, Unread, Validated
+from enactor.workspace import (
+    FileRefused,
+    Workspace,
+    parent_of,
+    protection_of,
+    read_file,
+    refuse_if_guarded,
+    relative_path,
+    write_file,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Handoff:
 
     def _check(self, path: str, *, to_save: bool) -> None:
         assert self.workspace
-        _files.refuse_if_guarded(protection_of(self.workspace), path, to_save=to_save)
+        refuse_if_guarded(protection_of(self.workspace), path, to_save=to_save)
 
     def _read_all(self, *, keep: bool) -> str:
         files: list[File] = []
@@ -87,10 +94,10 @@ class Handoff:
         for file in (file for file in files if isinstance(file, Unread)):
             folder = self._folder()
             try:
-                name = _files.relative_path(folder, file.name)
+                name = relative_path(folder, file.name)
                 self._check(name, to_save=False)
-                data = _files.read_file(folder, name, self.read_mb * 2**20)
-            except _files.FileRefused as refusal:
+                data = read_file(folder, name, self.read_mb * 2**20)
+            except FileRefused as refusal:
                 raise ToolError(f"{self.entry.name} was not run: {refusal}") from None
             digest.update(hashlib.sha256(data).digest())
             if keep:
@@ -101,11 +108,11 @@ class Handoff:
         folder = self._folder(to_write=True)
         try:
             if len(file.data) > self.save_mb * 2**20:
-                raise _files.FileRefused(f"{file.name!r} is over disk_mb={self.save_mb}.")
-            self._check(_files.relative_path(folder, file.name), to_save=True)
-            paths = _spellings(_files.relative_path(folder, file.name))
+                raise FileRefused(f"{file.name!r} is over disk_mb={self.save_mb}.")
+            self._check(relative_path(folder, file.name), to_save=True)
+            paths = _spellings(relative_path(folder, file.name))
             return next(path for path in paths if _keep_at(folder, path, file.data))
-        except _files.FileRefused as refusal:
+        except FileRefused as refusal:
             raise ToolError(
                 f"{self.entry.name} ran, but its file was not saved: {refusal}"
             ) from None
@@ -118,16 +125,16 @@ def _spellings(path: str) -> Iterator[str]:
 
 def _keep_at(folder: str, path: str, data: bytes) -> bool:
     """False if something else has that name. The same bytes count, so a call can run twice."""
-    with _files.parent_of(folder, path, create=True) as (parent, name):
+    with parent_of(folder, path, create=True) as (parent, name):
         like = os.fstat(parent)
         try:
             os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=parent))
         except FileExistsError:
-            with contextlib.suppress(_files.FileRefused):
-                return _files.read_file(folder, path, len(data)) == data
+            with contextlib.suppress(FileRefused):
+                return read_file(folder, path, len(data)) == data
             return False
         try:
-            _files.write_file(folder, path, data, owner=(like.st_uid, like.st_gid))
+            write_file(folder, path, data, owner=(like.st_uid, like.st_gid))
         except BaseException:
             os.unlink(name, dir_fd=parent)
             raise

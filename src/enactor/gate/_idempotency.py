@@ -3,8 +3,7 @@
 from contextvars import ContextVar
 
 from enactor._errors import UsageError
-from enactor.journal._log import RunLog
-from enactor.journal._records import Caller
+from enactor.journal import Caller, RunLog
 
 current_call: ContextVar[str] = ContextVar("enactor_call")
 current_asker: ContextVar[tuple[RunLog, Caller]] = ContextVar("enactor_asker")  # for built-in tools

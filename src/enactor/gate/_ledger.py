@@ -14,9 +14,8 @@ from enactor.gate._admission import Request
 from enactor.gate._budget import CallCounts
 from enactor.gate._execution import Execution
 from enactor.gate._privacy import Vault
-from enactor.journal._log import RunLog
-from enactor.journal._records import CallRecord, CallStatus
-from enactor.tools._toolset import Entry, Validated
+from enactor.journal import CallRecord, CallStatus, RunLog
+from enactor.tools import Entry, Validated
 
 if TYPE_CHECKING:
     from enactor.gate._handoffs import Handoff

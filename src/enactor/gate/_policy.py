@@ -11,8 +11,7 @@ from typing import Literal
 from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.gate._call import Call
-from enactor.tools._contract import Arguments
-from enactor.tools._toolset import Entry, Toolset
+from enactor.tools import Arguments, Entry, Toolset
 
 Decision = Literal["allow", "ask", "deny"]
 Rule = Callable[[Call], Decision | None]

@@ -13,10 +13,8 @@ from typing import Any, Self
 from enactor._errors import JournalError, ToolError
 from enactor.gate._execution import describe
 from enactor.guest.wire.values import decode, encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import PrivateRecord, RunRecord
-from enactor.journal._store import Journal
-from enactor.tools._tool import Tool
+from enactor.journal import Journal, PrivateRecord, RunLog, RunRecord
+from enactor.tools import Tool
 
 _TOKEN = re.compile(r"<private:[0-9a-f]{16}>")
 _LABEL = re.compile(r"[a-z_]+")

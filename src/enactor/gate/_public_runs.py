@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from enactor._errors import EnactorError
 from enactor.gate._privacy import Vault
-from enactor.journal._queries import RunFilter, RunSummary, list_runs
-from enactor.journal._store import Journal
+from enactor.journal import Journal, RunFilter, RunSummary, list_runs
 
 
 def public_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSummary]:

@@ -12,8 +12,8 @@ from enactor.gate._idempotency import current_asker, current_call
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.guest.wire.values import CannotCross, encode_foreign
-from enactor.journal._records import MAX_RESULT_BYTES, CallRecord, CallStatus
-from enactor.tools._sources import ByCaller, NeedsApproval, OutcomeUnknown
+from enactor.journal import MAX_RESULT_BYTES, CallRecord, CallStatus
+from enactor.tools import ByCaller, NeedsApproval, OutcomeUnknown
 
 
 def start(

@@ -12,26 +12,13 @@ from typing import Any, NoReturn, Self, TypedDict
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent._prompts import run_python
-from enactor.gate._admission import Refusal
-from enactor.gate._budget import Budget
-from enactor.gate._call import Call
-from enactor.gate._gate import Approver
-from enactor.gate._policy import Policy
-from enactor.journal._store import Location
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._limits import Limits
-from enactor.session._core import SessionCore
-from enactor.session._result import Result
-from enactor.session._setup import Setup
-from enactor.session._skills import SkillsFolder
-from enactor.tools._foreign import adopted
-from enactor.tools._search.options import ToolSearch
-from enactor.tools._sharing import shared
-from enactor.tools._sources import Confine, ToolSource
-from enactor.tools._tool import Tool
-from enactor.tools._toolset import check_is_list
-from enactor.workspace._workspace import WorkspaceLike
+from enactor.agent import describe, list_functions
+from enactor.gate import Approver, Budget, Call, Policy, Refusal
+from enactor.journal import Location
+from enactor.sandbox import Container, Limits
+from enactor.session import Result, SessionCore, Setup, SkillsFolder
+from enactor.tools import Confine, Tool, ToolSearch, ToolSource, adopted, check_is_list, shared
+from enactor.workspace import WorkspaceLike
 
 
 class Options(TypedDict, total=False):
@@ -104,7 +91,7 @@ class Blueprint:
     def describe(self) -> str:
         """What a model is told of `run_python`."""
         self._setup.refresh()
-        return run_python.describe(self._setup, functions=run_python.list_functions(self._setup))
+        return describe(self._setup, functions=list_functions(self._setup))
 
     def begin(self) -> SessionCore:
         return SessionCore.begin(Setup(self._tools, **self._options), self._journal)

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Unpack
 from pydantic import BaseModel, PrivateAttr
 
 from enactor import _threads
-from enactor.agent._prompts.actions import RUN_PYTHON
+from enactor.agent import RUN_PYTHON
 from enactor.integrations._missing import needing
 from enactor.integrations._pool import VARIABLES_LOST, Pool
 from enactor.integrations._sessions import Blueprint, LazySession, Options
-from enactor.session._result import Result
+from enactor.session import Result
 
 with needing("langchain"):
     from langchain.tools import ToolRuntime
@@ -21,7 +21,7 @@ with needing("langchain"):
     from langchain_core.runnables import RunnableConfig
     from langchain_core.tools import InjectedToolArg, StructuredTool
 
-    from enactor.tools._foreign.langchain import current_runtime
+    from enactor.tools import current_runtime
 
 __all__ = ["RunPython"]
 

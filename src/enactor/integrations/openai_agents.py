@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self, Unpack
 
 from enactor import _threads
-from enactor.agent._prompts.actions import RUN_PYTHON
+from enactor.agent import RUN_PYTHON
 from enactor.integrations._missing import needing
 from enactor.integrations._pool import VARIABLES_LOST, Pool
 from enactor.integrations._sessions import Blueprint, Options
@@ -18,7 +18,7 @@ with needing("openai-agents"):
     from agents import FunctionTool
     from agents.tool_context import ToolContext
 
-    from enactor.tools._foreign.openai_agents import Run, current_run
+    from enactor.tools import Run, current_run
 
 __all__ = ["RunPython"]
 

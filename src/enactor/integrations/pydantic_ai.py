@@ -26,9 +26,8 @@ from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
-from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.gate._admission import Refusal
-from enactor.gate._call import Call
+from enactor.agent import RUN_PYTHON
+from enactor.gate import Call, Refusal
 from enactor.integrations._sessions import (
     Blueprint,
     ChangingTools,
@@ -37,11 +36,15 @@ from enactor.integrations._sessions import (
     checked,
     nobody_to_ask,
 )
-from enactor.tools._foreign import framework_of
-from enactor.tools._foreign.common import PATIENT_SECONDS, new_call_id
-from enactor.tools._foreign.pydantic_ai import from_definition
-from enactor.tools._tool import Tool, holds_tool
-from enactor.tools._toolset import check_is_list
+from enactor.tools import (
+    PATIENT_SECONDS,
+    Tool,
+    check_is_list,
+    framework_of,
+    from_definition,
+    holds_tool,
+    new_call_id,
+)
 
 __all__ = ["CodeToolset"]
 

@@ -9,16 +9,15 @@ from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.integrations._missing import needing
 from enactor.integrations._sessions import Blueprint, ChangingTools, LazySession, Options, checked
-from enactor.session._result import NO_OUTPUT, Result
-from enactor.tools._names import is_free_name
-from enactor.tools._tool import as_tool
+from enactor.session import NO_OUTPUT, Result
+from enactor.tools import as_tool, is_free_name
 
 with needing("smolagents"):
     import PIL.Image
     from smolagents import FinalAnswerTool, LocalPythonExecutor, MultiStepAgent
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
-    from enactor.tools._foreign.smolagents import as_data
+    from enactor.tools import as_data
 
 __all__ = ["Executor"]
 

@@ -1,1 +1,5 @@
-"""The SQLite record of runs, steps and calls. Private."""
+"""The SQLite record of runs, steps and calls."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

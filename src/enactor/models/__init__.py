@@ -1,19 +1,10 @@
 """The `Model` protocol, the messages that it takes and gives, and a scripted model."""
 
-from enactor.models._scripted import ScriptedModel
-from enactor.models._types import (
-    Image,
-    Message,
-    Model,
-    Reply,
-    Request,
-    ToolCall,
-    ToolResult,
-    ToolSpec,
-    Usage,
-    UserMessage,
-)
+import lazy_loader
 
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
+
+# The public names. The stub has more, for the rest of Enactor.
 __all__ = [
     "Image",
     "Message",

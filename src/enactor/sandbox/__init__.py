@@ -1,1 +1,5 @@
-"""One contract for running untrusted Python, and its backends. Private."""
+"""One contract for running untrusted Python, and its backends."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

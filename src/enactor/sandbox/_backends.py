@@ -15,7 +15,7 @@ Backend = str | Container
 NAMES = ("auto", "native", "native:namespaced", "native:landlock", "container", "monty", "ray")
 
 
-def resolve(backend: Backend) -> Backend:
+def resolve_backend(backend: Backend) -> Backend:
     """What `backend` means here: never `auto`, and a `Container` in place of its name."""
     if isinstance(backend, Container):
         return backend
@@ -38,7 +38,7 @@ def module_names(preload: Iterable[str]) -> tuple[str, ...]:
 
 def warm_up(backend: Backend, preload: tuple[str, ...]) -> None:
     """Start in the background what `open_sandbox` would have to wait for."""
-    if sys.platform == "linux" and str(resolve(backend)).startswith("native"):
+    if sys.platform == "linux" and str(resolve_backend(backend)).startswith("native"):
         from enactor.sandbox._fork_server import shared_server
 
         shared_server(preload)

@@ -1,1 +1,5 @@
-"""What Enactor serves over HTTP. Private."""
+"""What Enactor serves over HTTP."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,1 +1,5 @@
-"""Live Python state on top of a sandbox and the gate. Private."""
+"""Live Python state on top of a sandbox and the gate."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

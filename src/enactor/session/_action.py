@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor._errors import SandboxError
 from enactor._threads import Job, spawn
-from enactor.gate._admission import Refusal, Request
-from enactor.gate._call import Call, as_call
-from enactor.gate._gate import Gate
+from enactor.gate import Call, Gate, Refusal, Request, as_call
 from enactor.guest.wire.values import encode
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.sandbox._contract import CallRequest, Outcome
+from enactor.journal import ActionRecord, CallRecord
+from enactor.sandbox import CallRequest, Outcome
 from enactor.session._relay import Relay
 
 if TYPE_CHECKING:

@@ -13,17 +13,16 @@ from typing import Any
 from enactor import _threads
 from enactor._errors import JournalError, UsageError
 from enactor._threads import Origin
-from enactor.gate._admission import Refusal, Request
+from enactor.gate import Refusal, Request
 from enactor.guest.wire.values import CannotCross, decode, plain
-from enactor.journal._log import RunLog
-from enactor.journal._store import Location, open_journal
+from enactor.journal import Location, RunLog, open_journal
 from enactor.session._action import Interrupted
 from enactor.session._decisions import Approvals, Denials, record_decisions, take_over
 from enactor.session._reports import Report, Unrecorded, last_report
 from enactor.session._result import Result
 from enactor.session._runtime import Runtime
 from enactor.session._setup import Setup
-from enactor.tools._parts import result_text
+from enactor.tools import result_text
 
 _QUEUE_CHECK_SECONDS = 0.05
 _NEVER_STARTED = Result("cancelled", error="The action was cancelled.")

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from enactor._errors import UsageError
-from enactor.gate._call import Call
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
+from enactor.gate import Call
+from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
 from enactor.session._keeping import is_kept
 from enactor.session._result import is_undecided
-from enactor.tools._toolset import Toolset
+from enactor.tools import Toolset
 
 Approvals = Iterable[str | Call]
 Denials = Iterable[str | Call] | Mapping[str, str]

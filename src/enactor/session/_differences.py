@@ -3,11 +3,11 @@
 import re
 from typing import Any, Literal
 
-from enactor.gate._admission import fingerprint
+from enactor.gate import fingerprint
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord
-from enactor.sandbox._contract import Outcome
-from enactor.tools._render import to_text
+from enactor.journal import ActionRecord
+from enactor.sandbox import Outcome
+from enactor.tools import to_text
 
 Kind = Literal["calls", "status", "value", "stdout", "stderr", "error", "pictures", "files"]
 _ADDRESS = re.compile(r"(?<= at )0x[0-9A-Fa-f]+\b")

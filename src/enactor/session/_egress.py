@@ -7,14 +7,21 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from enactor._errors import ToolError, UsageError
-from enactor.gate._admission import Refusal
-from enactor.sandbox._backends import Backend
-from enactor.tools._tool import Tool, tool
-from enactor.tools._toolset import Entry
-from enactor.workspace._egress.calls import GET, SEND, is_read
-from enactor.workspace._egress.rules import TOKEN, Refused, Rules
-from enactor.workspace._egress.upstream import MAX_REQUEST, Failed, Upstream
-from enactor.workspace._workspace import Workspace
+from enactor.gate import Refusal
+from enactor.sandbox import Backend
+from enactor.tools import Entry, Tool, tool
+from enactor.workspace import (
+    GET,
+    MAX_REQUEST,
+    SEND,
+    TOKEN,
+    Failed,
+    Refused,
+    Rules,
+    Upstream,
+    Workspace,
+    is_read,
+)
 
 
 def egress_tools(workspace: Workspace, backend: Backend) -> list[Tool]:

@@ -2,8 +2,7 @@
 
 import math
 
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, Journal
 
 KILLED = ("timeout", "memory", "crashed", "cancelled")
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from enactor.guest.wire import images, skills
 from enactor.guest.wire.values import decode, encode
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
-from enactor.sandbox._contract import Action, Outcome, Sandbox
+from enactor.journal import ActionRecord, CallRecord, Journal
+from enactor.sandbox import Action, Outcome, Sandbox
 from enactor.session._action import Asked
 from enactor.session._differences import Diverged
 from enactor.session._history import KILLED, calls_of

@@ -4,8 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from enactor.journal._log import RunLog
-from enactor.journal._store import Journal
+from enactor.journal import Journal, RunLog
 
 
 @contextlib.contextmanager

@@ -7,15 +7,9 @@ from collections.abc import Sequence
 from queue import SimpleQueue
 
 from enactor._threads import Origin, spawn
-from enactor.gate._admission import Request
-from enactor.gate._budget import CallCounts
-from enactor.gate._gate import Approver, Gate
-from enactor.gate._ledger import Account, Ledger
-from enactor.gate._privacy import Vault
+from enactor.gate import Account, Approver, CallCounts, Gate, Ledger, Request, Vault
 from enactor.guest.wire.values import encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
 from enactor.session._setup import Setup
 
 _HANDED_OVER = encode("(Handed to the client, which runs it.)")

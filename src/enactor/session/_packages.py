@@ -8,17 +8,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from enactor._errors import SandboxError, ToolError, UsageError
-from enactor.gate._idempotency import current_asker
+from enactor.gate import current_asker
 from enactor.guest.wire.values import decode
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
-from enactor.sandbox._access import Access
+from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
+from enactor.sandbox import Access
 from enactor.session._packages_folder import AddedFolder, take_folder
-from enactor.tools._tool import tool
-from enactor.workspace._packages import PackageCache, host_versions, lay_over, modules_in
-from enactor.workspace._packages_uv import SECONDS, PackageError, name_of
-from enactor.workspace._workspace import Workspace
+from enactor.tools import tool
+from enactor.workspace import (
+    SECONDS,
+    PackageCache,
+    PackageError,
+    Workspace,
+    host_versions,
+    lay_over,
+    modules_in,
+    name_of,
+)
 
 INSTALL = "install_packages"
 _NOTABLE = (

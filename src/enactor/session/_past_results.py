@@ -1,12 +1,8 @@
 """What tools have returned before, read from the end of the journal."""
 
 from enactor.guest.wire.values import decode
-from enactor.journal._damage import damaged_column
-from enactor.journal._records import CallRecord
-from enactor.journal._store import Journal
-from enactor.tools._search.documents import fields_of, words
-from enactor.tools._search.shapes import shape_of
-from enactor.tools._toolset import Entry
+from enactor.journal import CallRecord, Journal, damaged_column
+from enactor.tools import Entry, fields_of, shape_of, words
 
 _RECENT_CALLS = 20_000  # calls have no index by tool, so this bounds the work of a search
 _SAMPLES = 3

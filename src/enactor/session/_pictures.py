@@ -8,10 +8,7 @@ from dataclasses import replace
 from enactor._errors import JournalError
 from enactor.guest.wire.images import Picture, media_type
 from enactor.guest.wire.values import encode
-from enactor.journal._contents import Contents
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, Contents, Journal, RunLog
 from enactor.session._files.artifacts import NOT_A_FILE, Artifact, artifacts_of
 from enactor.session._files.history import add_artifact
 

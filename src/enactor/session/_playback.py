@@ -9,10 +9,10 @@ and every recorded answer released.
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from enactor.gate._admission import fingerprint
+from enactor.gate import fingerprint
 from enactor.guest.wire.tables import unlabelled_call
 from enactor.guest.wire.values import decode
-from enactor.journal._records import CallRecord
+from enactor.journal import CallRecord
 from enactor.session._action import Asked
 
 

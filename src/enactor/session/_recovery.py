@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from enactor.gate._admission import Request
-from enactor.gate._call import as_call
-from enactor.gate._ledger import Account
+from enactor.gate import Account, Request, as_call
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.sandbox._contract import Outcome, SandboxLost
+from enactor.journal import ActionRecord, CallRecord
+from enactor.sandbox import Outcome, SandboxLost
 from enactor.session._action import Asked, Source
 from enactor.session._decisions import void_calls
 from enactor.session._differences import Diverged

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.sandbox._contract import Outcome
+from enactor.journal import ActionRecord, CallRecord
+from enactor.sandbox import Outcome
 from enactor.session._action import Asked, Source, reply_with
 from enactor.session._differences import Diverged, compare_beginnings, compare_outcome
 from enactor.session._playback import Playback

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enactor._errors import JournalError
-from enactor.journal._records import ActionRecord, CallRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.session._history import calls_of
 from enactor.session._result import Result, stored_result
 

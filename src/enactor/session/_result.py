@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from enactor.gate._call import Call, as_call
+from enactor.gate import Call, as_call
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
-from enactor.journal._records import ActionRecord, CallRecord
+from enactor.journal import ActionRecord, CallRecord
 from enactor.session._files.artifacts import Artifact, artifacts_of, describe_artifacts
 
 Status = Literal[

@@ -11,17 +11,10 @@ from typing import TYPE_CHECKING
 from enactor import _telemetry
 from enactor._errors import JournalError, SandboxError
 from enactor._threads import Origin, spawn
-from enactor.gate._admission import Request
-from enactor.gate._budget import CallCounts
-from enactor.gate._call import Call
-from enactor.gate._gate import Gate
-from enactor.gate._ledger import Account, Ledger
-from enactor.gate._privacy import Vault
+from enactor.gate import Account, Call, CallCounts, Gate, Ledger, Request, Vault
 from enactor.guest.wire.values import encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import ActionRecord
-from enactor.sandbox._contract import Outcome, Sandbox, SandboxLost
-from enactor.sandbox._output import shorten
+from enactor.journal import ActionRecord, RunLog
+from enactor.sandbox import Outcome, Sandbox, SandboxLost, shorten
 from enactor.session._action import ActionRun, Source
 from enactor.session._decisions import unanswered_calls, void_calls
 from enactor.session._interpreter import Interpreter

@@ -6,20 +6,22 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
-from enactor.gate._idempotency import current_asker
-from enactor.gate._policy import Policy, restricts
-from enactor.journal._records import Caller
-from enactor.journal._store import Journal
+from enactor.gate import Policy, current_asker, restricts
+from enactor.journal import Caller, Journal
 from enactor.session._past_results import past_shape
-from enactor.tools._search.contract import NAME, SearchContract
-from enactor.tools._search.documents import Document, fields_of
-from enactor.tools._search.options import ToolSearch
-from enactor.tools._tool import Tool
-from enactor.tools._toolset import Entry, Toolset
+from enactor.tools import (
+    NAME,
+    Document,
+    Entry,
+    SearchContract,
+    Tool,
+    ToolSearch,
+    Toolset,
+    fields_of,
+)
 
 if TYPE_CHECKING:
-    from enactor.tools._search.embeddings import Embedder
-    from enactor.tools._search.ranking import Index
+    from enactor.tools import Embedder, Index
 
 _TIMEOUT = 1800  # a first search may have to download a model and embed every tool
 _MAX_QUERY_CHARS = 10_000
@@ -89,8 +91,7 @@ class Finder:
         return chain(named, (items[at] for at in order if items[at] not in named))
 
     def _make_index(self, items: list[Entry | Document]) -> "Index":
-        from enactor.tools._search.embeddings import Embedder
-        from enactor.tools._search.ranking import Index
+        from enactor.tools import Embedder, Index
 
         if self._embedder is None and self.options.embeddings is not None:
             self._embedder = Embedder(self.options.embeddings)

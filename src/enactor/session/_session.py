@@ -10,20 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 from enactor import _threads
 from enactor._threads import Origin
-from enactor.sandbox import _backends
+from enactor.sandbox import module_names, warm_up
 
 if TYPE_CHECKING:
-    from enactor.gate._budget import Budget
-    from enactor.gate._gate import Approver
-    from enactor.gate._policy import Policy
-    from enactor.journal._store import Location
-    from enactor.sandbox._container_options import Container
-    from enactor.sandbox._limits import Limits
+    from enactor.gate import Approver, Budget, Policy
+    from enactor.journal import Location
+    from enactor.sandbox import Container, Limits
     from enactor.session._decisions import Approvals, Denials
     from enactor.session._result import Result
     from enactor.session._skills import SkillsFolder
-    from enactor.tools._search.options import ToolSearch
-    from enactor.workspace._workspace import WorkspaceLike
+    from enactor.tools import ToolSearch
+    from enactor.workspace import WorkspaceLike
 
 
 class Session:
@@ -47,8 +44,8 @@ class Session:
         skills: SkillsFolder | None = None,
         workspace: WorkspaceLike | None = None,
     ) -> None:
-        preload = _backends.module_names(preload)
-        _backends.warm_up(backend, preload)
+        preload = module_names(preload)
+        warm_up(backend, preload)
         # Imported while the fork server starts, which shortens a cold start by a fifth.
         from enactor.session._core import SessionCore
         from enactor.session._setup import Setup

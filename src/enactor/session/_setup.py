@@ -9,22 +9,33 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from enactor._errors import UsageError
-from enactor.gate._budget import Budget
-from enactor.gate._gate import Approver, Authority
-from enactor.gate._policy import Policy, Rulebook, idle_globs, refuse_near_misses
-from enactor.sandbox import _backends
-from enactor.sandbox._access import NOTHING, Access
-from enactor.sandbox._contract import Sandbox
-from enactor.sandbox._limits import Limits
+from enactor.gate import (
+    Approver,
+    Authority,
+    Budget,
+    Policy,
+    Rulebook,
+    idle_globs,
+    refuse_near_misses,
+)
+from enactor.sandbox import (
+    NOTHING,
+    Access,
+    Backend,
+    Limits,
+    Sandbox,
+    module_names,
+    open_sandbox,
+    preloaded_modules,
+    refuse_if_readable,
+    resolve_backend,
+)
 from enactor.session._search import Finder
-from enactor.tools._search.options import ToolSearch
-from enactor.tools._sources import merge, split
-from enactor.tools._tool import Tool
-from enactor.tools._toolset import Entry, Toolset, Validated, check_is_list
-from enactor.workspace._workspace import WorkspaceLike, as_workspace, remembered
+from enactor.tools import Entry, Tool, ToolSearch, Toolset, Validated, check_is_list, merge, split
+from enactor.workspace import WorkspaceLike, as_workspace, remembered
 
 if TYPE_CHECKING:
-    from enactor.gate._handoffs import Handoff
+    from enactor.gate import Handoff
     from enactor.session._packages import Environment, Packages
     from enactor.session._skills import SkillLibrary, SkillsFolder
 
@@ -41,7 +52,7 @@ class Setup:
         policy: Policy | None,
         budget: Budget | None = None,
         approver: Approver | None,
-        backend: _backends.Backend,
+        backend: Backend,
         preload: Iterable[str],
         search: ToolSearch | None = None,
         skills: "SkillsFolder | None" = None,
@@ -52,13 +63,13 @@ class Setup:
         self.budget = _checked("budget", budget, _DEFAULT_BUDGET)
         if approver is not None and not callable(approver):
             raise UsageError(f"`approver` must be a function of a Call, not {approver!r}.")
-        self.preload = _backends.module_names(preload)
+        self.preload = module_names(preload)
         if workspace is not None and backend == "ray":
             raise UsageError(
                 "A workspace needs the native backend: a Ray node does not see the driver's "
                 "folders. Use backend='native', or give the code a tool that returns the data."
             )
-        self.backend = _backends.resolve(backend)
+        self.backend = resolve_backend(backend)
         self.workspace = None if workspace is None else as_workspace(workspace)
         self.access = NOTHING
         if self.workspace:
@@ -128,18 +139,18 @@ class Setup:
         if self.workspace and str(self.backend).startswith("native"):
             from enactor.session._packages import Packages
 
-            return Packages(self.workspace, partial(_backends.preloaded_modules, self.preload))
+            return Packages(self.workspace, partial(preloaded_modules, self.preload))
         if self.workspace and self.workspace.packages:
             raise UsageError("`packages` needs the native backend. A container has its image's.")
         return None
 
     def _confine(self, command: Sequence[str], readable: Sequence[str]) -> list[str]:
-        from enactor.sandbox._confined_program import confine
+        from enactor.sandbox import confine
 
         return confine(command, readable, self.limits)
 
     def _handoff(self, entry: Entry, validated: Validated) -> "Handoff":
-        from enactor.gate._handoffs import Handoff
+        from enactor.gate import Handoff
 
         return Handoff(entry, validated, self.workspace, self.limits.memory_mb, self.limits.disk_mb)
 
@@ -160,7 +171,7 @@ class Setup:
 
     def check_workspace(self, journal: str) -> None:
         if self.workspace:
-            from enactor.sandbox._folder_rules import refuse_if_private
+            from enactor.sandbox import refuse_if_private
 
             refuse_if_private(str(self.workspace.path), journal)
 
@@ -168,12 +179,12 @@ class Setup:
         self, journal: str, packages: "Environment | None" = None, copy: str | None = None
     ) -> Sandbox:
         self.check_workspace(journal)
-        _backends.refuse_if_readable(self.backend, self.preload, "journal", journal)
+        refuse_if_readable(self.backend, self.preload, "journal", journal)
         access = self.access
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(self.preload))
         access = dataclasses.replace(access, copy=copy) if copy else access
-        return _backends.open_sandbox(self.backend, self.limits, self.preload, access, journal)
+        return open_sandbox(self.backend, self.limits, self.preload, access, journal)
 
     @cached_property
     def docstrings(self) -> dict[str, str]:

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from enactor._waiting import wait_in_spells
-from enactor.gate._admission import Request
-from enactor.sandbox._contract import Outcome
+from enactor.gate import Request
+from enactor.sandbox import Outcome
 
 
 class TypedCalls:

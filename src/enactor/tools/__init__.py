@@ -1,1 +1,5 @@
-"""Tool definitions, their validation and their stubs. Private."""
+"""Tool definitions, their validation and their stubs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,7 @@
 """Plain data as a model or a person sees it: as JSON, or as a summary of its shape."""
 
 import base64
+import dataclasses
 import datetime as dt
 import json
 import math
@@ -132,3 +133,21 @@ def sample_of(collections: list[Any]) -> list[Any]:
         spread = items[:: max(1, len(items) // share)] if isinstance(items, list | tuple) else items
         sample += islice(spread, share)
     return sample
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    """Strict JSON in ASCII, which is safe in every locale and on a terminal."""
+    return json.dumps(to_jsonable(_as_fields(value)), allow_nan=False, indent=indent)
+
+
+def public_fields(record: Any) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names if not name.startswith("_")}
+
+
+def _as_fields(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        value = public_fields(value)
+    if isinstance(value, dict):
+        return {key: _as_fields(item) for key, item in value.items()}
+    return [_as_fields(item) for item in value] if isinstance(value, list) else value

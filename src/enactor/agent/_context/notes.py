@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from enactor.gate._call import Call
-from enactor.sandbox._output import shorten
-from enactor.session._result import spell_call
+from enactor.gate import Call
+from enactor.sandbox import shorten
+from enactor.session import spell_call
 
 _GLIMPSE_CHARS = 60
 _DOUBTS = {"unknown": " (outcome unknown)", "error": " (gave an error)"}

@@ -8,15 +8,19 @@ from enactor.agent._context.plan import BYTES_PER_TOKEN, Plan, estimate, plan, s
 from enactor.agent._conversation import Conversation, Shortening
 from enactor.agent._observations import Observer
 from enactor.agent._prompts.instructions import Offer
-from enactor.gate._call import Call, as_call
-from enactor.journal._records import CallRecord
-from enactor.models import Model, Reply, Request
-from enactor.models._errors import ContextOverflow
-from enactor.models._resolve import model_name
-from enactor.models._window import listed_window, stated_window
-from enactor.sandbox._contract import SandboxLost
-from enactor.session._differences import Diverged
-from enactor.session._runtime import Runtime
+from enactor.gate import Call, as_call
+from enactor.journal import CallRecord
+from enactor.models import (
+    ContextOverflow,
+    Model,
+    Reply,
+    Request,
+    listed_window,
+    model_name,
+    stated_window,
+)
+from enactor.sandbox import SandboxLost
+from enactor.session import Diverged, Runtime
 
 _FULL = 0.8  # of the window; the rest is for the reply, and for errors of estimate
 _KEPT_AFTER_REFUSAL = (0.7, 0.5, 0.25, 0.1, 0.0)  # of the refused history, at each retry

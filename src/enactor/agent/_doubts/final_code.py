@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from enactor.session._preflight import parse_quietly
+from enactor.session import parse_quietly
 
 _WORK = (ast.BinOp, ast.Compare, ast.Subscript, ast.comprehension, ast.For, ast.While, ast.Call)
 _CONVERSIONS = ("Decimal", "dict", "float", "int", "round", "str")

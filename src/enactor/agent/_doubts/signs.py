@@ -12,9 +12,9 @@ from enactor.agent._prompts.actions import RUN_PYTHON
 from enactor.agent._prompts.instructions import Offer
 from enactor.agent._text_actions import has_unrun_calls
 from enactor.agent._turn import Code, Turn
-from enactor.journal._log import RunLog
+from enactor.journal import RunLog
 from enactor.models import Reply
-from enactor.session._runtime import Runtime
+from enactor.session import Runtime
 
 _CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
 _NAMED_FIGURES = 10

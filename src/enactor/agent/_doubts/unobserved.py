@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from enactor.agent._figures import Figure, figures_in
-from enactor.tools._render import to_jsonable
+from enactor.tools import to_jsonable
 
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"

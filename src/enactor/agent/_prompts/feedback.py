@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from enactor.tools._render import shape
+from enactor.tools import shape
 
 _PREVIEW_CHARS = 600
 

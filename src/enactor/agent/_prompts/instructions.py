@@ -11,13 +11,8 @@ from typing import Any
 
 from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
 from enactor.models import ToolSpec
-from enactor.session._past_results import declares_result
-from enactor.session._setup import Setup
-from enactor.tools._render import to_text
-from enactor.tools._search.overview import overview
-from enactor.tools._stubs import render_stubs
-from enactor.tools._tool import is_async
-from enactor.tools._toolset import Entry
+from enactor.session import Setup, declares_result
+from enactor.tools import Entry, is_async, overview, render_stubs, to_text
 
 _HOW_TO_ACT = {
     "code": "Work by calling run_python.",

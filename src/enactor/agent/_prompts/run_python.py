@@ -8,8 +8,8 @@ from enactor.agent._prompts.instructions import (
     how_to_search,
     network,
 )
-from enactor.session._setup import Setup
-from enactor.tools._stubs import render_stubs
+from enactor.session import Setup
+from enactor.tools import render_stubs
 
 _RUN_PYTHON = """\
 Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \

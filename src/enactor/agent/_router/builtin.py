@@ -7,7 +7,7 @@ from enactor.agent._router.profiles import Profile
 from enactor.agent._router.routes import Route
 from enactor.agent._router.signs import Signs
 from enactor.agent._router.task import need_for_code
-from enactor.session._setup import Setup
+from enactor.session import Setup
 
 
 def choose(opening: Route, signs: Signs, profile: Profile | None, setup: Setup) -> Route:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from enactor._errors import UsageError
 from enactor.agent._router.routes import Route
 from enactor.agent._run import Step
-from enactor.tools._tool import Tool
+from enactor.tools import Tool
 
 
 @dataclass(frozen=True, slots=True)

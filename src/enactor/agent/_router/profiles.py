@@ -10,10 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from enactor._errors import JournalError, UsageError
-from enactor.journal._store import IN_MEMORY, Location, default_path
-from enactor.models._endpoint import without_secrets
-from enactor.models._provider_model import ProviderModel
-from enactor.models._resolve import resolve_model
+from enactor.journal import IN_MEMORY, Location, default_path
+from enactor.models import ProviderModel, resolve_model, without_secrets
 
 _VERSION = 1
 _FEWEST_TRIALS = 3  # to measure anything, and by which code must be behind

@@ -6,8 +6,7 @@ from typing import get_args
 
 from enactor._errors import JournalError
 from enactor.agent._prompts.actions import Style
-from enactor.journal._log import RunLog
-from enactor.journal._records import RunRecord
+from enactor.journal import RunLog, RunRecord
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,10 @@ from enactor.agent._router.signs import Signs
 from enactor.agent._router.task import route_for_task
 from enactor.agent._run import load_run
 from enactor.agent._turn import Batch, Turn, read_turn
-from enactor.gate._admission import Refusal
+from enactor.gate import Refusal
 from enactor.models import Reply
-from enactor.session._action import Interrupted
-from enactor.session._runtime import Runtime
-from enactor.tools._toolset import Toolset
+from enactor.session import Interrupted, Runtime
+from enactor.tools import Toolset
 
 
 class Routing:

@@ -6,9 +6,9 @@ from itertools import groupby
 from enactor.agent._conversation import Conversation
 from enactor.agent._observations import LARGE_RESULT_CHARS
 from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.journal._log import RunLog
+from enactor.journal import RunLog
 from enactor.models import ToolResult
-from enactor.tools._toolset import Toolset
+from enactor.tools import Toolset
 
 _BROKEN_TURNS = 3
 _REPEATED_TURNS = 3

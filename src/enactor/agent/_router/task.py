@@ -3,8 +3,8 @@
 import re
 
 from enactor.agent._router.routes import Route
-from enactor.gate._policy import matches, restricts
-from enactor.session._setup import Setup
+from enactor.gate import matches, restricts
+from enactor.session import Setup
 
 _LONGEST_READ = 2_000  # characters from each end of a task; what lies between is mostly data
 _LONGEST_LOOKUP = 20  # words

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enactor._errors import EnactorError, UsageError
 from enactor._threads import Origin
-from enactor.agent._agent import Agent, Mode, runner_of
+from enactor.agent import Agent, Mode, runner_of
 from enactor.cli._demo.comparison import Comparison, Side, layout, share_saved
 from enactor.cli._demo.ledger import Ledger
 from enactor.cli._demo.meter import BYTES_PER_TOKEN, Meter
@@ -15,7 +15,7 @@ from enactor.cli._demo.script import SCRIPTS
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.models._resolve import resolve_model
+from enactor.models import resolve_model
 
 _TASK = (
     "Which employees exceeded their Q3 travel budget? Only approved line items count. "

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _SEED = 7
 _NAMES = (

@@ -8,10 +8,9 @@ from functools import partial
 from enactor._errors import SandboxError
 from enactor.cli._doctor import floods, isolation
 from enactor.cli._doctor.probe import Finding, NoVerdict, Verdict
-from enactor.journal._store import IN_MEMORY
-from enactor.sandbox._limits import Limits
-from enactor.session._session import Session
-from enactor.session._setup import Setup
+from enactor.journal import IN_MEMORY
+from enactor.sandbox import Limits
+from enactor.session import Session, Setup
 
 Examine = Callable[[Session], Finding]
 _CANARY_LIMITS = Limits()

@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from enactor.journal._records import RunRecord
-from enactor.journal._store import IN_MEMORY
-from enactor.session._core import SessionCore
-from enactor.session._setup import Setup
+from enactor.journal import IN_MEMORY, RunRecord
+from enactor.session import SessionCore, Setup
 
 Strength = Literal["hard", "soft"]
 _ALWAYS_HARD = ("cpus", "output_chars", "calls")  # pinned cores, and what the host counts

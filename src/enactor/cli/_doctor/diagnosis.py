@@ -12,7 +12,7 @@ from enactor.cli._doctor.checks import Check, run_checks
 from enactor.cli._doctor.confinement import Confinement, Strength
 from enactor.cli._doctor.drift import Drift, find_drift
 from enactor.cli._doctor.kernel import Kernel, examine_kernel
-from enactor.session._setup import Setup
+from enactor.session import Setup
 
 _NAMESPACES_REMEDY = "Allow user namespaces, or accept the landlock tier with --backend native."
 

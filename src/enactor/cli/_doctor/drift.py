@@ -9,8 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from enactor.cli._doctor.confinement import Confinement
-from enactor.journal._records import RunRecord
-from enactor.journal._store import default_path, open_journal
+from enactor.journal import RunRecord, default_path, open_journal
 
 _SET_BY_CONFIG = ("backend", "tier", "preload", "limits", "container", "caps")
 

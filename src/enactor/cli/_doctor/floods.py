@@ -1,8 +1,8 @@
 """Checks that limits hold. Each probe stops by itself at a few times a small limit."""
 
 from enactor.cli._doctor.probe import Attempt, Finding, Probe
-from enactor.sandbox._limits import Limits
-from enactor.session._session import Session
+from enactor.sandbox import Limits
+from enactor.session import Session
 
 FLOOD_LIMITS = Limits(seconds=20, memory_mb=64, processes=8, disk_mb=4)
 LOOP_LIMITS = Limits(seconds=0.5)

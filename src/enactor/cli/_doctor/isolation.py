@@ -6,7 +6,7 @@ import socket
 
 from enactor.cli._doctor import canaries
 from enactor.cli._doctor.probe import Attempt, Finding, NoVerdict, Probe
-from enactor.session._session import Session
+from enactor.session import Session
 
 # A guard refuses, or shows a world in which the canary is not.
 _REFUSALS = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enactor._errors import SandboxError
-from enactor.sandbox._limits import Limits
+from enactor.sandbox import Limits
 
 # By the ABI that closes it.
 _LANDLOCK_GAPS = {
@@ -51,8 +51,7 @@ def examine_kernel() -> Kernel:
     version = f"{platform.system()} {platform.release()} on {platform.machine()}"
     if sys.platform != "linux":
         return Kernel(version=version, user=_user(), why_not_native="it needs Linux")
-    from enactor.sandbox._fork_server import shared_server
-    from enactor.sandbox._native_errors import CannotConfine
+    from enactor.sandbox import CannotConfine, shared_server
 
     server = shared_server(())
     abi = seccomp = cause = None

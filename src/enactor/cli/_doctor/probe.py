@@ -4,8 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from enactor.session._result import Result
-from enactor.session._session import Session
+from enactor.session import Result, Session
 
 Verdict = Literal["passed", "failed", "inconclusive", "inexpressible"]
 

@@ -6,23 +6,36 @@ from pathlib import Path
 
 from enactor._errors import EnactorError, UsageError
 from enactor._text import counted
-from enactor.agent._router.profiles import save_profile
+from enactor.agent import save_profile
 from enactor.cli._eval.plan import EvalFlags, Plan, plan_eval
 from enactor.cli._eval.progress import EvalProgress
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
-from enactor.evals import _report
-from enactor.evals._harness.schedule import Harness, slots_left
-from enactor.evals._harness.trial import NOT_APPROVED, Slot
-from enactor.evals._results import Results, Trial
-from enactor.evals._store import Store, load_results, open_store
-from enactor.journal._store import IN_MEMORY
+from enactor.evals import (
+    NOT_APPROVED,
+    Comparison,
+    Harness,
+    Results,
+    Slot,
+    Store,
+    Trial,
+    check_allowed_drop,
+    compare,
+    load_results,
+    open_store,
+    print_report,
+    slots_left,
+    summary,
+    write_csv,
+    write_html,
+)
+from enactor.journal import IN_MEMORY
 
 _RESUME = "Run the same command to resume."
 
 
 def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
-    _report.check_allowed_drop(flags.allowed_drop)
+    check_allowed_drop(flags.allowed_drop)
     if flags.allowed_drop and not flags.compare:
         raise UsageError("--allowed-drop needs --compare, with the earlier result.")
     earlier = load_results(flags.compare) if flags.compare else None
@@ -41,7 +54,7 @@ def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
         _save_profile(terminal, plan, results)
     comparison = None
     if earlier and _overlap(earlier, results.trials):  # an early stop may leave none
-        comparison = _report.compare(earlier, results, flags.allowed_drop)
+        comparison = compare(earlier, results, flags.allowed_drop)
     _present(terminal, flags, results, comparison, store.path)
     return Exit.FAILED if results.stopped or (comparison and comparison.is_worse) else Exit.DONE
 
@@ -91,19 +104,19 @@ def _present(
     terminal: Terminal,
     flags: EvalFlags,
     results: Results,
-    comparison: _report.Comparison | None,
+    comparison: Comparison | None,
     stored: Path,
 ) -> None:
     page = stored.with_name(f"{stored.name.removesuffix('.jsonl')}.html")
     for path in filter(None, (page, flags.html)):
-        _report.write_html(results, path, comparison=comparison)
+        write_html(results, path, comparison=comparison)
     if flags.csv:
-        _report.write_csv(results, flags.csv, comparison=comparison)
+        write_csv(results, flags.csv, comparison=comparison)
     if terminal.as_json:
         files = {"result": str(stored), "report": str(page)}
-        terminal.output_json(_report.summary(results, comparison=comparison) | files)
+        terminal.output_json(summary(results, comparison=comparison) | files)
     else:
-        _report.print_report(results, terminal.output_console, comparison=comparison)
+        print_report(results, terminal.output_console, comparison=comparison)
     if denied := sum(map(_lacked_approval, results.trials)):
         terminal.warn(
             f"Calls that need approval were denied in {counted(denied, 'trial')}. If the tools "

@@ -17,18 +17,23 @@ from typing import Any, get_args
 
 from enactor._errors import UsageError
 from enactor._text import clip
-from enactor.agent._agent import Mode
+from enactor.agent import Mode
 from enactor.cli._config import Config, load_config
 from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, UserFiles, choose_model, shared_options
-from enactor.evals._harness.trial import Conditions, Examiner
-from enactor.evals._open import BUILTIN, open_suite
-from enactor.evals._results import Results, TaskNote
-from enactor.evals._scoring.checks import wants_workspace
-from enactor.evals._scoring.verdict import describe_expect
-from enactor.evals._task import Task
-from enactor.journal._store import IN_MEMORY, open_journal, state_folder
-from enactor.models._resolve import resolve_endpoint
-from enactor.sandbox._folder_rules import refuse_if_private
+from enactor.evals import (
+    BUILTIN,
+    Conditions,
+    Examiner,
+    Results,
+    Task,
+    TaskNote,
+    describe_expect,
+    open_suite,
+    wants_workspace,
+)
+from enactor.journal import IN_MEMORY, open_journal, state_folder
+from enactor.models import resolve_endpoint
+from enactor.sandbox import refuse_if_private
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from rich import progress
 
 from enactor._text import one_line
 from enactor.cli._terminal import Terminal
-from enactor.evals._results import Results, Trial
+from enactor.evals import Results, Trial
 
 
 class EvalProgress:

@@ -10,7 +10,7 @@ from enactor.evals._builtin.pictures import Pictures
 from enactor.evals._builtin.shop import Shop
 from enactor.evals._builtin.staff import Staff
 from enactor.evals._suite import Stage, Suite
-from enactor.gate._policy import Policy
+from enactor.gate import Policy
 
 _SCENES = (Staff, Shop, Documents, Files, Ledger, Pictures)
 

@@ -15,7 +15,7 @@ from enactor.evals._builtin.scene import (
     words,
 )
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _DAYS = words("Monday Tuesday Wednesday Thursday Friday Saturday")
 _PROJECTS = words("Aspen Birch Cedar Falcon Heron Juniper Lotus Maple Otter Quartz Raven Willow")

@@ -5,7 +5,7 @@ import posixpath
 from enactor._errors import ToolError
 from enactor.evals._builtin.scene import CITIES, DONE, NUMBER, PEOPLE, PRODUCTS, Scene, words
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _SERVICES = words("auth billing cache mail search storage")
 _HARMLESS = ("INFO request served", "INFO no ERROR since the last check", "WARN slow reply")

@@ -4,7 +4,7 @@ from typing_extensions import TypedDict
 
 from enactor.evals._builtin.scene import CITIES, DONE, NUMBER, Scene, key_in, look_up, words
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _CATEGORIES = words("food fuel rent software travel")
 _PLANS = words("basic plus premium")

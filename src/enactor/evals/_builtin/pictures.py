@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from enactor.evals._builtin.scene import NUMBER, Scene, look_up, words
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _COLOURS = words("red green blue yellow purple orange black")
 _CELL = 80  # pixels

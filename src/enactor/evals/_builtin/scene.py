@@ -7,9 +7,9 @@ from random import Random
 from typing import Literal, TypeVar
 
 from enactor._errors import ToolError
-from enactor.agent._run import Run
+from enactor.agent import Run
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool
+from enactor.tools import Tool
 
 Kind = Literal[
     "lookup", "search", "reading", "aggregation", "join", "branching", "write", "files", "images"

@@ -14,7 +14,7 @@ from enactor.evals._builtin.scene import (
     look_up,
 )
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 
 class Product(TypedDict):

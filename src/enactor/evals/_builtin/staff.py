@@ -4,7 +4,7 @@ from typing_extensions import TypedDict
 
 from enactor.evals._builtin.scene import CITIES, NAME, NUMBER, PEOPLE, Scene, look_up, words
 from enactor.evals._task import Task
-from enactor.tools._tool import Tool, tool
+from enactor.tools import Tool, tool
 
 _TEAMS = words("Design Finance Legal Marketing Research Sales Security Support")
 

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 
-from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL
-from enactor.agent._router.routes import Routes
-from enactor.agent._text_actions import visible_text
-from enactor.agent._trace import Trace, TracedAction, TracedCall
+from enactor.agent import (
+    CALL_TOOL,
+    RUN_PYTHON,
+    RUN_SHELL,
+    Routes,
+    Trace,
+    TracedAction,
+    TracedCall,
+    visible_text,
+)
 from enactor.evals._failures.faults_in_code import code_failure
 from enactor.evals._results import Failure
 from enactor.models import Message, Reply

@@ -10,9 +10,9 @@ import re
 import statistics
 import sys
 
-from enactor.agent._trace import TracedAction
+from enactor.agent import TracedAction
 from enactor.evals._results import Failure
-from enactor.session._preflight import parse_quietly
+from enactor.session import parse_quietly
 
 # Frames are indented, so the first line that is not was written by Python, and names the
 # exception that began the chain. All that follows may be a message, which anyone can write.

@@ -4,16 +4,11 @@ import json
 import re
 
 from enactor._text import one_line
-from enactor.agent._conversation import read_message
-from enactor.agent._router.routes import Routes
-from enactor.agent._run import Run
-from enactor.agent._text_actions import has_unrun_calls
-from enactor.agent._trace import load_trace
+from enactor.agent import Routes, Run, has_unrun_calls, load_trace, read_message
 from enactor.evals._failures.faults import Evidence, faults_in
 from enactor.evals._results import Failure
 from enactor.evals._task import Task
-from enactor.journal._records import MessageRecord
-from enactor.journal._store import Journal
+from enactor.journal import Journal, MessageRecord
 from enactor.models import Reply
 
 # How the loop's own endings begin. Nothing that a model or a tool wrote can stand there.

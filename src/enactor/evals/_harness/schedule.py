@@ -10,7 +10,7 @@ from typing import cast
 from enactor import _threads
 from enactor._errors import ModelError
 from enactor._waiting import next_in
-from enactor.agent._agent import Mode
+from enactor.agent import Mode
 from enactor.evals._harness.trial import Examiner, Outcome, Slot
 from enactor.evals._results import Results, Trial
 from enactor.evals._store import Store

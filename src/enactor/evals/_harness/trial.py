@@ -13,22 +13,23 @@ from typing import Any, NamedTuple
 from enactor._errors import EnactorError, ModelError, UsageError
 from enactor._threads import Origin
 from enactor._waiting import result_of
-from enactor.agent._agent import Agent, Mode, runner_of
-from enactor.agent._run import Run
+from enactor.agent import Agent, Mode, Run, runner_of
 from enactor.evals._failures.rule import classify
 from enactor.evals._results import Trial
 from enactor.evals._scoring.prose import REQUEST, Unclear
 from enactor.evals._scoring.verdict import judge
 from enactor.evals._suite import Stage, Suite
-from enactor.gate._call import Call
-from enactor.gate._policy import Policy
-from enactor.gate._privacy import Vault
-from enactor.journal._store import Journal
-from enactor.models import Reply, Request
-from enactor.models._endpoint import Endpoint
-from enactor.models._errors import ContextOverflow, ModelUnavailable
-from enactor.models._provider_model import ProviderModel
-from enactor.tools._render import to_text
+from enactor.gate import Call, Policy, Vault
+from enactor.journal import Journal
+from enactor.models import (
+    ContextOverflow,
+    Endpoint,
+    ModelUnavailable,
+    ProviderModel,
+    Reply,
+    Request,
+)
+from enactor.tools import to_text
 
 NOT_APPROVED = "Denied, since --approve-writes was not given:"
 

@@ -9,7 +9,7 @@ from enactor._errors import UsageError
 from enactor.evals._report.comparison import Comparison
 from enactor.evals._report.figures import by_kind, by_mode, is_partial, paired_tests
 from enactor.evals._results import Results
-from enactor.tools._render import to_jsonable
+from enactor.tools import to_jsonable
 
 FORMAT = 1
 _REMEDY = "Give a file that `enactor eval --json` wrote."

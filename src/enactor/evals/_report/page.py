@@ -16,8 +16,8 @@ from enactor.evals._report.files import ReportPath, save
 from enactor.evals._report.markup import Child, tag
 from enactor.evals._report.traces import embedded_traces
 from enactor.evals._results import Results, TaskNote, Trial
-from enactor.sandbox._output import shorten
-from enactor.tools._render import to_text
+from enactor.sandbox import shorten
+from enactor.tools import to_text
 
 _MAX_TEXT = 3_000
 

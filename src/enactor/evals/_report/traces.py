@@ -6,12 +6,12 @@ from xml.etree.ElementTree import Element
 
 from enactor._errors import EnactorError
 from enactor._text import counted, one_line
-from enactor.agent._trace import Trace, TracedAction, TracedCall, group_calls, load_trace
+from enactor.agent import Trace, TracedAction, TracedCall, group_calls, load_trace
 from enactor.evals._report.markup import tag
 from enactor.evals._results import Results
-from enactor.journal._store import open_journal
-from enactor.sandbox._output import shorten
-from enactor.tools._render import to_text
+from enactor.journal import open_journal
+from enactor.sandbox import shorten
+from enactor.tools import to_text
 
 # In characters.
 _MAX_PIECE = 1_500

@@ -11,7 +11,7 @@ from types import CodeType
 from enactor._errors import UsageError
 from enactor._threads import Origin
 from enactor._waiting import result_of
-from enactor.agent._run import Run
+from enactor.agent import Run
 from enactor.evals._task import Task
 
 

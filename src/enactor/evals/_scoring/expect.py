@@ -9,7 +9,7 @@ from datetime import date
 from decimal import Decimal
 
 from enactor._errors import UsageError
-from enactor.agent._figures import figures_in
+from enactor.agent import figures_in
 
 _PLUS_MINUS = re.compile(r"±|\+/?-")
 _CODE = re.compile(r"0\d.*|.*[a-df-z].*", re.IGNORECASE)  # 007 and 4K are text

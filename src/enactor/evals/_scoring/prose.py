@@ -6,7 +6,7 @@ A reply is judged by its last `Answer:` line, or else by its one value. Any othe
 import re
 import unicodedata
 
-from enactor.agent._figures import Figure, figures_in
+from enactor.agent import Figure, figures_in
 from enactor.evals._scoring.expect import Expected, Member, Number
 
 REQUEST = (

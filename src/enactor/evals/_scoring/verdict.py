@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from enactor._text import clip
-from enactor.agent._run import Run
+from enactor.agent import Run
 from enactor.evals._scoring.checks import run_check
 from enactor.evals._scoring.expect import Expected, Member, Number, as_decimal, read_expect
 from enactor.evals._scoring.prose import Unclear, is_just, labelled_answer, objection

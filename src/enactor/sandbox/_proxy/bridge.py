@@ -13,7 +13,7 @@ from typing import Any
 from enactor.guest.wire.values import decode
 from enactor.sandbox._contract import CallRequest
 from enactor.sandbox._proxy.client import Client
-from enactor.workspace._egress.rules import Rules
+from enactor.workspace import Rules
 
 _MAX_CLIENTS = 32  # each has a thread; further ones wait in the listener's backlog
 _BEAT = 0.5  # seconds between signs of life

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
 )
 
-from enactor.workspace._egress.rules import as_address
+from enactor.workspace import as_address
 
 _LIFE = datetime.timedelta(days=3650)  # a paused session may wait for long; the key dies with us
 

@@ -9,9 +9,7 @@ import h11
 
 from enactor.sandbox._contract import CallRequest
 from enactor.sandbox._proxy.certificates import authority
-from enactor.workspace._egress.calls import GET, SEND, is_read
-from enactor.workspace._egress.rules import OWN_HEADERS, Refused, Rules
-from enactor.workspace._egress.upstream import FAILED, MAX_REQUEST
+from enactor.workspace import FAILED, GET, MAX_REQUEST, OWN_HEADERS, SEND, Refused, Rules, is_read
 
 # Takes a call, and a function that shows the client a sign of life. Gives a response or an error.
 Ask = Callable[[CallRequest, Callable[[], None]], dict[str, Any] | str]

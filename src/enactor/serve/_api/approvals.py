@@ -3,12 +3,10 @@
 from collections.abc import Container
 from typing import Any
 
-from enactor.gate._call import Call, as_call
-from enactor.journal._log import RunLog
-from enactor.journal._queries import standing
-from enactor.journal._store import Journal
+from enactor.gate import Call, as_call
+from enactor.journal import Journal, RunLog, standing
 from enactor.serve._api import owners
-from enactor.session._decisions import cancel_open_action, undecided_calls
+from enactor.session import cancel_open_action, undecided_calls
 
 
 def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[str, Any]]:

@@ -2,8 +2,7 @@
 
 from typing import Any, Literal
 
-from enactor.journal._records import RunRecord
-from enactor.journal._store import Journal
+from enactor.journal import Journal, RunRecord
 from enactor.serve._api.errors import ApiError
 
 Kind = Literal["agent", "session"]

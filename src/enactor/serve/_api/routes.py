@@ -4,12 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from enactor._json import to_json
-from enactor.journal._store import Journal
+from enactor.journal import Journal
 from enactor.serve._api import approvals, shapes
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.runs import Runs
 from enactor.serve._api.sessions import Sessions
+from enactor.tools import to_json
 
 
 async def _owner(request: Request) -> str:

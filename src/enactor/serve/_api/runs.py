@@ -6,21 +6,16 @@ from collections.abc import Callable, Container
 from typing import Any, cast
 
 from enactor import _threads
-from enactor._json import public_fields
 from enactor._threads import Origin
-from enactor.agent._agent import Agent, Mode, runner_of
-from enactor.agent._events import Event, Listener
-from enactor.agent._run import Run, load_run
-from enactor.agent._runner import Runner
-from enactor.journal._queries import standing
-from enactor.journal._records import RunRecord
-from enactor.journal._store import Journal
+from enactor.agent import Agent, Event, Listener, Mode, Run, Runner, load_run, runner_of
+from enactor.journal import Journal, RunRecord, standing
 from enactor.serve._api import approvals, owners
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.errors import ApiError
 from enactor.serve._api.settings import Settings
-from enactor.session._decisions import Approvals, Denials
+from enactor.session import Approvals, Denials
+from enactor.tools import public_fields
 
 _Work = Callable[[Runner, Listener, Origin], Run]
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 
-from enactor.journal._store import open_journal
+from enactor.journal import open_journal
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.runs import Runs
 from enactor.serve._api.sessions import Sessions

@@ -10,20 +10,14 @@ from typing import Any
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.journal._queries import standing
-from enactor.journal._records import RunRecord
-from enactor.journal._store import Journal
+from enactor.journal import Journal, RunRecord, standing
 from enactor.serve._api import owners
 from enactor.serve._api.approvals import cancel_at_rest
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity, Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._api.settings import Settings
-from enactor.session._core import SessionCore
-from enactor.session._decisions import Approvals, Denials
-from enactor.session._reports import last_report
-from enactor.session._result import Result
-from enactor.session._setup import Setup
+from enactor.session import Approvals, Denials, Result, SessionCore, Setup, last_report
 
 
 @dataclass

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from enactor.gate._budget import Budget
-from enactor.gate._policy import Policy
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._limits import Limits
+from enactor.gate import Budget, Policy
+from enactor.sandbox import Container, Limits
 from enactor.serve._api.limits import ServerLimits
-from enactor.tools._search.options import ToolSearch
-from enactor.workspace._workspace import WorkspaceLike
+from enactor.tools import ToolSearch
+from enactor.workspace import WorkspaceLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from enactor.gate._call import Call
-from enactor.journal._queries import Standing
+from enactor.gate import Call
+from enactor.journal import Standing
 from enactor.models import Usage
-from enactor.session._result import Status
+from enactor.session import Status
 
 
 class _Request(BaseModel):

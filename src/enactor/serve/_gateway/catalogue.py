@@ -11,10 +11,8 @@ from enactor.serve._api.settings import Settings
 from enactor.serve._gateway import prompts
 from enactor.serve._gateway.blocks import CODE_TOOL
 from enactor.serve._gateway.params import ToolChoice, ToolParam
-from enactor.session._setup import Setup
-from enactor.tools._options import Caller
-from enactor.tools._schema_walk import referent, subschemas
-from enactor.tools._tool import Tool
+from enactor.session import Setup
+from enactor.tools import Caller, Tool, referent, subschemas
 
 # Each version of the code tool, with the `caller` type of its calls.
 _CODE_TOOLS = {

@@ -9,20 +9,17 @@ import time
 
 from enactor._text import encodable
 from enactor._threads import Origin
-from enactor.agent._prompts.feedback import NOT_RUN_AFTER_ERROR
-from enactor.gate._budget import CallCounts
+from enactor.agent import NOT_RUN_AFTER_ERROR
+from enactor.gate import CallCounts
 from enactor.guest.wire.values import encode
-from enactor.journal._log import RunLog
-from enactor.journal._records import MessageRecord
-from enactor.journal._store import Journal
+from enactor.journal import Journal, MessageRecord, RunLog
 from enactor.serve._gateway import blocks
 from enactor.serve._gateway.blocks import CodeResult, Output, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.originals import Original, from_stored, to_stored
 from enactor.serve._gateway.state import OPTION, State
-from enactor.session._result import Result
-from enactor.session._runtime import Runtime
-from enactor.tools._render import to_text
+from enactor.session import Result, Runtime
+from enactor.tools import to_text
 
 CONTAINER, RUN = "container_", "run_"  # a container's id is its run's, with the other prefix
 

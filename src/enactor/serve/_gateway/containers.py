@@ -8,16 +8,14 @@ from weakref import WeakValueDictionary
 
 from enactor._errors import JournalError, UsageError
 from enactor._text import clip
-from enactor.journal._log import RunLog
-from enactor.journal._records import RunRecord
-from enactor.journal._store import Journal
+from enactor.journal import Journal, RunLog, RunRecord
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity, Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.container import CONTAINER, RUN, Container
 from enactor.serve._gateway.state import OPTION, State, stored_state
-from enactor.session._decisions import cancel_open_action
+from enactor.session import cancel_open_action
 
 _UNFINISHED = f"status IN ('running', 'paused') AND options LIKE '%\"{OPTION}\": {{%'"
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from enactor import _threads
-from enactor.agent._prompts.feedback import EMPTY_REPLY, MALFORMED
-from enactor.gate._budget import CallCounts
-from enactor.journal._store import Journal
-from enactor.models import Message, Reply, Request, ToolResult, UserMessage
-from enactor.models._provider_model import ProviderModel
+from enactor.agent import EMPTY_REPLY, MALFORMED
+from enactor.gate import CallCounts
+from enactor.journal import Journal
+from enactor.models import Message, ProviderModel, Reply, Request, ToolResult, UserMessage
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Slot
 from enactor.serve._api.errors import ApiError
@@ -26,7 +25,7 @@ from enactor.serve._gateway.originals import Original, Originals
 from enactor.serve._gateway.state import Draft, State, StopReason
 from enactor.serve._gateway.stream import Stream
 from enactor.serve._gateway.transcript import transcript
-from enactor.session._lone_calls import make_calls
+from enactor.session import make_calls
 
 _MOST_RUNS = 20  # of code in one response, after which the turn is paused
 _MOST_ATTEMPTS = 5  # at a reply that has a usable call, or an answer

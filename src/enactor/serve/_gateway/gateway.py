@@ -10,9 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from enactor._errors import EnactorError, JournalError, UsageError
-from enactor.journal._store import open_journal
-from enactor.models._provider_model import ProviderModel
-from enactor.models._resolve import resolve_endpoint
+from enactor.journal import open_journal
+from enactor.models import ProviderModel, resolve_endpoint
 from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.errors import ApiError

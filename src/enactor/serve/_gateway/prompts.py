@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 
-from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.agent._prompts.instructions import Offer, about_sandbox, typed_spec
-from enactor.session._setup import Setup
-from enactor.tools._search.overview import overview
-from enactor.tools._stubs import render_stubs
+from enactor.agent import RUN_PYTHON, Offer, about_sandbox, typed_spec
+from enactor.session import Setup
+from enactor.tools import overview, render_stubs
 
 __all__ = ["RUN_PYTHON", "offer"]
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from enactor.journal._records import RunRecord
+from enactor.journal import RunRecord
 from enactor.models import Usage
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.blocks import Sent, new_id

@@ -7,13 +7,18 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from enactor.agent._images import for_model
-from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.agent._prompts.feedback import NO_RESULT, block_outputs
+from enactor.agent import NO_RESULT, RUN_PYTHON, block_outputs, for_model
 from enactor.guest.wire.images import BadImage
-from enactor.models import Image, Message, Reply, ToolCall, ToolResult, UserMessage
-from enactor.models._call_ids import CallIds
-from enactor.models._types import PlacedImage
+from enactor.models import (
+    CallIds,
+    Image,
+    Message,
+    PlacedImage,
+    Reply,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway import params
 from enactor.serve._gateway.blocks import (
@@ -31,7 +36,7 @@ from enactor.serve._gateway.blocks import (
 )
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.originals import Original
-from enactor.session._result import NO_OUTPUT
+from enactor.session import NO_OUTPUT
 
 
 class _Turn:

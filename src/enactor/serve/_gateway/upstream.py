@@ -4,16 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from enactor._errors import ModelError
-from enactor.agent._prompts.actions import Style
-from enactor.agent._turn import Code, read_turn
-from enactor.gate._admission import Refusal
-from enactor.gate._admission import Request as CallRequest
+from enactor.agent import Code, Style, read_turn
+from enactor.gate import Refusal
+from enactor.gate import Request as CallRequest
 from enactor.guest.wire.values import decode
-from enactor.journal._records import CallRecord
-from enactor.models import Reply, Request
-from enactor.models._errors import ContextOverflow
-from enactor.models._provider_model import ProviderModel
-from enactor.models._steering import Steering
+from enactor.journal import CallRecord
+from enactor.models import ContextOverflow, ProviderModel, Reply, Request, Steering
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.blocks import CODE_TOOL, DIRECT, CodeUse, ToolUse, new_id
 from enactor.serve._gateway.catalogue import Catalogue

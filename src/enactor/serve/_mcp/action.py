@@ -7,11 +7,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from enactor._errors import EnactorError, UsageError
-from enactor.gate._call import as_call
-from enactor.journal._records import CallRecord
-from enactor.session._core import SessionCore
-from enactor.session._decisions import decide_only, unanswered_calls
-from enactor.session._result import Result, describe_effects, is_undecided
+from enactor.gate import as_call
+from enactor.journal import CallRecord
+from enactor.session import (
+    Result,
+    SessionCore,
+    decide_only,
+    describe_effects,
+    is_undecided,
+    unanswered_calls,
+)
 
 _POLL_SECONDS = 0.1
 

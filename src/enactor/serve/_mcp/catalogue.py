@@ -4,14 +4,11 @@ from collections.abc import Hashable
 from typing import NoReturn
 
 from enactor._errors import UsageError
-from enactor.gate._admission import Refusal, Request
-from enactor.gate._budget import CallCounts
-from enactor.gate._call import Call
+from enactor.gate import Call, CallCounts, Refusal, Request
 from enactor.guest.wire.values import decode
-from enactor.journal._store import Journal
+from enactor.journal import Journal
 from enactor.serve._mcp import wording
-from enactor.session._lone_calls import make_calls
-from enactor.session._setup import Setup
+from enactor.session import Setup, make_calls
 
 _MATCHES = 5
 

@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 from enactor._errors import UsageError
 from enactor.serve._mcp.action import Action
 from enactor.serve._mcp.questions import Round
-from enactor.session._core import SessionCore
-from enactor.session._keeping import keep
+from enactor.session import SessionCore, keep
 
 MAX_CLIENTS = 32
 IDLE_SECONDS = 30 * 60.0

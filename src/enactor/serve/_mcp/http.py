@@ -30,7 +30,7 @@ _MAX_MCP_SESSIONS = 1000  # one costs little until it runs code
 _GRACE_SECONDS = 2
 
 
-class Listener:
+class McpListener:
     def __init__(self, port: int, key: str) -> None:
         try:
             self._socket = socket.create_server((_LOOPBACK, port))

@@ -8,9 +8,9 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from enactor.gate._call import Call
-from enactor.session._result import Result
-from enactor.tools._render import to_text
+from enactor.gate import Call
+from enactor.session import Result
+from enactor.tools import to_text
 
 Context = ServerRequestContext[Any]
 

@@ -14,13 +14,13 @@ from pydantic import ValidationError
 
 from enactor._errors import UsageError
 from enactor._text import encodable
-from enactor.agent._images import with_shown
+from enactor.agent import with_shown
 from enactor.models import Image
 from enactor.serve._mcp import wording
 from enactor.serve._mcp.action import Action, OnPause
 from enactor.serve._mcp.clients import Client
 from enactor.serve._mcp.questions import Context, Round, ask_now, can_be_asked
-from enactor.session._result import Result
+from enactor.session import Result
 
 WAIT_SECONDS = 25.0  # well inside the minute after which many clients cancel a request
 _PROGRESS_SECONDS = 5.0

@@ -21,7 +21,7 @@ from enactor.serve._mcp.catalogue import Catalogue
 from enactor.serve._mcp.clients import Client, Clients, Key
 from enactor.serve._mcp.questions import Context
 from enactor.serve._mcp.request import Reply, Request, is_stateless, text_result
-from enactor.session._core import SessionCore
+from enactor.session import SessionCore
 
 _MAX_PROBLEM_CHARS = 300
 

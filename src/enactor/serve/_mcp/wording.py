@@ -4,10 +4,10 @@ import shlex
 
 from mcp import types
 
-from enactor.agent._prompts.run_python import describe
-from enactor.journal._store import IN_MEMORY
-from enactor.session._setup import Setup
-from enactor.tools._stubs import render_stubs
+from enactor.agent import describe
+from enactor.journal import IN_MEMORY
+from enactor.session import Setup
+from enactor.tools import render_stubs
 
 _MAX_LISTED_TOOLS = 20
 _MAX_STUB_CHARS = 4000

@@ -7,13 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.gate._call import as_call
-from enactor.journal._queries import standing
-from enactor.journal._records import CallRecord, RunRecord
-from enactor.journal._store import Journal
-from enactor.session._decisions import as_left_behind, decide_only, unanswered_calls
-from enactor.session._result import is_undecided
-from enactor.tools._render import to_text
+from enactor.gate import as_call
+from enactor.journal import CallRecord, Journal, RunRecord, standing
+from enactor.session import as_left_behind, decide_only, is_undecided, unanswered_calls
+from enactor.tools import to_text
 
 _BY = "the viewer"
 _MAX_CARDS = 50

@@ -4,12 +4,9 @@ import codecs
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.agent._conversation import read_message
-from enactor.agent._trace import Trace
-from enactor.gate._privacy import Vault
-from enactor.journal._contents import read_contents
-from enactor.journal._records import MessageRecord
-from enactor.journal._store import Journal
+from enactor.agent import Trace, read_message
+from enactor.gate import Vault
+from enactor.journal import Journal, MessageRecord, read_contents
 from enactor.models import Image, UserMessage
 from enactor.serve._viewer.values import MAX_IMAGE_BYTES, image_url
 

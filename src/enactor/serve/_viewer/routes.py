@@ -14,9 +14,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from enactor._errors import EnactorError, UsageError
-from enactor.agent._trace import Trace, load_trace
-from enactor.journal._queries import reading, revision
-from enactor.journal._store import Journal
+from enactor.agent import Trace, load_trace
+from enactor.journal import Journal, reading, revision
 from enactor.serve._viewer import approvals, artifacts, timeline
 
 M = TypeVar("M", bound=BaseModel)

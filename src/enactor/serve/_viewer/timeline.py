@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from enactor.agent._trace import Trace, TracedAction, TracedCall, TracedStep, group_calls
-from enactor.gate._public_runs import public_runs
-from enactor.journal._queries import RunFilter, RunSummary
-from enactor.journal._store import Journal
+from enactor.agent import Trace, TracedAction, TracedCall, TracedStep, group_calls
+from enactor.gate import public_runs
+from enactor.journal import Journal, RunFilter, RunSummary
 from enactor.models import Usage
 from enactor.serve._viewer.values import highlight, shorten, show_value
-from enactor.session._files.artifacts import Artifact, hidden_last
+from enactor.session import Artifact, hidden_last
 
 _MAX_RUNS = 200
 _MAX_ARTIFACTS = 100  # of one action

@@ -8,8 +8,8 @@ from typing import Any
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token, is_token_subtype
 
-from enactor.agent._trace import source_lines
-from enactor.tools._render import in_order, to_jsonable
+from enactor.agent import source_lines
+from enactor.tools import in_order, to_jsonable
 
 _MAX_TEXT = 20_000
 _MAX_ONE_LINE = 100

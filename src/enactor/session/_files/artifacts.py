@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 
 from enactor._text import encodable
-from enactor.journal._records import ActionRecord
+from enactor.journal import ActionRecord
 
 NOT_A_FILE = ".enactor-pictures/"  # how the path of a figure or a shown image begins
 _NAMED = 10

@@ -6,15 +6,21 @@ import re
 from collections.abc import Collection, Mapping
 
 from enactor._text import encodable
-from enactor.journal._contents import read_contents
-from enactor.journal._records import ActionRecord
+from enactor.journal import ActionRecord, read_contents
 from enactor.session._files.history import named
 from enactor.session._files.private_copy import PrivateCopy
 from enactor.session._files.recorder import Recorder
 from enactor.session._history import History
-from enactor.workspace._files import FileRefused, starts_with
-from enactor.workspace._stores import is_git_index, is_in_repository
-from enactor.workspace._tree import Entry, Tree, put, status_of
+from enactor.workspace import (
+    Entry,
+    FileRefused,
+    Tree,
+    is_git_index,
+    is_in_repository,
+    put,
+    starts_with,
+    status_of,
+)
 
 _TOLD = 30  # files of each kind
 

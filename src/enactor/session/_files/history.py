@@ -5,12 +5,17 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from enactor.journal._contents import Contents, read_contents
-from enactor.journal._records import ActionRecord, Author, ChangeRecord, FolderRecord
-from enactor.journal._store import Journal
+from enactor.journal import (
+    ActionRecord,
+    Author,
+    ChangeRecord,
+    Contents,
+    FolderRecord,
+    Journal,
+    read_contents,
+)
 from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
-from enactor.workspace._scan import Scanner, Stamp
-from enactor.workspace._tree import Entry, Tree, is_same, status_of, updated
+from enactor.workspace import Entry, Scanner, Stamp, Tree, is_same, status_of, updated
 
 HEARTBEAT_SECONDS = 0.1
 _LAST_GASP_SECONDS = 1.0  # how long after its last heartbeat a run may still have been writing

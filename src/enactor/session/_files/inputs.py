@@ -1,12 +1,9 @@
 """The workspace of a replay, if it is read-only: the folder itself, watched for what code reads."""
 
-from enactor.journal._records import ActionRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, Journal
 from enactor.session._differences import Diverged
 from enactor.session._files.history import FileHistory, named
-from enactor.workspace._scan import Scanner
-from enactor.workspace._stores import is_in_repository
-from enactor.workspace._tree import Tree, differences
+from enactor.workspace import Scanner, Tree, differences, is_in_repository
 
 
 class Inputs:

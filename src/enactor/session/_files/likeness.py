@@ -4,7 +4,7 @@ import io
 import struct
 import zipfile
 
-from enactor.workspace._stores import is_database_log, is_in_repository
+from enactor.workspace import is_database_log, is_in_repository
 
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 

@@ -5,31 +5,28 @@ import os
 from collections.abc import Callable, Mapping
 
 from enactor._errors import SandboxError
-from enactor.journal._contents import read_contents
-from enactor.journal._records import ActionRecord, CallRecord, ChangeRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, ChangeRecord, Journal, read_contents
 from enactor.session._differences import Diverged
 from enactor.session._files.history import FileHistory, named, outcome_of, versions_of
 from enactor.session._files.likeness import is_alike, is_on_the_way
 from enactor.session._temporary import ClaimedFolder
-from enactor.workspace._files import (
+from enactor.workspace import (
+    Entry,
     FileRefused,
+    Scanner,
+    Tree,
     chunks_of,
+    differences,
+    in_working_order,
+    is_database_log,
+    is_same,
     parent_of,
+    put,
     read_file,
     set_time,
     starts_with,
-)
-from enactor.workspace._scan import Scanner
-from enactor.workspace._stores import is_database_log, store_of
-from enactor.workspace._tree import (
-    Entry,
-    Tree,
-    differences,
-    in_working_order,
-    is_same,
-    put,
     status_of,
+    store_of,
     updated,
 )
 

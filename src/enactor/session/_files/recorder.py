@@ -5,16 +5,21 @@ import time
 from collections.abc import Mapping
 
 from enactor._errors import JournalError
-from enactor.gate._ledger import Account
-from enactor.journal._contents import MAX_FILE_BYTES, MAX_NEW_BYTES, Contents
-from enactor.journal._records import ActionRecord, Author, ChangeRecord, FolderRecord
+from enactor.gate import Account
+from enactor.journal import (
+    MAX_FILE_BYTES,
+    MAX_NEW_BYTES,
+    ActionRecord,
+    Author,
+    ChangeRecord,
+    Contents,
+    FolderRecord,
+)
 from enactor.session._files import history
 from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
 from enactor.session._files.history import named
 from enactor.session._setup import Setup
-from enactor.workspace._carry import clean_up
-from enactor.workspace._files import FileRefused, read_file
-from enactor.workspace._tree import Entry, Tree, updated
+from enactor.workspace import Entry, FileRefused, Tree, clean_up, read_file, updated
 
 
 class Recorder:

@@ -14,11 +14,9 @@ from functools import partial
 
 from enactor import _threads
 from enactor._errors import EnactorError
-from enactor.gate._call import Call, as_call
-from enactor.gate._gate import Authority
-from enactor.gate._ledger import Account
-from enactor.journal._records import ActionRecord, Author, CallRecord
-from enactor.sandbox._folder_rules import paths_to_protect
+from enactor.gate import Account, Authority, Call, as_call
+from enactor.journal import ActionRecord, Author, CallRecord
+from enactor.sandbox import paths_to_protect
 from enactor.session._decisions import void_calls
 from enactor.session._files import history
 from enactor.session._files.conflicts import needed, news, objection, set_aside
@@ -28,10 +26,18 @@ from enactor.session._history import calls_of
 from enactor.session._interpreter import Interpreter
 from enactor.session._result import describe_effects
 from enactor.session._setup import Setup
-from enactor.workspace._carry import Changes, carry
-from enactor.workspace._files import FileRefused, chunks_of
-from enactor.workspace._stores import is_database_log, store_of
-from enactor.workspace._tree import Entry, Tree, differences, is_same
+from enactor.workspace import (
+    Changes,
+    Entry,
+    FileRefused,
+    Tree,
+    carry,
+    chunks_of,
+    differences,
+    is_database_log,
+    is_same,
+    store_of,
+)
 
 
 class Files:

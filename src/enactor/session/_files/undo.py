@@ -7,9 +7,14 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
-from enactor.journal._contents import MAX_FILE_BYTES, has_contents, read_contents
-from enactor.journal._records import ActionRecord, ChangeRecord
-from enactor.journal._store import Journal
+from enactor.journal import (
+    MAX_FILE_BYTES,
+    ActionRecord,
+    ChangeRecord,
+    Journal,
+    has_contents,
+    read_contents,
+)
 from enactor.session._files.history import (
     Change,
     FileHistory,
@@ -19,10 +24,21 @@ from enactor.session._files.history import (
     net_changes,
     primed_scanner,
 )
-from enactor.workspace._carry import carry, clean_up, is_moving
-from enactor.workspace._files import FileRefused, chunks_of, read_file
-from enactor.workspace._stores import store_of, stores_among
-from enactor.workspace._tree import Entry, Tree, differences, in_working_order, is_same
+from enactor.workspace import (
+    Entry,
+    FileRefused,
+    Tree,
+    carry,
+    chunks_of,
+    clean_up,
+    differences,
+    in_working_order,
+    is_moving,
+    is_same,
+    read_file,
+    store_of,
+    stores_among,
+)
 
 _CHANGED_SINCE = "it has changed since the run"
 _NOT_KEPT = "no copy of it was kept"

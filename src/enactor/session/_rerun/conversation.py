@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from enactor.journal._records import ActionRecord, CallRecord, RunRecord
-from enactor.journal._store import Journal
+from enactor.journal import ActionRecord, CallRecord, Journal, RunRecord
 from enactor.session._differences import Diverged, Kind
 from enactor.session._history import History, calls_of
 from enactor.session._interpreter import Interpreter
 from enactor.session._setup import Setup
-from enactor.tools._names import tool_aliases
+from enactor.tools import tool_aliases
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,14 @@ from collections.abc import Hashable
 
 from enactor._threads import Origin, spawn
 from enactor._waiting import wait_in_spells
-from enactor.gate._admission import Request, fingerprint
-from enactor.gate._budget import CallCounts
-from enactor.gate._gate import Gate
-from enactor.gate._ledger import Account, Ledger
-from enactor.gate._privacy import Vault
+from enactor.gate import Account, CallCounts, Gate, Ledger, Request, Vault, fingerprint
 from enactor.guest.wire.values import decode
-from enactor.journal._log import RunLog
-from enactor.journal._records import CallRecord
-from enactor.journal._store import IN_MEMORY, Journal, open_journal
+from enactor.journal import IN_MEMORY, CallRecord, Journal, RunLog, open_journal
 from enactor.session._differences import contrast
 from enactor.session._rerun.conversation import Difference
 from enactor.session._result import spell_call
 from enactor.session._setup import Setup
-from enactor.tools._render import to_text
+from enactor.tools import to_text
 
 
 class LiveReads:

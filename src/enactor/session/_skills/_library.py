@@ -12,10 +12,7 @@ from enactor._errors import ToolError, UsageError
 from enactor.guest.wire.skills import LOAD, SAVE
 from enactor.session._skills import _files
 from enactor.session._skills._source import Skill, SkillError, parse
-from enactor.tools._names import is_free_name
-from enactor.tools._search.documents import Document
-from enactor.tools._tool import Tool, tool
-from enactor.tools._toolset import Toolset
+from enactor.tools import Document, Tool, Toolset, is_free_name, tool
 
 SkillsFolder: TypeAlias = str | os.PathLike[str]
 _MAX_NAME = 64
