@@ -102,6 +102,19 @@ SHOWINGS = {
         "import os; open('x', 'w').write(str(X)); look('x'); os.remove('x')",
         "did not leave 'x'",
     ),
+    "thread": (
+        "import threading; t = threading.Thread(target=print, args=[X]); t.start(); t.join()",
+        "printed something else",
+    ),
+    "shell": ("run_shell(f'echo took in 0.{abs(X)}s')", "had another value"),
+    "listing": (
+        "run_shell(f'touch ./{X}; ls -l; rm ./{X}', capture=False)",
+        "printed something else",
+    ),
+    "archive": (
+        "run_shell(f'echo {X} > x; tar czf x.tgz x; rm x')",
+        "did not leave 'x.tgz'",
+    ),
     "killed action": ("import os; print(X); os._exit(1)", "printed something else"),
     "killed action's call": ("import os; look(str(X)); os._exit(1)", "called look"),
 }
@@ -135,6 +148,20 @@ HARMLESS = {
     "an archive": (
         "import os, zipfile; open('a', 'w').close(); os.system('touch -d @9$(shuf -n1 -i 10000000-"
         "99999999) a')\nwith zipfile.ZipFile('a.zip', 'w') as z: z.write('a')"
+    ),
+    "tar and gzip": (
+        "run_shell('mkdir d; echo x > d/a; touch -d @$RANDOM d d/a; tar cf d.tar d')\n"
+        "import shutil; [shutil.make_archive('d', kind, 'd') for kind in ('gztar', 'xztar')]\n"
+        "run_shell('gzip -k d/a')"
+    ),
+    "a listing": "run_shell('touch -d @${RANDOM}0000 a .; ls -la')",
+    "a printed listing": "run_shell('touch -d @${RANDOM}0000 a .; ls -la', capture=False)",
+    "how long tests took": "run_shell('echo 2 passed in 0.${RANDOM}s; time true')",
+    "the order of a walk": "run_shell('touch {a..k}; find . -type f | shuf')",
+    "threads that print": (
+        "import time, concurrent.futures as cf\n"
+        "def job(n): time.sleep((5 - n) / 50); look(''); print('done', n)\n"
+        "with cf.ThreadPoolExecutor(5) as pool: list(pool.map(job, range(5)))"
     ),
     "times": "import os; os.path.getmtime('first')",
     "tasks that write": (

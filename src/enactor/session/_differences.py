@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 from enactor.gate import fingerprint
+from enactor.guest.wire.incidentals import without_incidentals
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord
 from enactor.sandbox import Outcome
@@ -14,6 +15,8 @@ _ADDRESS = re.compile(r"(?<= at )0x[0-9A-Fa-f]+\b")
 _CUT = re.compile(r"\n\[\.\.\. [\d,]+ characters cut \.\.\.\]\n")
 _HOSTS_NOTICE = re.compile(r"\AAfter the previous action had ended: .*\n")
 _ADVICE = re.compile(r"\s*\n(?:Hint: |Variables: |These calls ).*", re.DOTALL)
+# It sets no variable. What other actions get from the shell, the tape gives back.
+_LONE_COMMAND = re.compile(r"""run_shell\((['"])(?:\\.|(?!\1)[^\\])*+\1, capture=False\)\s*""")
 _ADDRESS_CHARS = 24  # a cut may go through an address
 _BEFORE, _AFTER = 40, 80  # characters that are quoted around a difference
 
@@ -63,6 +66,10 @@ def _compare(
 ) -> None:
     """Either text may have lost its middle, each to its own limit on output."""
     old, new = (_CUT.split(_ADDRESS.sub("0x", text)) for text in (then, now))
+    if action.source and _LONE_COMMAND.fullmatch(action.source):
+        gists = ([without_incidentals(action.source, part) for part in text] for text in (old, new))
+        if next(gists) == next(gists):
+            return
     if whole and len(old) == len(new) == 1:
         is_same = old == new
     else:

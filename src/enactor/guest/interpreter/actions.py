@@ -19,7 +19,7 @@ from .errors import ToolError, end_threads_quietly
 from .hints import hints
 from .hooks import HOOKS_NAME, Hooks
 from .pending import settled
-from .replay import clock, completion, entropy, listings, recorder, strands
+from .replay import clock, completion, entropy, listings, printing, recorder, strands
 from .skills import Skills
 from .streams import Streams
 from .tools import Toolbox
@@ -35,7 +35,7 @@ _OUT_OF_MEMORY = encode(  # made ahead, while there is memory to make it
 
 def prepare() -> None:
     """Make the process-wide changes. Call it once, before any fork."""
-    for part in (recorder, strands, clock, entropy, listings, completion, combinators):
+    for part in (recorder, strands, clock, entropy, listings, completion, printing, combinators):
         part.install()
     pools.track()
     libraries.install()
@@ -87,8 +87,8 @@ class Interpreter:
             sys.setrecursionlimit(_MIN_RECURSION_LIMIT)
         if self._channel.inherited:
             self._end_child(failure)
-        steps = (self._finish_tasks, self._finish_calls, self._keep_figures, self._streams.restore)
-        for step in steps:
+        steps = (self._finish_tasks, self._finish_calls, self._keep_figures, printing.end)
+        for step in (*steps, self._streams.restore):
             try:
                 step()
             except BaseException as error:

@@ -1,12 +1,27 @@
 """When a file that a replay wrote holds the same as the recorded one, though its bytes differ."""
 
+import bz2
+import gzip
+import hashlib
 import io
+import lzma
 import struct
+import tarfile
 import zipfile
+import zlib
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
 
 from enactor.workspace import is_database_log, is_in_repository
 
 _LOG_HEADER, _FRAME_HEADER = 32, 24
+_PACKINGS: dict[bytes, Callable[[io.BytesIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_MOST_UNPACKED, _MOST_MEMBERS = 256 * 2**20, 100_000  # code chose these bytes
 
 
 def is_alike(path: str, then: bytes | None, now: bytes | None) -> bool:
@@ -17,7 +32,9 @@ def is_alike(path: str, then: bytes | None, now: bytes | None) -> bool:
         return False
     if is_database_log(path):  # the other two logs only describe the database and this one
         return not path.endswith("-wal") or _pages(then) == _pages(now)
-    return then == now or ((members := _members(then)) is not None and members == _members(now))
+    return then == now or (
+        (gist := _without_times(then)) is not None and gist == _without_times(now)
+    )
 
 
 def is_on_the_way(path: str, then: bytes, now: bytes) -> bool:
@@ -34,10 +51,46 @@ def _pages(log: bytes) -> list[bytes]:
     return [frame[:8] + frame[_FRAME_HEADER:] for frame in frames]
 
 
+def _without_times(archive: bytes) -> object:
+    """What a zip, tar or gzip file holds. None for any other."""
+    if archive.startswith(b"PK"):
+        return _members(archive)
+    unpack = next((way for magic, way in _PACKINGS.items() if archive.startswith(magic)), None)
+    try:
+        if unpack:
+            with unpack(io.BytesIO(archive)) as file:
+                archive = file.read(_MOST_UNPACKED + 1)
+        if len(archive) > _MOST_UNPACKED:
+            return None
+        if archive[257:262] == b"ustar":
+            return _tar_members(archive)
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        RecursionError,
+        zlib.error,
+        lzma.LZMAError,
+        tarfile.TarError,
+    ):
+        return None
+    return hashlib.sha256(archive).digest() if unpack else None
+
+
+def _tar_members(archive: bytes) -> list[tuple[object, ...]] | None:
+    """By name, since `tar` takes them in the file system's order."""
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+        members = sorted(islice(tar, _MOST_MEMBERS), key=lambda member: member.name)
+    sizes = sum(abs(member.size) for member in members)
+    if len(members) == _MOST_MEMBERS or sizes > len(archive) or any(m.issparse() for m in members):
+        return None
+    data = memoryview(archive)
+    digests = (hashlib.sha256(data[m.offset_data :][: m.size]).digest() for m in members)
+    return [(m.name, m.type, m.mode, m.linkname, d) for m, d in zip(members, digests, strict=True)]
+
+
 def _members(archive: bytes) -> list[tuple[str, int, int]] | None:
     """Of a zip file, as a spreadsheet is, without their times. Nothing is unpacked."""
-    if not archive.startswith(b"PK"):
-        return None
     try:
         listed = zipfile.ZipFile(io.BytesIO(archive)).infolist()
     except (zipfile.BadZipFile, NotImplementedError, OverflowError, ValueError):

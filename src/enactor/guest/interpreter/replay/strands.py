@@ -14,6 +14,7 @@ from typing import Any
 from zlib import crc32
 
 serials = itertools.count()  # in the order of making, for what would else be ordered by address
+on_branching: list[Callable[[], None]] = []  # called before a thread or a pool's job starts
 _started: dict[tuple[int, str], int] = {}
 _jobs: set[Future[Any]] = set()
 _local = threading.local()
@@ -32,11 +33,13 @@ def install() -> None:
 
     @wraps(start)
     def start_named(self: Any) -> None:
+        _announce()
         self._strand = branch(getattr(self, "_target", None) or self)
         start(self)
 
     @wraps(submit)
     def submit_named(self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _announce()
         job: Any = submit(self, _Job(branch(fn), fn).run, *args, **kwargs)
         job._serial = next(serials)
         _jobs.add(job)
@@ -46,6 +49,11 @@ def install() -> None:
     asyncio.BaseEventLoop.create_task = create_named_task  # type: ignore[method-assign]
     threading.Thread.start = start_named  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_named  # type: ignore[method-assign]
+
+
+def _announce() -> None:
+    for listener in on_branching:
+        listener()
 
 
 def begin() -> None:
