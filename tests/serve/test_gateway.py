@@ -196,11 +196,47 @@ def test_a_request_without_tools_is_passed_on(gateway, model):
 
 
 def test_the_models_refusal_of_a_field_is_a_400(gateway, model):
-    model.says()
+    model.says(HttpError(400, "unknown field"))
     with pytest.raises(anthropic.BadRequestError, match="unknown field"):
-        gateway.create(stop_sequences=["END"])
+        gateway.create()
 
-    assert model.requests[0].body["stop"] == ["END"]
+
+@pytest.mark.parametrize("way", ["create", "streamed"])
+@pytest.mark.parametrize(
+    ("said", "text", "stop"),
+    [
+        (Say("One two THE END three STOP", calls=[python("1")]), "One two ", "THE END"),
+        (Say("STOP at once"), "", "STOP"),
+        (Say("Not quite THE EN"), "Not quite THE EN", None),
+    ],
+)
+def test_a_stop_sequence_ends_the_turn_and_is_named(gateway, model, way, said, text, stop):
+    model.says(said)
+    message = getattr(gateway, way)(stop_sequences=["STOP", "THE END"])
+
+    assert "".join(block.text for block in message.content) == text
+    assert message.stop_reason == ("stop_sequence" if stop else "end_turn")
+    assert message.stop_sequence == stop
+
+
+def test_a_call_written_as_text_is_no_answer(gateway, model):
+    written = '<tool_call>{"name": "run_python", "arguments": {"code": "1"}}</tool_call>'
+    model.says(written, "It is 1.")
+    assert [block.text for block in gateway.create().content] == ["It is 1."]
+    assert "written as text" in model.requests[1].conversation.prompts[-1]
+
+    model.says(*[written] * 5)
+    with pytest.raises(anthropic.APIStatusError, match="written as text"):
+        gateway.streamed()
+
+    model.says(written)
+    assert gateway.create(tools=anthropic.omit).content[0].text == written
+
+
+def test_a_near_miss_of_the_policy_is_refused(gateway, model):
+    model.says()
+    with pytest.raises(anthropic.BadRequestError, match="Did you mean 'forbiden'"):
+        gateway.create(tools=[CODE, tool("forbiden")])
 
 
 def test_a_direct_tool_needs_no_container(gateway, model):

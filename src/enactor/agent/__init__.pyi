@@ -18,6 +18,7 @@ from ._prompts.feedback import EMPTY_REPLY as EMPTY_REPLY
 from ._prompts.feedback import MALFORMED as MALFORMED
 from ._prompts.feedback import NO_RESULT as NO_RESULT
 from ._prompts.feedback import NOT_RUN_AFTER_ERROR as NOT_RUN_AFTER_ERROR
+from ._prompts.feedback import WRITTEN_CALL as WRITTEN_CALL
 from ._prompts.feedback import block_outputs as block_outputs
 from ._prompts.instructions import Offer as Offer
 from ._prompts.instructions import about_sandbox as about_sandbox
@@ -42,3 +43,4 @@ from ._trace import load_trace as load_trace
 from ._trace import source_lines as source_lines
 from ._turn import Code as Code
 from ._turn import read_turn as read_turn
+from ._written_calls import is_written_call as is_written_call

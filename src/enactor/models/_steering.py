@@ -1,6 +1,5 @@
 """What the caller of one request may ask of a provider, beyond the conversation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,5 +12,4 @@ class Steering:
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
-    stop_sequences: Sequence[str] | None = None
     tool_choice: Literal["none", "required"] | list[str] | None = None  # a list forces one of them

@@ -162,8 +162,6 @@ def _steered(endpoint: Endpoint, steering: Steering) -> ModelSettings:
         settings["top_p"] = steering.top_p
     if steering.top_k is not None:
         settings["top_k"] = steering.top_k
-    if steering.stop_sequences:
-        settings["stop_sequences"] = list(steering.stop_sequences)
     if steering.tool_choice:
         settings["tool_choice"] = steering.tool_choice
     return settings

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from enactor import _threads
-from enactor.agent import EMPTY_REPLY, MALFORMED
+from enactor.agent import EMPTY_REPLY, MALFORMED, WRITTEN_CALL
 from enactor.gate import CallCounts
 from enactor.journal import Journal
 from enactor.models import Message, ProviderModel, Reply, Request, ToolResult, UserMessage
@@ -23,6 +23,7 @@ from enactor.serve._gateway.containers import Containers
 from enactor.serve._gateway.history import check_history, listed
 from enactor.serve._gateway.originals import Original, Originals
 from enactor.serve._gateway.state import Draft, State, StopReason
+from enactor.serve._gateway.stops import UntilStop, first_stop
 from enactor.serve._gateway.stream import Stream
 from enactor.serve._gateway.transcript import transcript
 from enactor.session import make_calls
@@ -162,6 +163,8 @@ class Exchange:
         messages = await off_loop(self._transcript)  # it may have images to decode
         for _ in range(_MOST_ATTEMPTS):
             reply = await self._ask(messages)
+            if self.draft.stop_reason:
+                return None
             gate = partial(make_calls, asked.catalogue.setup, self._shared.journal, self._counts())
             sort = partial(upstream.sort_calls, gate=gate, text_actions=text_actions)
             # A client's schema can make the check of a call slow.
@@ -170,8 +173,12 @@ class Exchange:
                 return await self._accept(calls, original)
             if original.refusals or reply.finish == "malformed":
                 messages += [reply, *_complaints(original)]
-            elif _is_empty(reply) and not asked.params.stop_sequences:  # one may match at once
+            elif _is_empty(reply):
                 messages += [reply, UserMessage(EMPTY_REPLY)]
+            elif await off_loop(upstream.has_written_call, reply, asked.params, asked.catalogue):
+                if not self._stream:  # which has sent the text already
+                    self.draft.blocks.pop()
+                messages += [reply, UserMessage(WRITTEN_CALL)]
             else:
                 self.draft.stop_reason = _STOP_REASONS.get(reply.finish, "end_turn")
                 return None
@@ -191,10 +198,17 @@ class Exchange:
         if stream:
             stream.follow(self.draft)
         request = Request(instructions, messages, offer.tools)
-        reply = await upstream.ask(asked.model, request, stream.add_text if stream else None, how)
+        stops = list(filter(None, asked.params.stop_sequences or ()))
+        live = UntilStop(stops, stream.add_text) if stream else None
+        reply = await upstream.ask(asked.model, request, live.add if live else None, how)
+        if live:
+            live.finish()
         self.draft.usage += reply.usage
-        if reply.text:
-            self.draft.blocks.append(Text(reply.text))
+        text, self.draft.stop_sequence = first_stop(reply.text, stops)
+        if text:
+            self.draft.blocks.append(Text(text))
+        if self.draft.stop_sequence:
+            self.draft.stop_reason = "stop_sequence"
         return reply
 
     async def _accept(self, calls: Sequence[CodeUse | ToolUse], original: Original) -> None:

@@ -14,7 +14,7 @@ from enactor.serve._gateway.blocks import Sent, new_id
 OPTION = "gateway"
 _VERSION = 1  # also of the run's messages, each an `Original`
 
-StopReason = Literal["end_turn", "tool_use", "max_tokens", "refusal", "pause_turn"]
+StopReason = Literal["end_turn", "stop_sequence", "tool_use", "max_tokens", "refusal", "pause_turn"]
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Draft:
     blocks: list[Sent] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     stop_reason: StopReason | None = None
+    stop_sequence: str | None = None
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from enactor._errors import ModelError
-from enactor.agent import Code, Style, read_turn
+from enactor.agent import RUN_PYTHON, Code, Style, is_written_call, read_turn
 from enactor.gate import Refusal
 from enactor.gate import Request as CallRequest
 from enactor.guest.wire.values import decode
@@ -29,7 +29,7 @@ def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> Steeri
     elif params.choice.type == "tool" and may_force:
         choice = [catalogue.forced_name(params.choice)]
     sampling = params.temperature, params.top_p, params.top_k
-    return Steering(params.max_tokens, *sampling, params.stop_sequences, choice)
+    return Steering(params.max_tokens, *sampling, choice)
 
 
 async def ask(
@@ -42,6 +42,17 @@ async def ask(
     except ModelError as error:
         status = _STATUSES.get(error._status or 0, 502)
         raise ApiError(status, f"The model behind this server failed: {error}") from None
+
+
+def has_written_call(reply: Reply, params: Params, catalogue: Catalogue) -> bool:
+    """With no tool on offer, such text is only text."""
+
+    def is_tool(name: str) -> bool:
+        is_code = catalogue.runs_code and name in (RUN_PYTHON.name, CODE_TOOL)
+        return is_code or catalogue.setup.tools.find(name) is not None
+
+    may_act = params.choice.type != "none" and bool(catalogue.runs_code or catalogue.offer.tools)
+    return may_act and reply.finish == "stop" and is_written_call(reply.text.strip(), is_tool, ())
 
 
 def sort_calls(

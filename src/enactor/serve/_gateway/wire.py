@@ -16,7 +16,7 @@ def message(draft: Draft, model: str, container: Container | None) -> dict[str, 
         "model": model,
         "content": draft.blocks,
         "stop_reason": draft.stop_reason,
-        "stop_sequence": None,
+        "stop_sequence": draft.stop_sequence,
         "container": container and {"id": container.id, "expires_at": _expiry(container)},
         "usage": {
             # Unlike ours, this count leaves out the tokens of the cache.
