@@ -161,3 +161,39 @@ def test_its_tools_are_ours_and_their_failures_raise():
         assert "ToolError: Among nobody?" in session.run("share(3, 0)").error
     model = ScriptedModel(["```python\nfinal_answer(twice(4))\n```"])
     assert Agent(model, tools, text_actions=True).run("Go").answer == 8
+
+
+def wipe() -> int:
+    """Wipe."""
+    return 7
+
+
+def test_middleware_that_would_miss_the_calls_in_code_is_refused():
+    from langchain.agents import middleware as kinds
+
+    class Guard(kinds.AgentMiddleware):
+        async def awrap_tool_call(self, request, handler):
+            return await handler(request)
+
+    @kinds.wrap_model_call
+    def choose_tools(request, handler):
+        return handler(request)
+
+    guards = [
+        Guard(),
+        choose_tools,
+        kinds.HumanInTheLoopMiddleware({"wipe": True}),
+        kinds.ToolCallLimitMiddleware(tool_name="wipe", run_limit=1),
+    ]
+    with run_python(wipe) as tool:
+        for guard in guards:
+            with pytest.raises(UsageError, match="sees only run_python"):
+                agent_of(tool, middleware=[guard])
+    harmless = [
+        kinds.dynamic_prompt(lambda request: "Be brief."),
+        kinds.HumanInTheLoopMiddleware({"other": True}),
+        kinds.ToolRetryMiddleware(),
+    ]
+    with run_python(wipe, outer_middleware=[choose_tools]) as tool:
+        agent = agent_of(tool, middleware=[choose_tools, *harmless])
+        assert say(agent, "wipe()")[-1].content == "7"

@@ -149,3 +149,33 @@ def test_its_tools_are_ours_and_keep_their_approval():
         Session([Tool(whose)])
     with pytest.raises(UsageError, match="ApprovalRequiredToolset"):
         Session([FunctionToolset([year]).approval_required()])
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_prepare_tools_governs_the_tools_of_the_code(ours):
+    from pydantic_ai.capabilities import PrepareTools
+
+    ran = []
+
+    def wipe() -> int:
+        """Wipe."""
+        ran.append(1)
+        return 7
+
+    def for_admins(ctx, tools):
+        return [each for each in tools if each.name != "wipe" or ctx.deps == "admin"]
+
+    tools = [tool(wipe) if ours else wipe]
+    agent = agent_of(tools, "wipe()", capabilities=[PrepareTools(for_admins)])
+    assert "wipe" in asyncio.run(agent.run("Go", deps="guest")).output
+    assert not ran
+    assert asyncio.run(agent.run("Go", deps="admin")).output == "7"
+
+
+def test_a_near_miss_of_a_tools_name_is_refused():
+    def send_mail() -> None:
+        """Send."""
+
+    agent = agent_of([send_mail], "send_mail()", options={"policy": Policy(deny=["send_mails"])})
+    with pytest.raises(UsageError, match="Did you mean 'send_mail'"):
+        asyncio.run(agent.run("Go"))

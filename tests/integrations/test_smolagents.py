@@ -106,9 +106,17 @@ def test_variables_last_until_cleanup_and_serve_one_agent():
         agent.run("Go", additional_args={"n": 1})
         with pytest.raises(UsageError, match="another agent"):
             agent_of(executor=agent.python_executor).run("Go", additional_args={"n": 9})
-        assert agent.run("Go", additional_args={"n": 2}) == (2, True)
+        assert agent.run("Go", additional_args={"n": 2}, reset=False) == (2, True)
         agent.cleanup()
-        assert agent.run("Go") == (2, False)
+        assert agent.run("Go", reset=False) == (2, False)
+
+
+def test_a_run_that_resets_has_nothing_of_the_one_before():
+    look = "final_answer([n for n in ('made', 'given', 'new', 'standing') if n in globals()])"
+    with agent_of("made = 1\nfinal_answer(given)", look) as agent:
+        agent.state["standing"] = 1
+        assert agent.run("Go", additional_args={"given": "Ann's"}) == "Ann's"
+        assert agent.run("Go", additional_args={"new": 1}) == ["new", "standing"]
 
 
 def test_images_cross_and_other_objects_are_refused_by_name():
@@ -139,3 +147,9 @@ def test_its_tool_is_one_of_ours(price):
         stub = session.run("search_tools('price')[0]['stub']").value
     assert "def price(item: str, count: int | None = 1) -> int" in stub
     assert "How many." in stub
+
+
+def test_a_near_miss_of_a_tools_name_is_refused(price):
+    agent = agent_of("price('tea')", tools=[price], options={"policy": Policy(ask=["prices"])})
+    with agent, pytest.raises(UsageError, match="Did you mean 'price'"):
+        agent.run("Go")

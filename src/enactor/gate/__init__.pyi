@@ -13,6 +13,7 @@ from ._idempotency import current_asker as current_asker
 from ._idempotency import idempotency_key as idempotency_key
 from ._ledger import Account as Account
 from ._ledger import Ledger as Ledger
+from ._policy import Decision as Decision
 from ._policy import Policy as Policy
 from ._policy import Rulebook as Rulebook
 from ._policy import idle_globs as idle_globs

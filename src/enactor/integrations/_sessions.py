@@ -17,7 +17,16 @@ from enactor.gate import Approver, Budget, Call, Policy, Refusal
 from enactor.journal import Location
 from enactor.sandbox import Container, Limits
 from enactor.session import Result, SessionCore, Setup, SkillsFolder
-from enactor.tools import Confine, Tool, ToolSearch, ToolSource, adopted, check_is_list, shared
+from enactor.tools import (
+    Confine,
+    Tool,
+    ToolSearch,
+    Toolset,
+    ToolSource,
+    adopted,
+    check_is_list,
+    shared,
+)
 from enactor.workspace import WorkspaceLike
 
 
@@ -87,6 +96,11 @@ class Blueprint:
         weakref.finalize(self, _threads.spawn, self.close).atexit = False
         for warning in self._setup.warnings:
             warnings.warn(warning, stacklevel=3)
+
+    @property
+    def tools(self) -> Toolset:
+        self._setup.refresh()
+        return self._setup.tools
 
     def describe(self) -> str:
         """What a model is told of `run_python`."""

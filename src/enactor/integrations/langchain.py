@@ -9,13 +9,16 @@ from typing import Annotated, Any, Unpack
 from pydantic import BaseModel, PrivateAttr
 
 from enactor import _threads
+from enactor._errors import UsageError
 from enactor.agent import RUN_PYTHON
+from enactor.integrations._callers import arguments_of
 from enactor.integrations._missing import needing
 from enactor.integrations._pool import VARIABLES_LOST, Pool
 from enactor.integrations._sessions import Blueprint, LazySession, Options
 from enactor.session import Result
 
 with needing("langchain"):
+    from langchain.agents import create_agent
     from langchain.tools import ToolRuntime
     from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.runnables import RunnableConfig
@@ -26,6 +29,8 @@ with needing("langchain"):
 __all__ = ["RunPython"]
 
 _TURN = "enactor_turn"  # in a result's artifact, which no model sees: the key of its session
+# Where middleware can take a tool away, or stop a call.
+_HOOKS = ("wrap_tool_call", "wrap_model_call", "after_model")
 _Runtime = Annotated[Any, InjectedToolArg]
 _Reply = tuple[str, dict[str, str] | None]
 
@@ -37,12 +42,21 @@ class _Arguments(BaseModel):
 class RunPython(StructuredTool):
     """The tool `run_python`, in which `tools` are functions. Each conversation has a session.
 
-    The options are those of `Session`.
+    The options are those of `Session`. Middleware cannot see the calls in code, so an agent with
+    any that may be meant to guard them is refused, unless it is among `outer_middleware`.
     """
 
     _pool: Pool = PrivateAttr()
+    _blueprint: Blueprint = PrivateAttr()
+    _outer_middleware: list[object] = PrivateAttr()
 
-    def __init__(self, tools: Iterable[object] = (), **options: Unpack[Options]) -> None:
+    def __init__(
+        self,
+        tools: Iterable[object] = (),
+        *,
+        outer_middleware: Iterable[object] = (),
+        **options: Unpack[Options],
+    ) -> None:
         blueprint = Blueprint(tools, options, "langchain")
         pool = Pool(blueprint)
 
@@ -62,11 +76,41 @@ class RunPython(StructuredTool):
             coroutine=arun,
             response_format="content_and_artifact",
         )
-        self._pool = pool
+        self._pool, self._blueprint, self._outer_middleware = pool, blueprint, [*outer_middleware]
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        """An agent asks for this as it is built, which is a tool's one sight of its middleware."""
+        if building := arguments_of(create_agent):
+            names = {name for entry in self._blueprint.tools for name in entry.spellings}
+            for each in building["middleware"] if names else ():
+                if each not in self._outer_middleware and (cause := _guarding(each, names)):
+                    raise UsageError(
+                        f"The middleware {each.name} {cause}, but sees only run_python and not "
+                        "the calls in its code. Give RunPython the same rule as a `policy` or "
+                        "`budget`. If it need not see those calls, list it in "
+                        "RunPython(..., outer_middleware=[...])."
+                    )
+        return super().get_input_schema(config)
 
     def close(self) -> None:
         """End every session, and the connections to MCP servers."""
         self._pool.close()
+
+
+def _guarding(middleware: object, tools: set[str]) -> str | None:
+    """Why this middleware may be meant to hold one of these tools back."""
+    for hook in _HOOKS:
+        for name in (hook, f"a{hook}"):
+            method = getattr(type(middleware), name)
+            is_decorated = method.__qualname__.startswith(f"{hook}.")
+            if is_decorated or not method.__module__.startswith("langchain."):
+                return f"may guard tools in its {name}"
+    for setting, value in vars(middleware).items():
+        if "tool" in setting or setting == "interrupt_on":
+            for item in value if isinstance(value, dict | set | frozenset | list) else [value]:
+                if isinstance(item, str) and item in tools:
+                    return f"names the tool {item!r}"
+    return None
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
 from enactor.agent import RUN_PYTHON
-from enactor.gate import Call, Refusal
+from enactor.gate import Call, Decision, Policy, Refusal
 from enactor.integrations._sessions import (
     Blueprint,
     ChangingTools,
@@ -109,7 +109,7 @@ class CodeToolset(WrapperToolset[Any]):
         inner = {name: each for name, each in tools.items() if name not in external}
         definition = ToolDefinition(
             name=RUN_PYTHON.name,
-            description=await asyncio.to_thread(run.offer, inner),
+            description=await run.offer(inner, ctx),
             parameters_json_schema=dict(RUN_PYTHON.parameters),
             sequential=True,
         )
@@ -140,6 +140,18 @@ def _is_for_pydantic_ai(candidate: object) -> bool:
     return callable(candidate) and not holds_tool(candidate)
 
 
+async def _prepare(tools: list[ToolDefinition], ctx: RunContext[Any]) -> dict[str, ToolDefinition]:
+    if tools and ctx.root_capability:
+        tools = await ctx.root_capability.prepare_tools(ctx, tools)
+    return {each.name: each for each in tools}
+
+
+def _decision(prepared: ToolDefinition | None) -> Decision | None:
+    if prepared is None:
+        return "deny"
+    return "ask" if prepared.kind == "unapproved" else None
+
+
 class _Run:
     """Calls from code go through the gate, then through the agent's own validation and hooks."""
 
@@ -151,10 +163,27 @@ class _Run:
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._given = [*others, self._functions]
         self._options = options | {"approver": options.get("approver") or self._ask_the_agent}
+        self._prepared: dict[str, Decision | None] = {}  # what `prepare_tools` made of the others
+        if others:
+            policy = options.get("policy") or Policy()
+            self._options["policy"] = replace(policy, rules=(*policy.rules, self.prepare_tools))
         self._opened: tuple[Blueprint, LazySession] | None = None
 
-    def offer(self, tools: dict[str, ToolsetTool[Any]]) -> str:
-        """Take up the tools of this step, and describe them."""
+    async def offer(self, tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any]) -> str:
+        """Take up the tools of this step that the agent's `prepare_tools` leaves; describe them."""
+        own = [replace(each.tool_def, name=name) for name, each in tools.items()]
+        kept = await _prepare(own, ctx)
+        tools = {n: replace(each, tool_def=kept[n]) for n, each in tools.items() if n in kept}
+        description, others = await asyncio.to_thread(self._take_up, tools)
+        kept = await _prepare(others, ctx)
+        self._prepared = {each.name: _decision(kept.get(each.name)) for each in others}
+        return description
+
+    def prepare_tools(self, call: Call) -> Decision | None:
+        """A rule, for the tools that are not Pydantic AI's. A refusal gives its name."""
+        return self._prepared.get(call.tool)
+
+    def _take_up(self, tools: dict[str, ToolsetTool[Any]]) -> tuple[str, list[ToolDefinition]]:
         before = [each.tool_def for each in self._tools.values()]
         # Our own search stands in for the agent's, which cannot see into code.
         self._tools = {
@@ -166,7 +195,15 @@ class _Run:
         if self._opened is None:
             blueprint = Blueprint(self._given, self._options, "pydantic_ai")
             self._opened = blueprint, LazySession(blueprint)
-        return self._opened[0].describe()
+        return self._opened[0].describe(), [
+            ToolDefinition(
+                name=entry.name,
+                description=entry.tool.description,
+                parameters_json_schema=dict(entry.tool.input_schema),
+            )
+            for entry in self._opened[0].tools
+            if entry.name not in tools
+        ]
 
     async def run(self, code: str, toolset: AbstractToolset[Any], ctx: RunContext[Any]) -> str:
         assert self._opened

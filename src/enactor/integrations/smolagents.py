@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from enactor._errors import UsageError
 from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
+from enactor.integrations._callers import arguments_of
 from enactor.integrations._missing import needing
 from enactor.integrations._sessions import Blueprint, ChangingTools, LazySession, Options, checked
 from enactor.session import NO_OUTPUT, Result
@@ -32,7 +33,7 @@ def final_answer(*args, _end=final_answer, **kwargs):
 class Executor(PythonExecutor):  # type: ignore[misc]
     """Runs one agent's code in a sandbox: `CodeAgent(..., executor=Executor())`.
 
-    The options are those of `Session`. Variables last until `cleanup`.
+    The options are those of `Session`. Variables last until a run resets the agent, or `cleanup`.
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
@@ -41,10 +42,14 @@ class Executor(PythonExecutor):  # type: ignore[misc]
         self._session: LazySession | None = None
         self._final_answer: object = None  # each agent has its own, so it tells them apart
         self._sent: list[tuple[dict[str, Any], list[str]]] = []  # variables, and code to run first
+        self._arguments: dict[str, Any] = {}  # the `additional_args` of this conversation
         self.state = {"_print_outputs": ""}  # where the agent finds the logs of code that failed
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         """Have these set before the next code."""
+        run = arguments_of(MultiStepAgent.run)  # an executor is not told of `reset`
+        if run and self._final_answer in (None, run["self"].tools.get("final_answer")):
+            self._begin(variables, run["additional_args"] or {}, reset=run["reset"])
         data = {name: _crossing(name, value) for name, value in variables.items()}
         self._sent.append((data, [_restoring(name, value) for name, value in variables.items()]))
 
@@ -77,10 +82,19 @@ class Executor(PythonExecutor):  # type: ignore[misc]
         return self._output(session.run(code_action))
 
     def cleanup(self) -> None:
-        """End the sandbox. The agent's next run starts with no variables but its own arguments."""
+        """End the sandbox, and with it the variables that code has set."""
         session, self._session, self._final_answer, self._sent = self._session, None, None, []
         if session:
             session.close()
+
+    def _begin(self, state: dict[str, Any], arguments: dict[str, Any], *, reset: bool) -> None:
+        if reset:
+            self.cleanup()
+            for name, value in self._arguments.items():  # the agent would send them for ever
+                if name not in arguments and state.get(name) is value:
+                    state.pop(name, None)
+            self._arguments = {}
+        self._arguments |= arguments
 
     def _open(self) -> LazySession:
         if self._session is None:
