@@ -1,4 +1,7 @@
 import asyncio
+import json
+import subprocess
+import sys
 
 import pytest
 
@@ -115,3 +118,46 @@ def test_a_harmless_flaw_does_not_cost_the_tool(definition):
     roster.read({"servers": {"one": unruly()}})
     tools, faults = tools_of([{"name": "a", **definition}], roster.servers[0], send=None)
     assert ([tool.name for tool in tools], faults) == (["a"], [])
+
+
+def test_a_near_miss_of_a_tool_that_comes_late_does_not_let_it_run():
+    tools = mcp_tools({"servers": {"one": unruly()}})
+    with pytest.warns(UserWarning, match="matches no tool"):
+        session = Session(tools, policy=Policy(allow=["*"], deny=["fersh"]))
+    with session:
+        value(session.run("swap()"))
+        for _ in range(2):
+            with pytest.raises(UsageError, match="Did you mean 'fresh'"):
+                session.run("fresh()")
+
+
+FORKING = """
+import json, os, sys
+from enactor import Agent, Policy, mcp_tools
+from enactor.models import Reply, ScriptedModel, ToolCall
+
+tools = mcp_tools({"servers": {"one": json.loads(sys.argv[1])}})
+
+def new_agent():
+    turns = [Reply(calls=[ToolCall.of("note")]), lambda seen: seen.messages[-1].text]
+    model = ScriptedModel(turns * 2)
+    return Agent(model, tools, mode="direct", policy=Policy(allow=["*"]))
+
+with new_agent() as agent:
+    agent.run("Go.")
+    if os.fork() == 0:
+        print(agent.run("Go.").error, flush=True)
+        with new_agent() as own:
+            print(own.run("Go.").answer, flush=True)
+        os._exit(0)
+    os.wait()
+    print(agent.run("Go.").answer)
+"""
+
+
+def test_a_forked_child_does_not_share_a_connection():
+    command = [sys.executable, "-c", FORKING, json.dumps(unruly())]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    refusal, *statuses = ran.stdout.splitlines() or [ran.stderr]
+    assert "connected by another process" in refusal
+    assert statuses == ["note", "note"], ran.stderr

@@ -47,6 +47,8 @@ class Hub:
 
     @property
     def tools(self) -> Sequence[Tool]:
+        for server in self._servers:
+            server.check_process()
         lists = [server.tools for server in self._servers]
         seen, merged = self._merged
         if not seen or any(map(operator.is_not, lists, seen)):

@@ -10,6 +10,8 @@ from enactor.tools._parts import Part, result_text
 from enactor.tools._render import to_text
 from enactor.tools._sources import ByCaller
 
+_TEXT = "_text"  # the key under which code gets what a server says beside its structured content
+
 
 def value_of(result: types.CallToolResult, *, has_schema: bool, is_wrapped: bool) -> ByCaller:
     parts, structured = [_part(block) for block in result.content], result.structured_content
@@ -17,10 +19,19 @@ def value_of(result: types.CallToolResult, *, has_schema: bool, is_wrapped: bool
     if structured == {} and parts and not has_schema:  # a library's default, not the result
         structured = None
     if structured is not None:
+        said = [p for p in parts if p["type"] == "text" and not _repeats(p["text"], structured)]
         if is_wrapped and isinstance(structured, dict):
             structured = structured.get("result", structured)
-        whole = structured if is_text else [*parts, {"type": "text", "text": to_text(structured)}]
-        return ByCaller(code=structured if has_schema else whole, direct=whole)
+        whole = [*parts, {"type": "text", "text": to_text(structured)}]
+        text = "\n".join(part["text"] for part in said)
+        direct = f"{text}\n{to_text(structured)}" if said else structured
+        if not (is_text or has_schema):
+            return ByCaller(code=whole, direct=whole)
+        if said and isinstance(structured, dict) and _TEXT not in structured:
+            structured = structured | {_TEXT: text}
+        elif said and not has_schema:
+            structured = whole
+        return ByCaller(code=structured, direct=direct if is_text else whole)
     if not parts or not is_text:
         return ByCaller(code=parts or None, direct=parts or None)
     text = "\n".join(part["text"] for part in parts)
@@ -35,6 +46,21 @@ def error_of(result: types.CallToolResult) -> str:
     if not details or details == _parsed(text):
         return text
     return f"{text}\n{to_text(details)}".lstrip()
+
+
+def _repeats(text: str, structured: Any) -> bool:
+    """Libraries also write the value out as text: whole, unwrapped, or an item to a part."""
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        values += structured.values()
+    if isinstance(values[-1], list):
+        values += values[-1]
+    if not text.strip() or text in values:
+        return True
+    try:
+        return json.loads(text) in values
+    except (ValueError, RecursionError):
+        return text in map(str, values)
 
 
 def _parsed(text: str) -> Any:

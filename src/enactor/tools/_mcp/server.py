@@ -1,6 +1,7 @@
 """One server over time: its tools, its calls, and a new link whenever the last one is lost."""
 
 import asyncio
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from mcp import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, CallToolResult
 
-from enactor._errors import ToolError
+from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments
 from enactor.tools._mcp import http
 from enactor.tools._mcp.config import ServerConfig
@@ -39,7 +40,14 @@ class Server:
         self._definitions: list[Any] = []
         self._links: list[Link] = []  # calls go to the last; the others are winding down
         self._closed = False
+        self._process = os.getpid()
         self._probes = True  # for the stateless protocol, before falling back on the handshake
+
+    def check_process(self) -> None:
+        """A fork has the parent's pipes and sockets, but not the thread that serves them."""
+        if os.getpid() != self._process:
+            remedy = "Create what holds its tools after the fork, so that it connects by itself."
+            raise UsageError(self._says(f"was connected by another process. {remedy}"))
 
     async def connect(self) -> Link:
         """A link that is ready. Callers that come together share one attempt."""
@@ -63,6 +71,7 @@ class Server:
 
     async def call(self, name: str, arguments: Arguments) -> CallToolResult:
         """If the caller is cancelled, the server is told so."""
+        self.check_process()
         if self._closed:
             raise ToolError(self._says("has been closed."))
         if problem := unsendable(arguments):
