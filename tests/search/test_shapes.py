@@ -43,19 +43,32 @@ def stub(session, name, before=""):
     return session.run(f"{before}\nsearch_tools({name!r})[0]['stub']").value
 
 
-def test_a_stub_gains_the_shape_at_once_and_keeps_it_for_later_sessions(tmp_path):
+def test_a_stub_gains_the_shape_at_once_and_other_runs_get_no_guessed_keys(tmp_path):
     shape, journal = "list[{login: str, salary: int}]", tmp_path / "journal.db"
     with Session([staff, headcount], journal=journal) as session:
         assert "Has returned" not in stub(session, "staff")
         assert stub(session, "staff", before="staff('x'); staff('')").endswith(shape)
         assert "Has returned" not in stub(session, "headcount", before="headcount()")
     with Session([staff], journal=journal) as session:
+        assert stub(session, "staff").endswith("list[dict[str, int | str]]")
+        session.run("staff('x')")
         shown = stub(session, "staff")
         assert session.call("search_tools", {"query": "staff"}).value[0]["has_returned"] == shape
     compile(shown, "stub", "exec")
     assert shown.endswith(shape)
     assert "ada" not in shown
     assert "91234" not in shown
+
+
+def test_keys_that_may_be_data_do_not_reach_another_run():
+    def hours() -> list[dict]:
+        """Hours by person."""
+        return [{"day": day, "alice": 8, "bob": 6} for day in ("Mon", "Tue")]
+
+    with Session([hours]) as session:
+        assert "alice" in stub(session, "hours", before="hours()")
+    with Session([hours]) as session:
+        assert stub(session, "hours").endswith("list[{day: str, <str>: int}]")
 
 
 def test_a_damaged_result_of_another_run_does_not_stop_a_search(journal_path):

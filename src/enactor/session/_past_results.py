@@ -1,7 +1,7 @@
 """What tools have returned before, read from the end of the journal."""
 
 from enactor.guest.wire.values import decode
-from enactor.journal import CallRecord, Journal, damaged_column
+from enactor.journal import CallRecord, RunLog, damaged_column
 from enactor.tools import Entry, fields_of, shape_of, words
 
 _RECENT_CALLS = 20_000  # calls have no index by tool, so this bounds the work of a search
@@ -13,20 +13,23 @@ _LATEST = f"""
     ORDER BY rowid DESC LIMIT {_SAMPLES}"""
 
 
-def past_shape(journal: Journal, entry: Entry) -> str | None:
+def past_shape(log: RunLog, entry: Entry) -> str | None:
     """None if the tool says what it returns, or has not returned of late."""
     if declares_result(entry):
         return None
-    latest = journal.select_unchecked(CallRecord, _LATEST, entry.name)
+    latest = log.journal.select_unchecked(CallRecord, _LATEST, entry.name)
     calls = [call for call in latest if not damaged_column(call)]  # they may be of other runs
     fields = fields_of(entry)
     vocabulary = words(f"{fields.name} {fields.description} {fields.parameters}")
     shapes = (
-        shape_of(decode(call.result), vocabulary, decode(call.arguments))
+        shape_of(
+            decode(call.result), vocabulary, decode(call.arguments), is_own=call.run == log.run.id
+        )
         for call in calls
         if call.result and call.arguments
     )
-    return max(shapes, key=len, default=None)  # an empty result says least
+    # An empty result says least, and one whose keys are hidden little more.
+    return max(shapes, key=lambda shape: (shape.count(":"), len(shape)), default=None)
 
 
 def declares_result(entry: Entry) -> bool:

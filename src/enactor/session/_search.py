@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
 from enactor.gate import Policy, current_asker, restricts
-from enactor.journal import Caller, Journal
+from enactor.journal import Caller, RunLog
 from enactor.session._past_results import past_shape
 from enactor.tools import (
     NAME,
@@ -45,16 +45,16 @@ class Finder:
         self._embedder: Embedder | None = None
 
     def find(
-        self, query: str, limit: int, caller: Caller, journal: Journal | None = None
+        self, query: str, limit: int, caller: Caller, log: RunLog | None = None
     ) -> list[dict[str, Any]]:
-        """What `caller` needs to call the best matches. `journal` gives the shapes of results."""
+        """What `caller` needs to call the best matches. `log` gives the shapes of results."""
         usable = (item for item in self._ranked(query) if self.may_use(item, caller))
         found = []
         for item in islice(usable, min(limit, 2**31)):
             if isinstance(item, Document):
                 found.append({"name": item.name, "stub": item.stub})
             else:
-                shape = past_shape(journal, item) if journal else None
+                shape = past_shape(log, item) if log else None
                 found.append(_for_code(item, shape) if caller == "code" else _typed(item, shape))
         return found
 
@@ -68,7 +68,7 @@ class Finder:
         log, caller = current_asker.get()
         log.flush()  # so that the journal has the results of this very action
         try:
-            return self.find(query, limit, caller, log.journal)
+            return self.find(query, limit, caller, log)
         except (
             UsageError
         ) as error:  # the user must put it right, and may not see the model's errors

@@ -1,7 +1,7 @@
-"""The shape of a tool's result, fit to show in another run: no values, lengths or data as keys.
+"""The shape of a tool's result: no values, lengths or data as keys.
 
-A key is hidden unless something speaks for its being a field's name: it is a usual word for one,
-the tool's definition has it, several rows have it, or its dict mixes types as a record does.
+A key is hidden unless it is a usual word for a field or the tool's definition has it. Only the run
+that got the result also sees a guess: keys that several rows have, or in a dict of mixed types.
 """
 
 import re
@@ -29,15 +29,22 @@ url user users value values version width year
 _USUAL_WORDS = frozenset(_USUAL.split())
 
 
-def shape_of(value: object, vocabulary: Collection[str] = (), arguments: object = None) -> str:
+def shape_of(
+    value: object,
+    vocabulary: Collection[str] = (),
+    arguments: object = None,
+    *,
+    is_own: bool = True,
+) -> str:
     """`vocabulary` has the words of the tool's definition; `arguments` are the call's."""
-    text = _Writer(_USUAL_WORDS.union(vocabulary), _texts_in(arguments)).write([value], 0)
+    writer = _Writer(_USUAL_WORDS.union(vocabulary), _texts_in(arguments), may_guess=is_own)
+    text = writer.write([value], 0)
     return text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}..."
 
 
 class _Writer:
-    def __init__(self, vocabulary: frozenset[str], data: set[str]) -> None:
-        self._vocabulary, self._data = vocabulary, data
+    def __init__(self, vocabulary: frozenset[str], data: set[str], *, may_guess: bool) -> None:
+        self._vocabulary, self._data, self._may_guess = vocabulary, data, may_guess
 
     def write(self, values: list[Any], depth: int) -> str:
         """The shape that `values` have between them."""
@@ -77,7 +84,11 @@ class _Writer:
             name
             for name in names
             if self._vocabulary.issuperset(words(name))
-            or (name.lower() not in self._data and (is_record or counts[name] == len(group) > 1))
+            or (
+                self._may_guess
+                and name.lower() not in self._data
+                and (is_record or counts[name] == len(group) > 1)
+            )
         ]
 
 
