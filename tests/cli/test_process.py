@@ -81,7 +81,8 @@ def test_ctrl_c():
         assert "hanging\n" in process.stderr
         process.send_signal(signal.SIGINT)
         out, err = process.communicate()
-    assert (process.returncode, json.loads(out)["status"]) == (130, "cancelled")
+    assert (process.returncode, json.loads(out)["status"]) == (130, "interrupted")
+    assert f"enactor resume {json.loads(out)['id']}" in err
     assert "Traceback" not in err
 
 

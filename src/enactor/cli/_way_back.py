@@ -32,7 +32,8 @@ class WayBack:
             self.terminal.say(f"To {decision}: ", (self._command(run_id, *words), "bold"))
 
     def interrupted(self, run_id: str) -> Exit:
-        self.terminal.fail("Interrupted.", status="cancelled", id=run_id)
+        status = "interrupted" if self._is_open(run_id) else "cancelled"
+        self.terminal.fail("Interrupted.", status=status, id=run_id)
         self.show(run_id)
         return Exit.INTERRUPTED
 
