@@ -38,7 +38,7 @@ def session():
     schema = {"properties": {"numbers": {"type": "array"}, "by_year": {"type": "object"}}}
     tools = [take, mixed, Tool.from_schema("described", "", schema, lambda given: given)]
     with Session(tools, preload=["pandas"]) as session:
-        session.run("import pandas as pd\nbig = pd.DataFrame({'n': range(3000)})")
+        session.run("import pickle, pandas as pd\nbig = pd.DataFrame({'n': range(3000)})")
         yield session
 
 
@@ -49,6 +49,9 @@ def test_labels_are_kept(session):
         ("pd.Series({1: 5, 2: 7})", {1: 5, 2: 7}),
         ("pd.Series([1, 1, 0]).value_counts()", {1: 2, 0: 1}),
         (BY_YEAR, LABELLED_ROWS),
+        (f"pickle.loads(pickle.dumps({BY_YEAR}))", LABELLED_ROWS),
+        (f"pd.DataFrame([row for _, row in {BY_YEAR}.iterrows()])", LABELLED_ROWS),
+        ("pd.DataFrame([big.iloc[5].rename(2020), big.iloc[7].rename(2021)])", LABELLED_ROWS),
         ("pd.DataFrame({'n': [5, 7]}, index=range(2020, 2022))", LABELLED_ROWS),
         ("t = pd.DataFrame({'n': []}); t.loc[2020] = 5; t.loc[2021] = 7", None),
         ("t", LABELLED_ROWS),
@@ -74,6 +77,11 @@ def test_leftover_row_numbers_are_not(session):
         "big.iloc[[7, 1, 2]] + big.iloc[[1, 2, 7]]",
         "big.tail(3).apply(lambda row: row, axis=1)",
         "pd.concat([big.tail(2), big.head(2)])",
+        "pickle.loads(pickle.dumps(big[big.n.isin([3, 50, 2021])]))",
+        "pickle.loads(pickle.dumps(big.tail(3)))",
+        "pd.DataFrame([row for _, row in big.head(9).iterrows() if row.n % 4 == 1])",
+        "pd.DataFrame([row.copy() for _, row in big.tail(3).iterrows()])",
+        "pd.DataFrame([big.iloc[7], big.loc[2020]])",
     ]:
         result = session.run(f"t = {source}\ntake(t), take(t.n * 1), t.n.tolist()")
         rows, column, expected = result.value

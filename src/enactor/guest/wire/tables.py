@@ -72,6 +72,60 @@ def follow_row_numbers(pandas: Any) -> None:
     for kind in (pandas.Index, pandas.RangeIndex):
         for name in vars(kind).keys() & _DERIVING:
             setattr(kind, name, marking(vars(kind)[name]))
+    _follow_pickles(pandas)
+    _follow_rows(pandas)
+
+
+def _follow_pickles(pandas: Any) -> None:
+    def marking(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stock)
+        def reduce(index: Any) -> Any:
+            return (*stock(index)[:2], {_MARK: True}) if getattr(index, _MARK) else stock(index)
+
+        return reduce
+
+    for kind in (pandas.Index, pandas.RangeIndex):
+        kind.__reduce__ = marking(kind.__reduce__)
+
+
+def _follow_rows(pandas: Any) -> None:
+    """A row is named by its number, and a table that is made of rows is indexed by their names."""
+    table, building = pandas.DataFrame, pandas.core.internals.construction
+    iterrows, copy, index_of = table.iterrows, pandas.Series.copy, building._get_names_from_index
+
+    def marked(row: Any, is_numbered: bool) -> Any:
+        if is_numbered and isinstance(row, pandas.Series):
+            vars(row)[_MARK] = row.name
+        return row
+
+    def has_number(row: Any) -> bool:
+        """Not once it has been given another name."""
+        return isinstance(row, pandas.Series) and vars(row).get(_MARK, row) is row.name
+
+    def picking(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stock)
+        def pick(self: Any, key: Any, axis: Any = 0, *args: Any, **options: Any) -> Any:
+            row = stock(self, key, axis, *args, **options)
+            return marked(row, axis in (0, "index") and _is_marked(self.index))
+
+        return pick
+
+    @functools.wraps(iterrows)
+    def rows(self: Any) -> Iterator[tuple[Any, Any]]:
+        is_numbered = _is_marked(self.index)
+        return ((label, marked(row, is_numbered)) for label, row in iterrows(self))
+
+    @functools.wraps(copy)
+    def copied(self: Any, *args: Any, **options: Any) -> Any:
+        return marked(copy(self, *args, **options), has_number(self))
+
+    def index_of_rows(data: Any) -> Any:
+        index = index_of(data)
+        setattr(index, _MARK, all(map(has_number, data)))
+        return index
+
+    table._ixs, table.xs, table.iterrows = picking(table._ixs), picking(table.xs), rows
+    pandas.Series.copy, building._get_names_from_index = copied, index_of_rows
 
 
 def _is_marked(index: Any) -> bool:
