@@ -93,6 +93,9 @@ SHOWINGS = {
     "long stdout": ("print('.' * 100_000, X)", "printed something else"),
     "stderr": ("import sys; print(X, file=sys.stderr)", "printed something else"),
     "error": ("raise ValueError(X)", "raised something else"),
+    "hint": ("d = {X: 1}; d['a']", "raised something else"),
+    "error like a hint": ("raise ValueError(f'no\\nHint: {X}')", "raised something else"),
+    "number like an address": ("print(f'found at {X % 2**40:#x}')", "printed something else"),
     "picture": (
         "from PIL import Image; show(Image.frombytes('L', (8, 1), X.to_bytes(8, signed=True)))",
         "drew other pictures",
@@ -145,6 +148,15 @@ HARMLESS = {
     "a hint": "{'a': 1}.a",
     "a killed action": "print('started')\nwhile True: pass",
     "a commit": "run_shell('echo a > a; git init -q; git add .; git commit -m one; sleep 1')",
+    "a commit by subprocess": (
+        "import subprocess; run_shell('git init -q; git add .')\n"
+        "subprocess.run(['git', 'commit', '-m', 'one']); run_shell('sleep 1')"
+    ),
+    "bytecode": "run_shell('echo > m.py; touch -d @$RANDOM m.py; python -m py_compile m.py')",
+    "a refusal": "open('.env', 'w')",
+    "addresses outside brackets": (
+        "import numpy, weakref; print(numpy.random.default_rng(1), weakref.ref(numpy.ndarray))"
+    ),
     "an archive": (
         "import os, zipfile; open('a', 'w').close(); os.system('touch -d @9$(shuf -n1 -i 10000000-"
         "99999999) a')\nwith zipfile.ZipFile('a.zip', 'w') as z: z.write('a')"

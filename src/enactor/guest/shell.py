@@ -4,9 +4,11 @@ import builtins
 import contextlib
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import time
+from functools import wraps
 from typing import Any
 
 from .interpreter.replay import recorder
@@ -14,6 +16,7 @@ from .wire.incidentals import without_incidentals
 
 # `git add` goes on past a tracked file that is hidden.
 _GIT_SETTINGS = "[user]\nname = Enactor\nemail = enactor@sandbox.invalid\n[add]\nignoreErrors\n"
+_GIT = re.compile(r"\bgit\b")
 _MOST_TAPED = 200_000  # characters of one output
 
 
@@ -34,6 +37,7 @@ def install(workspace: str) -> None:
     # Only the server starts without `site`: joblib's helper processes need their packages.
     flags = vars(subprocess)["_args_from_interpreter_flags"]
     vars(subprocess)["_args_from_interpreter_flags"] = lambda: [f for f in flags() if f != "-S"]
+    _date_commits_of_subprocess()
 
     def run_shell(command: str, *, capture: bool = True) -> dict[str, Any]:
         """Run a shell command in the workspace. Returns its exit_status, stdout and stderr.
@@ -46,7 +50,7 @@ def install(workspace: str) -> None:
         done = subprocess.run(
             ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command],
             cwd=workspace,
-            env=_git_dates() | os.environ,
+            env=_git_dates("git") | os.environ,
             stdin=subprocess.DEVNULL,
             capture_output=capture,
             encoding="utf-8",
@@ -73,8 +77,21 @@ def _as_before(command: str, output: str) -> str:
     return recorded.decode(errors="replace")
 
 
-def _git_dates() -> dict[str, str]:
+def _date_commits_of_subprocess() -> None:
+    stock = subprocess.Popen.__init__
+
+    @wraps(stock)
+    def start(self: Any, args: Any, *rest: Any, **options: Any) -> None:
+        given = os.environ if options.get("env") is None else options["env"]
+        if not rest and _GIT.search(str(args)) and "GIT_COMMITTER_DATE" not in given:
+            options["env"] = {**_git_dates("git subprocess"), **given}
+        stock(self, args, *rest, **options)
+
+    subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+
+
+def _git_dates(key: str) -> dict[str, str]:
     """From the tape, so that a replayed commit has the hash that it had."""
     now = int(time.time())
-    date = f"@{recorder.tape.settle('git', now) if recorder.tape else now} {time.strftime('%z')}"
+    date = f"@{recorder.tape.settle(key, now) if recorder.tape else now} {time.strftime('%z')}"
     return {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}

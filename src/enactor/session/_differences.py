@@ -11,10 +11,16 @@ from enactor.sandbox import Outcome
 from enactor.tools import to_text
 
 Kind = Literal["calls", "status", "value", "stdout", "stderr", "error", "pictures", "files"]
-_ADDRESS = re.compile(r"(?<= at )0x[0-9A-Fa-f]+\b")
+# By its length, or by its place in a repr: "found at 0x1f" is a value.
+_ADDRESS = re.compile(r"(?<= at )0x(?:[0-9A-Fa-f]{12}\b|[0-9A-Fa-f]+(?=[>;]|, file |\.\.\.))")
 _CUT = re.compile(r"\n\[\.\.\. [\d,]+ characters cut \.\.\.\]\n")
 _HOSTS_NOTICE = re.compile(r"\AAfter the previous action had ended: .*\n")
-_ADVICE = re.compile(r"\s*\n(?:Hint: |Variables: |These calls ).*", re.DOTALL)
+# These depend on the tools and the settings. Other hints show values, such as a dict's keys.
+_ADVICE = re.compile(
+    r"""\n(?: Hint:\ (?:the\ nearest\ defined\ name|this\ code\ runs\ in|.*`expose`\.$).*
+    | Variables:\ (?:none$|\w+\ \().* | These\ calls\ (?s:.*) )""",
+    re.MULTILINE | re.VERBOSE,
+)
 # It sets no variable. What other actions get from the shell, the tape gives back.
 _LONE_COMMAND = re.compile(r"""run_shell\((['"])(?:\\.|(?!\1)[^\\])*+\1, capture=False\)\s*""")
 _ADDRESS_CHARS = 24  # a cut may go through an address
@@ -41,7 +47,7 @@ def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
     stderr = _HOSTS_NOTICE.sub("", action.stderr)
     _compare(action, "stderr", "printed something else", stderr, outcome.stderr)
     raised = (_ADVICE.sub("", error or "").rstrip() for error in (action.error, outcome.error))
-    _compare(action, "error", "raised something else", *raised)  # advice depends on the tools
+    _compare(action, "error", "raised something else", *raised)
     shown = [row[0] for row in decode(action.pictures)] if action.pictures else []
     if shown != [picture.data for picture in outcome.pictures]:
         raise Diverged(f"Action {action.number} drew other pictures.", "pictures")

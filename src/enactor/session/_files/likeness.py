@@ -15,7 +15,7 @@ from typing import Any
 
 from enactor.workspace import is_database_log, is_in_repository
 
-_LOG_HEADER, _FRAME_HEADER = 32, 24
+_LOG_HEADER, _FRAME_HEADER, _BYTECODE_HEADER = 32, 24, 16
 _PACKINGS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -30,6 +30,8 @@ def is_alike(path: str, then: bytes | None, now: bytes | None) -> bool:
         return True
     if then is None or now is None:
         return False
+    if path.endswith(".pyc"):  # its header has the time of its source
+        return then[_BYTECODE_HEADER:] == now[_BYTECODE_HEADER:]
     if is_database_log(path):  # the other two logs only describe the database and this one
         return not path.endswith("-wal") or _pages(then) == _pages(now)
     return then == now or (
