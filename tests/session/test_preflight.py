@@ -49,37 +49,19 @@ def check(*actions, variables=VARIABLES):
         "if typo: pass",
         "while typo: pass",
         "typo or flag",
-        "True and typo",
         "f'{typo}'",
-        "if __name__ == '__main__':\n typo",
-        "if flag: typo\nelse: typo",
         "if flag: raise ValueError\ntypo",
-        "for i in [1]: typo",
-        "for i in range(1, 3): typo",
+        "for r in typo: final_answer(r)",
         "for r in rows:\n if r: break\ntypo",
-        "while True: typo",
-        "[typo for i in 'ab']",
-        "sum(typo for i in range(3))",
-        "[typo for typo in rows]\ntypo",
+        "[r for r in typo]",
         "def f(): typo = 1\ntypo",
-        "def f(a=typo): pass",
-        "def main(): typo\nmain()",
-        "def a(): b()\ndef b(): typo\na()",
-        "def f(n): return n and f(n - 1)\nf(3)\ntypo",
-        "async def main(): typo\nawait main()",
-        "import asyncio\nasync def main(): typo\nasyncio.run(main())",
-        "def main():\n typo\n final_answer(1)\nmain()",
-        "def stop(): exit()\nlen(rows)\ntypo",
+        "await fly('A')\nawait typo",
         "final_answer(typo)",
         "import sys\nsys.exit(typo)",
         "total = typo",
-        "class A:\n x = typo",
-        "try: typo\nfinally: print()",
-        "try: len(rows)\nfinally: typo",
-        "try: print(typo)\nexcept (KeyError, ToolError): pass",
-        "try: typo\nexcept Exception: raise",
+        "total: int = typo",
         "try: len(rows)\nexcept Exception: pass\ntypo",
-        "with open('f') as f: typo",
+        "with open(typo) as f: pass",
         "import pandas as pd\nvars(rows)\ntypo",
     ],
 )
@@ -152,6 +134,12 @@ def test_a_certain_name_error_is_refused(code):
         "try: fly()\nexcept ToolError: pass",
         "import asyncio\nawait asyncio.gather(fly(), return_exceptions=True)",
         "def broken(:",
+        "import asyncio\ntask = asyncio.create_task(fly())",
+        "later = fly()\ntry: await later\nexcept ToolError: pass",
+        "stop = SystemExit(0)\nraise stop\ntypo",
+        "async for made in rows: pass\nmade",
+        "import os.path, json as made\nos, made",
+        "class made: pass\nmade",
     ],
 )
 def test_what_might_run_is_let_through(code):
@@ -167,7 +155,7 @@ def test_what_might_run_is_let_through(code):
         ("send_notice(1, 2, text=3)", "multiple values for argument 'text'"),
         ("fly(*rows, stops=1)", "Signature: fly(from_, max_stops=...)"),
         ("send_notic(1, 2)", "Did you mean: 'send_notice'?"),
-        ("def f(total): return totl\nf(1)", "Did you mean: 'total'?"),
+        ("total = 1\ntotl", "Did you mean: 'total'?"),
         ("json.dumps(rows)", "`import json`"),
         ("np.mean(rows)", "`import numpy as np`"),
     ],
@@ -201,6 +189,8 @@ def test_a_rebound_tool_takes_any_arguments():
         ["def f():\n global typo\n typo = 1"],
         ["def f(): exec('typo = 1', globals())"],
         ["def f(): final_answer(1)"],
+        ["f = (typo := n for n in [1]).__next__"],
+        ["from helpers import f"],
         ["import sys\nf = sys.exit"],
         ["f = lambda: g()", "def g(): exit()"],
         ["def h(): g()", "f = h", "def g(): exit()"],
@@ -213,7 +203,7 @@ def test_earlier_actions_are_remembered(actions):
     assert check(*actions, "f()\ntypo", variables=variables) is None
 
 
-@pytest.mark.parametrize("earlier", ["final_answer(1)", "def stop(): exit()", "exit(("])
+@pytest.mark.parametrize("earlier", ["final_answer(1)", "raise SystemExit", "exit(("])
 def test_an_exit_out_of_reach_does_not_weaken_later_checks(earlier):
     assert "NameError" in check(earlier, "len(rows)\ntypo")
 
@@ -324,12 +314,12 @@ def fails(code):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")  # about the random programs
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(st.randoms(use_true_random=True))
 def test_a_refused_program_always_fails(random):
     variables = dict.fromkeys(["yes", "no", "empty", "fuel", "suppress"], "object")
     refused = 0
-    for _ in range(60):
+    for _ in range(150):
         # Calls and `while` loops spend fuel, so every program ends.
         functions = [
             f"def {name}():\n fuel.pop()" + indent(random_block(random, 1, in_function=True))

@@ -19,7 +19,7 @@ from ._keeping import is_kept as is_kept
 from ._keeping import keep as keep
 from ._lone_calls import make_calls as make_calls
 from ._past_results import declares_result as declares_result
-from ._preflight._check import parse_quietly as parse_quietly
+from ._preflight import parse_quietly as parse_quietly
 from ._reports import Report as Report
 from ._reports import last_report as last_report
 from ._rerun.conversation import Findings as Findings
