@@ -1,6 +1,8 @@
 import datetime as dt
 import gzip
 import json
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -207,3 +209,22 @@ def test_the_bfcl_catalogue(shared):
     for row in rows.values():
         made = Tool.from_schema(row["name"], row["description"], standard(row["parameters"]), dict)
         assert compile(Toolset([made]).find(row["name"]).stub, row["name"], "exec")
+
+
+def test_python_tools_do_not_load_the_reference_resolver():
+    program = """
+import sys
+from pydantic import BaseModel
+from enactor import Session
+
+class Point(BaseModel):
+    x: int
+
+def across(points: list[Point]) -> int:
+    return points[0].x
+
+with Session([across]) as session:
+    print(session.run("across([{'x': 3}])").value, "referencing" in sys.modules)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout.split() == ["3", "False"], ran.stderr

@@ -2,50 +2,39 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote, urldefrag, urljoin
+from urllib.parse import quote
 
-from enactor.tools._schema_walk import referent, subschemas
+from referencing import Registry
+
+from enactor.tools._schema_walk import any_draft, children, look_up, subschemas
 
 
 def unbundle(root: dict[str, Any], id_keyword: str) -> None:
     """Make each reference within `root` a pointer from its top, the one kind that all can read."""
-    schemas = {id(each) for each in subschemas(root)}
-    located = list(_located(root, "", "", schemas, id_keyword))
-    embedded = [each for each, _, _ in located[1:] if id_keyword in each]
-    referrers = [(each, base) for each, _, base in located if isinstance(each.get("$ref"), str)]
-    if not embedded or not referrers:
+    schemas = list(subschemas(root))
+    embedded = [each for each in schemas[1:] if id_keyword in each]
+    if not embedded or not any("$ref" in each for each in schemas):
         return
-    pointers: dict[str, str] = {}
-    for schema, pointer, base in located:
-        pointers.setdefault(base, pointer)
-        anchors = (schema.get("$anchor"), str(schema.get(id_keyword, "")).partition("#")[2])
-        pointers.update({f"{base}#{name}": pointer for name in anchors if name})
-    for schema, base in referrers:
-        address, fragment = _resolved(base, schema["$ref"])
-        is_anchor = fragment and not fragment.startswith("/")
-        start = pointers.get(f"{address}#{fragment}" if is_anchor else address)
-        local = f"#{start}{'' if is_anchor else fragment}"
-        # Generators that use `$id` as a mere label mean their pointers from the top already.
-        if start is not None and referent(local, root) is not None:
-            schema["$ref"] = local
+    draft = any_draft(id_keyword)
+    registry: Registry[Any] = Registry().with_resource("", draft.create_resource(root)).crawl()
+    pointers = dict(_pointers(root, "#"))
+    pending = [(root, registry.resolver())]
+    for schema, outer in pending:
+        resolver = outer.in_subresource(draft.create_resource(schema))
+        pending += [(child, resolver) for child in children(schema)]
+        if isinstance(reference := schema.get("$ref"), str):
+            # Generators that use `$id` as a mere label mean their pointers from the top already.
+            schema["$ref"] = pointers.get(id(look_up(reference, resolver)), reference)
     for schema in embedded:
         if not str(schema[id_keyword]).startswith("#"):
             del schema[id_keyword]
 
 
-def _located(
-    value: Any, pointer: str, base: str, schemas: set[int], id_keyword: str
-) -> Iterator[tuple[dict[str, Any], str, str]]:
-    """Each of `schemas`, outermost first, with its pointer and its base address."""
-    if id(value) in schemas:
-        base = _resolved(base, str(value.get(id_keyword, "")))[0]
-        yield value, pointer, base
+def _pointers(value: Any, pointer: str) -> Iterator[tuple[int, str]]:
+    """The identity of each value that could be a schema, with its pointer."""
+    if isinstance(value, dict | bool):
+        yield id(value), pointer
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             step = quote(str(key).replace("~", "~0").replace("/", "~1"), "$", errors="replace")
-            yield from _located(item, f"{pointer}/{step}", base, schemas, id_keyword)
-
-
-def _resolved(base: str, reference: str) -> tuple[str, str]:
-    address, fragment = urldefrag(reference)
-    return urljoin(base, address), fragment
+            yield from _pointers(item, f"{pointer}/{step}")

@@ -1,10 +1,15 @@
 """Ways around a JSON Schema that tell its keywords from the names and data that it holds."""
 
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema
 
+if TYPE_CHECKING:
+    from referencing import Specification
+
+_PLAIN_REFERENCE = re.compile(r"#/\$defs/([\w.-]+)")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
 _HOLD_NAMED_SCHEMAS = frozenset(
     {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
@@ -23,11 +28,18 @@ def subschemas(schema: Any) -> Iterator[Schema]:
             yield from subschemas(item)
     elif isinstance(schema, dict):
         yield schema
-        for keyword, held in schema.items():
-            if keyword in _HOLD_SCHEMAS:
-                yield from subschemas(held)
-            elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(held, dict):
-                yield from subschemas(list(held.values()))
+        for child in children(schema):
+            yield from subschemas(child)
+
+
+def children(schema: Schema) -> Iterator[Schema]:
+    """The schemas directly inside `schema`, in the spelling of any draft."""
+    for keyword, held in schema.items():
+        if keyword in _HOLD_NAMED_SCHEMAS and isinstance(held, dict):
+            yield from (each for each in held.values() if isinstance(each, dict))
+        elif keyword in _HOLD_SCHEMAS:
+            items = held if isinstance(held, list) else [held]
+            yield from (each for each in items if isinstance(each, dict))
 
 
 def edited(schema: Schema, edit: Callable[[Schema], object]) -> Schema:
@@ -53,23 +65,47 @@ def without_marks(schema: Schema) -> Schema:
 
 def referent(reference: str, root: Schema) -> Any:
     """What a reference within `root` points at, or None."""
-    from urllib.parse import unquote
+    # This is the one form that pydantic writes, so Python tools never wait for `referencing`.
+    if (plain := _PLAIN_REFERENCE.fullmatch(reference)) and isinstance(root.get("$defs"), dict):
+        target = root["$defs"].get(plain[1])
+    else:
+        from referencing import Registry
 
-    base, _, fragment = reference.partition("#")
-    if base and base != str(root.get("$id", "")).rstrip("#"):
-        return None
-    if fragment and not fragment.startswith("/"):
-        anchors = (("$anchor", fragment), ("$dynamicAnchor", fragment), ("$id", f"#{fragment}"))
-        found = (each for each in subschemas(root) if any(pair in each.items() for pair in anchors))
-        return next(found, None)
-    target: Any = root
-    for step in unquote(fragment).split("/")[1:]:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        if not isinstance(target, dict):
-            return None
-        target = target.get(step.replace("~1", "/").replace("~0", "~"))
+        resource = any_draft().create_resource(root)
+        addresses = ("", str(root.get("$id", "")).rstrip("#"))
+        registry: Registry[Any] = Registry().with_resources((each, resource) for each in addresses)
+        target = look_up(reference, registry.resolver())
     return target if isinstance(target, dict | bool) else None
+
+
+def look_up(reference: str, resolver: Any) -> Any:
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return resolver.lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):  # the last two, for a pointer into a scalar
+        return None
+
+
+def any_draft(id_keyword: str | None = None) -> "Specification[Any]":
+    """Schemas in the wild mix drafts. With no `id_keyword`, an embedded id sets no new base."""
+    import referencing
+
+    library: Any = referencing  # mypy cannot see the constructors that attrs writes for it
+
+    def anchors_in(draft: "Specification[Any]", schema: Schema) -> list[object]:
+        ids = (str(schema.get(key, "")).partition("#")[2] for key in ("$id", id_keyword or "$id"))
+        names = (schema.get("$anchor"), schema.get("$dynamicAnchor"), *ids)
+        return [library.Anchor(str(name), draft.create_resource(schema)) for name in names if name]
+
+    draft: Specification[Any] = library.Specification(
+        name="any draft",
+        id_of=lambda schema: str(schema.get(id_keyword, "")).partition("#")[0] or None,
+        subresources_of=children,
+        anchors_in=anchors_in,
+        maybe_in_subresource=lambda segments, resolver, subresource: resolver,
+    )
+    return draft
 
 
 def facets(schemas: list[Any], root: Schema, through: tuple[str, ...] = _BRANCHES) -> list[Schema]:
