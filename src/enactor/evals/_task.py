@@ -11,25 +11,46 @@ from enactor.evals._scoring.expect import read_expect
 
 @dataclass(frozen=True)
 class Task:
-    """It passes if the answer is `expect` and `check` holds. One of the two may be left out."""
+    """One task of a suite. It passes if the answer is `expect` and `check` holds.
+
+    One of the two may be left out.
+
+    Args:
+        id: Its name in reports, unique in the suite.
+        task: The text that the model is given.
+        expect: Text, a number, or a set or list of them in any order.
+        tolerance: How far a number may be from `expect`.
+        check: Takes the `Run`, and returns false or raises `AssertionError` if the final state is
+            wrong. A parameter named `workspace` gets the `Path` of the trial's copy of the
+            workspace.
+        tools: The names of the tools that it needs. They only help to tell why a run failed.
+        images: Pictures that the model is given with the text.
+        kind: A label by which the report groups tasks.
+
+    Example:
+        ```python
+        from enactor.evals import Task
+
+        tasks = [
+            Task("mean", "What is the mean of 1, 2 and 4?", 2.33, tolerance=0.01),
+            Task(
+                "note",
+                "Write a greeting to note.txt.",
+                check=lambda run, workspace: (workspace / "note.txt").exists(),
+            ),
+        ]
+        ```
+    """
 
     id: str
     task: str
     expect: Any = None
-    """Text, a number, or a set or list of them in any order."""
     _: KW_ONLY
     tolerance: float | None = None
-    """How far a number may be from `expect`."""
     check: Callable[..., object] | None = None
-    """Takes the `Run`, and returns false or raises `AssertionError` if the final state is wrong.
-
-    A parameter named `workspace` gets the `Path` of the trial's copy of the workspace.
-    """
     tools: Sequence[str] = ()
-    """The tools that the task needs. It only helps to tell why a run failed."""
     images: Sequence[ImageLike] = ()
     kind: str = ""
-    """A label by which the report groups tasks."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id.strip():

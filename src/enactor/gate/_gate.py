@@ -174,7 +174,7 @@ class Gate:
     def _enforce(self, ticket: Ticket) -> Job | None:
         if ticket.record.decision == "deny":
             self._refuse(ticket)
-        elif ticket.entry.tool._is_delegated:
+        elif ticket.entry.is_delegated:
             self._delegate(ticket)
         elif ticket.record.decision == "allow":
             return _running.start(

@@ -70,7 +70,7 @@ class Rulebook:
         verdicts = self._by_globs[entry.name]
         if self._policy.rules:
             verdicts = [*verdicts, *filter(None, (_apply(r, call()) for r in self._policy.rules))]
-        if entry.tool._asks and _framework_asks(entry.tool._asks, call()):
+        if entry.needs_approval and _framework_asks(entry.needs_approval, call()):
             verdicts = [*verdicts, _FRAMEWORK_ASKS]
         if not verdicts:
             return _WRITES_ASK if entry.tool.effect == "write" else _THE_REST_RUN

@@ -2,7 +2,6 @@ from ._contract import Arguments as Arguments
 from ._contract import InvalidArguments as InvalidArguments
 from ._file import File as File
 from ._file import Unread as Unread
-from ._foreign import adopted as adopted
 from ._foreign import framework_of as framework_of
 from ._foreign.common import PATIENT_SECONDS as PATIENT_SECONDS
 from ._foreign.common import new_call_id as new_call_id
@@ -49,13 +48,16 @@ from ._sources import Confine as Confine
 from ._sources import NeedsApproval as NeedsApproval
 from ._sources import OutcomeUnknown as OutcomeUnknown
 from ._sources import ToolSource as ToolSource
+from ._sources import adopted as adopted
 from ._sources import merge as merge
 from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
+from ._tool import Provenance as Provenance
 from ._tool import Tool as Tool
 from ._tool import as_tool as as_tool
 from ._tool import holds_tool as holds_tool
 from ._tool import is_async as is_async
+from ._tool import schema_tool as schema_tool
 from ._tool import tool as tool
 from ._toolset import Entry as Entry
 from ._toolset import Toolset as Toolset

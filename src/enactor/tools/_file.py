@@ -8,9 +8,27 @@ FORMAT = "workspace-path"  # marks the place of a file in a tool's schemas
 
 
 class File:
-    """A file's name and bytes. To the model and its code, it is a path in the workspace.
+    r"""A file's name and bytes. To the model and its code, it is a path in the workspace.
 
     A tool's parameter of this type is read from the workspace. A returned one is saved there.
+
+    Args:
+        name: The file's name. A returned file is saved under it.
+        data: Its contents.
+
+    Example:
+        ```python
+        import tempfile
+
+        from enactor import File, Session
+
+        def export() -> File:
+            return File("sales.csv", b"month,total\nMay,12\n")
+
+        with tempfile.TemporaryDirectory() as folder:
+            with Session([export], workspace=folder) as session:
+                print(session.run("open(export()).read()").value)
+        ```
     """
 
     __slots__ = ("data", "name")

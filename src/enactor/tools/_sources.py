@@ -1,15 +1,14 @@
 """Tools that come from somewhere that must be connected to, and whose list can change."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
-from enactor._errors import ToolError
-from enactor.tools._foreign import adopted
-from enactor.tools._tool import Tool, as_tool
+from enactor._errors import ToolError, UsageError
+from enactor.tools._foreign import adopt_all, framework_of
+from enactor.tools._tool import Tool, as_tool, provenance_of, renamed
 
 # From a command line and the paths that it may read, to one that runs it in the sandbox.
 Confine: TypeAlias = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
@@ -57,15 +56,21 @@ class ToolSource(ABC):
         yield self
 
 
+def adopted(candidate: object, *, in_run_of: str | None = None) -> Iterator[object]:
+    """The tools that `candidate` stands for. Anything that is not foreign stands for itself."""
+    if (framework := framework_of(candidate)) is None:
+        yield candidate
+        return
+    for tool in adopt_all(candidate, framework):
+        if (refusal := provenance_of(tool).needs_run) and framework != in_run_of:
+            raise UsageError(refusal)
+        yield tool
+
+
 def split(given: Iterable[object]) -> tuple[list[object], list[ToolSource]]:
     items = [item for each in given for item in adopted(each)]
     sources = [item for item in items if isinstance(item, ToolSource)]
     return [item for item in items if not isinstance(item, ToolSource)], sources
-
-
-def sourced(tool: Tool, server: str) -> Tool:
-    tool._server = server
-    return tool
 
 
 def merge(own: Iterable[object], lists: Iterable[Sequence[Tool]]) -> list[Tool]:
@@ -74,11 +79,10 @@ def merge(own: Iterable[object], lists: Iterable[Sequence[Tool]]) -> list[Tool]:
     counts = Counter(tool.name for tool in tools)
     taken = set(counts)
     for place, tool in enumerate(tools):
-        if tool._server is not None and counts[tool.name] > 1:
-            name = f"{tool._server}_{tool.name}"
+        if (server := provenance_of(tool).server) is not None and counts[tool.name] > 1:
+            name = f"{server}_{tool.name}"
             while name in taken:
                 name += "_"
             taken.add(name)
-            tools[place] = renamed = copy.copy(tool)
-            renamed._name, renamed._original_name = name, tool.name
+            tools[place] = renamed(tool, name)
     return tools

@@ -1,10 +1,11 @@
 """A tool: a function, the contract of its arguments, and the options that the gate reads."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, Unpack, overload
 
 from enactor._errors import UsageError
 from enactor.tools._contract import Arguments, Contract, Schema
@@ -17,24 +18,53 @@ _Rest = ParamSpec("_Rest")
 _R = TypeVar("_R")
 
 
-class Tool:
-    """Something that a model may call. Make one with `tool` or `Tool.from_schema`."""
+class Provenance(NamedTuple):
+    """What follows from where a tool comes from. Users do not set it."""
 
-    _server: str | None = None  # the one that it comes from, if any
-    _original_name: str | None = None  # if it has been given its server's name in front
-    _is_delegated = False  # a client runs it elsewhere, and hands the result in
+    server: str | None = None
+    original_name: str | None = None  # if it has been given its server's name in front
+    is_delegated: bool = False  # a client runs it elsewhere, and hands the result in
     # Of another framework's tool: whether that wants a call approved, whatever our policy allows;
-    _asks: Callable[[Arguments], bool] | None = None
-    _needs_run: str | None = None  # and why it works only in that framework's own agent
+    needs_approval: Callable[[Arguments], bool] | None = None
+    needs_run: str | None = None  # and why it works only in that framework's own agent
+
+
+_OWN = Provenance()
+
+
+class Tool:
+    """Something that a model may call. Make one with `tool` or `Tool.from_schema`.
+
+    It cannot be changed. `tool(existing, ...)` makes one with another name or other options.
+
+    Example:
+        ```python
+        from enactor import Tool, tool
+
+        @tool(effect="read")
+        def double(n: int) -> int:
+            '''Twice a number.'''
+            return 2 * n
+
+        assert isinstance(double, Tool)
+        print(double.name, double.description, double.input_schema["required"])
+        ```
+    """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], contract: Contract, options: Options
+        self,
+        name: str,
+        function: Callable[..., Any],
+        contract: Contract,
+        options: Options,
+        provenance: Provenance = _OWN,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"A tool's name must be a string that is not blank, not {name!r}.")
         self._name = name
         self._function = function
         self._contract = contract
+        self._provenance = provenance
         try:
             self._options = check_options(options, contract)
         except UsageError as error:
@@ -50,16 +80,29 @@ class Tool:
         output_schema: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> "Tool":
-        """A tool from JSON Schema. `handler`, sync or async, takes the arguments as one dict."""
-        from enactor.tools._json_schema import SchemaContract
+        """Make a tool from JSON Schema.
 
-        if not callable(handler):
-            raise UsageError(f"Tool {name!r}: its handler must be a function of one dict.")
-        try:
-            contract = SchemaContract(description, input_schema, output_schema)
-        except UsageError as error:
-            raise UsageError(f"Tool {name!r}: {error}") from None
-        return Tool(name, handler, contract, options)
+        Args:
+            name: What the model calls it.
+            description: What the model is told that it does.
+            input_schema: The schema of the arguments, an object. Each call is checked against it.
+            handler: Runs a call, sync or async. It takes the arguments as one dict.
+            output_schema: The schema of the result, for the stub. Results are not checked.
+            **options: Those of `tool`, such as `effect` and `timeout`.
+
+        Example:
+            ```python
+            from enactor import Session, Tool
+
+            schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+            weather = Tool.from_schema(
+                "weather", "Today's weather.", schema, lambda call: f"Rain in {call['city']}"
+            )
+            with Session([weather]) as session:
+                print(session.run("weather(city='Oslo')").value)
+            ```
+        """
+        return schema_tool(name, description, input_schema, handler, output_schema, options)
 
     @property
     def name(self) -> str:
@@ -122,7 +165,13 @@ class Tool:
 class FunctionTool(Tool, Generic[_P, _R]):
     """A tool that stands in for its function: to callers, to type checkers and in a class."""
 
-    def __init__(self, function: Callable[_P, _R], name: str | None, options: Options) -> None:
+    def __init__(
+        self,
+        function: Callable[_P, _R],
+        name: str | None,
+        options: Options,
+        provenance: Provenance = _OWN,
+    ) -> None:
         self._binds = takes_receiver(function)
         self._binds_class = isinstance(function, classmethod)
         if isinstance(function, classmethod | staticmethod):
@@ -137,7 +186,7 @@ class FunctionTool(Tool, Generic[_P, _R]):
             contract = contract_of(function, skip_receiver=self._binds)
         except UsageError as error:
             raise UsageError(f"Tool {name!r}: {error}") from None
-        super().__init__(name, function, contract, options)
+        super().__init__(name, function, contract, options, provenance)
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -180,6 +229,8 @@ def tool(
     """Make a function a tool. Its annotations and docstring give the schemas.
 
     Args:
+        function: A function, a method, a tool, or another framework's tool. Left out, this
+            returns a decorator.
         name: What the model calls it. By default, the function's name.
         effect: "read" or "write". A write needs approval unless the policy allows it.
         allowed_callers: Which of "direct" and "code" may call it. By default, both.
@@ -187,6 +238,19 @@ def tool(
         timeout: The seconds that one call may take. By default, 60.
         sensitive: Fields of the result, at any depth, that code and the model see only as tokens.
         reveals: Arguments in which the tool gets the real values of such tokens.
+
+    Example:
+        ```python
+        from enactor import Session, tool
+
+        @tool(effect="read", timeout=5)
+        def price(item: str) -> float:
+            '''The price of an item, in euros.'''
+            return {"tea": 2.5, "cake": 4.0}[item]
+
+        with Session([price]) as session:
+            print(session.run("price('tea') + price('cake')").value)
+        ```
     """
     if function is None:
         return functools.partial(tool, name=name, **options)
@@ -204,16 +268,52 @@ def tool(
         sensitive=inner.sensitive,
         reveals=[name for name in inner.reveals if name not in getattr(function, "keywords", ())],
     )
-    made: Tool
+    rule = inner._provenance.needs_approval
+    # A wrapper's arguments are not those that the framework's rule knows.
+    provenance = Provenance(needs_approval=always if rule and inner is not function else rule)
     if inner is not function:
-        made = FunctionTool(function, name, kept | options)
-    elif isinstance(inner, FunctionTool):
-        made = FunctionTool(inner._function, name, kept | options)
-    else:
-        made = Tool(name, inner._function, inner._contract, kept | options)
-    if inner._asks:  # a wrapper's arguments are not those that the framework's rule knows
-        made._asks = inner._asks if inner is function else lambda _: True
-    return made
+        return FunctionTool(function, name, kept | options, provenance)
+    if isinstance(inner, FunctionTool):
+        return FunctionTool(inner._function, name, kept | options, provenance)
+    return Tool(name, inner._function, inner._contract, kept | options, provenance)
+
+
+def schema_tool(
+    name: str,
+    description: str,
+    input_schema: Mapping[str, Any],
+    handler: Callable[[Arguments], Any],
+    output_schema: Mapping[str, Any] | None,
+    options: Options,
+    provenance: Provenance = _OWN,
+    contract_type: Callable[[str, object, object], Contract] | None = None,
+) -> Tool:
+    """`Tool.from_schema`, for the tools of servers, clients and other frameworks too."""
+    from enactor.tools._json_schema import SchemaContract
+
+    if not callable(handler):
+        raise UsageError(f"Tool {name!r}: its handler must be a function of one dict.")
+    try:
+        contract = (contract_type or SchemaContract)(description, input_schema, output_schema)
+    except UsageError as error:
+        raise UsageError(f"Tool {name!r}: {error}") from None
+    return Tool(name, handler, contract, options, provenance)
+
+
+def always(_: Arguments) -> bool:
+    """The `needs_approval` of a tool whose every call does."""
+    return True
+
+
+def provenance_of(tool: Tool) -> Provenance:
+    return tool._provenance
+
+
+def renamed(tool: Tool, name: str) -> Tool:
+    """A copy under another name, which rules still match by its first."""
+    other = copy.copy(tool)
+    other._name, other._provenance = name, tool._provenance._replace(original_name=tool.name)
+    return other
 
 
 def as_tool(candidate: object) -> Tool:

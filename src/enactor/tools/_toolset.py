@@ -12,9 +12,7 @@ from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse
 from enactor.tools._names import parameter_aliases, tool_aliases
 from enactor.tools._options import Caller
 from enactor.tools._schema_walk import edited, facets, types_of
-from enactor.tools._tool import FunctionTool, Tool, as_tool, is_async
-
-__all__ = ["Entry", "InvalidArguments", "Parameter", "Toolset", "Validated"]
+from enactor.tools._tool import FunctionTool, Tool, as_tool, is_async, provenance_of
 
 
 class Parameter(NamedTuple):
@@ -61,12 +59,15 @@ class Entry:
         self.python_name = python_name
         self.api_name = api_name
         self.spellings: tuple[str, ...] = (tool.name, python_name, api_name)  # for globs to match
-        if original := tool._original_name:
+        provenance = provenance_of(tool)
+        if original := provenance.original_name:
             self.spellings += (original, *(names[original] for names in tool_aliases([original])))
         self.is_async = is_async(tool)
         self._contract = tool._contract
         self.accepts_extra = self._contract.accepts_extra
-        self.takes_one_dict = tool._is_delegated  # of all its arguments, as well as the usual way
+        self.is_delegated = provenance.is_delegated
+        self.needs_approval = provenance.needs_approval
+        self.takes_one_dict = self.is_delegated  # of all its arguments, as well as the usual way
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

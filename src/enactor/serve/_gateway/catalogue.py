@@ -12,7 +12,7 @@ from enactor.serve._gateway import prompts
 from enactor.serve._gateway.blocks import CODE_TOOL
 from enactor.serve._gateway.params import ToolChoice, ToolParam
 from enactor.session import Setup
-from enactor.tools import Caller, Tool, referent, subschemas
+from enactor.tools import Caller, Provenance, Tool, referent, schema_tool, subschemas
 
 # Each version of the code tool, with the `caller` type of its calls.
 _CODE_TOOLS = {
@@ -129,21 +129,19 @@ def _callers(declared: ToolParam) -> set[Caller]:
 
 def _compiled(declared: ToolParam, schema: dict[str, Any], callers: set[Caller]) -> Tool:
     try:
-        tool = Tool.from_schema(
+        return schema_tool(
             declared.name,
             declared.description or "",
             schema,
             _runs_on_the_client,
             output_schema={"type": "string"},
-            allowed_callers=callers,
-            examples=declared.input_examples or (),
+            options={"allowed_callers": callers, "examples": declared.input_examples or ()},
+            provenance=Provenance(is_delegated=True),
         )
     except UsageError as error:
         raise UsageError(
             str(error).replace(": example ", ": in input_examples, example ")
         ) from None
-    tool._is_delegated = True
-    return tool
 
 
 def _runs_on_the_client(_: object) -> NoReturn:

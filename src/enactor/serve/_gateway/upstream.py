@@ -77,7 +77,7 @@ def sort_calls(
             entry = catalogue.setup.tools.find(request.name)
             if (blocks or place) and params.choice.disable_parallel_tool_use:
                 request.refusal = Refusal("denied", "Not run: make one call at a time.")
-            elif entry and not entry.tool._is_delegated:
+            elif entry and not entry.is_delegated:
                 request.refusal = Refusal("invalid", f"{entry.name} is not a typed tool.")
         for call, record in zip(action.calls, gate(action.requests), strict=True):
             if record.status == "ok" and record.arguments:

@@ -1,7 +1,6 @@
 """The tools of other frameworks, as ours. A framework is imported only for an object of its own."""
 
 import importlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from enactor._errors import UsageError
@@ -25,24 +24,13 @@ def framework_of(candidate: object) -> str | None:
     return next((_ADAPTERS[base] for base in bases if base in _ADAPTERS), None)
 
 
-def adopted(candidate: object, *, in_run_of: str | None = None) -> Iterator[object]:
-    """The tools that `candidate` stands for. Anything that is not foreign stands for itself."""
-    if (framework := framework_of(candidate)) is None:
-        yield candidate
-        return
-    for tool in _adopt(candidate, framework):
-        if tool._needs_run and framework != in_run_of:
-            raise UsageError(tool._needs_run)
-        yield tool
-
-
 def adopted_one(candidate: object) -> "Tool | None":
     if (framework := framework_of(candidate)) is None:
         return None
-    if len(tools := _adopt(candidate, framework)) != 1:
+    if len(tools := adopt_all(candidate, framework)) != 1:
         raise UsageError(f"This {type(candidate).__name__} is not one tool. Put it in tools=[...].")
     return tools[0]
 
 
-def _adopt(candidate: object, framework: str) -> "list[Tool]":
+def adopt_all(candidate: object, framework: str) -> "list[Tool]":
     return list(importlib.import_module(f"{__name__}.{framework}").adopt(candidate))

@@ -8,7 +8,6 @@ from enactor.tools._contract import PYTHON_TYPE, Contract, Schema
 from enactor.tools._functions import contract_of
 from enactor.tools._json_schema import SchemaContract
 from enactor.tools._schema_walk import edited
-from enactor.tools._tool import Tool
 
 PATIENT_SECONDS = 3600  # for a call that may run a whole agent, or wait for a person
 _CROSS_AS = {
@@ -36,16 +35,18 @@ def needs_run(name: str, needs: Sequence[str], framework: str) -> str | None:
     )
 
 
-def with_python_results(tool: Tool, function: object = None) -> Tool:
+class PythonResults(SchemaContract):
     """Its results reach code as Python values, so its stub must not call a date a string."""
-    contract = tool._contract
-    assert isinstance(contract, SchemaContract)
-    if annotated := _returned_by(function):
-        contract.output_schema, gives = annotated.output_schema, annotated.code_schemas[1]
-    else:
-        gives = contract.output_schema and edited(contract.output_schema, _mark)
-    contract.code_schemas = (contract.input_schema, gives)
-    return tool
+
+    def __init__(
+        self, description: str, input_schema: object, output_schema: object, function: object = None
+    ) -> None:
+        super().__init__(description, input_schema, output_schema)
+        if annotated := _returned_by(function):
+            self.output_schema, gives = annotated.output_schema, annotated.code_schemas[1]
+        else:
+            gives = self.output_schema and edited(self.output_schema, _mark)
+        self.code_schemas = (self.input_schema, gives)
 
 
 def _mark(schema: Schema) -> None:

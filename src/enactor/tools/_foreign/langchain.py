@@ -4,6 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -14,8 +15,8 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 
 from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._foreign.common import needs_run, new_call_id, with_python_results
-from enactor.tools._tool import Tool
+from enactor.tools._foreign.common import PythonResults, needs_run, new_call_id
+from enactor.tools._tool import Provenance, Tool, schema_tool
 
 # LangGraph's ToolRuntime, while one of its calls runs code.
 current_runtime: ContextVar[Any] = ContextVar("enactor_langchain_runtime", default=None)
@@ -61,14 +62,18 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
             raise _failure(source, error) from None
 
     is_plain = source.response_format == "content" and not takes_id
-    tool = Tool.from_schema(
+    yield schema_tool(
         source.name,
         source.description,
         _without(schema, injected),
         acall if _is_async(source) else call,
+        output_schema=None,
+        options={},
+        provenance=Provenance(needs_run=refusal),
+        contract_type=partial(PythonResults, function=function or source._run)
+        if is_plain
+        else None,
     )
-    tool._needs_run = refusal
-    yield with_python_results(tool, function or source._run) if is_plain else tool
 
 
 def _is_async(source: BaseTool) -> bool:

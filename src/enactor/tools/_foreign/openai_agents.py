@@ -20,12 +20,12 @@ from enactor._errors import ToolError
 from enactor.tools._contract import Arguments, Schema
 from enactor.tools._foreign.common import (
     PATIENT_SECONDS,
+    PythonResults,
     needs_run,
     new_call_id,
-    with_python_results,
 )
-from enactor.tools._options import Caller
-from enactor.tools._tool import Tool
+from enactor.tools._options import Caller, Options
+from enactor.tools._tool import Provenance, Tool, schema_tool
 
 _CALLERS: dict[str, Caller] = {"direct": "direct", "programmatic": "code"}
 
@@ -55,19 +55,20 @@ def adopt(source: FunctionTool) -> Iterator[Tool]:
             raise ToolError(refusal)
         return await _call(raising, json.dumps(arguments), run)
 
-    tool = Tool.from_schema(
+    rule = partial(_needs_approval, source) if source.needs_approval else None
+    yield schema_tool(
         source.qualified_name,
         source.description,
         _input_schema(source, function),
         handler,
-        output_schema=source.output_json_schema,
-        allowed_callers=[_CALLERS[each] for each in source.allowed_callers or _CALLERS],
-        timeout=source.timeout_seconds or (PATIENT_SECONDS if source._is_agent_tool else 60),
+        source.output_json_schema,
+        Options(
+            allowed_callers=[_CALLERS[each] for each in source.allowed_callers or _CALLERS],
+            timeout=source.timeout_seconds or (PATIENT_SECONDS if source._is_agent_tool else 60),
+        ),
+        Provenance(needs_approval=rule, needs_run=refusal),
+        partial(PythonResults, function=function),
     )
-    tool._needs_run = refusal
-    if source.needs_approval:
-        tool._asks = partial(_asks, source)
-    yield with_python_results(tool, function)
 
 
 def _needs(source: FunctionTool, function: Any) -> list[str]:
@@ -100,7 +101,7 @@ def _raising(source: FunctionTool) -> FunctionTool:
     return sdk.set_function_tool_failure_error_function(copy.copy(source), fail)
 
 
-def _asks(source: FunctionTool, arguments: Arguments) -> bool:
+def _needs_approval(source: FunctionTool, arguments: Arguments) -> bool:
     """Runs on the thread that drives the code, which is never that of the run's loop."""
     run, rule = current_run.get(), source.needs_approval
     if run is None or isinstance(rule, bool):

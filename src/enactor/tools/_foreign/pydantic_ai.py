@@ -15,10 +15,10 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, T
 
 from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments
-from enactor.tools._foreign.common import needs_run, with_python_results
-from enactor.tools._options import Effect
+from enactor.tools._foreign.common import PythonResults, needs_run
+from enactor.tools._options import Effect, Options
 from enactor.tools._sources import NeedsApproval
-from enactor.tools._tool import Tool
+from enactor.tools._tool import Provenance, Tool, always, schema_tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
 
@@ -58,18 +58,16 @@ def from_definition(
             raise ToolError(f"{name} deferred its result, which code cannot wait for.") from None
         return result.return_value if isinstance(result, pydantic_ai.ToolReturn) else result
 
-    tool = Tool.from_schema(
+    return schema_tool(
         name,
         definition.description or "",
         definition.parameters_json_schema,
         handler,
-        output_schema=definition.return_schema or None,
-        effect=_EFFECTS.get(hints.read_only if hints else None),
-        timeout=timeout,
+        definition.return_schema or None,
+        Options(effect=_EFFECTS.get(hints.read_only if hints else None), timeout=timeout),
+        Provenance(needs_approval=always if definition.kind == "unapproved" else None),
+        PythonResults,
     )
-    if definition.kind == "unapproved":
-        tool._asks = lambda _: True
-    return with_python_results(tool)
 
 
 def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool:

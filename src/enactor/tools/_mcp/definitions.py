@@ -10,8 +10,9 @@ from enactor._errors import ToolError, UsageError
 from enactor.tools._contract import Arguments, glimpse
 from enactor.tools._mcp.config import ServerConfig
 from enactor.tools._mcp.results import error_of, value_of
-from enactor.tools._sources import ByCaller, sourced
-from enactor.tools._tool import Tool
+from enactor.tools._options import Options
+from enactor.tools._sources import ByCaller
+from enactor.tools._tool import Provenance, Tool, schema_tool
 
 Send = Callable[[str, Arguments], Awaitable[CallToolResult]]
 
@@ -48,20 +49,17 @@ def _tool(definition: Any, config: ServerConfig, send: Send) -> Tool:
 
     hints = definition.get("annotations")
     says_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    make = partial(
-        Tool.from_schema,
-        name,
-        definition.get("description") or "",
-        _input_schema(definition.get("inputSchema")),
-        call,
+    options = Options(
         effect="read" if says_read and config.trust_annotations else "write",
         timeout=config.call_seconds,
     )
+    description, takes = definition.get("description") or "", definition.get("inputSchema")
+    make = partial(schema_tool, name, description, _input_schema(takes), call)
+    provenance = Provenance(server=config.name)
     try:
-        tool = make(output_schema=output_schema if inner_schema is None else inner_schema)
+        return make(output_schema if inner_schema is None else inner_schema, options, provenance)
     except UsageError:  # results are not validated, so a bad output schema costs only a hint
-        tool = make()
-    return sourced(tool, config.name)
+        return make(None, options, provenance)
 
 
 def _input_schema(given: Any) -> Any:

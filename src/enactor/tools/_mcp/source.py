@@ -34,6 +34,17 @@ def mcp_tools(
         trust_annotations: If false, every tool is a write, even one that says `readOnlyHint`.
         timeout: The seconds that a server may take to start (by default 30) and to answer a
             call (60), unless its entry has a `timeout`.
+
+    Example:
+        ```python
+        import sys
+
+        from enactor import Session, mcp_tools
+
+        server = {"command": sys.executable, "args": ["-m", "mcp_server_time"]}
+        with Session(mcp_tools({"mcpServers": {"time": server}})) as session:
+            print(session.run("get_current_time(timezone='UTC')").value)
+        ```
     """
     if not isinstance(trust_annotations, bool):
         raise UsageError(f"trust_annotations must be True or False, not {trust_annotations!r}.")

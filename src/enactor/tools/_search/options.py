@@ -14,12 +14,29 @@ _RUNTIME = ("onnxruntime", "tokenizers", "huggingface_hub")
 
 @dataclass(frozen=True, kw_only=True)
 class ToolSearch:
-    """How a model finds its tools when there are too many to send."""
+    """How a model finds its tools when there are too many to send.
+
+    Args:
+        budget_tokens: Definitions that together take more than this are not sent, and the model
+            searches.
+        embeddings: Also rank by meaning: a model on Hugging Face, a folder, or a function from a
+            list of texts to their vectors.
+
+    Example:
+        ```python
+        from enactor import Session, ToolSearch
+
+        def refund(order: int) -> str:
+            '''Pay an order's money back.'''
+            return "refunded"
+
+        with Session([refund], search=ToolSearch(budget_tokens=0)) as session:
+            print(session.run("search_tools('money back')").value)
+        ```
+    """
 
     budget_tokens: int = 10_000
-    """Definitions that together take more than this are not sent, and the model searches."""
     embeddings: str | os.PathLike[str] | Embed | None = None
-    """Also rank by meaning: a model on Hugging Face, a folder, or a function of a list of texts."""
 
     def __post_init__(self) -> None:
         if type(self.budget_tokens) is not int or self.budget_tokens < 0:
