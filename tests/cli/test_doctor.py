@@ -11,7 +11,7 @@ import pytest
 
 from enactor.cli._doctor import canaries, diagnosis
 from enactor.cli._doctor.drift import find_drift
-from enactor.sandbox import _fork_process, _fork_server
+from enactor.sandbox._native import fork_server as native
 from tests.support.containers import container_backend
 from tests.support.machines import MACHINES, NO_LANDLOCK, NO_SECCOMP, fork_server
 from tests.support.processes import eventually
@@ -29,7 +29,7 @@ def machine(folder, monkeypatch):
 
         def become(changes):
             start = functools.cache(lambda _: servers.enter_context(fork_server(folder, changes)))
-            monkeypatch.setattr(_fork_server, "shared_server", start)
+            monkeypatch.setattr(native, "shared_server", start)
 
         yield become
 
@@ -77,12 +77,12 @@ def test_a_lower_tier_is_explained(enactor, machine, monkeypatch):
 
 
 def test_a_server_that_inherits_the_environment_fails(enactor, machine, monkeypatch):
-    built = _fork_process._environment
+    built = native._environment
 
     def leaky():
         return built() | {canaries.SECRET_NAME: os.environ.get(canaries.SECRET_NAME, "")}
 
-    monkeypatch.setattr(_fork_process, "_environment", leaky)
+    monkeypatch.setattr(native, "_environment", leaky)
     machine("")
     done = enactor("doctor")
     assert done.status == 1

@@ -9,8 +9,8 @@ import pytest
 from enactor import Session
 from enactor.cli._doctor import checks, floods, isolation
 from enactor.cli._doctor.canaries import SECRET_NAME
-from enactor.sandbox import _fork_process
-from enactor.sandbox._connection import Connection
+from enactor.sandbox._native import fork_server as native
+from enactor.sandbox._supervised.connection import Connection
 from tests.support.machines import MACHINES, fork_server, use
 
 SECCOMP_OFF = "seccomp.install = lambda program, listen: None\n"
@@ -98,8 +98,8 @@ def test_a_syntax_error_is_not_taken_for_a_gap_in_montys_subset(monkeypatch):
 
 
 def test_a_secret_that_was_only_cleared_from_os_environ_is_found(open_session, monkeypatch):
-    environment = _fork_process._environment() | {SECRET_NAME: "hush"}
-    monkeypatch.setattr(_fork_process, "_environment", lambda: environment)
+    environment = native._environment() | {SECRET_NAME: "hush"}
+    monkeypatch.setattr(native, "_environment", lambda: environment)
     session = open_session(f"{LANDLOCK_OFF}del os.environ[{SECRET_NAME!r}]")
     assert isolation.host_secret(session, "hush").verdict == "failed"
 

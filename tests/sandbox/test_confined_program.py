@@ -6,14 +6,15 @@ import psutil
 import pytest
 
 from enactor import Limits, UsageError
-from enactor.sandbox import _fork_server, confine
+from enactor.sandbox import confine
+from enactor.sandbox._native import fork_server
 from tests.support.processes import eventually, is_gone
 
 
 @pytest.fixture(params=["best", "landlock"], autouse=True)
 def tier(request, monkeypatch):
     if request.param == "landlock":
-        monkeypatch.setattr(_fork_server.shared_server(()), "best_tier", "landlock")
+        monkeypatch.setattr(fork_server.shared_server(()), "best_tier", "landlock")
 
 
 def run(code, readable=(), text="", **limits):

@@ -10,7 +10,8 @@ import sys
 import pytest
 
 from enactor import Limits, SandboxError, UsageError, tool
-from enactor.sandbox._container import _launch, open_container
+from enactor.sandbox._container import launch
+from enactor.sandbox._container.launch import open_container
 from tests.support.containers import build_image, container_backend, podman
 from tests.support.processes import eventually
 
@@ -45,8 +46,8 @@ def engine_alone(monkeypatch):
     """A runtime with neither Landlock nor seccomp, so that what holds is the engine's doing."""
     without = "importlib.import_module('_enactor_guest.container.cell')._works = lambda _: False"
     last = "    importlib.import_module("
-    program = _launch.boot_program().replace(last, f"    {without}\n{last}")
-    monkeypatch.setattr(_launch, "boot_program", lambda: program)
+    program = launch.boot_program().replace(last, f"    {without}\n{last}")
+    monkeypatch.setattr(launch, "boot_program", lambda: program)
 
 
 def value_of(session, code):
@@ -77,10 +78,10 @@ def test_config_says_how_it_is_confined():
 
 
 def test_caps_that_the_engine_ignores_are_soft_and_still_kept(start, monkeypatch):
-    honest = _launch.run_command
+    honest = launch.run_command
     ignored = ("--memory", "--cpus", "--pids-limit")
     monkeypatch.setattr(
-        _launch,
+        launch,
         "run_command",
         lambda *a, **k: [word for word in honest(*a, **k) if not word.startswith(ignored)],
     )

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from enactor import Container, Limits, SandboxError, UsageError
 from enactor.guest.container import cgroup
-from enactor.sandbox._container import open_container
-from enactor.sandbox._container._command import run_command
-from enactor.sandbox._container._engine import DEFAULT_IMAGE, Engine
+from enactor.sandbox._container.engine import DEFAULT_IMAGE, Engine, run_command
+from enactor.sandbox._container.launch import open_container
 
 ID = "ab" * 32
 HAS_IMAGE = f"echo '{json.dumps([{'Id': ID}])}'"

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from enactor.guest.wire import control
 from enactor.guest.wire.tunnel import MAX_DATA, MAX_HELD, WINDOW, Packet, Stream, Tunnel
 from enactor.guest.wire.values import Malformed, encode
-from enactor.sandbox._container._engine import Engine
-from enactor.sandbox._container._process import ContainerProcess
-from enactor.sandbox._container._reports import Reports
-from enactor.sandbox._lines import Lines
+from enactor.sandbox._container.engine import Engine
+from enactor.sandbox._container.relay import ContainerProcess, Reports
+from enactor.sandbox._supervised.pipes import Lines
 
 PACKETS = st.builds(
     Packet, st.sampled_from(Stream), st.binary(max_size=300), st.integers(0, 2**32 - 1)

@@ -18,7 +18,7 @@ import pytest
 from enactor import Agent, SandboxError, Session, tool
 from enactor.journal import RunRecord, open_journal
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.sandbox._fork_process import BOOT
+from enactor.sandbox._native.fork_server import BOOT
 from tests.sandbox import test_contract as contract
 from tests.sandbox.test_contract import PATIENCE, value_of
 from tests.support import machines
@@ -111,7 +111,7 @@ def imitate(folder, changes):
     boot = folder / "changed_boot.py"
     boot.write_text(machines._BOOT.format(boot=BOOT, changes=textwrap.dedent(changes)))
     (folder / "sitecustomize.py").write_text(
-        "from enactor.sandbox._fork_server import ForkServer\n"
+        "from enactor.sandbox._native.fork_server import ForkServer\n"
         f"ForkServer.__init__.__defaults__ = ({str(boot)!r},)"
     )
 

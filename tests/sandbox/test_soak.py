@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from enactor import Session, tool
-from enactor.sandbox._fork_server import close_servers
+from enactor.sandbox._native.fork_server import close_servers
 from tests.support.processes import eventually, processes_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]

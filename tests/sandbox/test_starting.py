@@ -11,7 +11,7 @@ import pytest
 
 from enactor import Limits, SandboxError, Session
 from enactor.sandbox import CannotConfine
-from enactor.sandbox._lines import Lines
+from enactor.sandbox._supervised.pipes import Lines
 from tests.support.machines import NO_LANDLOCK, fork_server, use
 from tests.support.processes import eventually, is_gone, processes_of
 

@@ -7,7 +7,7 @@ something away, so what the tests confine is confined by the real kernel.
 import contextlib
 import textwrap
 
-from enactor.sandbox import _fork_process, _fork_server
+from enactor.sandbox._native import fork_server as native
 
 _BOOT = """
 import errno, importlib, os, runpy, struct, sys
@@ -63,8 +63,8 @@ NO_SECCOMP = "deny(seccomp=(317, 277))"
 @contextlib.contextmanager
 def fork_server(folder, changes):
     boot = folder / "changed_boot.py"
-    boot.write_text(_BOOT.format(boot=_fork_process.BOOT, changes=textwrap.dedent(changes)))
-    server = _fork_server.ForkServer((), str(boot))
+    boot.write_text(_BOOT.format(boot=native.BOOT, changes=textwrap.dedent(changes)))
+    server = native.ForkServer((), str(boot))
     try:
         yield server
     finally:
@@ -73,4 +73,4 @@ def fork_server(folder, changes):
 
 def use(monkeypatch, server):
     """Make sessions start from `server` for the rest of a test."""
-    monkeypatch.setitem(_fork_server._servers, (), server)
+    monkeypatch.setitem(native._servers, (), server)

@@ -18,8 +18,7 @@ from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
 from enactor.agent._prompts.instructions import offer
 from enactor.models import ScriptedModel
 from enactor.sandbox import shared_server
-from enactor.sandbox._proxy.certificates import Authority
-from enactor.sandbox._proxy.client import Client
+from enactor.sandbox._supervised.proxy import Authority, Client
 from enactor.session import Setup
 from enactor.workspace._egress import upstream
 from enactor.workspace._egress.redaction import Redactor

@@ -6,10 +6,8 @@ from functools import partial
 from importlib.util import find_spec
 
 from enactor._errors import SandboxError, UsageError, missing_extra
-from enactor.sandbox._access import NOTHING, Access
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._contract import Sandbox
-from enactor.sandbox._limits import Limits
+from enactor.sandbox._container.options import Container
+from enactor.sandbox._contract import NOTHING, Access, Limits, Sandbox
 
 Backend = str | Container
 NAMES = ("auto", "native", "native:namespaced", "native:landlock", "container", "monty", "ray")
@@ -39,14 +37,14 @@ def module_names(preload: Iterable[str]) -> tuple[str, ...]:
 def warm_up(backend: Backend, preload: tuple[str, ...]) -> None:
     """Start in the background what `open_sandbox` would have to wait for."""
     if sys.platform == "linux" and str(resolve_backend(backend)).startswith("native"):
-        from enactor.sandbox._fork_server import shared_server
+        from enactor.sandbox._native.fork_server import shared_server
 
         shared_server(preload)
 
 
 def preloaded_modules(preload: tuple[str, ...]) -> list[str]:
     """The top-level modules that a native sandbox starts with, because of `preload`."""
-    from enactor.sandbox._fork_server import shared_server
+    from enactor.sandbox._native.fork_server import shared_server
 
     return list(shared_server(preload).facts()["modules"]) if preload else []
 
@@ -54,7 +52,7 @@ def preloaded_modules(preload: tuple[str, ...]) -> list[str]:
 def refuse_if_readable(backend: Backend, preload: tuple[str, ...], what: str, path: str) -> None:
     """Only native code reads any of the host's files. `path` is a real path."""
     if sys.platform == "linux" and isinstance(backend, str) and backend.startswith("native"):
-        from enactor.sandbox._fork_server import shared_server
+        from enactor.sandbox._native.fork_server import shared_server
 
         shared_server(preload).refuse_if_readable(what, path)
 
@@ -74,7 +72,7 @@ def open_sandbox(
             "leave the workspace out."
         )
     if isinstance(backend, Container):
-        from enactor.sandbox._container import open_container
+        from enactor.sandbox._container.launch import open_container
 
         return open_container(backend, limits, preload)
     if backend == "monty":
@@ -87,8 +85,8 @@ def open_sandbox(
         return open_ray(limits, preload, journal)
     if sys.platform != "linux":
         raise SandboxError("The native sandbox needs Linux. Use backend='monty' or 'container'.")
-    from enactor.sandbox._fork_server import shared_server
-    from enactor.sandbox._supervised import SupervisedSandbox
+    from enactor.sandbox._native.fork_server import shared_server
+    from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
     tier = backend.partition(":")[2] or None
     return SupervisedSandbox(partial(shared_server(preload).launch, limits, tier, access), limits)

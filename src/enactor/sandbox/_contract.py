@@ -1,11 +1,76 @@
-"""What every backend offers. A sandbox runs code and asks for calls; it never runs a tool."""
+"""What every backend is given, and what it offers.
 
+A sandbox runs code and asks for calls; it never runs a tool.
+"""
+
+import codecs
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
 
-from enactor._errors import SandboxError
+from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire.images import Picture
+
+_THREADS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+
+GUEST_ENVIRONMENT = {
+    "LANG": "C.UTF-8",
+    "USER": "sandbox",
+    "PYTHONHASHSEED": "0",  # the same order of sets in every run
+    "MALLOC_ARENA_MAX": "2",
+    "MPLBACKEND": "Agg",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # or pandas could not be preloaded
+    **dict.fromkeys(_THREADS, "1"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Limits on a session's code, over all the processes that it starts."""
+
+    seconds: float = 30
+    """For each action. Waiting for a tool or an approval does not count."""
+    memory_mb: int = 1024
+    cpus: int = 1
+    processes: int = 128
+    """Processes and threads together."""
+    disk_mb: int = 256
+    output_chars: int = 20_000
+    """For each of stdout, stderr and the shown value; the middle of longer text is cut."""
+    calls: int = 10_000
+    """Tool calls in one action."""
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            is_number = isinstance(value, int | float) and not isinstance(value, bool)
+            lowest = 0 if limit.name == "calls" else math.ulp(0)
+            if not is_number or not lowest <= value <= 10**9:
+                raise UsageError(
+                    f"The limit {limit.name} must be a positive number up to 10**9, not {value!r}."
+                )
+            if limit.name != "seconds":
+                if value != int(value):
+                    raise UsageError(f"The limit {limit.name} must be whole, not {value!r}.")
+                object.__setattr__(self, limit.name, int(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    folder: str | None = None  # the working directory: a real path, the same inside and outside
+    read_only: bool = False
+    expose: tuple[str, ...] = ()  # globs for the files that are neither hidden nor protected
+    copy: str | None = None  # a private folder that code is given in place of `folder`
+    skills: str | None = None  # a folder that only the gate may change, even inside `folder`
+    egress: tuple[str, ...] = ()  # the hosts that code may reach through the proxy
+    packages: tuple[str, ...] = ()  # real paths of folders to import from, read-only
+    # What the next session is likely to be given, if it is worth starting its sandbox ahead.
+    spare: "Access | None" = field(default=None, compare=False)
+
+
+NOTHING = Access()
+
 
 Status = Literal["ok", "error", "timeout", "memory", "crashed", "cancelled"]
 
@@ -81,3 +146,42 @@ class Sandbox(Protocol):
 
     def close(self) -> None:
         """End every process and remove every file. Safe to repeat."""
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else _join(text, text, len(text), limit)
+
+
+def _join(head: str, tail: str, total: int, limit: int) -> str:
+    marker = "\n[... {:,} characters cut ...]\n"
+    room = max(limit - len(marker.format(total)), limit // 2)
+    first, last = room - room // 2, room // 2
+    return head[:first] + marker.format(total - room) + tail[len(tail) - last :]
+
+
+class Capture:
+    """Collects a stream of any length in memory bounded by `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head = self._tail = ""
+        self._total = 0
+        self._is_untouched = True
+
+    def add(self, data: bytes, *, final: bool = False) -> None:
+        self._is_untouched = False
+        text = self._decoder.decode(data, final)
+        self._head += text[: self._limit - len(self._head)]
+        self._tail = (self._tail + text)[-self._limit :]
+        self._total += len(text)
+
+    def take(self) -> str:
+        """The text so far. The capture starts again from nothing."""
+        if self._is_untouched:
+            return ""
+        self.add(b"", final=True)
+        self._is_untouched = True
+        head, tail, total = self._head, self._tail, self._total
+        self._head, self._tail, self._total = "", "", 0
+        return head if total <= self._limit else _join(head, tail, total, self._limit)

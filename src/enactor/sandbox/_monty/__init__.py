@@ -3,8 +3,7 @@
 from importlib.util import find_spec
 
 from enactor._errors import UsageError, missing_extra
-from enactor.sandbox._contract import Sandbox
-from enactor.sandbox._limits import Limits
+from enactor.sandbox._contract import Limits, Sandbox
 
 
 def open_monty(limits: Limits, preload: tuple[str, ...]) -> Sandbox:

@@ -1,10 +1,13 @@
 """One action's code, taken from each of Monty's suspensions to the next."""
 
+import heapq
 import math
+import os
 import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,14 +22,13 @@ from pydantic_monty import (
     SyncSnapshot,
 )
 
+from enactor._text import encodable
+from enactor._waiting import spell
 from enactor.guest.wire.frames import MAX_CALLS_IN_FLIGHT
 from enactor.guest.wire.tape import MAX_CLOCK_READINGS, Tape
-from enactor.guest.wire.values import CannotCross
+from enactor.guest.wire.values import CannotCross, decode
 from enactor.sandbox._contract import CallRequest, Outcome, Status
-from enactor.sandbox._monty.clock import Clock
-from enactor.sandbox._monty.readings import read
-from enactor.sandbox._monty.values import outward, shown
-from enactor.sandbox._monty.waits import Waits, tool_error
+from enactor.sandbox._monty.values import TOOL_ERROR, inward, outward, shown
 from enactor.sandbox._monty.worker import Worker
 
 T = TypeVar("T")
@@ -35,6 +37,10 @@ CodeError = MontyRuntimeError | MontySyntaxError
 
 _FUTURE: ExternalResult = {"future": ...}
 _STUCK = "The code awaited what can never finish. Await a task in the action that starts it."
+
+_SHORTEST_NAP, _LONGEST_NAP = 0.02, 3600
+
+_MAX_ENTROPY = 2**20  # bytes in one request, which the host has to hold
 
 
 class Killed(Exception):
@@ -180,3 +186,129 @@ class Execution:
 
 def _is_clean_exit(error: BaseException) -> bool:
     return isinstance(error, SystemExit) and not error.code
+
+
+def tool_error(message: str) -> ExternalSettledResult:
+    return {"exc_type": TOOL_ERROR, "message": encodable(message)}
+
+
+class Waits:
+    """Each is known by Monty's id of the call. `answer` and `wake` may come from any thread."""
+
+    def __init__(self) -> None:
+        self.settled: dict[int, ExternalSettledResult] = {}  # oldest first, until they are taken
+        self.unanswered: dict[CallRequest, int] = {}
+        self._sleeps: list[tuple[float, int]] = []  # a heap, by when they end
+        self._inbox: list[tuple[CallRequest, bool, bytes]] = []
+        self._news = threading.Event()
+
+    def sleep(self, call_id: int, seconds: float) -> None:
+        heapq.heappush(self._sleeps, (time.monotonic() + seconds, call_id))
+
+    def is_asleep(self, call_id: int) -> bool:
+        return call_id not in self.settled and call_id not in self.unanswered.values()
+
+    def end_sleep(self, call_id: int) -> None:
+        self._sleeps = sorted(sleep for sleep in self._sleeps if sleep[1] != call_id)
+        self.settled[call_id] = {"return_value": None}
+
+    def answer(self, request: CallRequest, ok: bool, body: bytes) -> None:
+        self._inbox.append((request, ok, body))
+        self.wake()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._inbox)
+
+    @property
+    def known(self) -> set[int]:
+        return {*self.settled, *self.unanswered.values(), *(id_ for _, id_ in self._sleeps)}
+
+    def collect(self, until: float) -> None:
+        """Block until something may have happened, and settle all that has."""
+        until = min(until, self._sleeps[0][0] if self._sleeps else math.inf)
+        self._news.wait(spell(until - time.monotonic()))
+        self._news.clear()
+        while self._inbox:
+            request, ok, body = self._inbox.pop(0)
+            if request in self.unanswered:
+                self.settled[self.unanswered.pop(request)] = _result(request, ok, body)
+        while self._sleeps and self._sleeps[0][0] <= time.monotonic():
+            self.settled[heapq.heappop(self._sleeps)[1]] = {"return_value": None}
+
+
+def _result(request: CallRequest, ok: bool, body: bytes) -> ExternalSettledResult:
+    if not ok:
+        return tool_error(decode(body))
+    try:
+        return {"return_value": inward(decode(body))}
+    except CannotCross as error:
+        return tool_error(f"{request.name} ran, but its result cannot be received: {error}")
+
+
+class Clock:
+    """Counts only while `running`, and calls `on_expiry` from a thread of its own."""
+
+    def __init__(self, seconds: float, on_expiry: Callable[[], None]) -> None:
+        # One attribute, so that the watcher reads both at once: (seconds left, running since).
+        self._reading: tuple[float, float | None] = seconds, None
+        self._discarded = threading.Event()
+        threading.Thread(
+            target=self._watch, args=[on_expiry], name="enactor-monty-clock", daemon=True
+        ).start()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._reading = self._left(), time.monotonic()
+        try:
+            yield
+        finally:
+            self._reading = self._left(), None
+
+    def discard(self) -> None:
+        self._discarded.set()
+
+    def _left(self) -> float:
+        left, since = self._reading
+        return left if since is None else left - (time.monotonic() - since)
+
+    def _watch(self, on_expiry: Callable[[], None]) -> None:
+        while not self._discarded.wait(min(max(self._left(), _SHORTEST_NAP), _LONGEST_NAP)):
+            if self._left() <= 0:
+                return on_expiry()
+        return None
+
+
+def read(tape: Tape, function: str, args: tuple[Any, ...]) -> ExternalResult | None:
+    """None if `function` is not one of them. The sandbox's own zone is UTC."""
+    try:
+        match function, args:
+            case "time.time", _:
+                value: object = _seconds(tape, "time")
+            case "date.today", _:
+                value = _now(tape, UTC).date()
+            case "datetime.now", (tzinfo() as zone,):
+                value = _now(tape, zone)
+            case "datetime.now", _:
+                value = _now(tape, UTC).replace(tzinfo=None)
+            case "os.urandom", (int(size),):
+                if size > _MAX_ENTROPY:
+                    raise ValueError(f"os.urandom gives at most {_MAX_ENTROPY:,} bytes at a time")
+                value = tape.settle(f"urandom {size}", os.urandom(size))
+            case _:
+                return None
+    except (ValueError, OverflowError, OSError) as error:
+        return {"exception": ValueError(str(error))}
+    return {"return_value": value}
+
+
+def _seconds(tape: Tape, key: str) -> float:
+    seconds: float = tape.settle(key, time.time(), MAX_CLOCK_READINGS)
+    return seconds
+
+
+def _now(tape: Tape, zone: tzinfo) -> datetime:
+    return datetime.fromtimestamp(_seconds(tape, "now"), zone)

@@ -11,14 +11,11 @@ from typing import Any
 from pydantic_monty import MontyError, MontyRuntimeError, __version__
 
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.sandbox._contract import Action, CallRequest, Outcome, Status
-from enactor.sandbox._limits import Limits
+from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
 from enactor.sandbox._monty.execution import Execution, Killed, Steps
 from enactor.sandbox._monty.instrument import instrument
-from enactor.sandbox._monty.tracebacks import format_error
-from enactor.sandbox._monty.values import inward
+from enactor.sandbox._monty.values import format_error, inward
 from enactor.sandbox._monty.worker import Dump, Worker
-from enactor.sandbox._output import Capture
 
 _PRELUDE = files("enactor.sandbox._monty").joinpath("prelude.monty").read_text("utf-8")
 _CAUSES: dict[Status, str] = {

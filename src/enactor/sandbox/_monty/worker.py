@@ -1,7 +1,11 @@
 """One Monty process, which serves one session and is never used again."""
 
+import atexit
+import contextlib
 import os
 import signal
+import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,8 +17,7 @@ from pydantic_monty import Monty, MontyError, OSPolicy, PrintCallback, ResourceL
 
 from enactor._errors import SandboxError
 from enactor._waiting import result_of
-from enactor.sandbox._limits import Limits
-from enactor.sandbox._monty.reaper import reaper
+from enactor.sandbox._contract import Limits
 
 _NO_CAP = 2**31 - 1  # Monty's cap on round trips cannot be turned off
 _BACKSTOP_SECONDS = 5  # the action's `Clock` is the real limit: unlike Monty's, it counts sleep
@@ -23,6 +26,18 @@ _THROUGH_THE_HOST: OSPolicy = {
     "datetime": "call_host",
     "random_start": "call_host",
 }
+
+_REAPER_PROGRAM = """\
+import os, signal, sys
+workers = []
+for line in sys.stdin:
+    workers = [int(pid) for pid in line.split()]
+for pid in workers:
+    try:
+        os.kill(pid, signal.SIGTERM)
+    except OSError:
+        pass
+"""
 
 
 class Dump(NamedTuple):
@@ -100,3 +115,60 @@ class Worker:
         """Once the process has ended, its id may become another's."""
         self._unwatch()
         self._pid = None
+
+
+class _Reaper:
+    """Ends the workers of a host that was killed: an idle one exits by itself, a busy one not.
+
+    One small process serves the host. It waits for the end of its input, which comes however the
+    host dies and on every platform.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # the collector may call `forget` at any point
+        self._workers: set[int] = set()
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._stop)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._leave_to_parent)
+
+    def watch(self, pid: int) -> None:
+        with self._lock:
+            self._workers.add(pid)
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            self._tell()
+
+    def forget(self, pid: int) -> None:
+        with self._lock:
+            self._workers.discard(pid)
+            self._tell()
+
+    def _start(self) -> None:
+        self._stop()
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _REAPER_PROGRAM],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def _tell(self) -> None:
+        if self._process and self._process.stdin:
+            line = " ".join(map(str, self._workers.copy()))
+            with contextlib.suppress(OSError, ValueError):  # `watch` replaces a dead reaper
+                self._process.stdin.write(f"{line}\n".encode())
+
+    def _stop(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process.wait()
+
+    def _leave_to_parent(self) -> None:
+        self._stop()  # closes only this copy of the pipe, and has no child to wait for
+        self._lock, self._workers, self._process = threading.RLock(), set(), None
+
+
+reaper = _Reaper()

@@ -1,1 +1,1 @@
-"""The Ray backend: native sandboxes on a cluster's nodes. Only `cluster` and `link` import Ray."""
+"""The Ray backend: native sandboxes on a cluster. Only `cluster` and `driver` import Ray."""

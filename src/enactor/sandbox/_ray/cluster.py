@@ -15,10 +15,8 @@ import ray
 from ray._private import ray_constants
 
 from enactor._errors import SandboxError
-from enactor.sandbox._contract import Sandbox, SandboxLost
-from enactor.sandbox._limits import Limits
-from enactor.sandbox._ray.link import Link, Node, current_job
-from enactor.sandbox._ray.sandbox import RaySandbox
+from enactor.sandbox._contract import Limits, Sandbox, SandboxLost
+from enactor.sandbox._ray.driver import Link, Node, RaySandbox, current_job
 
 _REMEDY = (
     "Start one with `ray start --head --disable-usage-stats`, set RAY_ADDRESS to the host:port "

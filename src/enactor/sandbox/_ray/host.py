@@ -11,8 +11,7 @@ from typing import Any
 from enactor._errors import SandboxError
 from enactor.guest.wire.values import encode
 from enactor.sandbox import _backends
-from enactor.sandbox._contract import Action, CallRequest, Sandbox
-from enactor.sandbox._limits import Limits
+from enactor.sandbox._contract import Action, CallRequest, Limits, Sandbox
 from enactor.sandbox._ray.messages import Mailbox, fields_of, pack_error, pack_outcome, unbatch
 
 _POLL_SECONDS = 30.0

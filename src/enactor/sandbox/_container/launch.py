@@ -1,25 +1,36 @@
 """Starting a container, and saying how it is confined or why it did not start."""
 
+import functools
+import json
 import math
 import os
 import re
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import msgpack
 
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
-from enactor.sandbox._container._command import SCRATCH, caps, run_command, scratch_mb
-from enactor.sandbox._container._engine import Engine, last_words
-from enactor.sandbox._container._parcel import boot_program, parcel
-from enactor.sandbox._container._process import ContainerProcess
-from enactor.sandbox._container_options import Container
-from enactor.sandbox._contract import Sandbox
-from enactor.sandbox._limits import Limits
-from enactor.sandbox._lines import Lines, explaining_shortage
-from enactor.sandbox._supervised import SupervisedSandbox
+from enactor.sandbox._container.engine import (
+    SCRATCH,
+    Engine,
+    caps,
+    last_words,
+    run_command,
+    scratch_mb,
+)
+from enactor.sandbox._container.options import Container
+from enactor.sandbox._container.relay import ContainerProcess
+from enactor.sandbox._contract import Limits, Sandbox
+from enactor.sandbox._supervised.pipes import Lines, explaining_shortage
+from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
 _NO_PYTHON = re.compile(r"python3.*(not found|no such file)|unknown option: -P", re.IGNORECASE)
+
+_GUEST = Path(control.__file__).parents[1]
 
 
 def open_container(options: Container, limits: Limits, preload: tuple[str, ...]) -> Sandbox:
@@ -114,3 +125,24 @@ class _Launcher:
             return f"Check that the runtime {self.runtime} is installed and set up for {engine}."
         trial = f"{engine} run --rm --cpus=1 --memory=256m {self.image} python3 -V"
         return f"Check that this works: {trial}"
+
+
+def boot_program() -> str:
+    return _sources()["_enactor_guest/container/boot.py"]
+
+
+def parcel(spec: control.Spec, preload: tuple[str, ...]) -> bytes:
+    """The first bytes of the container's input, as the boot program reads them."""
+    body = json.dumps({"sources": _sources(), "arguments": {"spec": spec, "preload": preload}})
+    return len(body).to_bytes(8) + body.encode()
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    # Without its compiled half, which suits only the host's Python, msgpack runs as pure Python.
+    packages = {"_enactor_guest": _GUEST, "msgpack": Path(msgpack.__file__).parent}
+    return {
+        f"{package}/{file.relative_to(folder).as_posix()}": file.read_text(encoding="utf-8")
+        for package, folder in packages.items()
+        for file in folder.rglob("*.py")
+    }

@@ -12,14 +12,12 @@ from typing import TYPE_CHECKING, Any
 from enactor._waiting import spell
 from enactor.guest.wire import control
 from enactor.guest.wire.values import Malformed, encode
-from enactor.sandbox._connection import Connection
-from enactor.sandbox._contract import Action, CallRequest, Outcome, Status
-from enactor.sandbox._limits import Limits
-from enactor.sandbox._lines import Lines, explaining_shortage
-from enactor.sandbox._output import Capture
+from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
+from enactor.sandbox._supervised.connection import Connection
+from enactor.sandbox._supervised.pipes import Lines, explaining_shortage
 
 if TYPE_CHECKING:
-    from enactor.sandbox._proxy.bridge import Bridge
+    from enactor.sandbox._supervised.proxy import Bridge
 
 _RESTLESS_SECONDS = 0.5  # how long a pause waits for code that keeps computing
 
@@ -149,7 +147,7 @@ class SupervisedSandbox:
             self._poller.register(end, select.POLLIN)
         self._connect(self._lines.channel)
         if self._lines.proxy:
-            from enactor.sandbox._proxy.bridge import Bridge
+            from enactor.sandbox._supervised.proxy import Bridge
 
             self._bridge = Bridge(*self._lines.proxy, self._wake, lambda: self._suspended)
 

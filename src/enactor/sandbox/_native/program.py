@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from enactor._errors import SandboxError, UsageError
-from enactor.sandbox._limits import Limits
+from enactor.sandbox._contract import Limits
 
 _NO_DEADLINE = 1e9  # a server lives as long as its session; each of its calls has a timeout
 
@@ -16,9 +16,7 @@ def confine(command: Sequence[str], readable: Sequence[str], limits: Limits) -> 
     """It may read its own file and `readable`, besides what code may. It has no network."""
     if sys.platform != "linux":
         raise SandboxError("Only Linux can start a program in the sandbox. Start it on the host.")
-    from enactor.sandbox._fork_process import BOOT, package_folders
-    from enactor.sandbox._fork_server import shared_server
-    from enactor.sandbox._native_spec import new_spec
+    from enactor.sandbox._native.fork_server import BOOT, new_spec, package_folders, shared_server
 
     program = shutil.which(command[0])
     if program is None:

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from enactor._errors import UsageError
-from enactor.sandbox._access import Access
+from enactor.sandbox._contract import Access
 
 _KERNEL = ("/proc", "/sys")
-_ENACTOR = os.path.dirname(os.path.dirname(__file__))
+_ENACTOR = Path(__file__).parents[2]
 _REMEDY = "Use a folder that holds only the files to work on, or make the workspace read_only."
 
 
