@@ -14,8 +14,8 @@ from enactor.guest.wire import control
 from enactor.guest.wire.tunnel import MAX_DATA, MAX_HELD, WINDOW, Packet, Stream, Tunnel
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._container.engine import Engine
-from enactor.sandbox._container.relay import ContainerProcess, Reports
-from enactor.sandbox._supervised.pipes import Lines
+from enactor.sandbox._container.relay import ContainerProcess, ReportFilter
+from enactor.sandbox._supervised.pipes import Pipes
 
 PACKETS = st.builds(
     Packet, st.sampled_from(Stream), st.binary(max_size=300), st.integers(0, 2**32 - 1)
@@ -92,14 +92,14 @@ def test_the_outbox_cannot_grow_for_ever():
     ],
 )
 def test_a_false_report_is_refused(report):
-    reports = Reports()
+    reports = ReportFilter()
     reports.expect_answer_to("restore")
     with pytest.raises(Malformed):
         reports.admit(encode(report))
 
 
 def test_a_stop_is_heard_once_for_each_rollback_and_only_its_known_fields():
-    reports, stopped = Reports(), {"kind": "stopped", "exceeded": None}
+    reports, stopped = ReportFilter(), {"kind": "stopped", "exceeded": None}
     assert reports.admit(encode({**stopped, "after": "x"})) == stopped
     assert reports.admit(encode(stopped)) is None
     reports.expect_answer_to("restore")
@@ -113,22 +113,22 @@ def fake_container(tmp_path):
     engine = tmp_path / "engine"
     engine.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')
     engine.chmod(0o755)
-    lines = Lines()
+    pipes = Pipes()
 
     def start(said, then="sys.stdin.buffer.read()"):
         (tmp_path / "said").write_bytes(said)
         code = f"import os, sys; os.write(1, open(sys.argv[1], 'rb').read()); {then}"
         command = [sys.executable, "-c", code, str(tmp_path / "said")]
-        return lines, ContainerProcess(Engine(str(engine), True), "ours", command, b"", lines)
+        return pipes, ContainerProcess(Engine(str(engine), True), "ours", command, b"", pipes)
 
     yield start
-    lines.close()
+    pipes.close()
 
 
 def test_a_container_that_sends_garbage_is_removed_by_its_name(fake_container, tmp_path):
-    lines, process = fake_container(b"\xff" * 20, then="__import__('signal').pause()")
-    assert lines.receive() == {"kind": "gone"}
-    assert "broke the protocol" in process.last_words
+    pipes, process = fake_container(b"\xff" * 20, then="__import__('signal').pause()")
+    assert pipes.receive() == {"kind": "gone"}
+    assert "broke the protocol" in process.stderr_tail
     assert (tmp_path / "asked").read_text() == "rm --force ours\n"
 
 
@@ -136,11 +136,11 @@ def test_output_is_delivered_before_the_channel_bytes_behind_it(fake_container):
     far = Tunnel()
     for packet in (FULL, FULL, FULL, Packet(Stream.CHANNEL, b"done")):
         far.send(packet)
-    lines, _ = fake_container(take(far))
+    pipes, _ = fake_container(take(far))
     printed = b""
-    while lines.channel not in select.select([lines.channel, lines.outputs[0]], [], [])[0]:
-        printed += lines.outputs[0].read(1000)
-    assert len(printed + (lines.outputs[0].read() or b"")) == 3 * MAX_DATA
+    while pipes.channel not in select.select([pipes.channel, pipes.outputs[0]], [], [])[0]:
+        printed += pipes.outputs[0].read(1000)
+    assert len(printed + (pipes.outputs[0].read() or b"")) == 3 * MAX_DATA
 
 
 def test_bytes_of_an_old_channel_never_reach_the_new_one(fake_container):
@@ -148,8 +148,8 @@ def test_bytes_of_an_old_channel_never_reach_the_new_one(fake_container):
     far.send(Packet(Stream.CHANNEL, b"old", epoch=0))
     far.send(Packet(Stream.CHANNEL, b"new", epoch=1))
     after_the_order = f"os.read(0, 99); os.write(1, {take(far)!r}); sys.stdin.buffer.read()"
-    lines, _ = fake_container(b"", then=after_the_order)
+    pipes, _ = fake_container(b"", then=after_the_order)
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        control.send(lines.control, "restore", [theirs.fileno()])
+        control.send(pipes.control, "restore", [theirs.fileno()])
         assert ours.recv(99) == b"new"

@@ -147,7 +147,7 @@ def test_an_action_that_is_cancelled_as_it_ends_is_still_undone():
         # The worker reads a third action only after it has parked a copy for the second.
         sandbox.start(Action(2, "x = 2", {}))
         sandbox._connection.begin(3, encode({"code": "print('parked')"}))
-        assert eventually(lambda: sandbox._lines.outputs[0].read(64))
+        assert eventually(lambda: sandbox._pipes.outputs[0].read(64))
         sandbox.cancel()
         killed = sandbox.next_event()
         assert (killed.status, killed.restored_to) == ("cancelled", 1)

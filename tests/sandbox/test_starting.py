@@ -11,7 +11,7 @@ import pytest
 
 from enactor import Limits, SandboxError, Session
 from enactor.sandbox import CannotConfine
-from enactor.sandbox._supervised.pipes import Lines
+from enactor.sandbox._supervised.pipes import Pipes
 from tests.support.machines import NO_LANDLOCK, fork_server, use
 from tests.support.processes import eventually, is_gone, processes_of
 
@@ -71,7 +71,7 @@ def test_running_out_of_descriptors_leaks_none(monkeypatch):
 
     monkeypatch.setattr(os, "pipe", pipe)
     with pytest.raises(OSError, match="Too many"):
-        Lines()
+        Pipes()
     assert not any(os.path.exists(f"/proc/self/fd/{end}") for end in ends)
 
 
@@ -100,8 +100,8 @@ def test_a_run_records_the_sandbox_that_replaced_its_first(open_session):
     sandbox = runtime.interpreter.open()
     processes = processes_of(session)
     assert json.loads(runtime.log.run.sandbox)["python"] == platform.python_version()
-    lines, config = sandbox._launch()
-    sandbox._launch = lambda: (lines, config | {"landlock_abi": 99})
+    pipes, config = sandbox._launch()
+    sandbox._launch = lambda: (pipes, config | {"landlock_abi": 99})
     processes[0].kill()
     assert eventually(lambda: all(map(is_gone, processes)))
     session.run("1")

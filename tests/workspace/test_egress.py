@@ -18,7 +18,7 @@ from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
 from enactor.agent._prompts.instructions import offer
 from enactor.models import ScriptedModel
 from enactor.sandbox import shared_server
-from enactor.sandbox._supervised.proxy import Authority, Client
+from enactor.sandbox._supervised.proxy import CertificateAuthority, ProxyConnection
 from enactor.session import Setup
 from enactor.workspace._egress import upstream
 from enactor.workspace._egress.redaction import Redactor
@@ -82,7 +82,7 @@ def serve(tmp_path, monkeypatch):
         server.seen, server.host = [], f"127.0.0.1:{server.server_port}"
         server.url, server.hosts = f"http://{server.host}", [server.host]
         if tls:
-            authority = Authority()
+            authority = CertificateAuthority()
             context = authority.context_for("api.test")
             server.socket = context.wrap_socket(server.socket, server_side=True)
             server.hosts.append(f"api.test:{server.server_port}")
@@ -116,8 +116,10 @@ def workspace(folder, server, *others):
 
 def count_beats(monkeypatch):
     """Released each time that the proxy tells a client to keep waiting."""
-    beats, keep_waiting = threading.Semaphore(0), Client._keep_waiting
-    monkeypatch.setattr(Client, "_keep_waiting", lambda self: (keep_waiting(self), beats.release()))
+    beats, keep_waiting = threading.Semaphore(0), ProxyConnection._keep_waiting
+    monkeypatch.setattr(
+        ProxyConnection, "_keep_waiting", lambda self: (keep_waiting(self), beats.release())
+    )
     return beats
 
 

@@ -18,7 +18,7 @@ DEFAULT_IMAGE = (
 )
 _PINNED = re.compile(r"(.+@sha256:|sha256:)?[0-9a-f]{64}")
 _NO_SUCH_IMAGE = re.compile(r"no such (image|object)|image not known", re.IGNORECASE)
-_PATIENCE = 20.0
+_ANSWER_SECONDS = 20.0
 
 SCRATCH = "/tmp"
 _MAX_SCRATCH_MB = 64
@@ -87,7 +87,7 @@ class Engine:
             volumes = (facts.get("Config") or {}).get("Volumes")
         except (ValueError, LookupError, TypeError, AttributeError):
             raise SandboxError(
-                f"{self.name} does not work: {last_words(answer.stderr)}. Start its service, "
+                f"{self.name} does not work: {stderr_tail(answer.stderr)}. Start its service, "
                 f"and check that `{self.name} info` succeeds for this user."
             ) from None
         if volumes:
@@ -101,7 +101,7 @@ class Engine:
         _ask(self.path, "rm", "--force", container)
 
 
-def last_words(stderr: str) -> str:
+def stderr_tail(stderr: str) -> str:
     """The end of what an engine said, safe to show: a container may have written it."""
     lines = [line for line in stderr.splitlines() if line.strip()]
     text = "".join(filter(str.isprintable, " ".join(lines[-4:])))
@@ -115,7 +115,7 @@ def _ask(engine: str, *arguments: str) -> subprocess.CompletedProcess[str]:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_ANSWER_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise SandboxError(f"{engine} does not answer. Restart its service.") from None

@@ -18,14 +18,14 @@ from enactor.sandbox._container.engine import (
     SCRATCH,
     Engine,
     caps,
-    last_words,
     run_command,
     scratch_mb,
+    stderr_tail,
 )
 from enactor.sandbox._container.options import Container
 from enactor.sandbox._container.relay import ContainerProcess
 from enactor.sandbox._contract import Limits, Sandbox
-from enactor.sandbox._supervised.pipes import Lines, explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
 from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
 _NO_PYTHON = re.compile(r"python3.*(not found|no such file)|unknown option: -P", re.IGNORECASE)
@@ -52,24 +52,24 @@ class _Launcher:
     limits: Limits
     preload: tuple[str, ...]
 
-    def launch(self) -> tuple[Lines, dict[str, Any]]:
-        lines, process = self._start()
+    def launch(self) -> tuple[Pipes, dict[str, Any]]:
+        pipes, process = self._start()
         try:
-            hello = answer = lines.receive()
-            if hello["kind"] == "hello" and (answer := lines.receive())["kind"] == "ready":
-                return lines, self._config(hello)
+            hello = answer = pipes.receive()
+            if hello["kind"] == "hello" and (answer := pipes.receive())["kind"] == "ready":
+                return pipes, self._config(hello)
         except BaseException:
-            lines.close()
+            pipes.close()
             raise
-        lines.close()
-        cause = last_words(answer["cause"]) if "cause" in answer else process.last_words
+        pipes.close()
+        cause = stderr_tail(answer["cause"]) if "cause" in answer else process.stderr_tail
         if answer["kind"] == "bad_preload":
             raise UsageError(
                 f"Cannot preload: {cause}. Install it in the image, or remove it from `preload`."
             )
         raise SandboxError(f"The container did not start: {cause}. {self._remedy(cause)}")
 
-    def _start(self) -> tuple[Lines, ContainerProcess]:
+    def _start(self) -> tuple[Pipes, ContainerProcess]:
         name = f"enactor-{os.urandom(8).hex()}"
         command = run_command(
             self.engine,
@@ -79,13 +79,13 @@ class _Launcher:
             limits=self.limits,
             program=boot_program(),
         )
-        first_bytes = parcel(self._spec(), self.preload)
+        first_bytes = boot_payload(self._spec(), self.preload)
         with explaining_shortage():
-            lines = Lines()
+            pipes = Pipes()
             try:
-                return lines, ContainerProcess(self.engine, name, command, first_bytes, lines)
+                return pipes, ContainerProcess(self.engine, name, command, first_bytes, pipes)
             except OSError:
-                lines.close()
+                pipes.close()
                 raise
 
     def _spec(self) -> control.Spec:
@@ -131,7 +131,7 @@ def boot_program() -> str:
     return _sources()["_enactor_guest/container/boot.py"]
 
 
-def parcel(spec: control.Spec, preload: tuple[str, ...]) -> bytes:
+def boot_payload(spec: control.Spec, preload: tuple[str, ...]) -> bytes:
     """The first bytes of the container's input, as the boot program reads them."""
     body = json.dumps({"sources": _sources(), "arguments": {"spec": spec, "preload": preload}})
     return len(body).to_bytes(8) + body.encode()

@@ -17,8 +17,8 @@ from enactor.guest.wire import control
 from enactor.guest.wire.relay import Relay
 from enactor.guest.wire.tunnel import Packet, Stream
 from enactor.guest.wire.values import Malformed, decode_untrusted, encode
-from enactor.sandbox._container.engine import Engine, last_words
-from enactor.sandbox._supervised.pipes import Lines
+from enactor.sandbox._container.engine import Engine, stderr_tail
+from enactor.sandbox._supervised.pipes import Pipes
 
 _GUARDS = ("landlock", "seccomp")
 _ANSWERS = {"activity": "activity", "restore": "restored"}  # by the order that asks for each
@@ -26,7 +26,7 @@ _ANSWERS = {"activity": "activity", "restore": "restored"}  # by the order that 
 _GRACE = 5.0  # seconds for a container to end by itself once its input has
 
 
-class Reports:
+class ReportFilter:
     """Lets through one answer to each order, so no wait of the host's can be kept going."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ class OuterRelay(Relay):
         *,
         inlet: int,
         outlet: int,
-        parcel: bytes,
+        payload: bytes,
         orders: socket.socket,
         pace: int,
         channel: int,
@@ -97,8 +97,8 @@ class OuterRelay(Relay):
             sources={Stream.PACE: pace},
             sinks={Stream.STDOUT: stdout, Stream.STDERR: stderr},
         )
-        self._tunnel.outbox += parcel
-        self._reports = Reports()
+        self._tunnel.outbox += payload
+        self._reports = ReportFilter()
 
     def _forward_message(self) -> None:
         order = control.receive(self._control, max_fds=1)
@@ -133,16 +133,16 @@ _inputs: set[int] = set()  # of every running container
 
 
 class ContainerProcess:
-    """Stands at the far ends of `lines`, and closes the control socket once the container is gone.
+    """Stands at the far ends of `pipes`, and closes the control socket once the container is gone.
 
-    So closing `lines` removes the container, and a container that ends shows as a lost supervisor.
+    So closing `pipes` removes the container, and a container that ends shows as a lost supervisor.
     """
 
     def __init__(
-        self, engine: Engine, name: str, command: list[str], parcel: bytes, lines: Lines
+        self, engine: Engine, name: str, command: list[str], payload: bytes, pipes: Pipes
     ) -> None:
         self._engine, self._name = engine, name
-        self.last_words = "it did not answer"  # final once `lines` is closed
+        self.stderr_tail = "it did not answer"  # final once `pipes` is closed
         self._client = subprocess.Popen(
             command,
             bufsize=0,
@@ -157,11 +157,11 @@ class ContainerProcess:
         self._input, self._output = self._client.stdin, self._client.stdout
         self._errors = self._client.stderr
         _inputs.add(self._input.fileno())
-        ends, lines.theirs = lines.theirs, []
-        threading.Thread(target=self._run, args=(parcel, *ends), name=name, daemon=True).start()
+        ends, pipes.theirs = pipes.theirs, []
+        threading.Thread(target=self._run, args=(payload, *ends), name=name, daemon=True).start()
 
     def _run(
-        self, parcel: bytes, control: int, pace: int, channel: int, stdout: int, stderr: int
+        self, payload: bytes, control: int, pace: int, channel: int, stdout: int, stderr: int
     ) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # the host may not ignore it
         with contextlib.ExitStack() as cleanup:
@@ -172,7 +172,7 @@ class ContainerProcess:
                 OuterRelay(
                     inlet=self._output.fileno(),
                     outlet=self._input.fileno(),
-                    parcel=parcel,
+                    payload=payload,
                     orders=orders,
                     pace=pace,
                     channel=channel,
@@ -181,7 +181,7 @@ class ContainerProcess:
                 ).run()
             except (Malformed, OSError) as error:
                 self._end(grace=0)
-                self.last_words = f"it broke the protocol with {error}"
+                self.stderr_tail = f"it broke the protocol with {error}"
             else:
                 self._end(_GRACE)
 
@@ -199,7 +199,7 @@ class ContainerProcess:
         with self._output, self._errors:
             os.set_blocking(self._errors.fileno(), False)
             said = self._errors.read(1 << 16) or b""
-        self.last_words = last_words(said.decode(errors="replace"))
+        self.stderr_tail = stderr_tail(said.decode(errors="replace"))
 
 
 def _let_go_of_inputs() -> None:

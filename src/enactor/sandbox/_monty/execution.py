@@ -28,7 +28,7 @@ from enactor.guest.wire.frames import MAX_CALLS_IN_FLIGHT
 from enactor.guest.wire.tape import MAX_CLOCK_READINGS, Tape
 from enactor.guest.wire.values import CannotCross, decode
 from enactor.sandbox._contract import CallRequest, Outcome, Status
-from enactor.sandbox._monty.values import TOOL_ERROR, inward, outward, shown
+from enactor.sandbox._monty.values import TOOL_ERROR, from_monty, shown, to_monty
 from enactor.sandbox._monty.worker import Worker
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Killed(Exception):
         self.status, self.cause = status, cause
 
 
-class Execution:
+class MontyExecution:
     """The code runs only while the driving thread is inside `steps`."""
 
     def __init__(self, seconds: float, worker: Worker, recorded: bytes | None) -> None:
@@ -134,12 +134,12 @@ class Execution:
             case True, "os.environ", _:
                 return {"return_value": {}}
             case True, function, args:
-                return read(self.tape, str(function), args)
+                return _read_clock_or_entropy(self.tape, str(function), args)
         return None
 
     def _ask(self, call_id: int, call: list[Any], line: int) -> Steps[None]:
         try:
-            (name, args, kwargs), size = outward(call)
+            (name, args, kwargs), size = from_monty(call)
             if len(name) >= 1024 or not 0 <= line < 2**31 or set(map(type, kwargs)) - {str}:
                 raise CannotCross("the call has the wrong shape")
         except CannotCross as error:
@@ -244,7 +244,7 @@ def _result(request: CallRequest, ok: bool, body: bytes) -> ExternalSettledResul
     if not ok:
         return tool_error(decode(body))
     try:
-        return {"return_value": inward(decode(body))}
+        return {"return_value": to_monty(decode(body))}
     except CannotCross as error:
         return tool_error(f"{request.name} ran, but its result cannot be received: {error}")
 
@@ -282,7 +282,9 @@ class Clock:
         return None
 
 
-def read(tape: Tape, function: str, args: tuple[Any, ...]) -> ExternalResult | None:
+def _read_clock_or_entropy(
+    tape: Tape, function: str, args: tuple[Any, ...]
+) -> ExternalResult | None:
     """None if `function` is not one of them. The sandbox's own zone is UTC."""
     try:
         match function, args:

@@ -34,7 +34,7 @@ def _wraps(module: ast.Module, source: "_Source", tools: Container[str]) -> Iter
     # Text that is added to an f-string could show, and before Python 3.12 positions there are off.
     quoted = {part for node in nodes if isinstance(node, ast.JoinedStr) for part in _parts(node)}
     nodes = [node for node in nodes if node not in quoted]
-    positions = AsyncPositions(nodes)
+    positions = AwaitedExpressions(nodes)
 
     if module.body and isinstance(last := module.body[-1], ast.Expr):
         yield source.hook("__show__", last.value)
@@ -115,7 +115,7 @@ class _Source:
         return "".join([*pieces, self._bytes[done:].decode()])
 
 
-class AsyncPositions:
+class AwaitedExpressions:
     """Errs towards blocking: a call that is missed here is still right, only not concurrent."""
 
     def __init__(self, nodes: list[ast.AST]) -> None:

@@ -12,9 +12,9 @@ from pydantic_monty import MontyError, MontyRuntimeError, __version__
 
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
-from enactor.sandbox._monty.execution import Execution, Killed, Steps
+from enactor.sandbox._monty.execution import Killed, MontyExecution, Steps
 from enactor.sandbox._monty.instrument import instrument
-from enactor.sandbox._monty.values import format_error, inward
+from enactor.sandbox._monty.values import format_error, to_monty
 from enactor.sandbox._monty.worker import Dump, Worker
 
 _PRELUDE = files("enactor.sandbox._monty").joinpath("prelude.monty").read_text("utf-8")
@@ -49,7 +49,7 @@ class MontySandbox:
         self._checkpoint = _Checkpoint()
         self._variables: Mapping[str, str] = {}
         self._tools: Mapping[str, str] | None = None  # those that the worker has
-        self._running: tuple[Execution, Steps[Outcome]] | None = None
+        self._running: tuple[MontyExecution, Steps[Outcome]] | None = None
         self._restore()
 
     def start(self, action: Action) -> int | None:
@@ -59,7 +59,7 @@ class MontySandbox:
         except MontyError:
             restored_to = self._replace_worker()
             self._define(action.tools)
-        execution = Execution(self._limits.seconds, self._worker, action.tape)
+        execution = MontyExecution(self._limits.seconds, self._worker, action.tape)
         self._running = execution, self._steps(action, execution)
         return restored_to
 
@@ -114,10 +114,10 @@ class MontySandbox:
         self._worker.run("\n".join([*lines, "None"]))
         self._tools = tools
 
-    def _steps(self, action: Action, execution: Execution) -> Steps[Outcome]:
+    def _steps(self, action: Action, execution: MontyExecution) -> Steps[Outcome]:
         try:
             if action.assign:
-                self._worker.run("None", inward(plain(dict(action.assign))))
+                self._worker.run("None", to_monty(plain(dict(action.assign))))
             code = instrument(action.code, action.tools)
         except CannotCross as error:
             outcome = Outcome("error", error=f"{', '.join(action.assign)} cannot be set: {error}")

@@ -15,15 +15,15 @@ TOOL_ERROR: Final = "binascii.Incomplete"  # what the prelude names ToolError
 _REPEATS_SHOWN = 3
 
 
-def inward(value: Any) -> Any:
+def to_monty(value: Any) -> Any:
     """Plain data in the types that Monty has, or `CannotCross`."""
     kind = type(value)
     if kind is str:
         return value if value.isascii() else _whole_characters(value)
     if kind is dict:
-        converted = {inward(key): inward(item) for key, item in value.items()}
+        converted = {to_monty(key): to_monty(item) for key, item in value.items()}
     elif kind in (list, tuple, set, frozenset):
-        converted = kind(map(inward, value))
+        converted = kind(map(to_monty, value))
     else:
         return str(value) if kind is UUID else value
     if len(converted) != len(value):
@@ -31,7 +31,7 @@ def inward(value: Any) -> Any:
     return converted
 
 
-def outward(value: object) -> tuple[Any, int]:
+def from_monty(value: object) -> tuple[Any, int]:
     """A copy that has passed the checks of all untrusted data, and its size; or `CannotCross`."""
     check_size(value)
     body = encode(value)
@@ -48,7 +48,7 @@ def shown(pair: object) -> tuple[Any, str | None]:
     match pair:
         case [value, str(text)]:
             try:
-                return outward(value)[0], text
+                return from_monty(value)[0], text
             except CannotCross:
                 return text, text
     return None, None

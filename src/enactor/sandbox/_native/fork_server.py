@@ -18,7 +18,7 @@ from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
 from enactor.sandbox._contract import GUEST_ENVIRONMENT, NOTHING, Access, Limits
 from enactor.sandbox._native.errors import CannotConfine, TierUnavailable
-from enactor.sandbox._supervised.pipes import Lines, explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
 
 BOOT = os.path.join(os.path.dirname(os.path.dirname(control.__file__)), "boot.py")
 
@@ -112,19 +112,19 @@ class ForkProcess:
             return hello
         if hello["kind"] == "bad_preload":
             raise UsageError(f"Cannot preload: {hello['cause']}. Remove it from `preload`.")
-        cause = hello.get("cause") or f"the fork server did not start ({self._last_words()})"
+        cause = hello.get("cause") or f"the fork server did not start ({self._stderr_tail()})"
         raise CannotConfine(cause)
 
-    def spawn(self, spec: control.Spec) -> Lines:
+    def spawn(self, spec: control.Spec) -> Pipes:
         with explaining_shortage():
-            lines = Lines()
+            pipes = Pipes()
         try:
-            control.send(self._socket, "spawn", lines.theirs, spec=spec)
+            control.send(self._socket, "spawn", pipes.theirs, spec=spec)
         except ConnectionError:
             self.popen.wait()  # so that the next try replaces it
         finally:
-            lines.release_theirs()
-        return lines
+            pipes.release_theirs()
+        return pipes
 
     def stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -136,11 +136,11 @@ class ForkProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(0.2)  # it outlives the sessions that are still open
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         status = self.popen.wait()
         self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else f"status {status}"
+        said = self._errors.read().decode(errors="replace").strip().splitlines()
+        return said[-1] if said else f"status {status}"
 
 
 def _environment() -> dict[str, str]:
@@ -171,7 +171,7 @@ class ForkServer:
     def __init__(self, preload: tuple[str, ...], boot: str = BOOT) -> None:
         self._preload, self._boot = preload, boot
         self._lock = threading.RLock()
-        self._spare: tuple[object, Lines] | None = None
+        self._spare: tuple[object, Pipes] | None = None
         self._next_core = os.getpid()
         self._closed = False
         self.best_tier: str | None = None  # known once a sandbox has started
@@ -180,7 +180,7 @@ class ForkServer:
 
     def launch(
         self, limits: Limits, tier: str | None, access: Access = NOTHING
-    ) -> tuple[Lines, dict[str, Any]]:
+    ) -> tuple[Pipes, dict[str, Any]]:
         """A confined worker at `tier`; with None, at the best tier that this machine allows."""
         if access != NOTHING and not tier:
             self.find_best_tier()  # without it, since a fault in it must not lower the tier
@@ -232,31 +232,31 @@ class ForkServer:
 
     def _launch(
         self, limits: Limits, tier: str, access: Access = NOTHING
-    ) -> tuple[Lines, dict[str, Any]]:
+    ) -> tuple[Pipes, dict[str, Any]]:
         for _ in range(3):  # a spare, and then the server, may have been killed
             with self._lock:
                 spare = self._take_spare(self._spare_key(limits, tier, access))
-                lines = spare or self._request(limits, tier, access)
+                pipes = spare or self._request(limits, tier, access)
                 facts = self.facts()
             try:
-                answer = lines.receive(max_fds=1)
+                answer = pipes.receive(max_fds=1)
             except BaseException:
-                lines.close()
+                pipes.close()
                 raise
             if answer["kind"] == "ready":
                 if access.egress and answer["fds"]:
-                    lines.proxy = answer["fds"][0], access.egress
+                    pipes.proxy = answer["fds"][0], access.egress
                 if likely := NOTHING if access == NOTHING else access.spare:
                     keep = partial(self._keep_spare, limits, tier, likely)
                     _threads.call_later(_SPARE_DELAY, keep)
                 found = {"landlock_abi": facts["landlock_abi"], "hard": answer["hard"]}
-                return lines, {"backend": "native", "tier": tier, "python": _PYTHON, **found}
-            lines.close()
+                return pipes, {"backend": "native", "tier": tier, "python": _PYTHON, **found}
+            pipes.close()
             if answer["kind"] == "failed":
                 break
         raise TierUnavailable(tier, answer.get("cause", "its process was killed as it started"))
 
-    def _request(self, limits: Limits, tier: str, access: Access = NOTHING) -> Lines:
+    def _request(self, limits: Limits, tier: str, access: Access = NOTHING) -> Pipes:
         if self.process.died_serving:
             self._restart()
         readable = self.facts()["readable"]
@@ -269,11 +269,11 @@ class ForkServer:
             self.refuse_if_readable("temporary folder (TMPDIR)", os.path.dirname(spec["scratch"]))
         return self.process.spawn(spec)
 
-    def _take_spare(self, key: object) -> Lines | None:
+    def _take_spare(self, key: object) -> Pipes | None:
         if self._spare is None or self._spare[0] != key:
             return None
-        (_, lines), self._spare = self._spare, None
-        return lines
+        (_, pipes), self._spare = self._spare, None
+        return pipes
 
     def _keep_spare(self, limits: Limits, tier: str, access: Access) -> None:
         with self._lock, contextlib.suppress(SandboxError, UsageError, OSError):

@@ -16,7 +16,7 @@ from ray._private import ray_constants
 
 from enactor._errors import SandboxError
 from enactor.sandbox._contract import Limits, Sandbox, SandboxLost
-from enactor.sandbox._ray.driver import Link, Node, RaySandbox, current_job
+from enactor.sandbox._ray.driver import Node, NodeLink, RaySandbox, current_job
 
 _REMEDY = (
     "Start one with `ray start --head --disable-usage-stats`, set RAY_ADDRESS to the host:port "
@@ -32,12 +32,12 @@ class _Placement:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._job: object = None
-        self._links: dict[Node, Link] = {}
+        self._links: dict[Node, NodeLink] = {}
         self._last_key: dict[Node, int] = {}
         self._keys = itertools.count(1)
         self._is_closed = False
 
-    def reserve(self, tried: set[Node]) -> tuple[Link, int] | None:
+    def reserve(self, tried: set[Node]) -> tuple[NodeLink, int] | None:
         with self._lock:
             if self._is_closed:
                 raise SandboxError("No sandbox can start on Ray, since this process is exiting.")
@@ -50,7 +50,7 @@ class _Placement:
                 return None
             node = min(nodes, key=self._rank)
             if node not in self._links or self._links[node].ended_at:
-                self._links[node] = Link(node)
+                self._links[node] = NodeLink(node)
             self._last_key[node] = key = next(self._keys)
             self._links[node].keys.add(key)
             return self._links[node], key
@@ -104,7 +104,7 @@ def _connect() -> None:
     address = os.environ.get("RAY_ADDRESS") or "auto"
     try:
         if address != "auto":
-            _knock(address)
+            _require_listener(address)
         with _keeping_sigterm(), _uploading_nothing():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -116,7 +116,7 @@ def _connect() -> None:
         ) from None
 
 
-def _knock(address: str) -> None:
+def _require_listener(address: str) -> None:
     """Ray would try an address where nothing listens for minutes."""
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16) or "://" in host:

@@ -22,7 +22,7 @@ from enactor.sandbox._contract import Action, CallRequest, Limits, Outcome, Sand
 from enactor.sandbox._ray.messages import Mailbox, fields_of, unbatch, unpack_error, unpack_outcome
 
 Answer = Future[tuple[bool, bytes]]  # whether it worked, and the encoded value or error
-_GLANCE = 0.5  # seconds between looks at whether the link and Ray itself are still there
+_POLL_SECONDS = 0.5  # seconds between looks at whether the link and Ray itself are still there
 _START_SECONDS = 120.0
 
 
@@ -36,7 +36,7 @@ class Node:
         return f"the Ray node {self.id[:8]} ({self.host})"
 
 
-class Link:
+class NodeLink:
     """Invariant: messages arrive in order and once, or the link ends and fails every answer.
 
     The actor belongs to the driver, so Ray ends it, and with it every sandbox, if the driver dies.
@@ -105,7 +105,7 @@ class Link:
             )
         self._in_thread(self._receive)
         while self._failure is None:
-            if batch := self._outbox.take(_GLANCE):
+            if batch := self._outbox.take(_POLL_SECONDS):
                 self._call("deliver", batch)
         return None
 
@@ -124,7 +124,7 @@ class Link:
         result = reference.future()
         while True:
             with contextlib.suppress(TimeoutError):
-                result.exception(_GLANCE)
+                result.exception(_POLL_SECONDS)
             if result.done():
                 return result.result()
             self._check()
@@ -188,7 +188,7 @@ class RaySandbox:
     """The node keeps the action's clock and every limit, as the native backend does anywhere."""
 
     def __init__(
-        self, link: Link, key: int, limits: Limits, preload: tuple[str, ...], journal: str
+        self, link: NodeLink, key: int, limits: Limits, preload: tuple[str, ...], journal: str
     ) -> None:
         self._link, self._key = link, key
         self._tools_sent: Mapping[str, str] | None = None

@@ -23,22 +23,22 @@ class Host:
 
     def __init__(self) -> None:
         self._answers = Mailbox()
-        self._tenants: dict[int, _Tenant] = {}
+        self._sandboxes: dict[int, _HostedSandbox] = {}
 
     def deliver(self, batch: bytes) -> None:
         for key, ticket, verb, arguments in unbatch(batch):
             if verb == "open":
-                self._tenants[key] = _Tenant(self._answers)
-            if tenant := self._tenants.get(key):
-                tenant.take(ticket, verb, arguments)
+                self._sandboxes[key] = _HostedSandbox(self._answers)
+            if hosted := self._sandboxes.get(key):
+                hosted.take(ticket, verb, arguments)
             if verb == "close":
-                self._tenants.pop(key, None)
+                self._sandboxes.pop(key, None)
 
     def collect(self) -> bytes:
         return self._answers.take(_POLL_SECONDS)
 
 
-class _Tenant:
+class _HostedSandbox:
     """One sandbox, and the one thread that drives it."""
 
     _sandbox: Sandbox

@@ -11,7 +11,7 @@ from typing import Any
 from enactor._errors import SandboxError
 from enactor.guest.wire import control
 
-_PATIENCE = 30.0  # seconds that a supervisor gets to answer, on however loaded a machine
+_ANSWER_SECONDS = 30.0  # seconds that a supervisor gets to answer, on however loaded a machine
 
 
 @contextlib.contextmanager
@@ -26,7 +26,7 @@ def explaining_shortage() -> Iterator[None]:
         ) from None
 
 
-class Lines:
+class Pipes:
     """The host's ends of everything that leads to one supervisor and its first worker."""
 
     proxy: tuple[int, tuple[str, ...]] | None = None  # a listener to take over, and its hosts
@@ -34,7 +34,7 @@ class Lines:
     def __init__(self) -> None:
         with contextlib.ExitStack() as on_failure:
             self.control, their_control = map(on_failure.enter_context, control.pair())
-            self.control.settimeout(_PATIENCE)
+            self.control.settimeout(_ANSWER_SECONDS)
             _make_room_after(their_control.fileno())
             self.pace, their_pace = map(on_failure.enter_context, socket.socketpair())
             self.channel, their_channel = map(on_failure.enter_context, socket.socketpair())

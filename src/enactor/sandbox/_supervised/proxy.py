@@ -52,7 +52,7 @@ _BEAT = 0.5  # seconds between signs of life
 _BEATS_AT_REST = 6  # frozen code needs only one unread, and may stay frozen for days
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("Enactor egress proxy")
@@ -96,8 +96,8 @@ class Authority:
 
 
 @cache
-def authority() -> Authority:
-    return Authority()
+def authority() -> CertificateAuthority:
+    return CertificateAuthority()
 
 
 def _name(common: str) -> x509.Name:
@@ -108,7 +108,7 @@ def _name(common: str) -> x509.Name:
 Ask = Callable[[CallRequest, Callable[[], None]], dict[str, Any] | str]
 
 
-class Client:
+class ProxyConnection:
     def __init__(self, peer: socket.socket, rules: Rules, ask: Ask) -> None:
         self._peer, self._rules, self._ask = peer, rules, ask
         self._http = h11.Connection(h11.SERVER)
@@ -218,7 +218,7 @@ class _Waiter:
     body: bytes | None = None
 
 
-class Bridge:
+class Proxy:
     def __init__(
         self,
         listener: int,
@@ -294,7 +294,7 @@ class Bridge:
                 peer.setblocking(True)
                 peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 # A duplicate, since TLS takes over the socket that it is given.
-                Client(peer.dup(), self._rules, partial(self._ask, peer)).serve()
+                ProxyConnection(peer.dup(), self._rules, partial(self._ask, peer)).serve()
         finally:
             with self._changed:
                 self._peers.remove(peer)

@@ -14,18 +14,18 @@ from enactor.guest.wire import control
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
 from enactor.sandbox._supervised.connection import Connection
-from enactor.sandbox._supervised.pipes import Lines, explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
 
 if TYPE_CHECKING:
-    from enactor.sandbox._supervised.proxy import Bridge
+    from enactor.sandbox._supervised.proxy import Proxy
 
 _RESTLESS_SECONDS = 0.5  # how long a pause waits for code that keeps computing
 
 
 class SupervisedSandbox:
-    """`launch` gives ready lines and their config, at first and whenever a supervisor is lost."""
+    """`launch` gives ready pipes and their config, at first and whenever a supervisor is lost."""
 
-    def __init__(self, launch: Callable[[], tuple[Lines, dict[str, Any]]], limits: Limits) -> None:
+    def __init__(self, launch: Callable[[], tuple[Pipes, dict[str, Any]]], limits: Limits) -> None:
         self._launch, self._limits = launch, limits
         self._captures = [Capture(limits.output_chars), Capture(limits.output_chars)]
         self._cancelled = self._suspended = False
@@ -35,7 +35,7 @@ class SupervisedSandbox:
         self._running = self._accepted = (
             0  # actions: the latest, and the latest that was not killed
         )
-        self._bridge: Bridge | None = None
+        self._proxy: Proxy | None = None
         self._is_lost = False  # the supervisor is gone, and the next action needs a new one
         with explaining_shortage():
             self._wakeup, self._waker = socket.socketpair()
@@ -50,7 +50,7 @@ class SupervisedSandbox:
     def start(self, action: Action) -> int | None:
         self._cancelled, self._restless_since = False, 0.0
         restored_to = 0 if self._is_lost else None
-        if (ready := self._poller.poll(0)) and self._lines.control.fileno() in dict(ready):
+        if (ready := self._poller.poll(0)) and self._pipes.control.fileno() in dict(ready):
             restored_to = self._recover_from_idle_death()
         if self._is_lost:
             self._attach()
@@ -73,7 +73,7 @@ class SupervisedSandbox:
             while not self._cancelled:
                 if self._unheard:
                     return self._kill("crashed", None)
-                if self._bridge and (request := self._bridge.take()):
+                if self._proxy and (request := self._proxy.take()):
                     self._pump(0)  # for the tape, which the code sent first
                     return self._connection.admit_proxied(request)
                 if event := self._connection.next_event():
@@ -94,8 +94,8 @@ class SupervisedSandbox:
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
         self._restless_since = 0.0  # with an answer, the code has a reason to compute
         self._connection.reply(request, ok, body)
-        if bridge := self._bridge:
-            bridge.reply(request, body)
+        if proxy := self._proxy:
+            proxy.reply(request, body)
             self._connection.release_proxied(request)
 
     def suspend(self) -> bool:
@@ -115,15 +115,15 @@ class SupervisedSandbox:
         self._wake()
 
     def close(self) -> None:
-        self._close_bridge()
+        self._close_proxy()
         self._connection.close()
-        self._lines.close()
+        self._pipes.close()
         self._close_wakeup()
 
     def _is_busy(self) -> bool:
         with contextlib.suppress(OSError):
-            control.send(self._lines.control, "activity")
-        answer = self._lines.receive()
+            control.send(self._pipes.control, "activity")
+        answer = self._pipes.receive()
         if answer["kind"] == "activity":
             # Frozen code that has been told to go on is about to be busy.
             return bool(answer["busy"] or (answer["frozen"] and not self._suspended))
@@ -139,21 +139,21 @@ class SupervisedSandbox:
         return restored_to
 
     def _attach(self) -> None:
-        self._lines, self.config = self._launch()
+        self._pipes, self.config = self._launch()
         self._is_lost = False
         self._poller = select.poll()
-        outputs = [output.fileno() for output in self._lines.outputs]
-        for end in (self._wakeup.fileno(), self._lines.control.fileno(), *outputs):
+        outputs = [output.fileno() for output in self._pipes.outputs]
+        for end in (self._wakeup.fileno(), self._pipes.control.fileno(), *outputs):
             self._poller.register(end, select.POLLIN)
-        self._connect(self._lines.channel)
-        if self._lines.proxy:
-            from enactor.sandbox._supervised.proxy import Bridge
+        self._connect(self._pipes.channel)
+        if self._pipes.proxy:
+            from enactor.sandbox._supervised.proxy import Proxy
 
-            self._bridge = Bridge(*self._lines.proxy, self._wake, lambda: self._suspended)
+            self._proxy = Proxy(*self._pipes.proxy, self._wake, lambda: self._suspended)
 
-    def _close_bridge(self) -> None:
-        if self._bridge:
-            self._bridge.close()
+    def _close_proxy(self) -> None:
+        if self._proxy:
+            self._proxy.close()
 
     def _connect(self, channel: socket.socket) -> None:
         self._connection = Connection(channel, self._wake)
@@ -175,10 +175,10 @@ class SupervisedSandbox:
             connection.write()
         if events & ~select.POLLOUT:
             return connection.read()
-        return self._lines.control.fileno() not in ready
+        return self._pipes.control.fileno() not in ready
 
     def _drain_output(self, rounds: int) -> None:
-        for output, capture in zip(self._lines.outputs, self._captures, strict=True):
+        for output, capture in zip(self._pipes.outputs, self._captures, strict=True):
             for _ in range(rounds):
                 if not (data := output.read(1 << 16)):
                     break
@@ -214,25 +214,25 @@ class SupervisedSandbox:
         except OSError:  # out of descriptors
             return self._give_up(), {"kind": "gone"}
         with theirs, contextlib.suppress(OSError):
-            control.send(self._lines.control, "restore", [theirs.fileno()], accepted=self._accepted)
+            control.send(self._pipes.control, "restore", [theirs.fileno()], accepted=self._accepted)
         while report.get("kind") not in ("restored", "gone", "failed"):
-            report |= self._lines.receive()
+            report |= self._pipes.receive()
         if report["kind"] != "restored":
             ours.close()
             return self._give_up(), report
         self._connection.close()
-        if self._bridge:
-            self._bridge.hang_up()
+        if self._proxy:
+            self._proxy.hang_up()
         self._connect(ours)
         self._accepted = report["after"]
         return self._accepted, report
 
     def _give_up(self) -> int:
         """Let go of a supervisor that is lost. No action's variables are kept."""
-        self._close_bridge()
+        self._close_proxy()
         self._connection.close()
         self._drain_output(16)
-        self._lines.close()
+        self._pipes.close()
         self._poller = select.poll()
         self._is_lost, self._accepted = True, 0
         return self._accepted
@@ -256,7 +256,7 @@ class SupervisedSandbox:
 
     def _tell(self, pace: bytes) -> None:
         with contextlib.suppress(OSError):  # a lost supervisor shows on the control socket
-            self._lines.pace.send(control.PACE.pack(pace, self._accepted), socket.MSG_NOSIGNAL)
+            self._pipes.pace.send(control.PACE.pack(pace, self._accepted), socket.MSG_NOSIGNAL)
 
     def _wake(self) -> None:
         with self._wake_lock, contextlib.suppress(OSError):
