@@ -36,7 +36,7 @@ SOURCES = {
         "tools/_bounded_validator _CHECK_SECONDS",
         "tools/_patterns _MATCH_SECONDS",
     ],
-    "A provider's response": ["models/_adapter/pool MAX_RESPONSE_BYTES"],
+    "A provider's response": ["models/_adapter/sdks MAX_RESPONSE_BYTES"],
     "A message": ["tools/_mcp/lines MAX_MESSAGE_BYTES"],
     "A tool list": ["tools/_mcp/listing MAX_TOOLS MAX_PAGES"],
     "An image as sent": ["guest/wire/images MAX_EDGE MAX_SENT_BYTES"],

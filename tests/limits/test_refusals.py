@@ -84,7 +84,7 @@ def test_an_mcp_response_has_an_end(monkeypatch):
 
 @pytest.mark.parametrize("on_text", [None, len], ids=["whole", "streamed"])
 def test_a_models_reply_has_an_end_and_is_not_asked_for_again(on_text, monkeypatch):
-    monkeypatch.setattr("enactor.models._adapter.pool.MAX_RESPONSE_BYTES", 1000)
+    monkeypatch.setattr("enactor.models._adapter.sdks.MAX_RESPONSE_BYTES", 1000)
     with FakeProvider("anthropic", ["x" * 2000, "Short."]) as fake:
         fake.install(monkeypatch)
         model = resolve_model(fake.model, fake.base_url)

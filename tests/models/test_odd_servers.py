@@ -7,8 +7,7 @@ from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse
 
 from enactor._errors import ModelError
-from enactor.models._adapter.endings import finish_of, require_end
-from enactor.models._adapter.failures import UnfinishedReply, retry_delay
+from enactor.models._adapter.failures import UnfinishedReply, finish_of, require_end, retry_delay
 from tests.support.providers._dialect import event
 
 only_streamed = pytest.mark.parametrize("streamed", [True])

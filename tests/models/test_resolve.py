@@ -74,7 +74,7 @@ def test_names():
 
 def test_no_sdk_is_loaded_before_a_request():
     program = (
-        "import sys; from enactor.models._resolve import resolve_model;"
+        "import sys; from enactor.models._provider import resolve_model;"
         f"resolve_model('openai:x', {LOOPBACK!r});"
         "print({'pydantic_ai', 'openai', 'anthropic', 'httpx2'} & set(sys.modules))"
     )

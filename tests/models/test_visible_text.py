@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor.models import Endpoint
-from enactor.models._adapter.text import VisibleText, visible_text
+from enactor.models._adapter.replies import VisibleText, visible_text
 
 LOCAL = Endpoint("openai", "any", "compatible", "http://127.0.0.1/v1", "KEY", "")
 PIECES = [

@@ -8,7 +8,7 @@ import pytest
 
 from enactor import Agent, tool
 from enactor.models import Image, Reply, UserMessage
-from enactor.models._adapter.images import within_limits
+from enactor.models._adapter.history import within_limits
 from tests.agent.kit import block, last_result, python
 from tests.support.providers import PROVIDERS, Call, FakeProvider, HttpError
 from tests.workspace.test_vision import picture

@@ -1,4 +1,4 @@
-"""Where a model is served, and how to speak to it."""
+"""Where a model is served and how to speak to it, and what one request may ask of it."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -45,3 +45,14 @@ def without_secrets(url: str) -> str:
     """The URL without its credentials and query, fit for a message or a journal."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Steering:
+    """None leaves each to the endpoint or the provider."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    tool_choice: Literal["none", "required"] | list[str] | None = None  # a list forces one of them

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from enactor._errors import ModelError, UsageError
-from enactor.models._call_ids import CallIds
-from enactor.models._types import Reply, Request
+from enactor.models._types import CallIds, Reply, Request
 
 Turn: TypeAlias = str | Reply | Callable[[Request], str | Reply]
 

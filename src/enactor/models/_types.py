@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
+from enactor._errors import ModelError
+
 Finish: TypeAlias = Literal["stop", "length", "refusal", "malformed"]
+
+# Anthropic sets the alphabet, and OpenAI the length.
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,3 +161,35 @@ class Model(Protocol):
     ) -> Reply:
         """Return the next turn, or raise `ModelError`. `on_text` gets its text as it arrives."""
         ...
+
+
+def sources_text(sources: Iterable[Mapping[str, str]]) -> str:
+    """How a result's text begins. A provider with a form of its own is sent that instead."""
+    return "\n\n".join(f"[Source: {s['title']} ({s['source']})]\n{s['text']}" for s in sources)
+
+
+class CallIds:
+    """Keeps the ids of one conversation portable and unique."""
+
+    def __init__(self, history: Iterable[Message] = ()) -> None:
+        replies = (message for message in history if isinstance(message, Reply))
+        self._taken = {call.id for reply in replies for call in reply.calls}
+
+    def claim(self, wanted: str) -> str:
+        """Return `wanted` if it will do, else an id that depends only on the ids before it."""
+        number = len(self._taken)
+        while wanted in self._taken or not _PORTABLE_ID.fullmatch(wanted):
+            number += 1
+            wanted = f"call{number:05}"  # Nine letters and digits, as Mistral's templates demand.
+        self._taken.add(wanted)
+        return wanted
+
+
+class ContextOverflow(ModelError):
+    """The request does not fit the model's context window. A shorter one may."""
+
+
+class ModelUnavailable(ModelError):
+    """The key, the address, the model's name or the quota is at fault, so no request can work."""
+
+    _span_kind = "ModelError"  # users' dashboards match on it

@@ -21,16 +21,18 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.settings import ModelSettings
 
-from enactor.models._adapter.endings import require_end
-from enactor.models._adapter.failures import PROVIDER_FAILURES, explain, reading_reply, retry_delay
-from enactor.models._adapter.history import to_messages
-from enactor.models._adapter.images import refuses_images, without_images
-from enactor.models._adapter.replies import to_reply
+from enactor.models._adapter.failures import (
+    PROVIDER_FAILURES,
+    explain,
+    reading_reply,
+    require_end,
+    retry_delay,
+)
+from enactor.models._adapter.history import refuses_images, to_messages, without_images
+from enactor.models._adapter.replies import LiveText, VisibleText, encodable, to_reply
 from enactor.models._adapter.sdks import sdk_model
-from enactor.models._adapter.text import LiveText, VisibleText, encodable
 from enactor.models._adapter.tools import to_definitions
-from enactor.models._endpoint import Endpoint
-from enactor.models._steering import Steering
+from enactor.models._endpoint import Endpoint, Steering
 from enactor.models._types import Reply, Request
 
 _log = logging.getLogger("enactor.models")

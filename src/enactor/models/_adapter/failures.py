@@ -1,4 +1,4 @@
-"""What to do about a failed request: when to try again, and what to tell the user."""
+"""Whether a request gave a whole reply. If not, when to try again and what to tell the user."""
 
 import random
 import re
@@ -7,11 +7,48 @@ from contextlib import contextmanager
 
 import httpx2
 from pydantic_ai import exceptions as library
+from pydantic_ai.messages import ModelResponse
 
 from enactor._bounded_body import BodyTooLong
 from enactor._errors import ModelError
 from enactor.models._endpoint import Endpoint
-from enactor.models._errors import ContextOverflow, ModelUnavailable
+from enactor.models._types import ContextOverflow, Finish, ModelUnavailable
+
+_MISREADINGS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+_ATTEMPTS = 5
+_ATTEMPTS_IF_UNREACHABLE = 3  # Mostly a wrong address, which should not take long to report.
+_FIRST_DELAY = 0.5
+_LONGEST_DELAY = 60.0
+_LONGEST_QUOTE = 300
+
+# Servers that the library does not know say it only in words.
+_OVERFLOW = re.compile(
+    r"maximum context length|exceeds? the (available )?context|prompt is too long"
+    r"|exceeds the maximum number of tokens|context length of only",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"API key (not valid|expired)")  # Gemini says so with a 400.
+
+_FINISHES: dict[str, Finish] = {
+    "MALFORMED_FUNCTION_CALL": "malformed",
+    "MALFORMED_RESPONSE": "malformed",
+    "TOO_MANY_TOOL_CALLS": "malformed",
+    "UNEXPECTED_TOOL_CALL": "malformed",
+    "schema_enforcement_failed": "malformed",
+    "max_messages": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "LANGUAGE": "refusal",
+    "guardrail_intervened": "refusal",
+}
+# The server gave up, or has not done yet. Any other word is its own name for a normal end.
+_UNFINISHED = {
+    *("abort", "error", "insufficient_system_resource"),  # Chat Completions
+    *("pause_turn", "server_timeout"),  # Anthropic
+    *("in_progress", "incomplete", "queued", "steered"),  # Responses
+    *("FINISH_REASON_UNSPECIFIED", "OTHER"),  # Gemini
+}
 
 
 class UnfinishedReply(Exception):
@@ -29,21 +66,6 @@ PROVIDER_FAILURES = (
     library.UserError,
     httpx2.HTTPError,
 )
-_MISREADINGS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-
-_ATTEMPTS = 5
-_ATTEMPTS_IF_UNREACHABLE = 3  # Mostly a wrong address, which should not take long to report.
-_FIRST_DELAY = 0.5
-_LONGEST_DELAY = 60.0
-_LONGEST_QUOTE = 300
-
-# Servers that the library does not know say it only in words.
-_OVERFLOW = re.compile(
-    r"maximum context length|exceeds? the (available )?context|prompt is too long"
-    r"|exceeds the maximum number of tokens|context length of only",
-    re.IGNORECASE,
-)
-_BAD_KEY = re.compile(r"API key (not valid|expired)")  # Gemini says so with a 400.
 
 
 @contextmanager
@@ -168,3 +190,28 @@ def _words_of(failure: Exception) -> str:
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner
     return str(body or getattr(failure, "message", failure)) or type(failure).__name__
+
+
+def require_end(response: ModelResponse) -> None:
+    """The model must have ended its turn, as opposed to the server or the connection giving up."""
+    reason = detail(response, "finish_reason")
+    if reason == "MISSING_THOUGHT_SIGNATURE":
+        raise UnsignedHistory(reason)
+    if reason in _FINISHES:
+        return
+    if response.finish_reason == "error" or reason in _UNFINISHED:
+        raise UnfinishedReply(f"the server ended the reply with {reason or 'error'!r}")
+    if not (response.finish_reason or reason):
+        raise UnfinishedReply("the reply broke off before its end")
+
+
+def finish_of(response: ModelResponse) -> Finish:
+    if finish := _FINISHES.get(detail(response, "finish_reason")):
+        return finish
+    if response.finish_reason == "content_filter":
+        return "refusal"
+    return "length" if response.finish_reason == "length" else "stop"
+
+
+def detail(response: ModelResponse, name: str) -> str:
+    return str((response.provider_details or {}).get(name) or "")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import (
     BinaryImage,
     ModelMessage,
@@ -22,19 +23,32 @@ from pydantic_ai.messages import (
 )
 
 from enactor._errors import UsageError
-from enactor.models._adapter import raw
-from enactor.models._adapter.arguments import sendable
-from enactor.models._adapter.images import within_limits
-from enactor.models._adapter.text import encodable
-from enactor.models._call_ids import CallIds
+from enactor.models._adapter.replies import encodable, load_raw, sendable
 from enactor.models._endpoint import Api
-from enactor.models._sources import sources_text
-from enactor.models._types import Image, Message, PlacedImage, Reply, ToolResult, UserMessage
+from enactor.models._types import (
+    CallIds,
+    Image,
+    Message,
+    PlacedImage,
+    Reply,
+    ToolResult,
+    UserMessage,
+    sources_text,
+)
 
 # Providers refuse blank text, and leaving a turn out would break the alternation of roles.
 _NO_TEXT = "(empty)"
 _NO_OUTPUT = "(no output)"
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+# How many, and how many bytes before base64. The limits on a whole request are 32, 20 and 50 MB.
+_LIMITS = {"anthropic": (100, 21 * 10**6), "gemini": (3000, 13 * 10**6)}
+_OPENAI_LIMITS = (500, 33 * 10**6)
+_NO_VISION = re.compile(
+    r"(image|vision|multimodal).{0,60}(not|only) supported|not (a )?multimodal"
+    r"|not support.{0,30}(image|vision|multimodal)",
+    re.IGNORECASE,
+)
 
 
 def to_messages(history: Sequence[Message], api: Api) -> list[ModelMessage]:
@@ -67,7 +81,7 @@ def _without_trailing_silence(history: Sequence[Message]) -> list[Message]:
 
 
 def _response(reply: Reply, api: Api, ids: CallIds) -> ModelResponse:
-    response = raw.load(reply.raw, api)
+    response = load_raw(reply.raw, api)
     if response is None or not _has_same_calls(response, reply):
         response = _rebuilt(reply)
 
@@ -176,3 +190,43 @@ def _add_to_user_turn(messages: list[ModelMessage], part: ModelRequestPart) -> N
 
 def _text_or(text: str, placeholder: str) -> str:
     return encodable(text) if text.strip() else placeholder
+
+
+def within_limits(history: Sequence[Message], api: Api) -> list[Message]:
+    """The oldest go first, and many at once, so that a cached prefix seldom changes."""
+    most, most_bytes = _LIMITS.get(api, _OPENAI_LIMITS)
+    messages = list(history)
+    held: dict[int, tuple[int, int]] = {}
+    turn_start = 0
+
+    def is_over(share: float) -> bool:
+        count, size = map(sum, zip((0, 0), *held.values(), strict=True))
+        return bool(count > most * share or size > most_bytes * share)
+
+    for place, message in enumerate(history):
+        if isinstance(message, Reply):
+            turn_start = place
+        elif message.images:
+            held[place] = len(message.images), sum(len(image.data) for image in message.images)
+            if is_over(1):
+                for old in sorted(held, key=lambda each: each == 0):  # the task's go last
+                    if is_over(0.5 if 0 < old < turn_start else 1):
+                        del held[old]
+                        messages[old] = without_images(history[old], "a request holds no more")
+    return messages
+
+
+def refuses_images(failure: BaseException, history: Sequence[Message]) -> bool:
+    """Whether to go on without them. A task's own images are not optional."""
+    shown = [place for place, m in enumerate(history) if not isinstance(m, Reply) and m.images]
+    if not shown or not isinstance(failure, ModelHTTPError):
+        return False
+    is_task = shown[0] == 0 or isinstance(history[shown[-1]], UserMessage)
+    return not is_task and bool(_NO_VISION.search(str(failure.body)))
+
+
+def without_images(message: Message, reason: str) -> Message:
+    if isinstance(message, Reply) or not message.images:
+        return message
+    note = f"[{len(message.images)} image(s) left out: {reason}.]"
+    return replace(message, text=f"{message.text}\n{note}", images=())

@@ -1,10 +1,14 @@
-"""From a provider's response to a `Reply`."""
+"""From a provider's response to a `Reply`: its text, its calls' arguments, and its raw form."""
 
 import json
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from genai_prices import calc_price
+from pydantic import TypeAdapter, ValidationError
 from pydantic_ai.messages import (
     ModelResponse,
     ModelResponsePart,
@@ -13,16 +17,19 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 
-from enactor.models._adapter import raw
-from enactor.models._adapter.arguments import as_text, sendable
-from enactor.models._adapter.endings import detail, finish_of
-from enactor.models._adapter.text import encodable, visible_text
-from enactor.models._call_ids import CallIds
-from enactor.models._endpoint import Endpoint
-from enactor.models._types import Reply, Request, ToolCall, Usage
+from enactor.guest.wire.values import is_too_deep
+from enactor.models._adapter.failures import detail, finish_of
+from enactor.models._endpoint import Api, Endpoint
+from enactor.models._markup import before_open_thought, without_thoughts
+from enactor.models._types import CallIds, Reply, Request, ToolCall, Usage
 
 # The library fills a missing id with a random one. Ours are the same on every run.
 _LIBRARY_ID_PREFIX = "pyd_ai_"
+
+_OPEN = "<think>"
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+
+_RESPONSE = TypeAdapter(ModelResponse)
 
 
 def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> Reply:
@@ -54,7 +61,7 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
         calls=calls,
         usage=_usage(response, endpoint),
         finish=finish,
-        raw=raw.dump(replace(response, parts=kept), endpoint.api),
+        raw=dump_raw(replace(response, parts=kept), endpoint.api),
     )
 
 
@@ -88,3 +95,107 @@ def _usage(response: ModelResponse, endpoint: Endpoint) -> Usage:
         requests=1,
         cost=cost,
     )
+
+
+def encodable(text: str) -> str:
+    """`text` with its lone surrogates, which UTF-8 cannot carry, replaced by U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def visible_text(content: str, endpoint: Endpoint) -> str:
+    """What the user is to see of a reply's content."""
+    return _tidy_text(without_thoughts(content) if endpoint.speaks_chat else content)
+
+
+class VisibleText:
+    """`visible_text` of a reply as it arrives. What may prove to be a thought is held back."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._has_tags = endpoint.speaks_chat
+        self._content = self._visible = ""
+        self._is_thinking = False
+
+    def after(self, delta: str) -> str:
+        self._content += delta
+        # Only a tag, or the character after one, changes how the text is read.
+        if self._has_tags and "think>" in self._content[-len(delta) - len(_OPEN) :].lower():
+            self._visible, self._is_thinking = before_open_thought(self._content)
+        elif not self._is_thinking:
+            self._visible += delta
+        return _tidy_text(_without_partial_tag(self._visible) if self._has_tags else self._visible)
+
+
+def _tidy_text(text: str) -> str:
+    return _LEADING_BLANK_LINES.sub("", encodable(text), count=1) if text.strip() else ""
+
+
+def _without_partial_tag(text: str) -> str:
+    start = text.rfind("<", -len(_OPEN))
+    return text[:start] if start >= 0 and _OPEN.startswith(text[start:].lower()) else text
+
+
+class LiveText:
+    """Turns the growing text of a reply into deltas, without repeating itself after a retry."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self._shown = ""
+
+    def update(self, text: str) -> None:
+        if not self._shown.startswith(text):
+            self._show(text)
+
+    def finish(self, text: str) -> None:
+        if text and text != self._shown:
+            self._show(text)
+
+    def _show(self, text: str) -> None:
+        # What was shown cannot be taken back, so a different text starts on a new line.
+        continues = text.startswith(self._shown)
+        self._on_text(text.removeprefix(self._shown) if continues else f"\n{text}")
+        self._shown = text
+
+
+def as_text(arguments: object) -> str:
+    """Whatever a server put where the arguments belong, as JSON text."""
+    if isinstance(arguments, str | None):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def as_object(arguments: str) -> dict[str, Any] | None:
+    """The JSON object that `arguments` spells, if it spells one. No text is the empty object."""
+    try:
+        # As leniently as the agent reads it: a call that ran must not be shown as invalid.
+        value = json.loads(arguments.strip() or "null", strict=False)
+        # Writing it out again finds NaN and infinity, and exposes escaped lone surrogates.
+        value = json.loads(encodable(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    except (ValueError, RecursionError):
+        return None
+    if value is None:
+        return {}
+    return value if isinstance(value, dict) and not is_too_deep(value) else None
+
+
+def sendable(arguments: str) -> dict[str, Any]:
+    """Always an object: anything else is wrapped, so that the model still sees what it wrote."""
+    value = as_object(arguments)
+    return {"INVALID_JSON": encodable(arguments)} if value is None else value
+
+
+def dump_raw(response: ModelResponse, api: Api) -> bytes:
+    """`Reply.raw`: the name of an API, a line break, and the library's JSON."""
+    return api.encode() + b"\n" + _RESPONSE.dump_json(response)
+
+
+def load_raw(raw: bytes | None, api: Api) -> ModelResponse | None:
+    """The stored response, unless it is unreadable or its signatures mean nothing to `api`."""
+    origin, _, body = (raw or b"").partition(b"\n")
+    if origin != api.encode():
+        return None
+    try:
+        return _RESPONSE.validate_json(body)
+    except ValidationError:
+        return None

@@ -1,10 +1,16 @@
-"""Each provider's SDK, set up alike: our connections, no retries, prompts left as written."""
+"""Each provider's SDK, set up alike: our connections, no retries, prompts left as written.
+
+There is one pool of HTTP connections for each event loop, closed when that loop shuts down.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
 
 import httpx2
 from pydantic_ai.models import Model
 from pydantic_ai.profiles import DEFAULT_PROFILE, ModelProfile, merge_profile
 
-from enactor.models._adapter.pool import TIMEOUT
+from enactor._bounded_body import bound
 from enactor.models._endpoint import Endpoint
 
 # Anthropic demands a limit. This one fits a long program, and arrives within the timeout.
@@ -17,6 +23,10 @@ _AS_WRITTEN = ModelProfile(
     # It would add to the instructions that <system> blocks have authority. We send none.
     default_framing_announcement="never",
 )
+
+MAX_RESPONSE_BYTES = 256 * 2**20  # a stream takes a few hundred for each token
+TIMEOUT = httpx2.Timeout(600, connect=5)
+_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100, keepalive_expiry=60)
 
 
 def sdk_model(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
@@ -35,7 +45,7 @@ def _anthropic(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModelSettings
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    from enactor.models._adapter.citing import CitingAnthropicModel
+    from enactor.models._adapter.anthropic_citations import CitingAnthropicModel
 
     client = AsyncAnthropic(
         api_key=endpoint.key or _NO_KEY,
@@ -66,7 +76,7 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    from enactor.models._adapter.chat import MendingChatModel
+    from enactor.models._adapter.openai_chat import MendingChatModel
 
     client = AsyncOpenAI(
         api_key=endpoint.key or _NO_KEY,
@@ -91,7 +101,7 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
         # A server that counts in every chunk gives running totals, which must not be added up.
         openai_chat_streaming_repeats_usage_totals=True,
         # Tags that never occur, so that content arrives untouched. The library reads <think>
-        # differently in a stream and in a whole reply; `text.VisibleText` does not.
+        # differently in a stream and in a whole reply; `VisibleText` does not.
         thinking_tags=("\0<think>", "\0</think>"),
     )
 
@@ -117,3 +127,40 @@ def _gemini(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     # Gemini takes only part of JSON Schema, so it keeps the library's transformer.
     profile = ModelProfile(default_framing_announcement="never")
     return GoogleModel(endpoint.model, provider=provider, profile=profile)
+
+
+# A connection belongs to the loop that opened it. Each entry also keeps its owner alive.
+_pools: dict[
+    asyncio.AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[httpx2.AsyncClient]]
+] = {}
+
+
+async def pool_of_running_loop() -> httpx2.AsyncClient:
+    """The pool that all models share on this loop. It holds no key."""
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        _forget_closed_loops()
+        owner = _own_pool(loop)
+        _pools[loop] = await anext(owner), owner
+    return _pools[loop][0]
+
+
+async def _own_pool(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient]:
+    # A loop has no shutdown hook, but it does close the async generators suspended on it.
+    pool = httpx2.AsyncClient(timeout=TIMEOUT, limits=_LIMITS, event_hooks={"response": [_bound]})
+    try:
+        yield pool
+    finally:
+        _pools.pop(loop, None)
+        await pool.aclose()
+
+
+async def _bound(response: httpx2.Response) -> None:
+    bound(response, MAX_RESPONSE_BYTES)
+
+
+def _forget_closed_loops() -> None:
+    """Let go of the loops that were closed by hand, without `shutdown_asyncgens`."""
+    for loop in _pools.copy():
+        if loop.is_closed():
+            _pools.pop(loop, None)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic_ai.tools import ToolDefinition
 
-from enactor.models._adapter.text import encodable
+from enactor.models._adapter.replies import encodable
 from enactor.models._endpoint import Api
 from enactor.models._types import ToolSpec
 

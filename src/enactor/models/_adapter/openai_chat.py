@@ -13,7 +13,7 @@ from openai.types.chat.chat_completion_chunk import (
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIStreamedResponse
 
-from enactor.models._adapter.arguments import as_object, as_text
+from enactor.models._adapter.replies import as_object, as_text
 
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 

@@ -1,16 +1,88 @@
-"""From `provider:name` to a model, with every check that needs no request."""
+"""From `provider:name` to a model, with every check that needs no request; and its window."""
 
+from __future__ import annotations
+
+import functools
 import os
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from enactor._errors import UsageError, missing_extra
 from enactor._spelling import nearest
-from enactor.models._endpoint import Api, Endpoint
-from enactor.models._provider_model import ProviderModel
+from enactor.models._endpoint import Api, Endpoint, Steering
 from enactor.models._scripted import ScriptedModel
-from enactor.models._types import Model
+from enactor.models._types import ContextOverflow, Model, Reply, Request
+
+if TYPE_CHECKING:
+    from enactor.models._adapter.client import Client
+
+
+_BYTES_PER_TOKEN = 4
+
+_KEY_VARIABLE = "ENACTOR_MODEL_API_KEY"
+
+_PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
+
+_STATED = re.compile(
+    r"> (\d+) maximum|maximum context length is (\d+)|tokens allowed \((\d+)\)"
+    r"|context size \((\d+)|context length of only (\d+)"
+)
+_PRICE_LIST_NAMES = {"gemini": "google", "openai-chat": "openai", "openai-responses": "openai"}
+
+
+class ProviderModel:
+    """A model at an endpoint, usable from any thread and any event loop."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.served_window: int | None = None  # in tokens, once the server has said
+        self._client: Client | None = None
+
+    async def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        client = await self.client()
+        reply = await client.respond(request, on_text)
+        if self.endpoint.is_ollama:
+            await self._require_whole(request, client)
+        return reply
+
+    async def steered(
+        self, request: Request, on_text: Callable[[str], None] | None, steering: Steering
+    ) -> Reply:
+        return await (await self.client()).respond(request, on_text, steering)
+
+    async def _require_whole(self, request: Request, client: Client) -> None:
+        """Ollama drops what does not fit and answers anyway. It can tell once a model is loaded."""
+        self.served_window = self.served_window or await client.loaded_window()
+        if self.served_window and _tokens_in(request) > self.served_window:
+            raise ContextOverflow(
+                f"{self.endpoint.spec}: the conversation is too long (the server's maximum context "
+                f"length is {self.served_window} tokens). Raise its OLLAMA_CONTEXT_LENGTH."
+            )
+
+    async def client(self) -> Client:
+        # Loading an SDK takes about a second, which only a request should have to pay.
+        from enactor.models._adapter.client import Client
+        from enactor.models._adapter.sdks import pool_of_running_loop
+
+        pool = await pool_of_running_loop()
+        client = self._client
+        if client is None or client.pool is not pool:
+            client = self._client = Client(self.endpoint, pool)
+        return client
+
+
+def _tokens_in(request: Request) -> int:
+    texts = [request.instructions, *(f"{t.description}{t.parameters}" for t in request.tools)]
+    for message in request.messages:
+        calls = message.calls if isinstance(message, Reply) else ()
+        texts += [message.text, *(call.arguments for call in calls)]
+    return sum(len(text.encode(errors="replace")) for text in texts) // _BYTES_PER_TOKEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +94,6 @@ class _Provider:
     domain: str
 
 
-_KEY_VARIABLE = "ENACTOR_MODEL_API_KEY"
 _RESPONSES = _Provider(
     "openai-responses",
     "https://api.openai.com/v1",
@@ -58,7 +129,6 @@ _PROVIDERS = {
         "ollama.com",
     ),
 }
-_PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 
 
 def resolve_model(
@@ -172,3 +242,29 @@ def _require_gemini_extra() -> None:
         import_module("google.genai")
     except ImportError:
         raise missing_extra("Gemini", "gemini") from None
+
+
+def listed_window(model: Model) -> int | None:
+    """From the price list. A local server has a window of its own, whatever its model's name."""
+    if not isinstance(model, ProviderModel):
+        return None
+    if model.served_window or model.endpoint.api == "compatible":
+        return model.served_window
+    return _look_up(model.endpoint.provider, model.endpoint.model)
+
+
+def stated_window(overflow: ContextOverflow) -> int | None:
+    """Most providers name their limit when they refuse a request."""
+    found = _STATED.search(str(overflow))
+    return int(found[found.lastindex or 0]) if found else None
+
+
+@functools.cache
+def _look_up(provider: str, model: str) -> int | None:
+    from genai_prices import Usage, calc_price
+
+    try:
+        price = calc_price(Usage(), model, provider_id=_PRICE_LIST_NAMES.get(provider, provider))
+    except LookupError:
+        return None
+    return price.model.context_window
