@@ -1,5 +1,5 @@
 from ._endpoint import Endpoint as Endpoint
-from ._endpoint import Steering as Steering
+from ._endpoint import RequestSettings as RequestSettings
 from ._endpoint import without_secrets as without_secrets
 from ._markup import find_actions as find_actions
 from ._markup import unfence as unfence

@@ -48,8 +48,8 @@ def without_secrets(url: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Steering:
-    """None leaves each to the endpoint or the provider."""
+class RequestSettings:
+    """What one request asks of a provider. None leaves each to the endpoint or the provider."""
 
     max_tokens: int | None = None
     temperature: float | None = None

@@ -37,18 +37,18 @@ class TextActions:
 
 def find_actions(text: str, cut_off: bool) -> TextActions:
     """The blocks to run. `cut_off` says that the token limit ended the reply."""
-    reply = _Reply(text, cut_off)
+    reply = _MarkupScanner(text, cut_off)
     return TextActions(reply.blocks, reply.unfinished)
 
 
 def without_thoughts(text: str) -> str:
     """The reply without its think sections."""
-    return "".join(_Reply(text, cut_off=False).visible)
+    return "".join(_MarkupScanner(text, cut_off=False).visible)
 
 
 def before_open_thought(text: str) -> tuple[str, bool]:
     """`without_thoughts` of a reply's beginning, and whether that ends inside a thought."""
-    reply = _Reply(text, cut_off=False)
+    reply = _MarkupScanner(text, cut_off=False)
     return "".join(reply.visible[: reply.open_thought]), reply.open_thought is not None
 
 
@@ -68,7 +68,7 @@ def unfence(code: str) -> str:
     return _tidy(code[info.end() : end], len(_line_before(code, opening.start(1))))
 
 
-class _Reply:
+class _MarkupScanner:
     """One pass over a reply. Fences mean nothing in thoughts, and think tags nothing in code."""
 
     def __init__(self, text: str, cut_off: bool) -> None:

@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 
 from enactor._errors import UsageError, missing_extra
 from enactor._spelling import nearest
-from enactor.models._endpoint import Api, Endpoint, Steering
+from enactor.models._endpoint import Api, Endpoint, RequestSettings
 from enactor.models._scripted import ScriptedModel
 from enactor.models._types import ContextOverflow, Model, Reply, Request
 
 if TYPE_CHECKING:
-    from enactor.models._adapter.client import Client
+    from enactor.models._adapter.client import ProviderClient
 
 
 _BYTES_PER_TOKEN = 4
@@ -40,7 +40,7 @@ class ProviderModel:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.served_window: int | None = None  # in tokens, once the server has said
-        self._client: Client | None = None
+        self._client: ProviderClient | None = None
 
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
@@ -51,12 +51,12 @@ class ProviderModel:
             await self._require_whole(request, client)
         return reply
 
-    async def steered(
-        self, request: Request, on_text: Callable[[str], None] | None, steering: Steering
+    async def respond_with(
+        self, request: Request, on_text: Callable[[str], None] | None, overrides: RequestSettings
     ) -> Reply:
-        return await (await self.client()).respond(request, on_text, steering)
+        return await (await self.client()).respond(request, on_text, overrides)
 
-    async def _require_whole(self, request: Request, client: Client) -> None:
+    async def _require_whole(self, request: Request, client: ProviderClient) -> None:
         """Ollama drops what does not fit and answers anyway. It can tell once a model is loaded."""
         self.served_window = self.served_window or await client.loaded_window()
         if self.served_window and _tokens_in(request) > self.served_window:
@@ -65,15 +65,15 @@ class ProviderModel:
                 f"length is {self.served_window} tokens). Raise its OLLAMA_CONTEXT_LENGTH."
             )
 
-    async def client(self) -> Client:
+    async def client(self) -> ProviderClient:
         # Loading an SDK takes about a second, which only a request should have to pay.
-        from enactor.models._adapter.client import Client
+        from enactor.models._adapter.client import ProviderClient
         from enactor.models._adapter.sdks import pool_of_running_loop
 
         pool = await pool_of_running_loop()
         client = self._client
         if client is None or client.pool is not pool:
-            client = self._client = Client(self.endpoint, pool)
+            client = self._client = ProviderClient(self.endpoint, pool)
         return client
 
 

@@ -32,14 +32,14 @@ from enactor.models._adapter.history import refuses_images, to_messages, without
 from enactor.models._adapter.replies import LiveText, VisibleText, encodable, to_reply
 from enactor.models._adapter.sdks import sdk_model
 from enactor.models._adapter.tools import to_definitions
-from enactor.models._endpoint import Endpoint, Steering
+from enactor.models._endpoint import Endpoint, RequestSettings
 from enactor.models._types import Reply, Request
 
 _log = logging.getLogger("enactor.models")
 _NO_VISION = "this model takes no images"
 
 
-class Client:
+class ProviderClient:
     """An endpoint's SDK, bound to the connections of one event loop."""
 
     def __init__(self, endpoint: Endpoint, pool: httpx2.AsyncClient) -> None:
@@ -53,9 +53,9 @@ class Client:
         self,
         request: Request,
         on_text: Callable[[str], None] | None,
-        steering: Steering | None = None,
+        overrides: RequestSettings | None = None,
     ) -> Reply:
-        settings = _steered(self._endpoint, steering) if steering else self._settings
+        settings = _settings_with(self._endpoint, overrides) if overrides else self._settings
         live = LiveText(on_text) if on_text else None
         attempts = count(1)
         while True:
@@ -156,16 +156,16 @@ def _settings_of(endpoint: Endpoint) -> ModelSettings:
     return settings
 
 
-def _steered(endpoint: Endpoint, steering: Steering) -> ModelSettings:
-    settings = _settings_of(replace(endpoint, max_tokens=steering.max_tokens))
-    if steering.temperature is not None:
-        settings["temperature"] = steering.temperature
-    if steering.top_p is not None:
-        settings["top_p"] = steering.top_p
-    if steering.top_k is not None:
-        settings["top_k"] = steering.top_k
-    if steering.tool_choice:
-        settings["tool_choice"] = steering.tool_choice
+def _settings_with(endpoint: Endpoint, overrides: RequestSettings) -> ModelSettings:
+    settings = _settings_of(replace(endpoint, max_tokens=overrides.max_tokens))
+    if overrides.temperature is not None:
+        settings["temperature"] = overrides.temperature
+    if overrides.top_p is not None:
+        settings["top_p"] = overrides.top_p
+    if overrides.top_k is not None:
+        settings["top_k"] = overrides.top_k
+    if overrides.tool_choice:
+        settings["tool_choice"] = overrides.tool_choice
     return settings
 
 

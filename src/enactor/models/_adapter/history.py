@@ -42,8 +42,8 @@ _NO_OUTPUT = "(no output)"
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 # How many, and how many bytes before base64. The limits on a whole request are 32, 20 and 50 MB.
-_LIMITS = {"anthropic": (100, 21 * 10**6), "gemini": (3000, 13 * 10**6)}
-_OPENAI_LIMITS = (500, 33 * 10**6)
+_IMAGE_LIMITS = {"anthropic": (100, 21 * 10**6), "gemini": (3000, 13 * 10**6)}
+_OPENAI_IMAGE_LIMITS = (500, 33 * 10**6)
 _NO_VISION = re.compile(
     r"(image|vision|multimodal).{0,60}(not|only) supported|not (a )?multimodal"
     r"|not support.{0,30}(image|vision|multimodal)",
@@ -194,7 +194,7 @@ def _text_or(text: str, placeholder: str) -> str:
 
 def within_limits(history: Sequence[Message], api: Api) -> list[Message]:
     """The oldest go first, and many at once, so that a cached prefix seldom changes."""
-    most, most_bytes = _LIMITS.get(api, _OPENAI_LIMITS)
+    most, most_bytes = _IMAGE_LIMITS.get(api, _OPENAI_IMAGE_LIMITS)
     messages = list(history)
     held: dict[int, tuple[int, int]] = {}
     turn_start = 0

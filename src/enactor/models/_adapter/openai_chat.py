@@ -18,12 +18,12 @@ from enactor.models._adapter.replies import as_object, as_text
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
-class MendingChatModel(OpenAIChatModel):
+class LenientChatModel(OpenAIChatModel):
     """Takes whole what the library takes as a stream, where it demands no field."""
 
     @property
     def streamed_response_cls(self) -> type[OpenAIStreamedResponse]:
-        return _MendingStream
+        return _LenientStream
 
     def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
         body = response.model_dump(warnings=False)
@@ -61,7 +61,7 @@ class _Call:
         return bool(id or self.arguments) and as_object(self.arguments) is not None
 
 
-class _MendingStream(OpenAIStreamedResponse):
+class _LenientStream(OpenAIStreamedResponse):
     async def validate_chunks(self) -> AsyncIterable[ChatCompletionChunk]:
         calls = _Calls()
         async for chunk in super().validate_chunks():

@@ -76,7 +76,7 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    from enactor.models._adapter.openai_chat import MendingChatModel
+    from enactor.models._adapter.openai_chat import LenientChatModel
 
     client = AsyncOpenAI(
         api_key=endpoint.key or _NO_KEY,
@@ -110,7 +110,7 @@ def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
         base = DEFAULT_PROFILE if endpoint.api == "compatible" else guessed_from_name
         return merge_profile(base, _AS_WRITTEN, chat)
 
-    return MendingChatModel(endpoint.model, provider=provider, profile=profile)
+    return LenientChatModel(endpoint.model, provider=provider, profile=profile)
 
 
 def _gemini(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:

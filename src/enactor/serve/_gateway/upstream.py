@@ -9,7 +9,7 @@ from enactor.gate import Refusal
 from enactor.gate import Request as CallRequest
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord
-from enactor.models import ContextOverflow, ProviderModel, Reply, Request, Steering
+from enactor.models import ContextOverflow, ProviderModel, Reply, Request, RequestSettings
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.blocks import CODE_TOOL, DIRECT, CodeUse, ToolUse, new_id
 from enactor.serve._gateway.catalogue import Catalogue
@@ -20,7 +20,7 @@ from enactor.serve._gateway.params import Params
 _STATUSES = {400: 400, 413: 413, 422: 400, 429: 429, 408: 504, 504: 504, 503: 529, 529: 529}
 
 
-def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> Steering:
+def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> RequestSettings:
     choice: Literal["none", "required"] | list[str] | None = None
     if params.choice.type == "none" and catalogue.offer.tools:
         choice = "none"
@@ -29,14 +29,17 @@ def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> Steeri
     elif params.choice.type == "tool" and may_force:
         choice = [catalogue.forced_name(params.choice)]
     sampling = params.temperature, params.top_p, params.top_k
-    return Steering(params.max_tokens, *sampling, choice)
+    return RequestSettings(params.max_tokens, *sampling, choice)
 
 
 async def ask(
-    model: ProviderModel, request: Request, on_text: Callable[[str], None] | None, how: Steering
+    model: ProviderModel,
+    request: Request,
+    on_text: Callable[[str], None] | None,
+    how: RequestSettings,
 ) -> Reply:
     try:
-        return await model.steered(request, on_text, how)
+        return await model.respond_with(request, on_text, how)
     except ContextOverflow as error:
         raise ApiError(400, f"prompt is too long: {error}") from None
     except ModelError as error:
