@@ -160,7 +160,10 @@ class Origin:
             return False
         import asyncio
 
-        return asyncio._get_running_loop() is self._loop
+        try:
+            return asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            return False
 
     def call(self, function: Callable[[], T]) -> T:
         return self._context.copy().run(function)

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -98,7 +99,8 @@ def _route_imports() -> None:
     def routed(stock: Callable[..., ModuleType]) -> Any:
         @functools.wraps(stock)
         def load(name: str, *args: Any, **options: Any) -> ModuleType:
-            owner = sys._getframe().f_back and sys._getframe(1).f_globals.get(_OWNER)
+            importer = getattr(inspect.currentframe(), "f_back", None)
+            owner = importer and importer.f_globals.get(_OWNER)
             is_relative = len(args) == 4 and args[3]
             if not owner or not (is_relative or owner.may_hold(name)):
                 return stock(name, *args, **options)

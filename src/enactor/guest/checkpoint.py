@@ -1,6 +1,5 @@
 """Rollback: after each action a copy of the worker is parked, and the original runs on."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` would make an enum of each number
 import contextlib
 import errno
 import os
@@ -11,13 +10,14 @@ import sys
 
 from . import copying
 from .confine import libc
+from .cpython import raw_signal
 
 REPORT = struct.Struct("<cII")  # kind, pid, action
 PARKED, SKIPPED, CHECK = b"P", b"S", b"C"
 
 # Their thread pools do not survive a fork: a copy would hang at its first query.
 _UNFORKABLE = ("polars", "duckdb")
-_ALL_SIGNALS = tuple(_signal.valid_signals())
+_ALL_SIGNALS = tuple(raw_signal.valid_signals())
 
 
 class Checkpoints:
@@ -37,7 +37,7 @@ class Checkpoints:
             return None
         offsets = _file_offsets()
         # No handler of the model's may run in the copy.
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS)
+        mask = raw_signal.pthread_sigmask(raw_signal.SIG_BLOCK, _ALL_SIGNALS)
         soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
         resource.setrlimit(resource.RLIMIT_NPROC, (hard, hard))
         try:
@@ -50,7 +50,7 @@ class Checkpoints:
             return None
         finally:
             resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+            raw_signal.pthread_sigmask(raw_signal.SIG_SETMASK, mask)
 
     def _skip(self, action: int) -> None:
         """No checkpoint this time; a rollback will say what that lost."""
@@ -75,7 +75,7 @@ class Checkpoints:
             os.close(old_channel)
             _, (channel,), _, _ = socket.recv_fds(self._alarm, 1, 1)
             os.set_inheritable(channel, False)
-            libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)  # a copy does not inherit it
+            libc.prctl(libc.PR_SET_PDEATHSIG, raw_signal.SIGKILL)  # a copy does not inherit it
         except BaseException:
             os._exit(0)
         for fd, offset in offsets.items():

@@ -11,6 +11,7 @@ import time
 from functools import wraps
 from typing import Any
 
+from . import cpython
 from .interpreter.replay import recorder
 from .wire.incidentals import without_incidentals
 
@@ -35,8 +36,7 @@ def install(workspace: str) -> None:
         settings.write(_GIT_SETTINGS)
 
     # Only the server starts without `site`: joblib's helper processes need their packages.
-    flags = vars(subprocess)["_args_from_interpreter_flags"]
-    vars(subprocess)["_args_from_interpreter_flags"] = lambda: [f for f in flags() if f != "-S"]
+    cpython.keep_flag_from_children("-S")
     _date_commits_of_subprocess()
 
     def run_shell(command: str, *, capture: bool = True) -> dict[str, Any]:

@@ -259,7 +259,7 @@ def _locals(source: Any) -> dict[str, Any]:
     """
     scope = getattr(source, "__qualname__", "")
     found: dict[str, Any] = {}
-    frame: FrameType | None = sys._getframe() if "." in scope else None
+    frame: FrameType | None = inspect.currentframe() if "." in scope else None
     while frame is not None:
         if frame.f_globals is _globals(source) and scope.startswith(f"{frame.f_code.co_qualname}."):
             found = {**frame.f_locals, **found}

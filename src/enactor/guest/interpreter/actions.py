@@ -9,6 +9,7 @@ from inspect import CO_COROUTINE
 from types import CoroutineType, ModuleType
 from typing import Any, NoReturn
 
+from .. import cpython
 from ..wire.skills import NAMES as SKILL_NAMES
 from ..wire.values import encode
 from . import combinators, libraries, loop, pictures, pools
@@ -211,7 +212,7 @@ class Interpreter:
 
 def _lacks_await(value: object) -> bool:
     """Whether a last expression is work to be awaited. A task is meant to run in the background."""
-    return type(value) in (CoroutineType, asyncio.tasks._GatheringFuture)  # type: ignore[attr-defined]
+    return type(value) in (CoroutineType, cpython.GatheringFuture)
 
 
 def _is_success(exit_code: object) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from .. import cpython
 from ..wire.tables import follow_row_numbers
 from . import pictures
 
@@ -92,7 +93,7 @@ def _load_pandas(load: Callable[[], None], pandas: Any) -> None:
 def _load_start_methods(load: Callable[[], None], context: Any) -> None:
     """Only a fork has the actions' functions. It stopped being the default in Python 3.14."""
     load()
-    context._default_context._default_context = context._concrete_contexts["fork"]
+    cpython.default_to_fork(context)
 
 
 _LOADERS = {

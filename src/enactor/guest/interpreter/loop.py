@@ -4,21 +4,20 @@ import asyncio
 import os
 import selectors
 import threading
-from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 from weakref import WeakSet
 
+from .. import cpython
 from .pending import awaited_calls
 from .replay.timeline import Timeline
 
 _MAX_IDLE_TURNS = 1000  # a task that spins on sleep(0) must not keep its action from ending
 
 
-class SessionLoop(asyncio.SelectorEventLoop):
+class SessionLoop(cpython.ReentrantLoop):
     """A loop on which `asyncio.run` works even under a top-level `await`."""
 
-    _ready: deque[asyncio.Handle]
     paused_seconds = 0.0
 
     def __init__(self) -> None:
@@ -40,7 +39,7 @@ class SessionLoop(asyncio.SelectorEventLoop):
         future = asyncio.ensure_future(future, loop=self)
         try:
             if self.is_running():
-                self._reenter(future)
+                self.reenter(future)
             else:
                 self._run_until(future)
         except BaseException:
@@ -60,7 +59,7 @@ class SessionLoop(asyncio.SelectorEventLoop):
 
     def drain(self) -> None:
         """Run until every task is done or waits for something other than a tool or a thread."""
-        if self._ready or self._jobs or awaited_calls(self):
+        if self.has_callbacks() or self._jobs or awaited_calls(self):
             self.run_until_complete(self._quiet())
 
     def cancel(self, tasks: set[asyncio.Task[Any]]) -> None:
@@ -75,10 +74,9 @@ class SessionLoop(asyncio.SelectorEventLoop):
         self._known_waiting.update(tasks)
         return len(tasks)
 
-    def _run_once(self) -> None:
-        if self.timeline.expected and not self._ready:
+    def before_turn(self) -> None:
+        if self.timeline.expected and not self.has_callbacks():
             self.timeline.advance()
-        super()._run_once()  # type: ignore[misc]
 
     async def _quiet(self) -> None:
         idle_turns = 0
@@ -88,7 +86,7 @@ class SessionLoop(asyncio.SelectorEventLoop):
             if outstanding := awaited_calls(self) | self._jobs:
                 await asyncio.tasks.wait(outstanding)
                 idle_turns = 0
-            elif not self._ready:
+            elif not self.has_callbacks():
                 return
 
     def _run_until(self, future: asyncio.Future[Any]) -> None:
@@ -101,24 +99,6 @@ class SessionLoop(asyncio.SelectorEventLoop):
             current = False
         if not future.done():
             raise RuntimeError("Event loop stopped before Future completed.")
-
-    def _reenter(self, future: asyncio.Future[Any]) -> None:
-        if asyncio._get_running_loop() is not self:
-            raise RuntimeError("This event loop is already running in another thread")
-        outer_task = asyncio.current_task(self)
-        # The interrupted turn will still pop as many callbacks as it had counted.
-        placeholder = asyncio.Handle(int, (), self)
-        placeholder.cancel()
-        owed = [placeholder] * len(self._ready)
-        if outer_task:
-            asyncio.tasks._leave_task(self, outer_task)
-        try:
-            while not future.done():
-                self._run_once()
-        finally:
-            self._ready.extendleft(owed)
-            if outer_task:
-                asyncio.tasks._enter_task(self, outer_task)
 
 
 _loop: SessionLoop | None = None
@@ -148,7 +128,7 @@ def session_loop() -> SessionLoop | None:
 
 def current_loop() -> asyncio.AbstractEventLoop:
     """The running loop, else the one on which work that is scheduled now will run."""
-    return asyncio._get_running_loop() or session_loop() or asyncio.events.get_event_loop()
+    return cpython.running_loop() or session_loop() or asyncio.events.get_event_loop()
 
 
 def complete(awaitable: Awaitable[Any]) -> Any:

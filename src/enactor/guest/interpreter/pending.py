@@ -5,6 +5,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
+from .. import cpython
 from .channel import Channel, Reply
 from .crossing import decode_quickly
 from .errors import ToolError
@@ -53,7 +54,7 @@ class PendingCall:
         return f"<call of {self.tool}>"
 
     def __await__(self) -> Generator[Any, None, Any]:
-        loop = asyncio._get_running_loop()
+        loop = cpython.running_loop()
         if loop is None:
             return self.result()
         return (yield from self.future(loop))
@@ -73,7 +74,7 @@ class PendingCall:
             self._watch(loop, future)
 
         def arrived() -> None:
-            own_thread = asyncio._get_running_loop() is loop
+            own_thread = cpython.running_loop() is loop
             schedule = loop.call_soon if own_thread else loop.call_soon_threadsafe
             with suppress(RuntimeError):  # the loop was closed in the meantime
                 if timeline := getattr(loop, "timeline", None):

@@ -1,11 +1,11 @@
 """Thread pools in a forked copy, where the pools remain but their threads do not."""
 
-import queue
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
 from weakref import WeakSet
+
+from .. import cpython
 
 _pools: WeakSet[ThreadPoolExecutor] = WeakSet()
 
@@ -25,7 +25,4 @@ def track() -> None:
 def revive() -> None:
     """Make each pool as new, so that it starts threads again. Work that it had queued is lost."""
     for pool in _pools:
-        pool._threads = set()
-        pool._work_queue = queue.SimpleQueue()
-        pool._idle_semaphore = threading.Semaphore(0)
-        pool._shutdown_lock = threading.Lock()
+        cpython.reset_pool(pool)

@@ -1,12 +1,12 @@
 """Tools as functions in the model's namespace, and `final_answer`, which ends their use."""
 
 import builtins
-import sys
 from collections.abc import Callable
 from functools import partial
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
+from .. import cpython
 from ..wire.values import encode
 from .channel import Channel, Reply
 from .crossing import encode_call
@@ -126,7 +126,7 @@ class Toolbox:
         return self._channel.call(body)
 
     def _calling_line(self) -> int:
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = cpython.frame_at(2)
         while frame is not None and frame.f_code.co_filename != self._filename:
             frame = frame.f_back
         return (frame.f_lineno or 0) if frame else 0

@@ -3,9 +3,9 @@
 import asyncio
 import concurrent.futures
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import _base
 from typing import Any, Self
 
+from ... import cpython
 from . import recorder, strands
 from .patching import replace_function
 
@@ -138,7 +138,7 @@ def _wait_for_jobs(stock: Callable[..., Any], fs: Iterable[Any], *args: Any, **o
         _note_done(jobs, done)
     else:
         stock(done)
-    return _base.DoneAndNotDoneFutures(_Futures(done), _Futures(set(jobs) - done))
+    return cpython.DoneAndNotDoneFutures(_Futures(done), _Futures(set(jobs) - done))
 
 
 def _jobs_as_completed(

@@ -7,12 +7,12 @@ seeded once, from entropy that the session's first action records.
 import os
 import random
 import sys
-import tempfile
 import uuid
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from ... import cpython
 from ...wire.tape import Tape
 from . import recorder
 from .patching import replace_function
@@ -33,9 +33,9 @@ def install() -> None:
         stock_seed(self, int.from_bytes(os.urandom(_SEED_BYTES)) if a is None else a, version)
 
     random.Random.seed = seed  # type: ignore[method-assign]
-    vars(random).update(_urandom=os.urandom, seed=vars(random)["_inst"].seed)
+    cpython.rebind_random()
     # The stock generator of names starts afresh when the pid changes, as it does in a rollback.
-    vars(tempfile)["_RandomNameSequence"].rng = random.SystemRandom()
+    cpython.draw_temporary_names_from(random.SystemRandom())
     os.register_at_fork(before=_save_state, after_in_child=_restore_state)
 
 
@@ -61,7 +61,7 @@ def _is_seeding_numpy() -> bool:
     """numpy makes its global generator while it is imported, which keeps it off the tape."""
     module = sys.modules.get("numpy.random.mtrand")
     is_unfinished = module is not None and not hasattr(module, "_rand")
-    return is_unfinished and recorder.is_importing(sys._getframe())
+    return is_unfinished and recorder.is_importing(cpython.frame_at())
 
 
 def _uuid1(stock: Callable[..., uuid.UUID], *args: Any, **kwargs: Any) -> uuid.UUID:

@@ -1,9 +1,9 @@
 """The running action's tape, and whose readings belong on it."""
 
 import os
-import sys
 from types import FrameType
 
+from ... import cpython
 from ...wire.tape import Tape
 from . import strands
 
@@ -51,7 +51,7 @@ def place(source: str) -> tuple[Tape, str] | None:
     """
     if (current := tape) is None:
         return None
-    reader = sys._getframe(1)
+    reader = cpython.frame_at(1)
     while reader.f_globals.get("__package__") == _OWN_PACKAGE and reader.f_back:
         reader = reader.f_back
     module = str(reader.f_globals.get("__name__"))

@@ -13,6 +13,8 @@ from functools import wraps
 from typing import Any
 from zlib import crc32
 
+from ... import cpython
+
 serials = itertools.count()  # in the order of making, for what would else be ordered by address
 on_branching: list[Callable[[], None]] = []  # called before a thread or a pool's job starts
 _started: dict[tuple[int, str], int] = {}
@@ -34,7 +36,7 @@ def install() -> None:
     @wraps(start)
     def start_named(self: Any) -> None:
         _announce()
-        self._strand = branch(getattr(self, "_target", None) or self)
+        self._strand = branch(cpython.target_of(self) or self)
         start(self)
 
     @wraps(submit)
@@ -65,7 +67,7 @@ def after_restore() -> None:
 
 
 def current() -> int:
-    loop = asyncio._get_running_loop()
+    loop = cpython.running_loop()
     task = loop and asyncio.current_task(loop)
     name: int | None = getattr(task, "_strand", None) or getattr(_local, "job", None)
     return name or getattr(threading.current_thread(), "_strand", 0)
@@ -89,7 +91,7 @@ def may_be_waiting_for_others() -> bool:
 
 
 def _belongs_to_a_pool(thread: threading.Thread) -> bool:
-    target = getattr(thread, "_target", None)
+    target = cpython.target_of(thread)
     return getattr(target, "__module__", None) == ThreadPoolExecutor.__module__
 
 

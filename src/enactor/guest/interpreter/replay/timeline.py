@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ... import cpython
 from ...wire.tape import MAX_CLOCK_READINGS
 from . import recorder
 from .strands import branch, may_be_waiting_for_others
@@ -65,7 +66,7 @@ class Timeline:
         elif self._loop.time() < (due := timer.when() - _GRACE) and may_be_waiting_for_others():
             asyncio.BaseEventLoop.call_at(self._loop, due, int)  # only to wake the loop
         else:
-            self._loop.call_soon(timer._callback, *timer._args, context=timer._context)
+            cpython.call_now(self._loop, timer)
             timer.cancel()
 
     def _is_a_timer_due(self) -> bool:
