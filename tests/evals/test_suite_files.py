@@ -70,6 +70,7 @@ REFUSED = [
             ("Numéro?", "mac-roman"),
             ("Numéro?", "cp850"),
             ("Ile wpłat?", "cp1250"),
+            ("주문은 몇 개입니까?", "cp949"),
         ]
     ),
     ("s.csv", CSV.encode() + "b,Thé?,1".encode("cp1252"), "not UTF-8 text at line 6"),
@@ -118,6 +119,14 @@ def test_the_plain_csv_of_excel_is_read_with_a_warning_that_shows_how():
     assert read("s.csv", CSV.replace("\n", "\r\n").encode("cp1252"), warnings.append) == TASKS
     [warning] = warnings
     assert "read as Windows-1252, which gives 'Café'." in warning
+
+
+@pytest.mark.parametrize(
+    "task", ["Où?", "Armènia", "5 µm ± 2", "„groß“", "In €?", "a\xa0b", "Cœur", "Hvað er þetta?"]
+)
+def test_a_few_western_letters_are_enough(task):
+    [found] = read("s.csv", f"{HEADER}a,{task},1".encode("cp1252"), lambda _: None)
+    assert task in found
 
 
 @pytest.mark.parametrize(("name", "content", "message"), REFUSED, ids=[r[2] for r in REFUSED])

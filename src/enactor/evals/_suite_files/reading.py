@@ -11,7 +11,6 @@ from enactor._user_text import NotText, decode_text
 from enactor.evals._suite_files.csv_form import csv_rows
 from enactor.evals._suite_files.fields import REQUIRED, Row, RowError, field_names
 from enactor.evals._suite_files.json_form import json_rows
-from enactor.evals._suite_files.windows_text import western_text
 from enactor.evals._suite_files.yaml_form import yaml_rows
 from enactor.evals._task import Task
 
@@ -26,6 +25,12 @@ _READERS = {
     ".yml": yaml_rows,
 }
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_CODE_PAGES = (
+    *(f"cp{number}" for number in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 850, 932, 949)),
+    *("big5", "gb18030", "mac-roman"),
+)
+_PARTLY_UNICODE = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|^\xef\xbb\xbf|\0")
+_UNUSUAL_WORD = re.compile(r"(?a:\w){0,20}[^\0-\x7f](?:\w|[^\0-\x7f]){0,20}")
 
 
 def read_tasks(path: Path, warn: Callable[[str], object]) -> list[Task]:
@@ -61,13 +66,36 @@ def _rows(path: Path, warn: Callable[[str], object]) -> Iterator[Row]:
         return read(decode_text(data))
     except NotText as error:
         remedy = "as UTF-8 (in Excel, as CSV UTF-8)"
-        if read is not csv_rows or not (western := western_text(data)):
+        if read is not csv_rows or not _may_be_western(data):
             raise UsageError(f"The suite {path} {error}. Save it {remedy}.") from None
+    text = decode_text(data.decode("cp1252").encode())
+    samples = ", ".join(map(repr, list(dict.fromkeys(_UNUSUAL_WORD.findall(text)))[:8]))
     warn(
         f"The suite {path} is not UTF-8, so it was read as Windows-1252, which gives "
-        f"{western.samples}. If that is wrong, save it {remedy}."
+        f"{samples}. If that is wrong, save it {remedy}."
     )
-    return read(western.text)
+    return read(text)
+
+
+def _may_be_western(data: bytes) -> bool:
+    """Whether Windows-1252 is a likely reading. Excel's plain CSV does not name its code page."""
+    import chardet
+
+    if _PARTLY_UNICODE.search(data) or "\ufffd" in data.decode("cp1252", "replace"):
+        return False
+    # Lines of plain English would outvote the few letters that tell code pages apart.
+    lines = data.replace(b"\xa0", b" ").splitlines()
+    if not (sample := b"\n".join(line for line in lines if not line.isascii())):
+        return True
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    # A word or two prove little, unless they have the bytes that are Mac's and DOS's letters.
+    has_their_letters = re.search(rb"[a-z][\x80-\x8f][a-z]", sample)
+    slack = 0 if has_their_letters else 0.015
+    return any(
+        sample.decode(guess["encoding"] or "ascii", "replace") == sample.decode("cp1252")
+        for guess in guesses
+        if guess["confidence"] >= 0.8 * guesses[0]["confidence"] - slack
+    )
 
 
 def _task(row: Row, folder: Path) -> Task:
