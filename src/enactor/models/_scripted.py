@@ -11,9 +11,24 @@ Turn: TypeAlias = str | Reply | Callable[[Request], str | Reply]
 
 
 class ScriptedModel:
-    """Plays `turns` in order, and keeps what it was asked in `requests`.
+    """A model whose turns are written in advance, for tests and demonstrations.
 
-    A turn is a final text, a `Reply`, or a function from the `Request` to either.
+    Args:
+        turns: Played in order. Each is a final text, a `Reply`, or a function from the `Request`
+            to either.
+
+    Attributes:
+        requests: Every `Request` that it has been sent.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import Reply, ScriptedModel, ToolCall
+
+        compute = Reply(calls=[ToolCall.of("run_python", code="6 * 7")])
+        model = ScriptedModel([compute, lambda request: request.messages[-1].text])
+        print(Agent(model, []).run("What is 6 times 7?").answer)  # 42
+        ```
     """
 
     def __init__(self, turns: Iterable[Turn]) -> None:
@@ -25,7 +40,12 @@ class ScriptedModel:
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
-        """Return the next turn, with an id for each call that lacks one."""
+        """Return the next turn, with an id for each call that lacks one.
+
+        Args:
+            request: It is added to `requests`, and given to a turn that is a function.
+            on_text: If given, it gets the whole text at once.
+        """
         self.requests.append(request)
         reply = self._play(len(self.requests), request)
         if on_text and reply.text:

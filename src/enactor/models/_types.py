@@ -18,7 +18,21 @@ _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as it is offered to the model. `parameters` is a JSON Schema for an object."""
+    """A tool as it is offered to the model.
+
+    Attributes:
+        name: What the model calls it by.
+        description: What it does, in words for the model.
+        parameters: A JSON Schema for the object that holds its arguments.
+
+    Example:
+        ```python
+        from enactor.models import ToolSpec
+
+        schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+        weather = ToolSpec("weather", "The forecast for a city.", schema)
+        ```
+    """
 
     name: str
     description: str
@@ -27,7 +41,21 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call that the model asks for. `arguments` is its JSON text, maybe invalid or empty."""
+    """A call that the model asks for.
+
+    Attributes:
+        id: Unique in the conversation. The call's `ToolResult` repeats it.
+        name: The tool's name, as the model wrote it.
+        arguments: JSON text, as the model wrote it: it may be invalid or empty.
+
+    Example:
+        ```python
+        from enactor.models import ToolCall
+
+        call = ToolCall.of("run_python", code="6 * 7")
+        print(call.arguments)  # {"code": "6 * 7"}
+        ```
+    """
 
     id: str
     name: str
@@ -35,13 +63,36 @@ class ToolCall:
 
     @classmethod
     def of(cls, name: str, /, **arguments: object) -> ToolCall:
-        """A call for a scripted turn. `ScriptedModel` gives it an id."""
+        """A call for a scripted turn. `ScriptedModel` gives it an id.
+
+        Args:
+            name: The tool's name.
+            **arguments: Its arguments, as values that JSON can hold.
+        """
         return cls("", name, json.dumps(arguments))
 
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """A PNG or JPEG file, small enough for any provider."""
+    """A PNG or JPEG file, small enough for any provider.
+
+    Attributes:
+        data: The file's bytes.
+        media_type: `image/png` or `image/jpeg`.
+        width: In pixels.
+        height: In pixels.
+
+    Example:
+        ```python
+        import base64
+
+        from enactor.models import Image
+
+
+        def data_url(image: Image) -> str:  # for a model of your own to send
+            return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+        ```
+    """
 
     data: bytes = field(repr=False)
     media_type: str
@@ -60,8 +111,22 @@ class PlacedImage(Image):
 class ToolResult:
     """What the model is told about one of its calls.
 
-    `sources` are passages to cite, each with a `source`, a `title` and a `text`. The result's
-    `text` holds them too, so a model with no form for citations can ignore them.
+    Attributes:
+        call_id: The `id` of the `ToolCall` that it answers.
+        name: The tool's name.
+        text: The result, or what went wrong.
+        is_error: Whether the call failed.
+        images: Pictures that go with the text.
+        sources: Passages to cite, each with a `source`, a `title` and a `text`. The result's
+            `text` holds them too, so a model with no form for citations can ignore them.
+
+    Example:
+        ```python
+        from enactor.models import ToolCall, ToolResult
+
+        call = ToolCall("call00001", "weather", '{"city": "Oslo"}')
+        result = ToolResult(call.id, call.name, "Snow, -4 C")
+        ```
     """
 
     call_id: str
@@ -78,7 +143,19 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
-    """A task, or anything else said to the model outside a tool result."""
+    """A task, or anything else said to the model outside a tool result.
+
+    Attributes:
+        text: What is said.
+        images: Pictures that go with the text.
+
+    Example:
+        ```python
+        from enactor.models import Request, UserMessage
+
+        request = Request(messages=[UserMessage("What is 6 times 7?")])
+        ```
+    """
 
     text: str
     images: Sequence[Image] = ()
@@ -89,9 +166,23 @@ class UserMessage:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens and money spent. `input_tokens` includes those read from or written to a cache.
+    """Tokens and money spent. Add two with `+`.
 
-    `cost` is in US dollars, and None once any part of a sum has no known price.
+    Attributes:
+        input_tokens: All that were sent, with those read from or written to a cache.
+        output_tokens: All that the model wrote.
+        cache_read_tokens: The input tokens that were read from a cache.
+        cache_write_tokens: The input tokens that were written to a cache.
+        requests: How many replies it counts.
+        cost: In US dollars. None once any part of a sum has no known price.
+
+    Example:
+        ```python
+        from enactor.models import Usage
+
+        total = Usage(input_tokens=900, cost=0.01) + Usage(input_tokens=100)
+        print(total.input_tokens, total.cost)  # 1000 None
+        ```
     """
 
     input_tokens: int = 0
@@ -120,9 +211,21 @@ class Usage:
 class Reply:
     """One turn of the model.
 
-    `finish` is "length" if the token limit cut the turn off, and "malformed" if the provider
-    could not parse a call. `raw` is the provider's own reply, reasoning and signatures included:
-    opaque, to be stored and handed back unchanged.
+    Attributes:
+        text: What it said.
+        calls: The tool calls that it asks for.
+        usage: What this turn cost.
+        finish: `"stop"`; `"length"` if the token limit cut the turn off; `"refusal"`; or
+            `"malformed"` if the provider could not parse a call.
+        raw: The provider's own reply, reasoning and signatures included. It is opaque, to be
+            stored and handed back unchanged.
+
+    Example:
+        ```python
+        from enactor.models import Reply, ToolCall
+
+        reply = Reply("I will work it out.", calls=[ToolCall.of("run_python", code="6 * 7")])
+        ```
     """
 
     text: str = ""
@@ -136,11 +239,27 @@ class Reply:
 
 
 Message: TypeAlias = UserMessage | Reply | ToolResult
+"""One entry of `Request.messages`. Each kind has a `text`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """All that the model sees. The results of a reply's calls follow it with nothing between."""
+    """All that the model sees.
+
+    Attributes:
+        instructions: The system prompt.
+        messages: The conversation, oldest first. The results of a reply's calls follow it with
+            nothing between.
+        tools: The tools that the model may call.
+
+    Example:
+        ```python
+        from enactor.models import Request, UserMessage
+
+        request = Request("Answer in French.", [UserMessage("Good morning")])
+        print(request.messages[-1].text)  # Good morning
+        ```
+    """
 
     instructions: str = ""
     messages: Sequence[Message] = ()
@@ -154,12 +273,32 @@ class Request:
 
 @runtime_checkable
 class Model(Protocol):
-    """Anything that can take the next turn of a conversation."""
+    """Anything that can take the next turn of a conversation.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import Reply
+
+
+        class Echo:
+            async def respond(self, request, on_text=None):
+                return Reply(request.messages[-1].text)
+
+
+        print(Agent(Echo(), []).run("Hello").answer)  # Hello
+        ```
+    """
 
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
-        """Return the next turn, or raise `ModelError`. `on_text` gets its text as it arrives."""
+        """Return the next turn, or raise `ModelError`.
+
+        Args:
+            request: The instructions, the conversation so far and the tools.
+            on_text: If given, it gets each piece of the reply's text as it arrives.
+        """
         ...
 
 

@@ -27,19 +27,34 @@ GUEST_ENVIRONMENT = {
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Limits on a session's code, over all the processes that it starts."""
+    """Limits on a session's code, over all the processes that it starts.
+
+    Attributes:
+        seconds: For each action. Waiting for a tool or an approval does not count.
+        memory_mb: Memory, in megabytes.
+        cpus: How many cores the session is pinned to.
+        processes: Processes and threads together.
+        disk_mb: What code may write, in megabytes.
+        output_chars: For each of stdout, stderr and the shown value. The middle of longer text
+            is cut.
+        calls: Tool calls in one action.
+
+    Example:
+        ```python
+        from enactor import Limits, Session
+
+        with Session(limits=Limits(seconds=5, memory_mb=256)) as session:
+            print(session.run("bytearray(2**30)").status)  # memory
+        ```
+    """
 
     seconds: float = 30
-    """For each action. Waiting for a tool or an approval does not count."""
     memory_mb: int = 1024
     cpus: int = 1
     processes: int = 128
-    """Processes and threads together."""
     disk_mb: int = 256
     output_chars: int = 20_000
-    """For each of stdout, stderr and the shown value; the middle of longer text is cut."""
     calls: int = 10_000
-    """Tool calls in one action."""
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -10,19 +10,37 @@ from enactor.guest.wire.protection import Protection
 
 @dataclass(frozen=True)
 class Workspace:
-    """A folder of yours as the code's working directory."""
+    """A folder of yours as the code's working directory. It needs the native backend.
+
+    Attributes:
+        path: The folder. It must exist, and has the same path inside the sandbox.
+        read_only: Code can read the folder, and writes only in `$TMPDIR`.
+        packages: Requirements to install for the code, such as `"pandas>=2"`.
+        egress: The hosts that code may reach, each with an optional port.
+        credentials: Headers that the proxy adds for each host. Code never sees them.
+        expose: Globs for the files to open that are otherwise hidden or read-only, such as
+            `".env"`.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from enactor import Session, Workspace
+
+        Path("data").mkdir(exist_ok=True)
+        Path("data/notes.txt").write_text("Call Ada")
+        with Session(workspace=Workspace("data", read_only=True)) as session:
+            print(session.run("open('notes.txt').read()").value)  # Call Ada
+        ```
+    """
 
     path: str | os.PathLike[str]
     _: KW_ONLY
     read_only: bool = False
     packages: Iterable[str] = ()
-    """Requirements to install for the code, such as `"pandas>=2"`."""
     egress: Iterable[str] = ()
-    """The hosts that code may reach, each with an optional port."""
     credentials: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
-    """Headers that the proxy adds for each host. Code never sees them."""
     expose: Iterable[str] = ()
-    """Globs for the files to open that are otherwise hidden or read-only, such as `".env"`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike) or not os.fspath(self.path):

@@ -16,15 +16,27 @@ _FORMS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Container:
-    """Pass it as `backend` to choose the image, the engine or the runtime."""
+    """Pass it as `backend` to choose the image, the engine or the runtime.
+
+    Attributes:
+        image: A local image with Python 3.11 or later. Default: `ENACTOR_CONTAINER_IMAGE`, else
+            Python's official slim image.
+        engine: `podman`, `docker` or the full path of either. Default: `podman` if it is
+            installed, else `docker`.
+        runtime: An OCI runtime that the engine knows, such as gVisor's `runsc`. Default: the
+            engine's.
+
+    Example:
+        ```python
+        from enactor import Container
+
+        gvisor = Container(engine="podman", runtime="runsc")  # for Session(backend=gvisor)
+        ```
+    """
 
     image: str | None = None
-    """A local image with Python 3.11 or later. Default: `ENACTOR_CONTAINER_IMAGE`, else Python's
-    official slim image."""
     engine: str | None = None
-    """Default: `podman` if it is installed, else `docker`."""
     runtime: str | None = None
-    """An OCI runtime that the engine knows, such as gVisor's `runsc`. Default: the engine's."""
 
     def __post_init__(self) -> None:
         for name, (form, expected) in _FORMS.items():
