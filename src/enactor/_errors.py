@@ -20,11 +20,21 @@ class JournalError(EnactorError):
 class ModelError(EnactorError):
     """The model's provider failed or refused, and retrying did not help."""
 
-    _status: int | None = None  # of the provider's HTTP response, if that told of the failure
+    _status: int | None = None  # not part of the public surface: see `http_status`
 
 
 class ToolError(EnactorError):
     """A call failed, was invalid or was denied. Raise it in a tool to send just your message."""
+
+
+def with_http_status(error: ModelError, status: int | None) -> ModelError:
+    error._status = status
+    return error
+
+
+def http_status(error: ModelError) -> int | None:
+    """The status of the provider's response, if that told of the failure."""
+    return error._status
 
 
 def missing_extra(feature: str, extra: str, module: str | None = None) -> UsageError:

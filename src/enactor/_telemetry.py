@@ -66,7 +66,7 @@ class Span:
             try:
                 yield self
             except BaseException as error:
-                self.fail(getattr(type(error), "_span_kind", type(error).__name__))
+                self.fail(getattr(type(error), "span_kind", type(error).__name__))
                 raise
 
 

@@ -331,4 +331,4 @@ class ContextOverflow(ModelError):
 class ModelUnavailable(ModelError):
     """The key, the address, the model's name or the quota is at fault, so no request can work."""
 
-    _span_kind = "ModelError"  # users' dashboards match on it
+    span_kind = "ModelError"  # users' dashboards match on it

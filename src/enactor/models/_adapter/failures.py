@@ -10,7 +10,7 @@ from pydantic_ai import exceptions as library
 from pydantic_ai.messages import ModelResponse
 
 from enactor._bounded_body import BodyTooLong
-from enactor._errors import ModelError
+from enactor._errors import ModelError, with_http_status
 from enactor.models._endpoint import Endpoint
 from enactor.models._types import ContextOverflow, Finish, ModelUnavailable
 
@@ -98,8 +98,7 @@ def explain(failure: Exception, endpoint: Endpoint, attempts: int) -> ModelError
     status = f"HTTP {code}: " if (code := _status(failure)) else ""
     tries = f" after {attempts} attempts" if attempts > 1 else ""
     error = _kind(failure)(f"{endpoint.spec}: {cause}{tries} ({status}{quote}). {remedy}")
-    error._status = code
-    return error
+    return with_http_status(error, code)
 
 
 def _kind(failure: Exception) -> type[ModelError]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from enactor._errors import ModelError
+from enactor._errors import ModelError, http_status
 from enactor.agent import RUN_PYTHON, Code, Style, is_written_call, read_turn
 from enactor.gate import Refusal
 from enactor.gate import Request as CallRequest
@@ -43,7 +43,7 @@ async def ask(
     except ContextOverflow as error:
         raise ApiError(400, f"prompt is too long: {error}") from None
     except ModelError as error:
-        status = _STATUSES.get(error._status or 0, 502)
+        status = _STATUSES.get(http_status(error) or 0, 502)
         raise ApiError(status, f"The model behind this server failed: {error}") from None
 
 
