@@ -21,8 +21,8 @@ from enactor.sandbox import shared_server
 from enactor.sandbox._supervised.proxy import CertificateAuthority, ProxyConnection
 from enactor.session import Setup
 from enactor.workspace._egress import upstream
-from enactor.workspace._egress.redaction import Redactor
 from enactor.workspace._egress.rules import Refused, Rules, parse_url
+from enactor.workspace._egress.upstream import Redactor
 
 SECRET = "sk-9f/Zq+7Lw2xTT41"
 RULE = "egress rule"

@@ -1,4 +1,6 @@
-"""The user's cache of installed packages.
+"""Packages for code: asking uv for wheels, and the user's cache of what it installed.
+
+Nothing of a package runs here: it is downloaded, unpacked and compiled.
 
 Invariant: an entry is made in a draft folder and renamed into place, and then never changes. So
 one that exists is whole, whoever else was making it and however they ended.
@@ -7,20 +9,33 @@ one that exists is whole, whoever else was making it and however they ended.
 import contextlib
 import hashlib
 import os
+import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-from enactor.workspace import _packages_uv as uv
-from enactor.workspace._packages_uv import PackageError
 
 _DRAFT = "draft-"
 _ABANDONED_SECONDS = 24 * 3600
 _INDEX_SETTINGS = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_FIND_LINKS")
+
+SECONDS = 900
+
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+_CLAUSE = r"(?:==|!=|<=|>=|~=|<|>) *[0-9][A-Za-z0-9.*+!]*"
+_REQUIREMENT = re.compile(
+    rf"({_NAME})(?:\[{_NAME}(?:, *{_NAME})*\])? *(?:{_CLAUSE}(?: *, *{_CLAUSE})*)?"
+)
+# uv takes a name that ends so for a file.
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)\b", re.IGNORECASE)
+_MAX_CHARS = 200
+_MAX_CAUSE_CHARS = 1000
+# These could have uv build a package, or have its Python import one.
+_WITHHELD = ("PYTHON", "UV_NO_BINARY", "UV_WORKING_DIR", "UV_PROJECT")
 
 
 class PackageCache:
@@ -40,7 +55,7 @@ class PackageCache:
     def resolve(self, requirements: Sequence[str]) -> list[str]:
         """The same pins for the same requirements, for as long as the cache is kept."""
         for requirement in requirements:
-            uv.name_of(requirement)
+            name_of(requirement)
         indexes = [os.environ.get(name, "") for name in _INDEX_SETTINGS]
         lock = self.root / f"{_key([*sorted(set(requirements)), *indexes])}.txt"
         with _explained():
@@ -48,7 +63,7 @@ class PackageCache:
                 # The host's versions may be imported already, so they are the safest to meet.
                 preferred = [f"{name}=={version}" for name, version in host_versions().items()]
                 with self._draft() as draft:
-                    pins = uv.resolve(requirements, preferred, draft)
+                    pins = _uv_resolve(requirements, preferred, draft)
                     (draft / "lock").write_text("\n".join(pins))
                     (draft / "lock").replace(lock)
             return lock.read_text().split()
@@ -59,7 +74,7 @@ class PackageCache:
         with _explained():
             if not folder.exists():
                 with self._draft() as draft:
-                    made = uv.install(pins, draft)
+                    made = _uv_install(pins, draft)
                     try:
                         made.rename(folder)
                     except OSError:
@@ -87,7 +102,7 @@ def host_versions() -> dict[str, str]:
             for entry in Path(folder).glob("*.dist-info"):
                 name, _, version = entry.stem.partition("-")
                 if version:
-                    found.setdefault(uv.normal_name(name), version)
+                    found.setdefault(normal_name(name), version)
     return found
 
 
@@ -96,7 +111,7 @@ def modules_in(folder: Path) -> dict[str, set[str]]:
     import importlib.metadata
 
     return {
-        uv.normal_name(package.name): {f.parts[0].partition(".")[0] for f in package.files or ()}
+        normal_name(package.name): {f.parts[0].partition(".")[0] for f in package.files or ()}
         for package in importlib.metadata.distributions(path=[str(folder)])
     }
 
@@ -136,3 +151,75 @@ def _explained() -> Iterator[None]:
         raise PackageError(
             f"{error}. Free some space, or set XDG_CACHE_HOME to a folder that you can write."
         ) from None
+
+
+class PackageError(Exception):
+    """The message names the cause and the remedy."""
+
+
+def name_of(requirement: str) -> str:
+    """In its normal form. Anything but a name with extras and versions is refused."""
+    match = _REQUIREMENT.fullmatch(requirement) if len(requirement) <= _MAX_CHARS else None
+    if match is None or _ARCHIVE.search(requirement):
+        raise PackageError(
+            f"{requirement[:_MAX_CHARS]!r} does not name a package. Write a name with optional "
+            "extras and versions, such as 'pandas[excel]>=2': no URL, path or option."
+        )
+    return normal_name(match[1])
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _uv_resolve(requirements: Sequence[str], preferred: Iterable[str], draft: Path) -> list[str]:
+    """Pins for `requirements` and all that they need. `draft` is an empty folder."""
+    lock = draft / "pins.txt"
+    lock.write_text("\n".join(preferred))  # uv keeps the versions in its output file, if it can
+    _uv(["compile", "-", "--no-header", "--no-annotate", "-o", str(lock)], requirements, draft)
+    return sorted(line for line in lock.read_text().splitlines() if re.match(r"\w", line))
+
+
+def _uv_install(pins: Sequence[str], draft: Path) -> Path:
+    """Returns the folder that holds them, inside `draft`."""
+    target = draft / "site"
+    # Compiled now, since the sandbox cannot keep bytecode there.
+    options = ["--no-deps", "--compile-bytecode", "--link-mode", "copy", "--target", str(target)]
+    _uv(["install", "-r", "-", *options], pins, draft)
+    (target / ".lock").unlink(missing_ok=True)
+    return target
+
+
+def _uv(arguments: list[str], requirements: Sequence[str], draft: Path) -> None:
+    from uv import find_uv_bin
+
+    for requirement in requirements:
+        name_of(requirement)
+    options = ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
+    options += ["--cache-dir", str(draft.parent / "downloads"), "--quiet", "--color", "never"]
+    try:
+        ran = subprocess.run(
+            [find_uv_bin(), "pip", *arguments, *options],
+            input="\n".join(requirements),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            cwd="/",  # it looks for a project's settings from here upwards
+            env={k: v for k, v in os.environ.items() if not k.startswith(_WITHHELD)},
+            timeout=SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise PackageError(f"uv did not finish in {SECONDS} seconds. Try again.") from None
+    if ran.returncode:
+        raise PackageError(
+            f"{_cause(ran.stderr)} Check the names and versions; only packages with a wheel for "
+            "this Python can be installed."
+        )
+
+
+def _cause(report: str) -> str:
+    """One line, without the hints about uv's own flags, or what may be secret in an address."""
+    text = re.split(r"\n\s*hint:", report, flags=re.IGNORECASE)[0]
+    text = re.sub(r"(\w+://)(?:[^/\s]*@)?([^/\s`)]*)[^\s`)]*", r"\1\2", text)
+    words = re.sub(r"[\u00d7\u2500-\u25ff]|\b(?:error|cause):", " ", text).split()
+    return " ".join(words)[:_MAX_CAUSE_CHARS].rstrip(".") + "."

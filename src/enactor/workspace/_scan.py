@@ -1,9 +1,11 @@
 """Finding what a folder holds now, reading only the files that may have changed."""
 
 import contextlib
+import ctypes
 import hashlib
 import os
 import stat
+import struct
 import time
 from collections.abc import Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
@@ -11,7 +13,6 @@ from typing import Literal, Protocol, TypeVar
 from enactor.guest.wire.protection import Protection
 from enactor.workspace._files import DRAFT, FileRefused, open_folder, parent_of, remove
 from enactor.workspace._tree import Entry, Tree, status_of, updated
-from enactor.workspace._watch import Watch
 
 Known = TypeVar("Known", bound=Entry | None)
 Stamp = tuple[int, int, int, int]
@@ -20,8 +21,14 @@ _MOST_TO_RECHECK = 500  # files; beyond it, a walk is as quick
 # A file can be rewritten within one tick of its clock and keep its stamp.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
+_OPEN, _OVERFLOW, _IS_FOLDER = 0x20, 0x4000, 0x40000000
+_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
+_EVENT = struct.Struct("iIII")
+# ext, XFS, Btrfs, tmpfs, overlay, ZFS and F2FS. Others can change without this kernel's knowledge.
+_LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x01021994, 0x794C7630, 0x2FC12FC1, 0xF2F52010}
 
-class Store(Protocol):
+
+class ContentSink(Protocol):
     def has_room(self, size: int) -> bool: ...
     def keep(self, contents: bytes) -> str: ...
 
@@ -32,7 +39,9 @@ class Scanner:
     Hidden files are left out, so nothing that works from a scan can copy, show or remove one.
     """
 
-    def __init__(self, folder: str, store: Store | None = None, expose: Iterable[str] = ()) -> None:
+    def __init__(
+        self, folder: str, store: ContentSink | None = None, expose: Iterable[str] = ()
+    ) -> None:
         self.folder, self._store = folder, store
         self._expose = tuple(expose)
         self.protection = Protection(folder, self._expose)
@@ -221,3 +230,62 @@ def _stamp(status: os.stat_result) -> Stamp:
 def _is_settled(status: os.stat_result) -> bool:
     tick = _FINE_TICK_NS if status.st_ctime_ns % 10_000_000 else _COARSE_TICK_NS
     return status.st_ctime_ns + tick < time.time_ns()
+
+
+_libc = ctypes.CDLL(None)
+
+
+class Watch:
+    """Learns from inotify which files were touched, so that the folder need not be walked.
+
+    Where it cannot watch, such as over the user's quota of watches, any file may be touched.
+    """
+
+    def __init__(self) -> None:
+        self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._prefixes: dict[int, str] = {}
+        self.opened: set[str] = set()  # a write through a memory map raises no event
+        self._has_overflowed = False
+
+    @property
+    def is_blind(self) -> bool:
+        """`opened` may lack files."""
+        return self._fd < 0 or self._has_overflowed
+
+    def add(self, folder_fd: int, prefix: str) -> None:
+        """Call before listing the folder."""
+        if self._fd < 0:
+            return
+        facts = ctypes.create_string_buffer(256)
+        _libc.fstatfs(folder_fd, facts)
+        path = f"/proc/self/fd/{folder_fd}".encode()
+        number = _libc.inotify_add_watch(self._fd, path, _CHANGES | _OPEN)
+        if number < 0 or struct.unpack_from("I", facts)[0] not in _LOCAL:
+            self.close()
+        self._prefixes[number] = prefix
+
+    def take_touched(self) -> set[str] | None:
+        """The files that may have changed since the last time of asking. None if any may have."""
+        touched: set[str] = set()
+        is_all = self._fd < 0
+        while self._fd >= 0:
+            try:
+                events, offset = os.read(self._fd, 1 << 16), 0
+            except BlockingIOError:
+                break
+            while offset < len(events):
+                number, mask, _, length = _EVENT.unpack_from(events, offset)
+                offset += _EVENT.size + length
+                name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
+                if name and not mask & _IS_FOLDER:
+                    path = self._prefixes.get(number, "") + name
+                    (self.opened if mask == _OPEN else touched).add(path)
+                elif mask != _OPEN | _IS_FOLDER:  # a folder has changed, or events were lost
+                    is_all = True
+                    self._has_overflowed |= bool(mask & _OVERFLOW)
+        return None if is_all else touched | self.opened
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1

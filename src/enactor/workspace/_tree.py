@@ -1,12 +1,21 @@
-"""What a folder holds, path by path, and making a path hold it again."""
+"""What a folder holds, path by path, and making a path hold it again.
+
+Some files make sense only together, as a store: a git repository's, or an SQLite database's.
+"""
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from enactor.workspace import _files
+
+_KIND_TESTS = (stat.S_ISREG, stat.S_ISDIR)
+
+_REPOSITORY = re.compile(r"(?:[^/]+/)*?\.git(?=/|\Z)")
+_DATABASE = re.compile(r".+(?=-(?:wal|shm|journal)\Z)", re.DOTALL)
 
 
 class Entry(NamedTuple):
@@ -99,9 +108,6 @@ def status_of(folder: str, path: str) -> os.stat_result | None:
     return None
 
 
-_KIND_TESTS = (stat.S_ISREG, stat.S_ISDIR)
-
-
 def _overwrite(folder: str, path: str, entry: Entry, contents: Iterable[bytes]) -> None:
     with _files.parent_of(folder, path) as (parent, name):
         fd = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
@@ -111,3 +117,27 @@ def _overwrite(folder: str, path: str, entry: Entry, contents: Iterable[bytes]) 
             file.flush()
             os.fchmod(fd, entry.mode)
             os.utime(fd, ns=(entry.modified_ns, entry.modified_ns))
+
+
+def store_of(path: str) -> str:
+    """The `.git` folder or the database that this path is part of; else the path itself."""
+    match = _REPOSITORY.match(path) or _DATABASE.match(path)
+    return match[0] if match else path
+
+
+def stores_among(paths: Iterable[str]) -> set[str]:
+    return {store for path in paths if (store := store_of(path)) != path}
+
+
+def is_database_log(path: str) -> bool:
+    """SQLite keeps these beside a database while a connection or a transaction is open."""
+    return not is_in_repository(path) and bool(_DATABASE.match(path))
+
+
+def is_in_repository(path: str) -> bool:
+    return bool(_REPOSITORY.match(path))
+
+
+def is_git_index(path: str) -> bool:
+    """Even `git status` rewrites it, as editors run it unasked, and it cannot be put back."""
+    return f"/{path}".endswith("/.git/index")

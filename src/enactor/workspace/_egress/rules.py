@@ -1,4 +1,4 @@
-"""The allow-list and the credentials, and the one spelling of a URL that they are held against."""
+"""The allow-list, the credentials, a URL's one spelling, and a request's name at the gate."""
 
 import ipaddress
 import re
@@ -25,6 +25,10 @@ _URL = re.compile(
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
 _MAX_HOST, _MAX_URL = 253, 16_384
+
+GET, SEND = "http_get", "http_send"
+# Many servers take the method from one of these, so a GET that has one may write.
+_OVERRIDES = frozenset({"x-http-method-override", "x-http-method", "x-method-override"})
 
 
 class Refused(Exception):
@@ -210,3 +214,8 @@ def _is_public(address: Address) -> bool:
         if address.is_site_local:
             return False
     return address.is_global and not (address.is_multicast or address.is_reserved)
+
+
+def is_read(method: str, headers: Mapping[str, str]) -> bool:
+    names = (name.replace("_", "-") for name in headers)
+    return method in ("GET", "HEAD") and _OVERRIDES.isdisjoint(names)
