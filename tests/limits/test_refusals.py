@@ -12,7 +12,7 @@ from enactor.cli._main import dispatch
 from enactor.guest.wire.values import plain
 from enactor.models import Request, UserMessage, resolve_model
 from enactor.tools import to_text
-from enactor.tools._mcp.lines import LineReader
+from enactor.tools._mcp.transports import LineReader
 from tests.limits import oversized
 from tests.support.mcp_servers import session_with, unruly
 from tests.support.mcp_servers.unruly_http import UnrulyHttp
@@ -65,13 +65,13 @@ def test_a_huge_int_is_shown_in_hex():
 
 @pytest.mark.parametrize("limit", ["MAX_PAGES", "MAX_TOOLS"])
 def test_a_tool_list_has_an_end(limit, monkeypatch):
-    monkeypatch.setattr(f"enactor.tools._mcp.listing.{limit}", 3)
+    monkeypatch.setattr(f"enactor.tools._mcp.connection.{limit}", 3)
     with pytest.raises(UsageError, match=r"'one'.*tool list goes on past"):
         session_with(one=unruly("paged"))
 
 
 def test_an_mcp_response_has_an_end(monkeypatch):
-    monkeypatch.setattr("enactor.tools._mcp.http.MAX_MESSAGE_BYTES", 10_000)
+    monkeypatch.setattr("enactor.tools._mcp.transports.MAX_MESSAGE_BYTES", 10_000)
     server = UnrulyHttp()
     try:
         with session_with(web={"url": server.url}) as session:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from enactor import Agent, EnactorError, Session, UsageError, mcp_tools
 from enactor.models import ScriptedModel
-from enactor.tools._mcp.lines import LineReader, LineTooLong
+from enactor.tools._mcp.transports import LineReader, LineTooLong
 from tests.support.mcp_servers import FOLDER, session_with, unruly, value
 from tests.support.processes import eventually, is_gone
 

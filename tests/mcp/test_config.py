@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from enactor import UsageError, mcp_tools
 from enactor._user_text import decode_text
-from enactor.tools._mcp import jsonc
+from enactor.tools._mcp.config import parse_jsonc
 from tests.support.mcp_servers import session_with, unruly, value
 
 JSON = st.recursive(
@@ -26,7 +26,7 @@ def server_of(entry, **options):
 @given(JSON, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_comments_and_trailing_commas_change_no_value(data, encoding):
     text = f'// "a\r\n[{json.dumps(data)}, /* ,] " */\r\n]// end'
-    assert jsonc.loads(decode_text(text.encode(encoding))) == [data]
+    assert parse_jsonc(decode_text(text.encode(encoding))) == [data]
 
 
 def test_a_file_from_an_editor(tmp_path):
@@ -101,7 +101,7 @@ def test_the_keys_of_other_clients_are_passed_over():
     keys = "autoApprove alwaysAllow transportType timeoutMs trust description dev"
     entry = dict.fromkeys(keys.split(), 1) | {"command": "x", "sandboxEnabled": False}
     assert server_of(entry).address.command == ["x"]
-    assert jsonc.loads('{"//": 1, "//": 2}') == {"//": 2}
+    assert parse_jsonc('{"//": 1, "//": 2}') == {"//": 2}
 
 
 def test_timeouts():

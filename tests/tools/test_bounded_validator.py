@@ -6,7 +6,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from enactor._errors import UsageError
-from enactor.tools import Tool, _bounded_validator, _patterns
+from enactor.tools import Tool, _validator
 from enactor.tools._toolset import InvalidArguments, Toolset
 
 SLOW, TEXT = "^(a|aa|a?a)+$", "a" * 80 + "!"
@@ -22,7 +22,7 @@ def validate(schema, value, **root):
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(_patterns, "_MATCH_SECONDS", 0.1)
+    monkeypatch.setattr(_validator, "_MATCH_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_so_is_one_for_the_names_of_arguments():
 
 
 def test_references_that_double_the_work_are_stopped(monkeypatch):
-    monkeypatch.setattr(_bounded_validator, "_CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(_validator, "_CHECK_SECONDS", 0.1)
     steps = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
     with pytest.raises(InvalidArguments, match="checking them was stopped"):
         validate({"$ref": "#/$defs/0"}, 1, **{"$defs": steps | {"40": {}}})
@@ -117,6 +117,6 @@ SCHEMAS = schemas_of(st.booleans() | schemas_of(st.booleans() | st.just({"type":
 def test_the_verdicts_are_jsonschemas(schema, value, is_closed):
     root = {"$defs": {"it": schema}, "$ref": "#/$defs/it", "unevaluatedProperties": not is_closed}
     dialect = jsonschema.Draft202012Validator
-    with _bounded_validator.time_limit(root):
-        verdict = _bounded_validator.bounded(dialect)(root).is_valid(value)
+    with _validator.time_limit(root):
+        verdict = _validator.bounded(dialect)(root).is_valid(value)
     assert verdict == dialect(root).is_valid(value)

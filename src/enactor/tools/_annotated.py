@@ -16,7 +16,7 @@ from typing_extensions import TypedDict
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import MAX_DEPTH, CannotCross, is_too_deep, plain
-from enactor.tools._conform import mismatches
+from enactor.tools._conform import mismatches, takes_bytes, with_bytes
 from enactor.tools._contract import (
     RETURNS,
     Arguments,
@@ -26,9 +26,7 @@ from enactor.tools._contract import (
     clip,
     glimpse,
 )
-from enactor.tools._hints import adapt, marked_schema
-from enactor.tools._shown_bytes import takes_bytes, with_bytes
-from enactor.tools._wording import described, joined, wording
+from enactor.tools._hints import adapt, described, joined, marked_schema, wording
 
 _EXTRA = "**"  # the field that holds what `**kwargs` takes; no parameter can have this name
 

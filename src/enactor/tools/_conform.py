@@ -4,6 +4,7 @@ pydantic's lax mode reads both JSON and native forms, but it also takes True for
 unknown fields. This check runs first and refuses those; constraints are left to pydantic.
 """
 
+import base64
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -12,7 +13,7 @@ from types import NoneType
 from typing import Any, TypeAlias
 
 from enactor.tools._contract import PYTHON_TYPE, Path, Schema, glimpse, unknown_key
-from enactor.tools._schema_walk import facets, item_schema, referent, types_of
+from enactor.tools._schemas import facets, item_schema, referent, subschemas, types_of
 
 Problem: TypeAlias = tuple[Path, str]
 
@@ -130,3 +131,34 @@ def _expected(schemas: list[Any], root: Schema) -> str:
         form = f" ({schema['format']})" if "format" in schema else ""
         words += [*map(glimpse, _choices(schema))] or [name + form for name in types_of(schema)]
     return " or ".join(list(dict.fromkeys(words))[:20])
+
+
+def takes_bytes(root: Schema) -> bool:
+    return any(map(_is_bytes, subschemas(root)))
+
+
+def with_bytes(value: Any, schemas: list[Any], root: Schema) -> Any:
+    """`value`, with `{"base64": ...}` decoded wherever `schemas` take bytes and no object."""
+    if type(value) not in (dict, list) or not (parts := facets(schemas, root)):
+        return value
+    if type(value) is list:
+        return [
+            with_bytes(item, [item_schema(part, index) for part in parts], root)
+            for index, item in enumerate(value)
+        ]
+    if any("object" in types_of(part) for part in parts):
+        return {key: with_bytes(item, _held(parts, key), root) for key, item in value.items()}
+    if value.keys() == {"base64"} and any(map(_is_bytes, parts)):
+        try:
+            return base64.b64decode(value["base64"], validate=True)
+        except (TypeError, ValueError):  # validation then refuses it
+            pass
+    return value
+
+
+def _held(parts: list[Schema], key: object) -> list[Any]:
+    return [part.get("properties", {}).get(key, part.get("additionalProperties")) for part in parts]
+
+
+def _is_bytes(schema: Schema) -> bool:
+    return schema.get(PYTHON_TYPE) == "bytes" and schema.get("type") == "string"

@@ -1,4 +1,4 @@
-"""The contract of a Python function, read from its signature.
+"""The contract of a Python function, read from its signature and its docstring.
 
 Simple annotations cannot be wrong and need no coercion, so pydantic is imported for them only
 when a schema is asked for or a call does not match exactly.
@@ -6,24 +6,102 @@ when a schema is asked for or a call does not match exactly.
 
 import functools
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
-from types import FrameType, FunctionType, MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from types import FrameType, FunctionType, MethodType, NoneType, SimpleNamespace, UnionType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, check_keys
-from enactor.tools._docstrings import Docstring, parse_docstring
-from enactor.tools._exact import SCALARS, exact_test
-from enactor.tools._schema_walk import edited, without_marks
+from enactor.tools._schemas import edited, without_marks
 
 if TYPE_CHECKING:
     from enactor.tools._annotated import AnnotatedArguments
+
+
+_HEADING = r"(?:Args|Arguments|Params|Parameters)"
+# The parser drops sections that it does not know, so it is given only those about parameters.
+_PARAMETER_SECTIONS = (
+    rf"(?m)^(?P<margin> *){_HEADING}: *\n(?:\n*(?P=margin) +\S.*\n)+"
+    rf"|^{_HEADING} *\n-{{3,}} *\n(?:(?!\w.*\n-{{3,}} *\n).*\n)*"
+    r"|^:(?:param|type) .*\n(?: +\S.*\n)*"
+)
+
+
+class Docstring(NamedTuple):
+    description: str
+    parameters: dict[str, str]
+
+
+def parse_docstring(text: str) -> Docstring:
+    """Move what is said of each parameter out of the description, and keep the rest in it."""
+    text += "\n"
+    sections = "".join(match[0] for match in re.finditer(_PARAMETER_SECTIONS, text))
+    if parameters := _parameters(sections) if sections else {}:
+        text = re.sub(r"\n{3,}", "\n\n", re.sub(_PARAMETER_SECTIONS, "", text))
+    return Docstring(text.strip(), parameters)
+
+
+def _parameters(sections: str) -> dict[str, str]:
+    import docstring_parser
+
+    try:
+        parsed = docstring_parser.parse(f"\n{sections}")
+    except docstring_parser.ParseError:
+        return {}
+    return {
+        name.strip().lstrip("\\*"): " ".join(parameter.description.split())
+        for parameter in parsed.params
+        if parameter.description
+        for name in parameter.arg_name.split(",")
+    }
+
+
+Test: TypeAlias = Callable[[Any], bool]
+
+SCALARS = frozenset({str, int, float, bool, bytes, NoneType})
+
+
+def exact_test(parameter: Parameter) -> Test | None:
+    """A test that passes only what validation would leave unchanged; None if there is none."""
+    if type(parameter.default).__module__.startswith("pydantic"):
+        return None  # `Field(...)` as a default carries constraints
+    return _test(parameter.annotation)
+
+
+def _test(hint: Any) -> Test | None:
+    if hint is Any or hint is object:
+        return lambda value: True
+    if type(hint) is type and (hint in SCALARS or hint in (list, dict)):
+        return lambda value: type(value) is hint
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal and SCALARS.issuperset(map(type, arguments)):
+        choices = {(type(choice), choice) for choice in arguments}
+        return lambda value: type(value) in SCALARS and (type(value), value) in choices
+    if origin not in (typing.Union, UnionType, list, dict):
+        return None
+    tests = [test for argument in arguments if (test := _test(argument))]
+    return _combine(origin, tests) if len(tests) == len(arguments) else None
+
+
+def _combine(origin: Any, tests: list[Test]) -> Test | None:
+    match tests:
+        case [item] if origin is list:
+            return lambda value: type(value) is list and all(map(item, value))
+        case [key, item] if origin is dict:
+            return lambda value: (
+                type(value) is dict and all(map(key, value)) and all(map(item, value.values()))
+            )
+        case _ if origin not in (list, dict):
+            return lambda value: any(test(value) for test in tests)
+    return None
+
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 

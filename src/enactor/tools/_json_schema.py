@@ -19,7 +19,6 @@ from referencing import Registry
 from enactor._errors import UsageError
 from enactor.guest.wire.sizes import check_each_part_once
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.tools._bounded_validator import bounded, is_named, time_limit
 from enactor.tools._contract import (
     Arguments,
     InvalidArguments,
@@ -30,10 +29,9 @@ from enactor.tools._contract import (
     glimpse,
     unknown_key,
 )
-from enactor.tools._patterns import compiled
 from enactor.tools._render import in_order, to_jsonable
-from enactor.tools._schema_bundles import unbundle
-from enactor.tools._schema_walk import facets, item_schema, referent, subschemas, types_of
+from enactor.tools._schemas import facets, item_schema, referent, subschemas, types_of, unbundle
+from enactor.tools._validator import bounded, compiled, is_named, time_limit
 
 MAX_CHARS = 2_000_000  # of a schema, as JSON
 _MAX_DEPTH = 200  # of lists and dicts

@@ -1,4 +1,4 @@
-"""Plain data as a model or a person sees it: as JSON, or as a summary of its shape."""
+"""Plain data as a model or a person sees it: as JSON, as text, or as a summary of its shape."""
 
 import base64
 import dataclasses
@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from enactor._text import counted, encodable
 
@@ -151,3 +151,30 @@ def _as_fields(value: object) -> object:
     if isinstance(value, dict):
         return {key: _as_fields(item) for key, item in value.items()}
     return [_as_fields(item) for item in value] if isinstance(value, list) else value
+
+
+Part: TypeAlias = dict[str, Any]
+
+
+def result_text(value: object) -> str:
+    """What a typed call shows. A part's bytes are of no use as text, so a note stands for them."""
+    if not isinstance(value, list) or not any(map(_is_binary, value)):
+        return to_text(value)
+    return "\n".join(map(_shown, value))
+
+
+def _is_binary(part: object) -> bool:
+    match part:
+        case {"type": str(), "media_type": _, "data": bytes()}:
+            return True
+    return False
+
+
+def _shown(part: Any) -> str:
+    if _is_binary(part):
+        facts = (part["type"], part.get("uri"), part["media_type"], f"{len(part['data']):,} bytes")
+        return to_text(f"[Not shown: {', '.join(str(fact) for fact in facts if fact)}]")
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return to_text(text)
+    return to_text(part)

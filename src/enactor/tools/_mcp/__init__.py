@@ -1,1 +1,55 @@
-"""The MCP client. The SDK is loaded only when a session or an agent connects."""
+"""`mcp_tools` describes servers. The SDK is loaded only when a session or an agent connects."""
+
+from enactor._errors import UsageError
+from enactor.tools._mcp.config import Given, Roster, is_duration
+from enactor.tools._sources import Confine, Connected, ToolSource
+
+
+class McpTools(ToolSource):
+    """The tools of some MCP servers. Put it in `tools=[...]`."""
+
+    def __init__(self, roster: Roster) -> None:
+        if roster.faults and not roster.servers:
+            raise UsageError("\n".join(roster.faults))
+        self._roster = roster
+
+    def _connect(self, confine: Confine | None = None) -> Connected:
+        from enactor.tools._mcp.client import ConnectedServers
+
+        return ConnectedServers(self._roster, confine)
+
+    def __repr__(self) -> str:
+        return f"<MCP tools of {[server.name for server in self._roster.servers]}>"
+
+
+def mcp_tools(
+    config: Given, *, trust_annotations: bool = True, timeout: float | None = None
+) -> McpTools:
+    """The tools of the servers in an `mcpServers` file or dict, for `tools=[...]`.
+
+    The `Session` or `Agent` that is given them opens the connections, and closes them.
+
+    Args:
+        config: The file's path, or its content as a dict.
+        trust_annotations: If false, every tool is a write, even one that says `readOnlyHint`.
+        timeout: The seconds that a server may take to start (by default 30) and to answer a
+            call (60), unless its entry has a `timeout`.
+
+    Example:
+        ```python
+        import sys
+
+        from enactor import Session, mcp_tools
+
+        server = {"command": sys.executable, "args": ["-m", "mcp_server_time"]}
+        with Session(mcp_tools({"mcpServers": {"time": server}})) as session:
+            print(session.run("get_current_time(timezone='UTC')").value)
+        ```
+    """
+    if not isinstance(trust_annotations, bool):
+        raise UsageError(f"trust_annotations must be True or False, not {trust_annotations!r}.")
+    if timeout is not None and not is_duration(timeout):
+        raise UsageError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
+    roster = Roster(trust_annotations=trust_annotations, timeout=timeout)
+    roster.read(config)
+    return McpTools(roster)

@@ -9,14 +9,98 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from enactor._errors import UsageError
-from enactor._json import RepeatedKey
+from enactor._json import RepeatedKey, without_repeats
 from enactor._spelling import meant_key
 from enactor._user_text import NotText, decode_text, syntax_hint
-from enactor.tools._mcp import jsonc
-from enactor.tools._mcp.variables import Secrets, expand, is_secret_name
+
+# An unclosed string or comment matches to the end, so that no text is scanned twice.
+_STRING = r'"(?:[^"\\]|\\.?)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
+
+
+def parse_jsonc(text: str) -> Any:
+    """JSON with comments and trailing commas. They become spaces, so an error's place is true."""
+    plain = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+    return json.loads(plain, object_pairs_hook=_object)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Only keys that stand in for comments may be repeated."""
+    without_repeats([pair for pair in pairs if not pair[0].startswith(("//", "#", "_comment"))])
+    return dict(pairs)
+
+
+def _blank(match: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]
+
+
+_REFERENCE = re.compile(r"\$\{(?:(env|input):(?!-))?([A-Za-z_][\w-]*)(?::-([^}]*))?\}")
+_SECRET_NAME = re.compile(r"key|token|secret|pass|auth|cred|cookie", re.IGNORECASE)
+# A shorter value, such as `info` or `1`, would be found in ordinary words.
+_SHORTEST, _SHORTEST_UNDER_SECRET_NAME = 8, 3
+# A result is data, so only what is surely a credential is taken out of it: not a path or a word.
+_CREDENTIAL = re.compile(r"(?![/~.]|\w+://)(?=.*\d)(?=.*[A-Za-z])\S{16,}")
+_CREDENTIAL_NAME = re.compile(r"(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+        self._credentials: set[str] = set()
+
+    def note(self, name: str, value: str) -> None:
+        """Any value that a server is given may be one."""
+        if len(value) >= (_SHORTEST_UNDER_SECRET_NAME if is_secret_name(name) else _SHORTEST):
+            self._values |= {value, quote(value, safe="", errors="replace"), repr(value)[1:-1]}
+        if _CREDENTIAL_NAME.search(name) and _CREDENTIAL.fullmatch(value):
+            self._credentials |= {value, quote(value, safe="", errors="replace")}
+
+    def without_credentials(self, data: Any) -> Any:
+        """For a result that echoes them, such as a list of the server's variables."""
+        if not self._credentials:
+            return data
+        if isinstance(data, dict):
+            return dict(map(self.without_credentials, data.items()))
+        if isinstance(data, list | tuple):
+            return type(data)(map(self.without_credentials, data))
+        if isinstance(data, str):
+            for value in sorted(self._credentials, key=len, reverse=True):
+                data = data.replace(value, "***")
+        return data
+
+    def hide(self, text: str) -> str:
+        for value in sorted(self._values, key=len, reverse=True):
+            text = text.replace(value, "***")
+        return text
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def expand(text: str, places: Mapping[str, str], secrets: Secrets) -> str:
+    """`places` are the variables that name folders, and are no secret."""
+
+    def value_of(match: re.Match[str]) -> str:
+        scope, name, default = match.groups()
+        if scope == "input":
+            raise UsageError(f"only an editor can ask for {match[0]}. Use a ${{VARIABLE}} instead.")
+        if name in places:
+            return places[name]
+        value = os.environ.get(name)
+        if not value and default is not None:
+            return str(default)
+        if value is None:
+            raise UsageError(f"the environment variable {name} is not set. Set it.")
+        secrets.note(name, value)
+        return value
+
+    return _REFERENCE.sub(value_of, text)
+
 
 Given: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -122,7 +206,7 @@ def _load(path: Path) -> Any:
         raise UsageError("The MCP config is JSON text. Pass its file's path, or parse it first.")
     try:
         if (text := decode_text(path.read_bytes())).strip():
-            return jsonc.loads(text)
+            return parse_jsonc(text)
         fault = f"is empty. It must look like {_SHAPE}."
     except OSError as error:
         fault = f"cannot be read: {error.strerror}. Check the path."

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 from enactor.tools._render import sample_of
-from enactor.tools._search.documents import words
+from enactor.tools._search.catalogue import words
 
 _MAX_DEPTH = 5
 _MAX_CHARS = 1200

@@ -11,24 +11,79 @@ from mcp import Client, MCPError
 from mcp.client import ClientSession, MCPMessage, SendNext
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.types import METHOD_NOT_FOUND, CallToolResult, ToolListChangedNotification
+from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from enactor import _telemetry
-from enactor._errors import EnactorError
-from enactor.tools._contract import Arguments, clip
-from enactor.tools._mcp import http
+from enactor._errors import EnactorError, ToolError
+from enactor.tools._contract import Arguments, clip, glimpse
 from enactor.tools._mcp.config import Endpoint, Program, ServerConfig
-from enactor.tools._mcp.listing import all_definitions
-from enactor.tools._mcp.process import Process
-from enactor.tools._mcp.salvage import salvage
+from enactor.tools._mcp.transports import Process, explain_http, http_transport, watch_refusals
 from enactor.tools._sources import Confine
+
+AS_SENT = "enactor/definitions"  # the key, in a page's `_meta`, of all its definitions
+
+
+async def salvage(message: MCPMessage[ClientSession], call_next: SendNext) -> dict[str, Any]:
+    result = await call_next(message)
+
+    def is_valid(key: str, item: object) -> bool:
+        version = message.context.protocol_version or ""
+        try:
+            validate_server_result(message.method, version, {**result, key: [item]})
+        except ValueError:
+            return False
+        return True
+
+    def readable(part: object) -> object:
+        if isinstance(part, dict):  # we read neither, so a fault in them must not cost the part
+            part = {key: part[key] for key in part.keys() - {"annotations", "_meta"}}
+        return part if is_valid("content", part) else _note(part)
+
+    if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
+        valid = [tool for tool in tools if is_valid("tools", tool)]
+        return {**result, "tools": valid, "_meta": {AS_SENT: tools}}
+    if message.method == "tools/call" and result.keys() & {"content", "structuredContent"}:
+        # Servers in Go and Java write null for what they have not set.
+        result = {key: value for key, value in result.items() if value is not None}
+        if isinstance(parts := result.get("content", []), list):
+            return {**result, "content": [readable(part) for part in parts]}
+    return result
+
+
+def _note(part: object) -> dict[str, str]:
+    kind = part.get("type") if isinstance(part, dict) else None
+    return {"type": "text", "text": f"[A part of type {glimpse(kind)} could not be read.]"}
+
+
+MAX_TOOLS = 50_000
+MAX_PAGES = 5_000
+
+
+async def all_definitions(client: Client) -> list[Any]:
+    """The definitions as the server sent them, none of them checked."""
+    definitions: list[Any] = []
+    cursor, seen = None, set[str]()
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        definitions += (page.meta or {})[AS_SENT]
+        if len(definitions) > MAX_TOOLS or len(seen) >= MAX_PAGES:
+            raise ToolError(
+                f"its tool list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages."
+            )
+        if not (cursor := page.next_cursor):
+            return definitions
+        if cursor in seen:
+            raise ToolError(f"its tool list never ends: it repeats the cursor {glimpse(cursor)}.")
+        seen.add(cursor)
+
 
 _GOODBYE_SECONDS = 2.0
 _UNPARSED = ("Failed to parse SSE message", "Failed to parse JSON response")
 _RELISTEN_SECONDS = (1, 2, 4, 8, 16, 32, 64)
 
 
-class Link:
+class Connection:
     def __init__(
         self,
         config: ServerConfig,
@@ -107,11 +162,11 @@ class Link:
             return "its reply is malformed: cut off, not JSON-RPC, or not valid Unicode."
         is_worded = isinstance(error, EnactorError | MCPError)
         text = str(error) if is_worded else f"{type(error).__name__}: {error}"
-        text = http.explain(error, statuses) or text
+        text = explain_http(error, statuses) or text
         return f"{clip(self._config.secrets.hide(text), 2000).rstrip('.: ')}."
 
     async def _live(self) -> None:
-        statuses, seconds = http.watch_refusals(), self._config.start_seconds
+        statuses, seconds = watch_refusals(), self._config.start_seconds
         self._scope.deadline = anyio.current_time() + seconds
         failure = None
         try:
@@ -136,7 +191,7 @@ class Link:
             assert self._process
             transport = self._process.transport()
         else:
-            transport = http.transport(address, self._abandon)
+            transport = http_transport(address, self._abandon)
         client = Client(
             transport,
             message_handler=self._hear,

@@ -13,7 +13,7 @@ from smolagents.agent_types import AgentImage, AgentType
 
 from enactor._errors import UsageError
 from enactor.guest.wire import images
-from enactor.tools._foreign.common import PATIENT_SECONDS
+from enactor.tools._adapters.common import PATIENT_SECONDS
 from enactor.tools._tool import FunctionTool, Tool
 
 # Any class at all is an "object" there, so that says nothing.

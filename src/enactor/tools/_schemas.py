@@ -1,13 +1,15 @@
-"""Ways around a JSON Schema that tell its keywords from the names and data that it holds."""
+"""Walking a JSON Schema and following its references, in the spelling of any draft."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema
 
 if TYPE_CHECKING:
     from referencing import Specification
+
 
 _PLAIN_REFERENCE = re.compile(r"#/\$defs/([\w.-]+)")
 _BRANCHES = ("allOf", "anyOf", "oneOf")
@@ -137,3 +139,36 @@ def item_schema(schema: Schema, index: int) -> Any:
     if isinstance(items, list):
         prefix, rest = items, schema.get("additionalItems", {})
     return prefix[index] if isinstance(prefix, list) and index < len(prefix) else rest
+
+
+def unbundle(root: dict[str, Any], id_keyword: str) -> None:
+    """Make each reference within `root` a pointer from its top, the one kind that all can read."""
+    from referencing import Registry
+
+    schemas = list(subschemas(root))
+    embedded = [each for each in schemas[1:] if id_keyword in each]
+    if not embedded or not any("$ref" in each for each in schemas):
+        return
+    draft = any_draft(id_keyword)
+    registry: Registry[Any] = Registry().with_resource("", draft.create_resource(root)).crawl()
+    pointers = dict(_pointers(root, "#"))
+    pending = [(root, registry.resolver())]
+    for schema, outer in pending:
+        resolver = outer.in_subresource(draft.create_resource(schema))
+        pending += [(child, resolver) for child in children(schema)]
+        if isinstance(reference := schema.get("$ref"), str):
+            # Generators that use `$id` as a mere label mean their pointers from the top already.
+            schema["$ref"] = pointers.get(id(look_up(reference, resolver)), reference)
+    for schema in embedded:
+        if not str(schema[id_keyword]).startswith("#"):
+            del schema[id_keyword]
+
+
+def _pointers(value: Any, pointer: str) -> Iterator[tuple[int, str]]:
+    """The identity of each value that could be a schema, with its pointer."""
+    if isinstance(value, dict | bool):
+        yield id(value), pointer
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            step = quote(str(key).replace("~", "~0").replace("/", "~1"), "$", errors="replace")
+            yield from _pointers(item, f"{pointer}/{step}")

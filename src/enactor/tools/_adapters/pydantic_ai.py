@@ -14,11 +14,10 @@ from pydantic_ai import FunctionToolset, ToolDefinition
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 
 from enactor._errors import ToolError, UsageError
+from enactor.tools._adapters.common import PythonResults, needs_run
 from enactor.tools._contract import Arguments
-from enactor.tools._foreign.common import PythonResults, needs_run
-from enactor.tools._options import Effect, Options
 from enactor.tools._sources import NeedsApproval
-from enactor.tools._tool import Provenance, Tool, always, schema_tool
+from enactor.tools._tool import Effect, Options, Provenance, Tool, always, schema_tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
 

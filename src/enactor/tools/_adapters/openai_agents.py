@@ -17,15 +17,14 @@ from agents.function_schema import function_schema
 from agents.tool_context import ToolContext
 
 from enactor._errors import ToolError
-from enactor.tools._contract import Arguments, Schema
-from enactor.tools._foreign.common import (
+from enactor.tools._adapters.common import (
     PATIENT_SECONDS,
     PythonResults,
     needs_run,
     new_call_id,
 )
-from enactor.tools._options import Caller, Options
-from enactor.tools._tool import Provenance, Tool, schema_tool
+from enactor.tools._contract import Arguments, Schema
+from enactor.tools._tool import Caller, Options, Provenance, Tool, schema_tool
 
 _CALLERS: dict[str, Caller] = {"direct": "direct", "programmatic": "code"}
 

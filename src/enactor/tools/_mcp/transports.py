@@ -1,29 +1,116 @@
-"""A server that is a child process.
+"""How messages reach a server: over a child process's stdio, or over HTTP.
 
-The SDK's own transport tells neither the exit status nor the end of stderr, and leaves the
+The SDK's own stdio transport tells neither the exit status nor the end of stderr, and leaves the
 children of a server that has exited.
 """
 
 import asyncio
 import contextlib
+import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, cast
 
 import anyio
+import httpx2
 from anyio.abc import ObjectReceiveStream
+from mcp import types
+from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from enactor._bounded_body import bound
 from enactor._errors import UsageError
-from enactor.tools._mcp.config import Program
-from enactor.tools._mcp.lines import LineReader, LineTooLong, as_line
-from enactor.tools._mcp.variables import Secrets
+from enactor.tools._mcp.config import Endpoint, Program, Secrets
 from enactor.tools._sources import Confine
+
+MAX_MESSAGE_BYTES = 256 * 2**20
+
+_DECODER = json.JSONDecoder()
+_OBJECT_START = re.compile(r'\{\s*"')
+_REPLY_START = re.compile(
+    r'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,18})\s*,'
+    r'\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"(?:result|error)"'
+)
+# The TypeScript SDK puts the id last.
+_REPLY_END = re.compile(r'"jsonrpc"\s*:\s*"2.0"\s*,\s*"id"\s*:\s*(\d{1,18})\s*\}\s*$')
+_MAX_FALSE_STARTS = 20  # each may cost a pass over the line
+
+
+class LineTooLong(Exception):
+    pass
+
+
+class LineReader:
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[SessionMessage]:
+        first, *rest = data.split(b"\n")
+        self._partial += first
+        if len(self._partial) > self._limit:
+            self._partial.clear()
+            raise LineTooLong(f"it sent a line of more than {self._limit:,} bytes.")
+        if not rest:
+            return []
+        lines = [bytes(self._partial), *rest[:-1]]
+        self._partial = bytearray(rest[-1])
+        return [SessionMessage(message) for line in lines for message in _messages(line)]
+
+
+def as_line(message: SessionMessage) -> bytes:
+    fields = message.message.model_dump(by_alias=True, exclude_unset=True)
+    return f"{json.dumps(fields, separators=(',', ':'))}\n".encode()
+
+
+def _messages(line: bytes) -> Iterator[types.JSONRPCMessage]:
+    """Noise that lacks its own newline shares a line with a message, on either side of it."""
+    if b'"jsonrpc"' not in line:
+        return
+    text, position, false_starts = line.decode(errors="replace"), 0, 0
+    while false_starts < _MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
+        try:
+            fields, position = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            if start.start() == 0 and (request := _replied_to(text)) is not None:  # not in a log
+                yield _malformed(request)
+            # Not back inside the broken object, whose data may look like a message.
+            position = max(start.end(), getattr(error, "pos", len(text)))
+            false_starts += 1
+        else:
+            if "jsonrpc" in fields and (message := _message(fields)):
+                yield message
+
+
+def _replied_to(text: str) -> int | None:
+    """The id of a reply that cannot be parsed."""
+    ending = text[-100:] if text.startswith('{"result"') else ""
+    found = _REPLY_START.match(text) or _REPLY_END.search(ending)
+    return int(found[1]) if found else None
+
+
+def _message(fields: dict[str, Any]) -> types.JSONRPCMessage | None:
+    try:
+        return types.jsonrpc_message_adapter.validate_python(fields, by_name=False)
+    except ValueError:
+        match fields:
+            case {"id": int(request) | str(request)} if "method" not in fields:
+                return _malformed(request)
+        return None
+
+
+def _malformed(request: int | str) -> types.JSONRPCError:
+    error = types.ErrorData(code=types.PARSE_ERROR, message="its reply is malformed")
+    return types.JSONRPCError(jsonrpc="2.0", id=request, error=error)
+
 
 _GRACE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.25
@@ -184,3 +271,78 @@ def _fate(status: int | None) -> str:
     return (
         f"it was killed by signal {-status}." if status < 0 else f"it exited with status {status}."
     )
+
+
+# Starting and calling have their own time limits, and a stream may rightly be silent for hours.
+_NO_TIMEOUT = httpx2.Timeout(None)
+# A cancelled call's stream may stay open. With a full pool, not even a cancellation could be sent.
+_NO_CAP = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+_refusals: ContextVar[list[int]] = ContextVar("enactor_mcp_refusals")
+
+
+def watch_refusals() -> list[int]:
+    """Gathers the error statuses that this task's messages get, which the SDK does not pass on."""
+    statuses: list[int] = []
+    _refusals.set(statuses)
+    return statuses
+
+
+@contextlib.asynccontextmanager
+async def http_transport(endpoint: Endpoint, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
+    async def note_refusal(response: httpx2.Response) -> None:
+        if response.is_error and response.request.method == "POST":
+            _refusals.get([]).append(response.status_code)
+            if endpoint.is_sse:  # the SDK stops writing, and tells no call
+                on_lost()
+
+    def new_client(*args: object, **options: object) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=endpoint.headers,
+            timeout=_NO_TIMEOUT,
+            limits=_NO_CAP,
+            event_hooks={"response": [_bound_message, note_refusal]},
+        )
+
+    if endpoint.is_sse:
+        async with sse_client(
+            endpoint.url, httpx_client_factory=new_client, max_sse_event_size=MAX_MESSAGE_BYTES
+        ) as streams:
+            yield streams
+        return
+    async with (
+        new_client() as client,
+        streamable_http_client(
+            endpoint.url,
+            http_client=client,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+            keep_open_on_network_error=True,  # one broken call is not the end of the others
+        ) as streams,
+    ):
+        yield streams
+
+
+async def _bound_message(response: httpx2.Response) -> None:
+    """A stream of events may rightly never end, and the SDK bounds each event."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        bound(response, MAX_MESSAGE_BYTES)
+
+
+def was_never_sent(error: BaseException) -> bool:
+    # A failure to connect while resuming an answer's stream has the same cause, in other words.
+    return isinstance(error.__cause__, _UNSENT) and str(error).startswith("HTTP request failed")
+
+
+def explain_http(error: BaseException, statuses: list[int]) -> str | None:
+    """None unless it is HTTP that failed."""
+    if isinstance(error, httpx2.HTTPStatusError):
+        return _refused(error.response.status_code)
+    if isinstance(cause := error.__cause__, httpx2.RequestError):
+        return f"{type(cause).__name__}: {cause}"
+    return f"{_refused(statuses[-1])} {error}" if statuses else None
+
+
+def _refused(status: int) -> str:
+    remedy = {401: "headers", 403: "headers", 404: "url", 405: "url and type"}.get(status)
+    return f"HTTP status {status}{f' (check its {remedy})' if remedy else ''}."

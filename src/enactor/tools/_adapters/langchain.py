@@ -14,8 +14,8 @@ from langchain_core.tools.base import _is_injected_arg_type, get_all_basemodel_a
 from langchain_core.utils.function_calling import convert_to_openai_function
 
 from enactor._errors import ToolError, UsageError
+from enactor.tools._adapters.common import PythonResults, needs_run, new_call_id
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._foreign.common import PythonResults, needs_run, new_call_id
 from enactor.tools._tool import Provenance, Tool, schema_tool
 
 # LangGraph's ToolRuntime, while one of its calls runs code.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from enactor.tools._contract import PYTHON_TYPE, Contract, Schema
 from enactor.tools._functions import contract_of
 from enactor.tools._json_schema import SchemaContract
-from enactor.tools._schema_walk import edited
+from enactor.tools._schemas import edited
 
 PATIENT_SECONDS = 3600  # for a call that may run a whole agent, or wait for a person
 _CROSS_AS = {
