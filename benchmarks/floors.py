@@ -47,14 +47,16 @@ def gate_alone(session):
     """The real gate and journal, fed by a loop in place of a sandbox."""
     from enactor._threads import Origin
     from enactor.gate import Gate, Ledger, Request
+    from tests.support.internals import executor_of, toolbox_of
 
-    runtime = session._core.runtime
-    gate = Gate(runtime.setup.authority, Ledger(runtime.account, time.time_ns()), Origin())
+    executor = executor_of(session)
+    authority = toolbox_of(session).authority
+    gate = Gate(authority, Ledger(executor.account, time.time_ns()), Origin())
     started = time.perf_counter()
     for number in range(BATCH):
         gate.submit(Request("code", "add", [number, 1], {}), lambda record: None)()
     gated = time.perf_counter()
-    runtime.log.flush()
+    executor.account.log.flush()
     return (gated - started) / BATCH, (time.perf_counter() - gated) / BATCH
 
 

@@ -13,6 +13,7 @@ import snowballstemmer
 from benchmarks import catalogues
 from enactor import Session, ToolSearch
 from enactor.tools import words
+from tests.support.internals import toolbox_of
 
 CATEGORIES = ("simple_python", "multiple", "live_simple", "live_multiple")
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -59,7 +60,7 @@ def through(session):
     def search(query):
         result = session.call("search_tools", {"query": query, "limit": TOP})
         assert result.status == "ok", result.error
-        tools = session._core.runtime.setup.tools
+        tools = toolbox_of(session).tools
         return [tools.find(found["name"]).name for found in result.value]
 
     return search

@@ -13,7 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 if TYPE_CHECKING:
     import asyncio
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from enactor._background_loop import BackgroundLoop
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 Job = Callable[[], object]
 
 _WORKER_LINGER = 20.0
@@ -263,6 +264,11 @@ def _background_loop(depth: int) -> BackgroundLoop:
             found = BackgroundLoop(spawn, lambda: setattr(_this_thread, "depth", depth + 1))
             loops.append(found)
         return found
+
+
+async def to_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Not asyncio's small pool, which a few slow pieces of work would fill."""
+    return await in_thread(lambda _: work(*arguments), interrupt=lambda _: None)
 
 
 async def in_thread(job: Callable[[Origin], T], interrupt: Callable[[Origin], object]) -> T:

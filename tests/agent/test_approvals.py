@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from enactor import UsageError
-from enactor._threads import Origin
 from tests.agent.kit import block, call, code, echo
+from tests.support.internals import run_with_listener
 
 TURNS = {
     "typed": [call("bump"), call("publish", text="a")],
@@ -72,7 +72,7 @@ def test_a_run_cancelled_as_it_pauses_is_cancelled(publishing, desk):
             agent.cancel(event.run_id)
 
     agent = publishing()
-    run = agent._runner.start("Go.", None, cancel_on_pause, Origin())
+    run = run_with_listener(agent, "Go.", cancel_on_pause)
     assert (run.status, run.pending) == ("cancelled", [])
     assert agent.run("Next.", after=run).answer == "Next."
     assert desk.ran == ["bump"]

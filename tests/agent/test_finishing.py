@@ -143,7 +143,7 @@ def test_a_sandbox_that_cannot_start_fails_the_run_with_its_message(scripted, mo
     def cannot_confine(*arguments):
         raise SandboxError("This kernel cannot confine code. Use a newer one.")
 
-    monkeypatch.setattr("enactor.session._setup.open_sandbox", cannot_confine)
+    monkeypatch.setattr("enactor.session._toolbox.open_sandbox", cannot_confine)
     agent, _ = scripted(code("1"), "Still here.")
     run = agent.run("Go.")
     assert (run.status, run.error) == (

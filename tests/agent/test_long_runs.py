@@ -10,6 +10,7 @@ from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Reply, ToolResult, Usage, listed_window, resolve_model
 from tests.agent.kit import block, call, code, echo, last_result, python
 from tests.resume.kit import rows
+from tests.support.internals import journal_of
 from tests.support.providers import Call, FakeProvider, Say
 
 ALLOW = Policy(allow=["*"])
@@ -124,7 +125,7 @@ def test_what_was_shortened_survives_resume_and_after(scripted, tmp_path):
     assert later.requests[0].messages[: len(sent)] == sent
     assert "kept (int)" in text_of(later.requests[-2])
     assert "publish(text='a')" in text_of(later.requests[-2])
-    stored = third._runner.journal.select(MessageRecord, "run = ? AND kind = 'result'", run.id)
+    stored = journal_of(third).find(MessageRecord, run=run.id, kind="result")
     assert sum(b'{"n":299}' in message.body for message in stored) == 8
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 
@@ -139,15 +137,6 @@ def test_a_resumed_turn_is_read_as_it_began(scripted, desk):
     run = agent.resume(paused.id, approve=[each.id for each in paused.pending])
     assert (modes(run)[3:], desk.ran) == (["direct", "direct"], ["publish"])
     assert "withdrawn" in model.requests[0].instructions
-
-
-def test_a_run_stored_without_routes_goes_on_as_hybrid(scripted, journal_path):
-    paused = scripted(code("publish('x')"))[0].run(LOOKUP)
-    with closing(sqlite3.connect(journal_path)) as db, db:
-        db.execute("UPDATE runs SET options = json_remove(options, '$.routes', '$.router')")
-    run = scripted(echo)[0].resume(paused.id, approve=[each.id for each in paused.pending])
-    assert modes(run) == ["hybrid", "hybrid"]
-    assert "published x" in run.answer
 
 
 def test_a_follow_up_keeps_its_variables_in_reach(scripted):

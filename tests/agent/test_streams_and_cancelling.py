@@ -5,10 +5,10 @@ from contextlib import aclosing
 import pytest
 
 from enactor import Agent, UsageError
-from enactor._threads import Origin
 from enactor.agent import load_run
 from enactor.journal import open_journal
 from tests.agent.kit import PATIENCE, Stalled, call, code, echo, run_script
+from tests.support.internals import journal_of, run_with_listener
 
 KINDS = ["start", "reply", "code", "call", "result", "text", "reply", "end"]
 
@@ -97,7 +97,7 @@ def test_cancelling_stops_an_action_and_the_rest_of_its_turn(scripted, desk, act
 
 def test_a_reply_that_arrives_with_the_cancellation_is_not_acted_on(scripted):
     agent, _ = scripted(code("bump()"))
-    run = agent._runner.start("Go.", None, lambda e: e.kind == "reply" and agent.cancel(), Origin())
+    run = run_with_listener(agent, "Go.", lambda e: e.kind == "reply" and agent.cancel())
     assert (run.status, run.steps[0].results) == ("cancelled", [])
 
 
@@ -122,4 +122,4 @@ def test_cancelling_the_task_of_arun_cancels_the_run(scripted, desk):
             await task
 
     asyncio.run(main())
-    assert agent._runner.journal.query("SELECT status FROM runs") == [("cancelled",)]
+    assert journal_of(agent).query("SELECT status FROM runs") == [("cancelled",)]

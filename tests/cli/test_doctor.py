@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from enactor import sandbox
 from enactor.cli._doctor import canaries, diagnosis
 from enactor.cli._doctor.drift import find_drift
 from enactor.sandbox._native import fork_server as native
@@ -29,7 +30,8 @@ def machine(folder, monkeypatch):
 
         def become(changes):
             start = functools.cache(lambda _: servers.enter_context(fork_server(folder, changes)))
-            monkeypatch.setattr(native, "shared_server", start)
+            for module in (sandbox, native):
+                monkeypatch.setattr(module, "shared_server", start)
 
         yield become
 

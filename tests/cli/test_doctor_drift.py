@@ -77,13 +77,14 @@ def test_the_last_two_runs_with_a_sandbox_are_compared(enactor):
 
 def test_a_container_is_restored_with_the_image_that_its_tag_stood_for(rewrite):
     run()
+    rewrite("options", "backend", "container")
     rewrite("options", "container", {"image": "py:3", "engine": "/é/podman", "runtime": None})
     for key, value in {"backend": "container", "image": "py@sha256:ab", "engine": "podman"}.items():
         rewrite("sandbox", key, value)
     Path("enactor.toml").write_text(find_drift(None, None).config, encoding="utf-8")
     config = load_config(None)
-    assert config.choose_backend(None) == Container(image="py@sha256:ab", engine="/é/podman")
-    assert config.choose_backend("native") == "native"
+    assert config.options().backend == Container(image="py@sha256:ab", engine="/é/podman")
+    assert config.options(backend="native").backend == "native"
 
 
 def test_a_damaged_journal_is_reported_beside_the_rest(enactor):

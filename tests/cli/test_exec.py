@@ -97,7 +97,7 @@ def test_a_kernel_that_cannot_confine(enactor, monkeypatch, arguments):
     def refuse(*_):
         raise SandboxError("This kernel has no Landlock.")
 
-    monkeypatch.setattr("enactor.session._setup.open_sandbox", refuse)
+    monkeypatch.setattr("enactor.session._toolbox.open_sandbox", refuse)
     done = enactor(*arguments)
     assert (done.status, done.out) == (1, "")
     assert "error: This kernel has no Landlock." in done.err

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from enactor import Session
-from enactor.journal import Contents, _store, read_contents, reading
+from enactor.journal import Contents, _sqlite, read_contents, reading
 from enactor.session._files.tracking import history as files_history
 from enactor.workspace import _scan
 from tests.agent.kit import Desk, call, code
@@ -109,7 +109,7 @@ def test_nothing_of_a_pruned_run_stays_in_the_files(enactor, journal_path):
 
 
 def test_a_reader_that_keeps_the_remains_alive_is_reported(enactor, journal_path, monkeypatch):
-    monkeypatch.setattr(_store, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(_sqlite, "BUSY_SECONDS", 0.05)
     record(call("customer"), "Done.")
     with closing(sqlite3.connect(journal_path)) as reader:
         reader.execute("BEGIN")

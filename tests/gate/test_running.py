@@ -7,6 +7,7 @@ import pytest
 
 from enactor import Session, ToolError, tool
 from enactor._threads import Origin
+from tests.support.internals import call_from
 
 
 @pytest.mark.parametrize(("effect", "status"), [("read", "error"), (None, "unknown")])
@@ -113,7 +114,7 @@ def test_a_call_that_timed_out_behind_a_blocked_loop_never_starts():
     async def main():
         with Session([late]) as session:
             origin = Origin(asyncio.get_running_loop())
-            result = session._core.call("late", None, origin)  # which blocks the loop that it lends
+            result = call_from(origin, session, "late")  # which blocks the loop that it lends
             for _ in range(3):
                 await asyncio.sleep(0)
             return result

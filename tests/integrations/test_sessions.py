@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from enactor import Session, ToolSearch, UsageError
-from enactor.integrations import _pool
-from enactor.integrations._sessions import Blueprint
+from enactor.integrations.langchain import RunPython
 
 
 @pytest.mark.parametrize(
@@ -35,31 +34,16 @@ def test_plain_tools_load_no_framework():
 
 def test_a_wrong_option_is_named():
     with pytest.raises(UsageError, match="'polcy'"):
-        Blueprint([], {"polcy": None}, "langchain")
+        RunPython(polcy=None)
 
 
 def test_a_large_catalogue_is_searched_and_not_listed():
     def price(item: str) -> int:
         return 1
 
-    described = Blueprint([price], {"search": ToolSearch(budget_tokens=1)}, "langchain").describe()
+    described = RunPython([price], search=ToolSearch(budget_tokens=1)).description
     assert "search_tools" in described
     assert "def price" not in described
-
-
-def test_only_idle_sessions_make_room(monkeypatch):
-    monkeypatch.setattr(_pool, "MAX_IDLE", 1)
-    monkeypatch.setattr(_pool._threads, "spawn", lambda job: job())
-    pool = _pool.Pool(Blueprint([], {}, "langchain"))
-
-    def is_new(key):
-        with pool.use(key) as (_, new):
-            return new
-
-    with pool.use("busy"):
-        assert [is_new(key) for key in "aaba"] == [True, False, True, True]
-        assert not is_new("busy")
-    pool.close()
 
 
 def test_a_stub_has_the_types_that_code_gets():

@@ -6,9 +6,9 @@ import sqlite3
 import pytest
 
 from enactor import Agent, JournalError, Session, tool
-from enactor.journal import _schema, _store
-from enactor.journal._leases import Leases
-from enactor.journal._store import close_idle_journals, open_journal
+from enactor.journal import _sqlite, _sqlite_schema
+from enactor.journal._leases import FileLeases
+from enactor.journal._sqlite import close_idle_journals, open_journal
 from enactor.models import ScriptedModel
 from tests.agent.kit import Desk, as_turn, call, echo, run_script
 from tests.resume.kit import rows
@@ -75,7 +75,7 @@ def test_a_result_that_cannot_be_saved_is_saved_later_or_unknown(frees_in_time):
 
 
 def test_a_locked_journal_runs_nothing_and_loses_nothing(journal_path, monkeypatch):
-    monkeypatch.setattr(_store, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(_sqlite, "BUSY_SECONDS", 0.01)
     desk = Desk()
     with Agent(ScriptedModel([as_turn(call("publish", text="a")), echo]), desk.tools) as agent:
         run = agent.run("Go.")
@@ -98,7 +98,7 @@ def test_a_damaged_journal_is_named_and_runs_nothing(recorded):
 
 
 def test_a_newer_format_is_refused_and_left_alone(recorded):
-    rows(recorded, f"PRAGMA user_version = {len(_schema.MIGRATIONS) + 1}")
+    rows(recorded, f"PRAGMA user_version = {len(_sqlite_schema.MIGRATIONS) + 1}")
     before = recorded.read_bytes()
     with pytest.raises(JournalError, match="Upgrade Enactor"):
         Session()
@@ -106,14 +106,17 @@ def test_a_newer_format_is_refused_and_left_alone(recorded):
 
 
 def test_a_migration_is_whole_or_not_at_all(recorded, monkeypatch):
-    released, step = _schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN colour TEXT DEFAULT 'red'"]
+    released, step = (
+        [*_sqlite_schema.MIGRATIONS],
+        ["ALTER TABLE runs ADD COLUMN colour TEXT DEFAULT 'red'"],
+    )
     before = rows(recorded, "SELECT * FROM runs")
-    monkeypatch.setattr(_schema, "MIGRATIONS", [*released, step, ["DROP TABLE absent"]])
+    monkeypatch.setattr(_sqlite_schema, "MIGRATIONS", [*released, step, ["DROP TABLE absent"]])
     with pytest.raises(JournalError, match="absent"):
         open_journal()
     assert rows(recorded, "PRAGMA user_version") == [(len(released),)]
     assert rows(recorded, "SELECT * FROM runs") == before
-    monkeypatch.setattr(_schema, "MIGRATIONS", [*released, step])
+    monkeypatch.setattr(_sqlite_schema, "MIGRATIONS", [*released, step])
     open_journal().release()
     assert rows(recorded, "PRAGMA user_version") == [(len(released) + 1,)]
     assert rows(recorded, "SELECT * FROM runs") == [(*before[0], "red")]
@@ -121,11 +124,11 @@ def test_a_migration_is_whole_or_not_at_all(recorded, monkeypatch):
 
 def test_runs_with_one_checksum_have_leases_of_their_own(tmp_path):
     path = str(tmp_path / "leases")
-    with contextlib.closing(Leases(path)) as leases:
+    with contextlib.closing(FileLeases(path)) as leases:
         assert leases.acquire("plumless")  # its CRC-32 is that of "buckeroo"
         other = f"""
-            from enactor.journal._leases import Leases
-            print(*map(Leases({path!r}).acquire, ["plumless", "buckeroo"]))
+            from enactor.journal._leases import FileLeases
+            print(*map(FileLeases({path!r}).acquire, ["plumless", "buckeroo"]))
         """
         assert run_script(other) == "False True"
 
@@ -134,7 +137,7 @@ def test_a_forked_child_loses_no_row_when_its_parent_closes_the_journal(journal_
     run_script("""
         import os, warnings
         from enactor.journal._log import RunLog
-        from enactor.journal._store import close_idle_journals, open_journal
+        from enactor.journal._sqlite import close_idle_journals, open_journal
 
         def record(journal):
             RunLog.begin(journal, "session", {}).leave("done")

@@ -98,6 +98,6 @@ def test_any_text_is_kept(text):
         results = [session.run(f"raise ValueError({text!r})"), session.run(f"'{text}'")]
         assert session.call(text).calls[0].tool == text
     journal = open_journal()
-    stored = [(action.source, action.error) for action in journal.select(ActionRecord)]
+    stored = [(action.source, action.error) for action in journal.find(ActionRecord)]
     journal.release()
     assert stored[:2] == [(result.code, result.error) for result in results]

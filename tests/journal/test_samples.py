@@ -1,6 +1,7 @@
 """Every release opens the stored sample of every format."""
 
 import contextlib
+import json
 import shutil
 import sqlite3
 from pathlib import Path
@@ -11,9 +12,15 @@ import pytest
 from enactor import Agent
 from enactor.agent import load_run
 from enactor.guest.wire.values import decode
-from enactor.journal import open_journal
-from enactor.journal._records import ActionRecord, Record, RunRecord
-from enactor.journal._schema import MIGRATIONS
+from enactor.journal import (
+    ActionRecord,
+    ContainerRecord,
+    Record,
+    RouteRecord,
+    RunRecord,
+    open_journal,
+)
+from enactor.journal._sqlite_schema import MIGRATIONS
 from enactor.session import RunChanges
 from tests.journal.samples import make, make_workspace
 from tests.support.providers import FakeProvider
@@ -30,12 +37,14 @@ def journal(request, tmp_path):
 
 
 def test_it_opens_whole(journal):
-    assert all(journal.select(kind) for kind in get_args(Record))
-    done, paused, session = journal.select(RunRecord, "1 ORDER BY started")
+    # The next tests cover routes, and the gateway's tests its containers.
+    kinds = set(get_args(Record)) - {ContainerRecord, RouteRecord}
+    assert all(journal.find(kind) for kind in kinds)
+    done, paused, session = journal.find(RunRecord, order=["started"])
     assert (load_run(journal, done.id).answer, session.kind) == ("Ada.", "session")
     (pending,) = load_run(journal, paused.id).pending
     assert pending.arguments == {"to": "ada@example.com", "text": "second"}
-    first = journal.select(ActionRecord, "run = ?", session.id)[0]
+    first = journal.find(ActionRecord, run=session.id)[0]
     assert (first.stdout, repr(decode(first.value))) == ("out\n", repr(make.VALUES))
     (change,) = (changes := RunChanges(journal, session.id)).changes
     versions = [changes.contents(change.path, entry) for entry in (change.before, change.after)]
@@ -44,7 +53,7 @@ def test_it_opens_whole(journal):
 
 def test_its_paused_run_resumes(journal, monkeypatch):
     monkeypatch.setattr(make, "sent", [])
-    (record,) = journal.select(RunRecord, "status = 'paused'")
+    (record,) = journal.find(RunRecord, status="paused")
     pending = load_run(journal, record.id).pending
     with FakeProvider("anthropic", [lambda seen: seen.results[-1]]) as fake:
         fake.install(monkeypatch)
@@ -72,3 +81,21 @@ def test_a_run_paused_in_format_1_with_a_workspace_and_a_skill_finishes(tmp_path
     assert (run.status, run.warnings, make.sent) == ("done", [], [("ada@example.com", "7")])
     assert run.answer == [7, float(run.steps[1].results[0].stdout.split()[-1])]
     assert (tmp_path / "workspace/report.txt").read_text() == "7 sent"
+
+
+def test_state_that_format_1_kept_in_options_moves_out_and_damage_stays(tmp_path):
+    rest = {"rest": {"version": 1, "owner": "abc"}, "pins": ["beta==1.0"]}
+    route = {"step": 1, "mode": "code", "reason": "why \ud800", "refuses_code": False}
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as db, db:
+        db.executescript(Path(make.__file__).with_name("format-1.sql").read_text(encoding="utf-8"))
+        (done, options), (broken, _), _ = db.execute(
+            "SELECT id, options FROM runs ORDER BY started"
+        )
+        options = json.dumps(json.loads(options) | rest | {"routes": [route]})
+        db.executemany("UPDATE runs SET options = ? WHERE id = ?", [(options, done), ("{", broken)])
+    with contextlib.closing(open_journal(tmp_path / "old.db")) as journal:
+        run, step = journal.run(done), load_run(journal, done).steps[0]
+        assert (run.owner, run.pins) == ("abc", '["beta==1.0"]')
+        assert (step.mode, step.reason) == ("code", "why \ud800")
+        assert not {"rest", "pins", "routes"} & json.loads(run.options).keys()
+        assert journal.query("SELECT options FROM runs WHERE id = ?", broken) == [("{",)]

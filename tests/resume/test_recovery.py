@@ -4,7 +4,7 @@ import pytest
 
 from enactor import Agent, Policy, SandboxError, Session, UsageError, tool
 from enactor.models import ScriptedModel
-from enactor.session import Setup
+from enactor.session import Toolbox
 from enactor.session._interpreter import Interpreter
 from tests.agent.kit import Desk, as_turn, code, echo
 from tests.support.processes import eventually, is_gone, processes_of
@@ -34,8 +34,8 @@ def no_sandbox(*arguments):
 def test_a_cancellation_during_replay_keeps_the_variables(desk, paused, monkeypatch, during):
     restart = Interpreter.restart
 
-    def cancelling(interpreter, journal, action, calls):
-        sandbox = restart(interpreter, journal, action, calls)
+    def cancelling(interpreter, action, *rest):
+        sandbox = restart(interpreter, action, *rest)
         if action.number == during:
             agent.cancel()
         return sandbox
@@ -52,7 +52,7 @@ def test_a_cancellation_during_replay_keeps_the_variables(desk, paused, monkeypa
 def test_a_sandbox_that_cannot_start_costs_no_approval(desk, paused, monkeypatch):
     with agent_with(desk, echo) as agent:
         with monkeypatch.context() as patch:
-            patch.setattr(Setup, "open_sandbox", no_sandbox)
+            patch.setattr(Toolbox, "open_sandbox", no_sandbox)
             run = agent.resume(paused, approve=paused.pending)
         assert (run.status, len(run.steps), "can be resumed" in run.error) == ("failed", 3, True)
         assert agent.resume(run).answer == "'published 3'"
@@ -67,7 +67,7 @@ def test_a_paused_sandbox_that_was_killed_is_rebuilt(desk, monkeypatch):
         processes[0].kill()
         assert eventually(lambda: all(map(is_gone, processes)))
         with monkeypatch.context() as patch:
-            patch.setattr(Setup, "open_sandbox", no_sandbox)
+            patch.setattr(Toolbox, "open_sandbox", no_sandbox)
             with pytest.raises(SandboxError):
                 session.resume(approve=pending)
         with pytest.raises(UsageError, match="is paused"):

@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 from enactor import SandboxError, Session, UsageError
+from tests.support.internals import confinement_of
 from tests.support.machines import MACHINES, NO_LANDLOCK, NO_SECCOMP, fork_server, use
 from tests.support.processes import find_worker
 
@@ -32,7 +33,7 @@ def host_process():
 
 
 def tier_of(session):
-    return session._core.runtime.interpreter.config["tier"]
+    return confinement_of(session)["tier"]
 
 
 def test_a_machine_without_namespaces_gets_the_landlock_tier(machine, session):

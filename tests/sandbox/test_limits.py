@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from enactor import Limits, UsageError
+from tests.support.internals import confinement_of
 from tests.support.processes import eventually, find_worker, is_gone, processes_of
 
 pytestmark = pytest.mark.usefixtures("machine")
@@ -76,7 +77,7 @@ def test_processes_are_capped(open_session, start):
     session = open_session(processes=12)
     session.run(f"{FORK}import threading\nmade = 0")
     result = session.run(f"while made < 60:\n    {start}\n    made += 1\ntime.sleep(25)")
-    if "processes" in session._core.runtime.interpreter.config["hard"]:
+    if "processes" in confinement_of(session)["hard"]:
         assert result.status == "error"
         assert 8 <= session.run("made").value <= 12
     else:

@@ -22,6 +22,7 @@ from enactor.sandbox._native.fork_server import BOOT
 from tests.sandbox import test_contract as contract
 from tests.sandbox.test_contract import PATIENCE, value_of
 from tests.support import machines
+from tests.support.internals import confinement_of, sandbox_of
 from tests.support.processes import eventually, is_gone, processes_of
 from tests.support.providers import Call, FakeProvider
 from tests.support.ray_cluster import LOOPBACK, Cluster
@@ -65,13 +66,13 @@ def pay(paid):
 
 
 def node_of(session):
-    return session._core.runtime.interpreter.config["node"]
+    return confinement_of(session)["node"]
 
 
 def recorded_sandboxes(path):
     journal = open_journal(path)
     try:
-        runs = journal.select(RunRecord, "sandbox IS NOT NULL")
+        runs = [run for run in journal.find(RunRecord) if run.sandbox]
         return {run.id: json.loads(run.sandbox) for run in runs}
     finally:
         journal.release()
@@ -167,7 +168,7 @@ class TestPlacement:
             assert (value_of(each, "1"), each.backend) == (1, "ray")
         recorded = recorded_sandboxes(journal_path).values()
         assert Counter(config["node"] for config in recorded) == dict.fromkeys(cluster.nodes, 2)
-        native = start(backend="native")._core.runtime.interpreter.config
+        native = confinement_of(start(backend="native"))
         assert {config["tier"] for config in recorded} == {native["tier"]}
 
     def test_sessions_on_a_node_share_one_worker(self, cluster, start):
@@ -259,7 +260,7 @@ class TestRayIsOutOfReach:
 
     def test_at_the_landlock_tier(self, probe, tmp_path):
         imitate(tmp_path, machines.MACHINES["docker"])
-        tier = "session._core.runtime.interpreter.config['tier']"
+        tier = "session._live.sandbox['tier']"
         printed = on_changed_nodes(tmp_path, f"print({tier}, session.run({probe!r}).value)")
         assert printed == "landlock []\n"
 
@@ -311,7 +312,7 @@ class TestLosses:
         sessions = [start(tools) for _ in range(8)]
         doomed = node_of(sessions[0])
         idle, paused, running, waiting = (s for s in sessions if node_of(s) == doomed)
-        link = idle._core.runtime.interpreter.open()._link
+        link = sandbox_of(idle)._link
         prelude = "import random\nx = random.random(), pay({!r})\nopen('f', 'w').write('kept')\nx"
         before = [value_of(s, prelude.format(s.id)) for s in sessions]
         pending = paused.run("pay('a') + ask_to_pay('bb')").pending

@@ -9,6 +9,7 @@ import pytest
 from enactor import Limits
 from enactor.guest.wire.values import encode
 from enactor.sandbox import Action, open_sandbox
+from tests.support.internals import sandbox_of
 from tests.support.processes import eventually, find_worker
 
 CRASH = "import os\nos._exit(1)"
@@ -180,5 +181,5 @@ def test_a_limit_that_is_passed_between_actions_is_reported(open_session):
     big = Path(home, "big")
     big.write_bytes(b"x" * 2**21)
     assert eventually(lambda: not worker.is_running() and not big.exists())
-    assert eventually(lambda: session._core.runtime.interpreter.open()._poller.poll(0))
+    assert eventually(lambda: sandbox_of(session)._poller.poll(0))
     assert "newest files were removed" in session.run("os.sep").stderr

@@ -12,6 +12,7 @@ import pytest
 from enactor import Limits, SandboxError, Session
 from enactor.sandbox import CannotConfine
 from enactor.sandbox._supervised.pipes import Pipes
+from tests.support.internals import executor_of, sandbox_of
 from tests.support.machines import NO_LANDLOCK, fork_server, use
 from tests.support.processes import eventually, is_gone, processes_of
 
@@ -80,7 +81,7 @@ def test_a_session_outlives_a_failure_to_replace_its_supervisor(open_session, mo
         raise SandboxError("not now")
 
     session = open_session()
-    sandbox = session._core.runtime.interpreter.open()
+    sandbox = sandbox_of(session)
     processes = processes_of(session)
     session.run("x = 1")
     processes[0].kill()
@@ -96,13 +97,12 @@ def test_a_session_outlives_a_failure_to_replace_its_supervisor(open_session, mo
 
 def test_a_run_records_the_sandbox_that_replaced_its_first(open_session):
     session = open_session(backend="native:landlock")
-    runtime = session._core.runtime
-    sandbox = runtime.interpreter.open()
+    run, sandbox = executor_of(session).account.log.run, sandbox_of(session)
     processes = processes_of(session)
-    assert json.loads(runtime.log.run.sandbox)["python"] == platform.python_version()
+    assert json.loads(run.sandbox)["python"] == platform.python_version()
     pipes, config = sandbox._launch()
     sandbox._launch = lambda: (pipes, config | {"landlock_abi": 99})
     processes[0].kill()
     assert eventually(lambda: all(map(is_gone, processes)))
     session.run("1")
-    assert json.loads(runtime.log.run.sandbox)["landlock_abi"] == 99
+    assert json.loads(run.sandbox)["landlock_abi"] == 99

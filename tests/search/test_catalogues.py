@@ -9,6 +9,7 @@ import pytest
 from benchmarks import catalogues
 from enactor import Session
 from tests.search.kit import needs_data
+from tests.support.internals import toolbox_of
 
 pytestmark = needs_data
 BROKEN = json.loads(Path(__file__).with_name("bfcl_broken_references.json").read_bytes())
@@ -64,7 +65,7 @@ def check(definitions, calls):
     received, faults = [], []
     tools = {each["name"]: catalogues.as_tool(each, received.append) for each in definitions}
     with Session(tools.values(), journal=":memory:") as session:
-        entries = session._core.runtime.setup.tools
+        entries = toolbox_of(session).tools
         for entry in entries:
             compile(entry.stub, entry.name, "exec")
         for name, arguments in calls:

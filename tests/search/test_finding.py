@@ -7,6 +7,7 @@ from enactor.cli._config import load_config
 from enactor.tools import Document
 from tests.agent.kit import run_script
 from tests.search.kit import catalogue
+from tests.support.internals import toolbox_of, variables_of
 
 
 def named(name, description="", **options):
@@ -83,7 +84,7 @@ def test_it_is_there_with_no_tools_and_is_journalled(backend):
 def test_other_documents_are_found_by_code_as_they_come():
     documents = []
     with Session(TOOLS) as session:
-        session._core.runtime.setup.finder.extras.append(lambda: documents)
+        toolbox_of(session).finder.extras.append(lambda: documents)
         assert names(session, "median") == []
         documents.append(Document("middle", "The median of rows.", "def middle(rows): ..."))
         assert names(session, "median") == ["middle"]
@@ -98,7 +99,7 @@ def test_a_large_catalogue_stays_out_of_the_variables():
         gathered = f"import asyncio\nawait asyncio.gather({name}('a'), {name}('b'))"
         assert session.run(gathered).value == [{"key": "a"}, {"key": "b"}]
         assert session.run(f"globals()[{name!r}]('c')").value == {"key": "c"}
-        assert list(session._core.runtime.interpreter.variables) == ["x", "asyncio"]
+        assert list(variables_of(session)) == ["x", "asyncio"]
 
 
 def test_the_ranking_library_is_imported_by_the_first_search():

@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor.models._adapter.history import to_messages
-from enactor.serve import Settings
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.history import check_history
 from enactor.serve._gateway.params import read_params
 from enactor.serve._gateway.transcript import transcript
+from enactor.session import Options, Toolbox
 from tests.support.gateway import CODE, request, tool
 
-SETTINGS = Settings(journal="unused")
-CATALOGUE = Catalogue(read_params(request()).tools, SETTINGS)
+SERVER = Toolbox((), Options(journal=":memory:"))
+CATALOGUE = Catalogue(read_params(request()).tools, SERVER)
 WORDS = st.sampled_from(
     "type properties required items $ref $defs anyOf allOf enum const default pattern title "  # noqa: SIM905
     "additionalProperties description object array string # #/$defs/a #/properties/a a (".split()
@@ -74,7 +74,7 @@ def test_any_field_is_read_or_refused(field, value):
         params = read_params(
             request(tools=tools) if field == "schema" else request(**{field: value})
         )
-        Catalogue(params.tools or [], SETTINGS).check_choice(params.choice)
+        Catalogue(params.tools or [], SERVER).check_choice(params.choice)
         check_history(params.messages)
     except ApiError as refusal:
         status = refusal.status

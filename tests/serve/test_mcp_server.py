@@ -185,7 +185,7 @@ def person(*actions):
 def calls_to(folder, box):
     journal = open_journal(folder / "j.db")
     try:
-        return journal.select(CallRecord, "instr(request, ?)", str(box).encode())
+        return [call for call in journal.find(CallRecord) if str(box).encode() in call.request]
     finally:
         journal.release()
 

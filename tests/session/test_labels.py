@@ -117,7 +117,7 @@ def test_a_call_that_was_recorded_without_its_labels_is_recognised(session, jour
     session.run(f"take([5, 7]), take({YEARS})")
     session.close()
     with reading(str(journal_path)) as journal:
-        bare, labelled = journal.select(CallRecord, "run = ?", session.id)
+        bare, labelled = journal.find(CallRecord, run=session.id)
     name, args, kwargs = decode(labelled.request)
     asked = SimpleNamespace(name=name, args=args, kwargs=kwargs, tape=None)
     assert Playback([bare]).ask(asked)

@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor import Agent, Artifact, Limits, Session, Workspace, tool
-from enactor.journal import ActionRecord, _contents, read_contents, reading
+from enactor.journal import ActionRecord, _contents, prune, read_contents, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.session import artifacts_of
-from enactor.session._files.history import add_artifact, drop_files
+from enactor.session import contents_of
 from enactor.workspace import FileRefused, Scanner, read_file, write_file
 
 
@@ -144,11 +143,8 @@ def test_dropping_a_run_keeps_the_contents_that_another_uses(folder):
             session.run(f"import os; open('t', 'w').write({text!r})")
         (folder / "t").unlink()
     with reading(None) as journal:
-        first, _ = journal.select(ActionRecord, "1 ORDER BY started")
-        figure = add_artifact(journal, first, "figure-1.png", b"png")
-        assert (figure.media_type, artifacts_of(first)[-1]) == ("image/png", figure)
-        with journal.transaction() as db:
-            drop_files(journal, db, [first.run])
+        first, _ = journal.find(ActionRecord, order=["started"])
+        prune(journal, journal.run(first.run).ended, contents_of, dry_run=False)
         kept = [read_contents(journal, sha256(t)) for t in (b"first", b"second", b"a,b\n1,2\n")]
     assert kept == [None, b"second", b"a,b\n1,2\n"]
 

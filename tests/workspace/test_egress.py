@@ -15,11 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
-from enactor.agent._prompts.instructions import offer
 from enactor.models import ScriptedModel
 from enactor.sandbox import shared_server
 from enactor.sandbox._supervised.proxy import CertificateAuthority, ProxyConnection
-from enactor.session import Setup
 from enactor.workspace._egress import upstream
 from enactor.workspace._egress.rules import Refused, Rules, parse_url
 from enactor.workspace._egress.upstream import Redactor
@@ -414,8 +412,8 @@ def test_a_tool_cannot_take_a_builtins_name(folder):
 
 
 def test_the_prompt_lists_the_hosts(folder):
-    options = {"limits": None, "policy": None, "approver": None, "backend": "auto", "preload": ()}
-    setup = Setup((), workspace=Workspace(folder, egress=["api.test"]), **options)
-    instructions = offer(setup, "code", None, None).instructions
+    model = ScriptedModel([lambda request: request.instructions])
+    with Agent(model, mode="code", workspace=Workspace(folder, egress=["api.test"])) as agent:
+        instructions = agent.run("Go.").answer
     assert "api.test" in instructions
     assert "no network" not in instructions

@@ -7,7 +7,7 @@ import pytest
 
 from enactor import Session
 from enactor.journal import prune, read_contents, reading
-from enactor.session import _pictures, drop_files
+from enactor.session import _pictures, contents_of
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("pandas")
@@ -113,8 +113,9 @@ def test_a_picture_outlives_the_pruning_of_another_run_that_has_it(journal_path,
         earlier.run(source)
 
     def keep_then_prune(journal, *rest):
-        keep(journal, *rest)
-        assert prune(journal, math.inf, drop_files, dry_run=False).runs == [earlier.id]
+        kept = keep(journal, *rest)
+        assert prune(journal, math.inf, contents_of, dry_run=False).runs == [earlier.id]
+        return kept
 
     keep = _pictures.keep_pictures
     monkeypatch.setattr(_pictures, "keep_pictures", keep_then_prune)

@@ -157,7 +157,7 @@ def test_resume_and_replay_have_the_recorded_pins_at_the_recorded_points(
         run = second.resume(run.id, approve=run.pending)
     assert (run.answer, run.warnings) == (["1.0", "1.0"], [])
     journal = open_journal(journal_path)
-    assert json.loads(journal.run(run.id).options)["pins"] == ["beta==1.0"]
+    assert json.loads(journal.run(run.id).pins) == ["beta==1.0"]
     journal.release()
     command = [sys.executable, "-m", "enactor", "replay", run.id]
     replayed = subprocess.run(command, capture_output=True, text=True)

@@ -50,7 +50,7 @@ def run(folder, *sources, **options):
             else:
                 result = session.run(source)
                 assert result.status == "ok", str(result)
-        return session._core.runtime.log.run.id
+        return session.id
 
 
 def state(folder):
@@ -129,7 +129,7 @@ def test_what_was_not_kept_is_left_and_named(folder, enactor, monkeypatch):
 def test_a_run_that_is_going_or_unknown_is_refused(folder, enactor):
     with Session(workspace=folder) as session:
         session.run(CHANGES)
-        status, refusal = enactor("undo", session._core.runtime.log.run.id, "--json")
+        status, refusal = enactor("undo", session.id, "--json")
     assert (status, "still going" in refusal["error"]) == (2, True)
     assert enactor("changes", "run_absent")[0] == 2
 

@@ -1,7 +1,4 @@
 from ._agent import Agent as Agent
-from ._agent import Mode as Mode
-from ._agent import runner_of as runner_of
-from ._agent import style_of as style_of
 from ._conversation import read_message as read_message
 from ._events import Event as Event
 from ._events import Listener as Listener
@@ -13,7 +10,6 @@ from ._images import with_shown as with_shown
 from ._prompts.actions import CALL_TOOL as CALL_TOOL
 from ._prompts.actions import RUN_PYTHON as RUN_PYTHON
 from ._prompts.actions import RUN_SHELL as RUN_SHELL
-from ._prompts.actions import Style as Style
 from ._prompts.feedback import EMPTY_REPLY as EMPTY_REPLY
 from ._prompts.feedback import MALFORMED as MALFORMED
 from ._prompts.feedback import NO_RESULT as NO_RESULT

@@ -4,36 +4,64 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterable
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent._answers import AnswerType
 from enactor.agent._events import Stream
 from enactor.agent._images import ImageLike
-from enactor.agent._loop import Brief
-from enactor.agent._prompts.actions import Style
-from enactor.agent._prompts.instructions import offer
 from enactor.agent._router.custom import Router
-from enactor.agent._router.routing import out_of_reach
 from enactor.agent._run import Run
 from enactor.agent._runner import Runner
 from enactor.gate import Approver, Budget, Policy
-from enactor.journal import Location, open_journal
-from enactor.models import Model, model_name, resolve_model, without_secrets
+from enactor.journal import Location
+from enactor.models import Model
 from enactor.sandbox import Container, Limits
-from enactor.session import Approvals, Denials, Setup, SkillsFolder
+from enactor.session import Approvals, Denials, Mode, Options, SkillsFolder
 from enactor.tools import ToolSearch
 from enactor.workspace import WorkspaceLike
-
-Mode = Literal["direct", "code", "hybrid", "auto"]
 
 
 class Agent:
     """Runs tasks with `model`, which acts by typed calls, by sandboxed Python, or by both.
 
     One agent can run many tasks at once, from any threads. Each has variables of its own.
+
+    Args:
+        model: `provider:name`, or any object that is a `Model`.
+        tools: Functions, `Tool`s, `mcp_tools(...)` and other frameworks' tools.
+        mode: How the model acts: `direct` by typed calls, `code` by Python, `hybrid` by either,
+            or `auto`, in which a router chooses at each step.
+        instructions: Standing orders for the model.
+        output_type: The type of the answer, which is validated. By default it is text.
+        max_steps: The most turns that the model gets in one run.
+        context_tokens: The model's context window, where Enactor cannot look it up.
+        base_url: Another server for the model.
+        api_key: The key for `base_url`. By default it is `$ENACTOR_MODEL_API_KEY`.
+        text_actions: Run a reply's Python blocks, for a model without tool calling.
+        limits: The time, memory and output that code may use.
+        policy: Which calls run, ask or are denied. By default a write asks, and the rest run.
+        budget: Caps on the tokens, cost and calls of each run.
+        approver: A function of a `Call` that says yes or no. Without one, a call that asks
+            pauses the run.
+        backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
+        journal: The file in which runs are recorded, or `":memory:"`. By default it is
+            `$ENACTOR_JOURNAL`, or else one in your state folder.
+        preload: Modules to import once, so that no sandbox waits for them.
+        search: When tools are too many to send, and how `search_tools` ranks them.
+        skills: A folder in which code finds and saves functions.
+        workspace: A folder of yours as the code's working directory, or a `Workspace`.
+        router: A function of a `RouterView` that chooses the mode of each step, in `auto`.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import ScriptedModel
+
+        with Agent(ScriptedModel(["There are 12."])) as agent:  # or "anthropic:MODEL"
+            print(agent.run("How many bolts are in stock?").answer)
+        ```
     """
 
     def __init__(
@@ -61,79 +89,47 @@ class Agent:
         workspace: WorkspaceLike | None = None,
         router: Router | None = None,
     ) -> None:
-        style, is_routed = style_of(mode, text_actions), mode == "auto" and not text_actions
-        _check_router(router, is_routed)
-        if isinstance(max_steps, bool) or not isinstance(max_steps, int) or max_steps < 1:
-            raise UsageError(f"max_steps must be a positive whole number, not {max_steps!r}.")
-        if context_tokens is not None and (type(context_tokens) is not int or context_tokens < 1):
-            raise UsageError(
-                f"context_tokens must be a positive whole number, not {context_tokens!r}."
-            )
-        if not isinstance(instructions, str | None):
-            raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
-        setup = Setup(
-            tools,
+        options = Options.of(
+            model=model,
+            mode=mode,
+            instructions=instructions,
+            output_type=output_type,
+            max_steps=max_steps,
+            context_tokens=context_tokens,
+            base_url=base_url,
+            api_key=api_key,
+            text_actions=text_actions,
             limits=limits,
             policy=policy,
             budget=budget,
             approver=approver,
             backend=backend,
+            journal=journal,
             preload=preload,
             search=search,
             skills=skills,
             workspace=workspace,
+            router=router,
         )
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(setup.close)
-            resolved = resolve_model(model, base_url, api_key)
-            answer_type = AnswerType(output_type)
-
-            @functools.lru_cache(len(get_args(Style)))
-            def brief_with(style: Style, is_routed: bool, _tools: object) -> Brief:
-                offered = offer(setup, style, instructions, answer_type.schema, is_routed)
-                return Brief(resolved, offered, answer_type, max_steps, context_tokens)
-
-            def brief_for(style: Style, is_routed: bool) -> Brief:
-                setup.refresh()
-                return brief_with(style, is_routed, setup.tools)
-
-            brief_for(style, is_routed)  # so that a tool with no schema is reported now
-            options = setup.options() | {
-                "model": model if isinstance(model, str) else model_name(resolved),
-                "base_url": base_url and without_secrets(base_url),
-                "mode": mode,
-                "style": style,
-                "instructions": instructions,
-                "max_steps": max_steps,
-                "context_tokens": context_tokens,
-                "typed_answer": output_type is not None,
-            }
-            if is_routed:
-                options |= {"routes": [], "router": router is not None}
-            warnings = setup.warnings + out_of_reach(setup.tools, style)
-            if setup.skills and style == "direct":
-                warnings.append("Skills are not offered: mode 'direct' runs no code.")
-            store = open_journal(journal)
-            on_failure.callback(store.release)
-            if style != "direct":  # now, and not after the model has been paid for a turn
-                setup.check_workspace(store.path)
-            self._runner = Runner(setup, store, brief_for, options, warnings, router)
-            on_failure.pop_all()
+        self._runner = Runner.open(tools, options)
 
     def run(
         self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
     ) -> Run:
-        """Work on `task`. `after` continues an earlier run's conversation, with its variables.
+        """Work on a task, until the model answers or a call must wait for a decision.
 
-        The model sees `images` (paths, bytes or PIL images), and its code has them by that name.
+        Args:
+            task: What to do, in words.
+            images: Paths, bytes or PIL images. The model sees them, and code has them as `images`.
+            after: A finished run whose conversation this continues, with its variables.
         """
-        return self._runner.start(task, _id_if_any(after), None, Origin(), images)
+        return self._runner.start(task, Origin(), images=images, after=_id_if_any(after))
 
     async def arun(
         self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
     ) -> Run:
         """`run`, with async tools and the model awaited in the caller's event loop."""
-        work = functools.partial(self._runner.start, task, _id_if_any(after), None, images=images)
+        work = functools.partial(self._runner.start, task, images=images, after=_id_if_any(after))
         return await _threads.in_thread(work, self._runner.cancel_for)
 
     def stream(
@@ -143,18 +139,24 @@ class Agent:
         # The lambda keeps this agent alive for as long as its stream is.
         return Stream(
             lambda listener, origin: self._runner.start(
-                task, _id_if_any(after), listener, origin, images
+                task, origin, listener, images=images, after=_id_if_any(after)
             ),
             self._runner.cancel_for,
         )
 
     def resume(self, run_id: Run | str, approve: Approvals = (), deny: Denials = ()) -> Run:
-        """Go on with a paused or interrupted run. `deny` may map each call's id to a reason."""
-        return self._runner.resume(_id_of(run_id), approve, deny, None, Origin())
+        """Go on with a paused or interrupted run, in this process or any other.
+
+        Args:
+            run_id: The run, or its id.
+            approve: The pending calls that may run, or their ids.
+            deny: Those that may not; or a dict from each id to a reason, which the model is told.
+        """
+        return self._runner.resume(_id_of(run_id), approve, deny, Origin())
 
     async def aresume(self, run_id: Run | str, approve: Approvals = (), deny: Denials = ()) -> Run:
         """`resume`, with async tools and the model awaited in the caller's event loop."""
-        work = functools.partial(self._runner.resume, _id_of(run_id), approve, deny, None)
+        work = functools.partial(self._runner.resume, _id_of(run_id), approve, deny)
         return await _threads.in_thread(work, self._runner.cancel_for)
 
     def cancel(self, run_id: Run | str | None = None) -> None:
@@ -185,27 +187,7 @@ class Agent:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await _threads.in_thread(lambda _: self.close(), interrupt=lambda _: None)
-
-
-def runner_of(agent: Agent) -> Runner:
-    """For the rest of Enactor, which needs more of an agent than is public."""
-    return agent._runner
-
-
-def style_of(mode: Mode, text_actions: bool) -> Style:
-    if mode not in get_args(Mode):
-        raise UsageError(f"There is no mode {mode!r}. Use one of: {', '.join(get_args(Mode))}.")
-    if text_actions and mode == "direct":
-        raise UsageError("Text actions are Python code, which mode 'direct' never runs. Drop one.")
-    return "text" if text_actions else "hybrid" if mode == "auto" else mode
-
-
-def _check_router(router: object, is_routed: bool) -> None:
-    if router is not None and not callable(router):
-        raise UsageError(f"`router` must be a function of a RouterView, not {router!r}.")
-    if router is not None and not is_routed:
-        raise UsageError("A router needs mode 'auto', without text actions. Drop one of them.")
+        await _threads.to_thread(self.close)
 
 
 def _id_of(run: Run | str) -> str:

@@ -8,7 +8,7 @@ from enactor._errors import JournalError
 from enactor.agent._prompts import feedback
 from enactor.guest.wire.images import GIVEN
 from enactor.guest.wire.values import decode, encode
-from enactor.journal import CallRecord, MessageKind, MessageRecord, RunLog, RunStatus
+from enactor.journal import CallRecord, MessageKind, MessageRecord, RunLog
 from enactor.models import Image, Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 _OPTIONAL = ("images", "sources")
@@ -98,14 +98,13 @@ class Conversation:
         self._apply(shortening, parked)
         self._record("shortening", dataclasses.asdict(shortening) | {"parked": parked})
 
-    def commit(self, ending: RunStatus = "running") -> None:
-        """A turn's results, and the ending that they bring, are recorded together or not at all."""
+    def commit(self) -> None:
+        self._log.save_together(self.take_unsaved())
+        self._log.flush()
+
+    def take_unsaved(self) -> list[MessageRecord]:
         records, self._unsaved = self._unsaved, []
-        if ending == "running":
-            self._log.save_together(records)
-            self._log.flush()
-        else:
-            self._log.mark(ending, records)
+        return records
 
     def _record(self, kind: MessageKind, fields: dict[str, Any], seconds: float = 0) -> None:
         run_id, body, started = self._log.run.id, encode(fields), time.time() - seconds
@@ -113,7 +112,7 @@ class Conversation:
         self._unsaved.append(record)
 
     def _load(self, run_id: str) -> None:
-        for record in self._log.journal.select(MessageRecord, "run = ?", run_id):
+        for record in self._log.journal.find(MessageRecord, run=run_id):
             try:
                 if record.kind == "shortening":
                     fields = decode(record.body)

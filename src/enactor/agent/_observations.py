@@ -10,9 +10,9 @@ from enactor.agent._prompts import feedback
 from enactor.agent._rich_results import rich_result
 from enactor.agent._turn import Batch, Code
 from enactor.guest.wire.values import decode
-from enactor.journal import CallRecord
+from enactor.journal import ActionRecord, Below, CallRecord
 from enactor.models import Image, Reply, ToolCall, ToolResult, UserMessage
-from enactor.session import Report, Runtime
+from enactor.session import Driver, LiveSession, Report
 from enactor.tools import to_text
 
 LARGE_RESULT_CHARS = 8_000
@@ -28,8 +28,11 @@ class Means(Protocol):
 
 
 class Observer:
-    def __init__(self, conversation: Conversation, runtime: Runtime, means: Means) -> None:
-        self._conversation, self._runtime, self._means = conversation, runtime, means
+    def __init__(
+        self, conversation: Conversation, session: LiveSession, driver: Driver, means: Means
+    ) -> None:
+        self._conversation, self._means = conversation, means
+        self._session, self._driver = session, driver
 
     @property
     def runs_code(self) -> bool:
@@ -41,7 +44,7 @@ class Observer:
         """Give every call of the turn a result. `on_final` is the verdict on a `final_answer`."""
         blocks = []
         block_images: list[Image] = []
-        skipped = feedback.NOT_RUN if self._runtime.cancelled else feedback.NOT_RUN_AFTER_ERROR
+        skipped = feedback.NOT_RUN if self._driver.is_cancelled else feedback.NOT_RUN_AFTER_ERROR
         for action, report in zip_longest(actions, reports):
             if isinstance(action, Batch):
                 answers = {answer.number: answer for answer in report.answers} if report else {}
@@ -72,18 +75,20 @@ class Observer:
     def park(self, place: int) -> tuple[str, Any] | None:
         """Make an earlier typed result a variable, if it can be one: its name and its value."""
         if self.runs_code and (key := self._conversation.calls.get(place)):
-            where = "run = ? AND action = ? AND number = ?"
-            for call in self._runtime.log.journal.select(CallRecord, where, *key):
+            run, action, number = key
+            journal = self._session.log.journal
+            for call in journal.find(CallRecord, run=run, action=action, number=number):
                 value = decode(call.result) if call.result else None
                 return self._new_variable(value), value
         return None
 
     def _advice(self, failed: Code) -> str | None:
         """Small models otherwise explain the error at length, or send the same code again."""
-        log = self._runtime.log
-        where = "run = ? AND step < ? AND status = 'error' AND source = ?"
-        key = log.run.id, self._conversation.step, failed.source
-        if log.journal.query(f"SELECT 1 FROM actions WHERE {where}", *key):
+        log = self._session.log
+        run, earlier = log.run.id, Below(self._conversation.step)
+        if log.journal.total(
+            ActionRecord, run=run, step=earlier, status="error", source=failed.source
+        ):
             return feedback.FAILED_AGAIN
         return None if failed.call else feedback.FIX_IT
 
@@ -102,14 +107,14 @@ class Observer:
         return self._conversation.add(result, parked=parked, call=answer)
 
     def _new_variable(self, value: Any) -> str:
-        runtime = self._runtime
+        session = self._session
         taken = {
             *self._conversation.parked,
-            *runtime.interpreter.next_variables(),
-            *runtime.setup.docstrings,
+            *session.variables(),
+            *session.toolbox.docstrings,
         }
         free = next(name for n in count(1) if (name := f"result_{n}") not in taken)
-        runtime.interpreter.offer(free, value)
+        session.assign(free, value, once=True)
         return free
 
 

@@ -1,7 +1,6 @@
 """A run as users see it. It is read from the journal, so it says what was recorded."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,9 +8,9 @@ from enactor.agent._conversation import read_message
 from enactor.agent._router.routes import Routes
 from enactor.gate import Call
 from enactor.guest.wire.values import decode
-from enactor.journal import ActionRecord, CallRecord, Journal, MessageRecord
+from enactor.journal import Journal, RunHistory
 from enactor.models import Reply, Usage
-from enactor.session import Result, stored_result
+from enactor.session import Result, RunSpec, stored_result
 
 Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
 
@@ -51,19 +50,16 @@ class Run:
 
 
 def load_run(journal: Journal, run_id: str) -> Run:
-    record = journal.run(run_id)
-    calls: dict[int, list[CallRecord]] = defaultdict(list)
-    for call in journal.select(CallRecord, "run = ?", run_id):
-        calls[call.action].append(call)
-    actions: dict[int | None, list[ActionRecord]] = defaultdict(list)
-    for action in journal.select(ActionRecord, "run = ?", run_id):
-        actions[action.step].append(action)
-    steps, routes = [], Routes(record)
-    for message in journal.select(MessageRecord, "run = ? AND kind = 'reply'", run_id):
+    return as_run(RunHistory(journal, run_id))
+
+
+def as_run(history: RunHistory) -> Run:
+    record, steps, routes = history.run, [], Routes(RunSpec.of(history.run), history.routes)
+    for message in history.replies:
         reply, _ = read_message(message)
         assert isinstance(reply, Reply)
-        own = actions[message.step]
-        results = [stored_result(action, calls[action.number]) for action in own]
+        own = history.steps[message.step]
+        results = [stored_result(action, history.calls[action.number]) for action in own]
         seconds = message.seconds + sum(action.seconds for action in own)
         route = routes.at(message.step)
         steps.append(

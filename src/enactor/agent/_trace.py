@@ -15,16 +15,15 @@ from enactor.agent._router.routes import Routes
 from enactor.gate import Vault
 from enactor.guest.wire.values import decode
 from enactor.journal import (
+    UNFINISHED,
     ActionRecord,
     CallRecord,
     Journal,
-    MessageRecord,
-    RunRecord,
+    RunHistory,
     Standing,
-    standing,
 )
 from enactor.models import Reply, Usage
-from enactor.session import Artifact, artifacts_of, as_left_behind, is_undecided
+from enactor.session import Artifact, RunSpec, artifacts_of, as_left_behind, is_undecided
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")  # as Python counts lines, unlike `str.splitlines`
 # The sandbox's refusals reach the journal only as an uncaught error, with this hint below it.
@@ -120,7 +119,7 @@ class Trace:
 
 
 def load_trace(journal: Journal, run_id: str) -> Trace:
-    return _Reader(journal, journal.run(run_id)).trace()
+    return _Reader(journal, run_id).trace()
 
 
 def source_lines(source: str) -> list[str]:
@@ -136,17 +135,17 @@ def group_calls(calls: Iterable[TracedCall]) -> list[list[TracedCall]]:
 
 
 class _Reader:
-    def __init__(self, journal: Journal, run: RunRecord) -> None:
-        self._run, self._status = run, standing(journal, run)
-        # A live run grows meanwhile. In this order, each row's owner and private values are read.
-        calls = journal.select(CallRecord, "run = ?", run.id)
-        self._actions = journal.select(ActionRecord, "run = ?", run.id)
-        self._replies = journal.select(MessageRecord, "run = ? AND kind = 'reply'", run.id)
-        self._vault = Vault.of(journal, run)
-        self._calls: dict[int, list[CallRecord]] = defaultdict(list)
-        for call in calls:
-            is_left = call.answered is None and self._status != "running"
-            self._calls[call.action].append(as_left_behind(call) if is_left else call)
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        self._history = history = RunHistory(journal, run_id)
+        self._run, self._status = history.run, history.status
+        self._spec = RunSpec.of(history.run)
+        self._routes = Routes(self._spec, history.routes)
+        self._vault = Vault.of(journal, history.run)  # last, so that it has every row's values
+        self._calls = history.calls
+        for calls in history.calls.values() if self._status != "running" else ():
+            calls[:] = [
+                call if call.answered is not None else as_left_behind(call) for call in calls
+            ]
 
     def trace(self) -> Trace:
         run = self._run
@@ -160,7 +159,7 @@ class _Reader:
             status=self._status,
             task=self._public(run.task),
             after=run.parent,
-            model=json.loads(run.options).get("model"),
+            model=self._spec.model,
             answer=self._decoded(run.answer),
             error=self._public(run.error),
             pending=[call for call in calls if call.id in waiting],
@@ -173,14 +172,12 @@ class _Reader:
         )
 
     def _agent_steps(self) -> list[TracedStep]:
-        actions: dict[int | None, list[TracedAction]] = defaultdict(list)
-        for action in self._actions:
-            actions[action.step].append(self._action(action))
-        steps, routes = [], Routes(self._run)
-        for message in self._replies:
+        steps = []
+        for message in self._history.replies:
             reply, _ = read_message(message)
             assert isinstance(reply, Reply)
-            own, route = actions[message.step], routes.at(message.step)
+            own = [*map(self._action, self._history.steps[message.step])]
+            route = self._routes.at(message.step)
             step = TracedStep(
                 number=message.step,
                 text=self._public(reply.text),
@@ -198,14 +195,14 @@ class _Reader:
     def _session_steps(self) -> list[TracedStep]:
         return [
             TracedStep(action.number, "", [action], None, action.started, action.seconds, 0.0)
-            for action in map(self._action, self._actions)
+            for action in map(self._action, self._history.actions)
         ]
 
     def _action(self, record: ActionRecord) -> TracedAction:
         code, error = self._public(record.source), self._public(record.error)
         lines = source_lines(code) if code else []
         calls = [self._call(call, lines) for call in self._calls[record.number]]
-        is_open = record.status in ("running", "paused")
+        is_open = record.status in UNFINISHED
         return TracedAction(
             number=record.number,
             code=code,

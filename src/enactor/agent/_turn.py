@@ -7,11 +7,12 @@ from typing import Any
 from enactor._json import without_repeats
 from enactor._spelling import nearest
 from enactor.agent._prompts import feedback
-from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
+from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.agent._text_actions import visible_text
 from enactor.gate import Refusal, Request
 from enactor.guest.wire.values import MAX_DEPTH, is_too_deep
 from enactor.models import Reply, ToolCall, find_actions, unfence
+from enactor.session import Style
 from enactor.tools import Toolset
 
 _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} deep."

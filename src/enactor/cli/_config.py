@@ -6,18 +6,20 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from enactor._errors import UsageError
 from enactor._spelling import meant_key
 from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
-from enactor.cli._workspace_table import WorkspaceTable
 from enactor.gate import Budget, Policy
 from enactor.sandbox import Container, Limits
 from enactor.serve import ServerLimits
+from enactor.session import Settings, WorkspaceSettings
 from enactor.tools import ToolSearch
 
 _FILE_NAME = "enactor.toml"
@@ -30,30 +32,11 @@ _TOML_SLIPS = {
 }
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Settings):
     path: Path | None = None
-    model: str | None = None
-    base_url: str | None = None
-    mode: str = "auto"
-    context_tokens: int | None = None
-    backend: str = "auto"
-    skills: Path | None = None
-    preload: list[str] = field(default_factory=list)
-    mcp: list[str] = field(default_factory=list)  # relative to the file
-    servers: dict[str, Any] = field(default_factory=dict, repr=False)
-    limits: Limits = field(default_factory=Limits)
-    policy: Policy = field(default_factory=Policy)
-    budget: Budget = field(default_factory=Budget)
-    container: Container = field(default_factory=Container)
-    search: ToolSearch = field(default_factory=ToolSearch)
-    workspace: WorkspaceTable = field(default_factory=WorkspaceTable)
-    serve: ServerLimits = field(default_factory=ServerLimits)
-
-    def choose_backend(self, flag: str | None) -> str | Container:
-        """The flag wins. The [container] table describes that backend, and does not choose it."""
-        name = flag or self.backend
-        return self.container if name == "container" else name
+    mcp: list[str] = Field(default=[])  # relative to the file
+    servers: dict[str, Any] = Field(default={}, repr=False)
+    serve: ServerLimits = ServerLimits()
 
 
 @dataclass(frozen=True)
@@ -138,22 +121,19 @@ def load_config(path: Path | None) -> Config:
     try:
         table = _parse(text)
         _check(table)
-        limits, policy = Limits(**table.pop("limits", {})), Policy(**table.pop("policy", {}))
-        container = Container(**table.pop("container", {}))
-        budget = Budget(**table.pop("budget", {}))
+        built = {"limits": Limits, "policy": Policy, "container": Container, "budget": Budget}
+        table |= {name: kind(**table.get(name, {})) for name, kind in built.items()}
         table["search"] = _search(table.get("search", {}), path.absolute().parent)
         table["serve"] = ServerLimits(**table.get("serve", {}))
         workspace = table.get("workspace", {})
         if "path" in workspace:
             workspace["path"] = path.absolute().parent / os.path.expanduser(workspace["path"])
-        table["workspace"] = WorkspaceTable(**workspace)
+        table["workspace"] = WorkspaceSettings(**workspace)
         if "skills" in table:
             table["skills"] = path.absolute().parent / os.path.expanduser(table["skills"])
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Config(
-        path.absolute(), limits=limits, policy=policy, budget=budget, container=container, **table
-    )
+    return Config.model_construct(path=path.absolute(), **table)
 
 
 def _search(table: dict[str, Any], folder: Path) -> ToolSearch:

@@ -9,12 +9,11 @@ from functools import partial
 from enactor._errors import UsageError
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
-from enactor.cli._settings import Flags, UserFiles, shared_options
+from enactor.cli._settings import Flags, UserFiles, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
-from enactor.serve import Catalogue, McpListener, ToolServer, Wire
-from enactor.session import Result, SessionCore, Setup
-from enactor.tools import shared
+from enactor.serve import McpListener, ToolServer, Wire
+from enactor.session import Result, Toolbox
 
 
 def serve_mcp(flags: Flags, port: int | None) -> Exit:
@@ -47,19 +46,15 @@ def _serve(terminal: Terminal, flags: Flags, transport: Wire | McpListener) -> E
 
 def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack) -> ToolServer:
     config = load_config(flags.config)
-    files, options = UserFiles.of(flags, config), shared_options(flags, config, None)
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
-    tools = cleanup.enter_context(shared(files.load_tools()))
-    setup = Setup(tools, **options)
-    setup.open_sandbox(journal.path).close()  # if none can start, say so to the user, now
-    for warning in setup.warnings:
+    options = options_for(flags, config)
+    toolbox = Toolbox(UserFiles.of(flags, config).load_tools(), options, journal)
+    cleanup.callback(toolbox.close)
+    toolbox.check_sandbox()  # if none can start, say so to the user, now
+    for warning in toolbox.warnings:
         terminal.warn(warning)
-
-    def open_core() -> SessionCore:
-        return SessionCore.begin(Setup(tools, **options), journal.path, cli=files.remembered())
-
-    return ToolServer(Catalogue(setup, journal), open_core, partial(_announce, terminal))
+    return ToolServer(toolbox, partial(_announce, terminal))
 
 
 async def _run(terminal: Terminal, server: ToolServer, transport: Wire | McpListener) -> None:

@@ -2,56 +2,48 @@
 
 import contextlib
 import dataclasses
-import json
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 from enactor._errors import UsageError
 from enactor.cli._config import Config, find_config, load_config
 from enactor.cli._settings import Flags, UserFiles
 from enactor.cli._terminal import Terminal
-from enactor.cli._workspace_table import WorkspaceTable
-from enactor.gate import Budget, Policy
-from enactor.journal import RunRecord
+from enactor.gate import Policy
+from enactor.journal import RunRecord, is_container
 from enactor.models import without_secrets
-from enactor.sandbox import Container, Limits
-from enactor.tools import Toolset
+from enactor.session import Launch, RunSpec, Settings, Toolbox
 
 
 def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:
-    options = json.loads(run.options)
-    _refuse_what_only_python_has(run, options)
-    today = _todays_config(terminal, given, options.get("cli", {}))
-    config = _merged(options, *today)
-    config = _with_credentials(run, options, config, *today)
-    flags = recall_files(run, given)
+    spec = RunSpec.of(run)
+    _refuse_what_only_python_has(run, spec)
+    today = _todays_config(terminal, given, spec.launch)
+    config = _with_credentials(run, spec, _merged(spec, *today), *today)
+    flags = recall_files(spec, given)
     if run.kind == "session":
         return flags, config
-    if not given.model and ":" not in options["model"]:
+    if not given.model and ":" not in (spec.model or ""):
         raise UsageError(
-            f"The run {run.id} used a model object ({options['model']}), which the journal cannot "
+            f"The run {run.id} used a model object ({spec.model}), which the journal cannot "
             "keep. Pass --model PROVIDER:NAME, or resume it from Python."
         )
-    is_text = options["style"] == "text"
-    if given.mode not in (None, options["mode"]) or given.text_actions > is_text:
+    is_text = spec.style == "text"
+    if given.mode not in (None, spec.mode) or given.text_actions > is_text:
         terminal.warn("A run keeps its mode, so --mode and --text-actions have no effect here.")
     return dataclasses.replace(
         flags,
-        mode=options["mode"],
+        mode=spec.mode,
         text_actions=is_text,
-        instructions=options["instructions"] if given.instructions is None else given.instructions,
-        max_steps=given.max_steps or options["max_steps"],
+        instructions=spec.instructions if given.instructions is None else given.instructions,
+        max_steps=given.max_steps or spec.max_steps,
     ), config
 
 
-def recall_files(run: RunRecord, given: Flags) -> Flags:
-    files = json.loads(run.options).get("cli", {})
+def recall_files(spec: RunSpec, given: Flags) -> Flags:
+    if (launch := spec.launch) is None:
+        return given
     return dataclasses.replace(
-        given,
-        tools=given.tools or [*map(Path, files.get("tools", ()))],
-        mcp=given.mcp or [*map(Path, files.get("mcp", ()))],
-        folder=Path(files["folder"]) if files else None,
+        given, tools=given.tools or launch.tools, mcp=given.mcp or launch.mcp, folder=launch.folder
     )
 
 
@@ -63,20 +55,19 @@ def in_own_folder(flags: Flags, config: Config) -> Iterator[Flags]:
         yield dataclasses.replace(flags, tools=files.tools, mcp=files.mcp)
 
 
-def recall_config(terminal: Terminal, run: RunRecord, given: Flags) -> Config:
-    options = json.loads(run.options)
-    return _merged(options, *_todays_config(terminal, given, options.get("cli", {})))
+def recall_config(terminal: Terminal, spec: RunSpec, given: Flags) -> Config:
+    return _merged(spec, *_todays_config(terminal, given, spec.launch))
 
 
-def check_tools(terminal: Terminal, run: RunRecord, tools: Toolset) -> None:
-    options = json.loads(run.options)
-    if "gateway" in options:
+def check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
+    spec, tools = RunSpec.of(run), toolbox.tools
+    if is_container(toolbox.journal, run.id):
         raise UsageError(
             f"The run {run.id} is a container of the gateway, and its tools are its client's. "
             "The client resumes it, by sending their results to `enactor serve`."
         )
-    missing = ", ".join(name for name in options["tools"] if tools.find(name) is None)
-    if missing and "cli" not in options:
+    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
+    if missing and not spec.launch:
         raise UsageError(
             f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
             "Pass --tools FILE.py or --mcp FILE.json, or resume it from Python."
@@ -109,78 +100,57 @@ def _fit_to_show(url: str) -> str | None:
         return None
 
 
-def _refuse_what_only_python_has(run: RunRecord, options: Mapping[str, Any]) -> None:
+def _refuse_what_only_python_has(run: RunRecord, spec: RunSpec) -> None:
     kinds = {"rules": "policy rules", "typed_answer": "an output_type"}
-    if lost := " and ".join(text for key, text in kinds.items() if options.get(key)):
+    if lost := " and ".join(text for key, text in kinds.items() if getattr(spec, key)):
         how = "`Agent.resume`" if run.kind == "agent" else "the `Session` that paused it"
         raise UsageError(
             f"The run {run.id} has {lost}, which the journal cannot keep. Resume it with {how}."
         )
 
 
-def _todays_config(
-    terminal: Terminal, given: Flags, files: Mapping[str, Any]
-) -> tuple[Config, bool]:
+def _todays_config(terminal: Terminal, given: Flags, launch: Launch | None) -> tuple[Config, bool]:
     """And whether it is meant for this run. One that merely lies here can only restrict it."""
     if given.config:
         return load_config(given.config), True
-    if files:
-        own = Path(files["config"]) if files["config"] else find_config(Path(files["folder"]))
+    if launch:
+        own = launch.config or find_config(launch.folder)
         if own and own.exists():
             return load_config(own), True
-        if files["config"]:
+        if launch.config:
             terminal.warn(f"The config file {own} is gone, so the run keeps the settings it had.")
     return load_config(None), False
 
 
-def _workspace_then(options: Mapping[str, Any]) -> WorkspaceTable:
-    if not (kept := options.get("workspace")):
-        return WorkspaceTable()
-    lists = kept["packages"], kept["egress"], kept.get("expose", ())
-    return WorkspaceTable(Path(kept["path"]), kept["read_only"], *lists)
-
-
 def _with_credentials(
-    run: RunRecord, options: Mapping[str, Any], then: Config, today: Config, is_own: bool
+    run: RunRecord, spec: RunSpec, then: Config, today: Config, is_own: bool
 ) -> Config:
-    """The journal knows only which hosts had any."""
-    hosts = (options.get("workspace") or {}).get("credentials", ())
+    hosts = spec.workspace.credentials
     known = today.workspace.credentials if is_own else {}
     if missing := ", ".join(host for host in hosts if host not in known):
         raise UsageError(
             f"The run {run.id} had credentials for {missing}, which the journal does not keep. "
             "Pass --config with a file that has them in [workspace], or resume it from Python."
         )
-    workspace = dataclasses.replace(then.workspace, credentials={h: known[h] for h in hosts})
-    return dataclasses.replace(then, workspace=workspace)
+    workspace = then.workspace.model_copy(update={"credentials": {h: known[h] for h in hosts}})
+    return then.model_copy(update={"workspace": workspace})
 
 
-def _merged(options: Mapping[str, Any], today: Config, is_own: bool) -> Config:
-    policy, url = options["policy"], options.get("base_url")
-    # The journal has the address without its credentials, which the file may hold.
-    if today.base_url and is_own and _fit_to_show(today.base_url) == url:
-        url = today.base_url
-    then = Config(
-        model=options.get("model"),
-        base_url=url,
-        context_tokens=(is_own and today.context_tokens) or options.get("context_tokens"),
-        backend=options["backend"],
-        preload=options["preload"],
-        skills=Path(options["skills"]) if options.get("skills") else None,
-        workspace=_workspace_then(options),
-        limits=Limits(**options["limits"]),
-        budget=Budget(**options["budget"]),
-        container=Container(**options["container"]) if options["container"] else today.container,
-        policy=Policy(
-            allow=today.policy.allow if is_own else policy["allow"],
-            ask=list(dict.fromkeys([*policy["ask"], *today.policy.ask])),
-            deny=list(dict.fromkeys([*policy["deny"], *today.policy.deny])),
-        ),
+def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
+    then = {name: getattr(spec, name) for name in Settings.model_fields}
+    then["workspace"] = spec.workspace.model_copy(update={"credentials": {}})
+    then["policy"] = Policy(
+        allow=today.policy.allow if is_own else spec.policy.allow,
+        ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
+        deny=list(dict.fromkeys([*spec.policy.deny, *today.policy.deny])),
     )
+    if spec.backend != "container":
+        then["container"] = today.container
     if is_own:
-        then = dataclasses.replace(then, path=today.path, mcp=today.mcp, servers=today.servers)
-    if is_own and today.limits != Limits():
-        then = dataclasses.replace(then, limits=today.limits)
-    if is_own and today.budget != Budget():
-        then = dataclasses.replace(then, budget=today.budget)
-    return then
+        then |= {"path": today.path, "mcp": today.mcp, "servers": today.servers}
+        renewed = ("context_tokens", "limits", "budget")
+        then |= {n: getattr(today, n) for n in renewed if getattr(today, n) != getattr(Config(), n)}
+        # The journal has the address without its credentials, which the file may hold.
+        if today.base_url and _fit_to_show(today.base_url) == spec.base_url:
+            then["base_url"] = today.base_url
+    return Config.model_construct(**then)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from enactor._errors import UsageError
 from enactor._threads import Origin
-from enactor.agent import runner_of
 from enactor.cli._approval import Prompt, approver_for
 from enactor.cli._config import Config
 from enactor.cli._exec import follow_session
@@ -18,7 +18,7 @@ from enactor.cli._hand_over import hand_over
 from enactor.cli._progress import Progress
 from enactor.cli._remembered import as_arguments, check_tools, in_own_folder, recall
 from enactor.cli._run import follow_agent
-from enactor.cli._settings import Flags, open_agent, setup_for
+from enactor.cli._settings import Flags, open_runner, open_toolbox, options_for
 from enactor.cli._terminal import Terminal
 from enactor.cli._way_back import WayBack, way_back
 from enactor.journal import (
@@ -29,7 +29,7 @@ from enactor.journal import (
     reading,
     require_unfinished,
 )
-from enactor.session import Result, SessionCore, is_kept, undecided_calls
+from enactor.session import Driver, LiveSession, Result, is_kept, undecided_calls
 
 if TYPE_CHECKING:
     from enactor.agent import Run
@@ -75,27 +75,20 @@ def _go_on(
     terminal, run_id = back.terminal, record.id
     prompt = approver_for(terminal, progress)
     if record.kind == "session":
-        setup = setup_for(flags, config, prompt)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(setup.close)
-            check_tools(terminal, record, setup.tools)
-            on_failure.pop_all()
-        session = SessionCore.take_over(setup, back.journal, run_id, approve, deny)
+        options = options_for(flags, config, approver=prompt)
+        with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
+            check_tools(terminal, record, toolbox)
+            session = LiveSession.attach(toolbox, run_id, approve, deny)
 
-        def decide(approve: list[str], deny: list[str]) -> Result:
-            return session.resume(approve, deny, Origin())
+        def act(driver: Driver) -> Result:
+            return _asking(prompt, session.go_on(driver), partial(session.resume, driver=driver))
 
-        return follow_session(
-            session, lambda: _asking(prompt, session.reopen(Origin()), decide), progress, back
-        )
-    with open_agent(flags, prompt, config) as agent:
-        check_tools(terminal, record, runner_of(agent).setup.tools)
-
-        def go_on(approve: Sequence[str], deny: Sequence[str] | dict[str, str]) -> Run:
-            return runner_of(agent).resume(run_id, approve, deny, progress, Origin())
-
+        return follow_session(session, act, progress, back)
+    with contextlib.closing(open_runner(flags, config, prompt)) as runner:
+        check_tools(terminal, record, runner.toolbox)
+        go_on = partial(runner.resume, run_id, origin=Origin(), listener=progress)
         return follow_agent(
-            agent, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, back
+            runner, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, back
         )
 
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enactor._threads import Origin
-from enactor.agent import runner_of
 from enactor.cli._approval import approver_for
+from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._report import report_run
-from enactor.cli._settings import Flags, open_agent
+from enactor.cli._settings import Flags, open_runner
 from enactor.cli._terminal import Terminal
 from enactor.cli._way_back import WayBack, way_back
 from enactor.journal import find_run, reading
 
 if TYPE_CHECKING:
-    from enactor.agent import Agent, Run
+    from enactor.agent import Run, Runner
 
 
 def run_task(
@@ -28,22 +30,20 @@ def run_task(
     if after is not None:
         with reading(back.journal) as journal:
             after = find_run(journal, after)
-    agent = open_agent(flags, approver_for(terminal, progress))
-    return follow_agent(
-        agent,
-        lambda: runner_of(agent).start(task, after, progress, Origin(), images),
-        progress,
-        back,
-    )
+    runner = open_runner(flags, load_config(flags.config), approver_for(terminal, progress))
+    work = partial(runner.start, task, Origin(), progress, images=images, after=after)
+    return follow_agent(runner, work, progress, back)
 
 
-def follow_agent(agent: Agent, work: Callable[[], Run], progress: Progress, back: WayBack) -> Exit:
+def follow_agent(
+    runner: Runner, work: Callable[[], Run], progress: Progress, back: WayBack
+) -> Exit:
     """Show a run to its end or its pause, and close the agent."""
     terminal = back.terminal
     # A misspelt policy is worth knowing about before the model acts.
-    early_warnings = runner_of(agent).warnings
+    early_warnings = runner.warnings
     try:
-        with agent:
+        with contextlib.closing(runner):
             for warning in early_warnings:
                 terminal.warn(warning)
             with progress:

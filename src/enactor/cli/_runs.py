@@ -14,7 +14,7 @@ from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import parse_cutoff, parse_moment, spell_moment
 from enactor.gate import public_runs
 from enactor.journal import Journal, RunFilter, RunStatus, RunSummary, count_calls, prune, reading
-from enactor.session import drop_files
+from enactor.session import contents_of
 from enactor.tools import public_fields
 
 _STATUSES = (*get_args(RunStatus), "interrupted")
@@ -91,7 +91,7 @@ def _count(terminal: Terminal, journal: Journal, wanted: RunFilter) -> None:
 
 
 def _prune(terminal: Terminal, journal: Journal, before: float, dry_run: bool) -> Exit:
-    pruned = prune(journal, before, drop_files, dry_run=dry_run)
+    pruned = prune(journal, before, contents_of, dry_run=dry_run)
     if terminal.as_json:
         terminal.output_json({"dry_run": dry_run} | public_fields(pruned))
     else:

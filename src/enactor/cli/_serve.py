@@ -3,19 +3,14 @@
 import contextlib
 import os
 import signal
-from typing import cast
 
 from enactor._errors import UsageError
-from enactor.agent import Mode, style_of
-from enactor.cli._config import load_config
+from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
-from enactor.cli._settings import Flags, UserFiles, choose_model
+from enactor.cli._settings import Flags, UserFiles, choose_model, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
-from enactor.models import resolve_model
-from enactor.serve import Settings
-from enactor.session import Setup
-from enactor.tools import shared
+from enactor.session import Toolbox
 
 
 def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
@@ -27,15 +22,16 @@ def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
         # While starting, it interrupts, so that what has been started is ended too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         listener = cleanup.enter_context(contextlib.closing(Listener(host, port)))
-        settings = _settings(flags, len(keys), cleanup)
-        for warning in _try_out(settings):
+        config = load_config(flags.config)
+        toolbox = _open_toolbox(flags, config, len(keys), cleanup)
+        for warning in toolbox.warnings:
             terminal.warn(warning)
         if not listener.is_loopback:
             terminal.warn(
                 "This address is not loopback: other machines can connect, and keys travel "
                 "unencrypted. Put a proxy with TLS in front."
             )
-        server = Server(settings, keys)
+        server = Server(toolbox, config.serve, keys)
         terminal.say(f"Serving on {listener.url}")
         server.run([listener.socket])
     return Exit.DONE
@@ -50,46 +46,25 @@ def _keys() -> set[str]:
     )
 
 
-def _settings(flags: Flags, key_count: int, cleanup: contextlib.ExitStack) -> Settings:
-    config = load_config(flags.config)
-    files, workspace = UserFiles.of(flags, config), config.workspace.choose(flags.workspace)
-    if workspace and key_count > 1 and not workspace.read_only:
+def _open_toolbox(
+    flags: Flags, config: Config, keys: int, cleanup: contextlib.ExitStack
+) -> Toolbox:
+    """Whatever would fail every request is said now, to the user."""
+    acting = {"mode": flags.mode or config.mode, "text_actions": flags.text_actions}
+    model, base_url = None, flags.base_url or config.base_url
+    if flags.model or config.model:
+        model, base_url = choose_model(flags, config)
+    options = options_for(flags, config, model=model, base_url=base_url, skills=None, **acting)
+    if options.workspace and keys > 1 and not options.workspace.read_only:
         raise UsageError(
             "With several keys, each could read and change the others' files in the workspace. "
             "Start a server for each key, or set `read_only = true` in [workspace]."
         )
-    model, base_url = None, flags.base_url or config.base_url
-    if flags.model or config.model:
-        model, base_url = choose_model(flags, config)
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
     if journal.path == IN_MEMORY:
         raise UsageError("The server keeps owners and paused runs in its journal. Name a file.")
-    return Settings(
-        journal=journal.path,
-        model=model,
-        base_url=base_url,
-        mode=flags.mode or config.mode,
-        text_actions=flags.text_actions,
-        context_tokens=config.context_tokens,
-        tools=cleanup.enter_context(shared(files.load_tools())),
-        limits=config.limits,
-        policy=config.policy,
-        budget=config.budget,
-        search=config.search,
-        backend=config.choose_backend(flags.backend),
-        preload=config.preload,
-        workspace=workspace,
-        remembered=files.remembered(),
-        server=config.serve,
-    )
-
-
-def _try_out(settings: Settings) -> list[str]:
-    """Whatever would fail every request is said now, to the user. Returns the warnings."""
-    style_of(cast(Mode, settings.mode), settings.text_actions)
-    if settings.model:
-        resolve_model(settings.model, settings.base_url)
-    with contextlib.closing(Setup(settings.tools, **settings.session_options())) as setup:
-        setup.open_sandbox(settings.journal).close()
-    return setup.warnings
+    toolbox = Toolbox(UserFiles.of(flags, config).load_tools(), options, journal)
+    cleanup.callback(toolbox.close)
+    toolbox.check_sandbox()
+    return toolbox

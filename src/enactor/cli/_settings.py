@@ -6,19 +6,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from enactor._errors import UsageError
-from enactor.agent import runner_of
-from enactor.cli._config import Config, load_config
+from enactor.cli._config import Config
 from enactor.gate import Approver
-from enactor.session import SessionCore, Setup
+from enactor.session import Options, Toolbox
 from enactor.tools import load_tools
 
 if TYPE_CHECKING:
-    from enactor.agent import Agent, Mode
-
-DEFAULT_MAX_STEPS = 20
+    from enactor.agent import Runner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,37 +44,42 @@ class Flags:
                 object.__setattr__(self, name, Path(os.path.expanduser(folder)).absolute())
 
 
-def open_session(flags: Flags, approver: Approver | None) -> SessionCore:
-    config = load_config(flags.config)
-    remembered = UserFiles.of(flags, config).remembered()
-    return SessionCore.begin(setup_for(flags, config, approver), flags.journal, cli=remembered)
+def options_for(flags: Flags, config: Config, **others: Any) -> Options:
+    chosen = {
+        "skills": flags.skills,
+        "backend": flags.backend,
+        "journal": flags.journal,
+        "launch": UserFiles.of(flags, config).remembered(),
+    }
+    if flags.workspace:  # another folder, with the table's other settings
+        table = config.workspace.model_copy(update={"path": flags.workspace})
+        config = config.model_copy(update={"workspace": table})
+    return config.options(**{name: value for name, value in chosen.items() if value} | others)
 
 
-def setup_for(flags: Flags, config: Config, approver: Approver | None) -> Setup:
-    tools = UserFiles.of(flags, config).load_tools()
-    return Setup(tools, **shared_options(flags, config, approver))
-
-
-def open_agent(flags: Flags, approver: Approver | None, config: Config | None = None) -> Agent:
-    from enactor.agent import Agent
-
-    config = config or load_config(flags.config)
+def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
     model, base_url = choose_model(flags, config)
-    files = UserFiles.of(flags, config)
-    agent = Agent(
-        model,
-        files.load_tools(),
-        base_url=base_url,
-        mode=cast("Mode", flags.mode or config.mode),
-        text_actions=flags.text_actions,
-        instructions=flags.instructions,
-        max_steps=flags.max_steps or DEFAULT_MAX_STEPS,
-        context_tokens=config.context_tokens,
-        journal=flags.journal,
-        **shared_options(flags, config, approver),
-    )
-    runner_of(agent).options["cli"] = files.remembered()
-    return agent
+    chosen = {
+        "model": model,
+        "base_url": base_url,
+        "mode": flags.mode or config.mode,
+        "text_actions": flags.text_actions,
+        "instructions": flags.instructions,
+        "max_steps": flags.max_steps,
+    }
+    return options_for(flags, config, **chosen | others)
+
+
+def open_toolbox(flags: Flags, config: Config, options: Options) -> Toolbox:
+    """`options` come first, since a tools file may change the working folder."""
+    return Toolbox(UserFiles.of(flags, config).load_tools(), options)
+
+
+def open_runner(flags: Flags, config: Config, approver: Approver | None) -> Runner:
+    from enactor.agent import Runner
+
+    options = agent_options(flags, config, approver=approver)
+    return Runner.open(UserFiles.of(flags, config).load_tools(), options)
 
 
 def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
@@ -134,20 +136,6 @@ class UserFiles:
             "config": self.config.path and str(self.config.path),
             "folder": str(self.folder),
         }
-
-
-def shared_options(flags: Flags, config: Config, approver: Approver | None) -> dict[str, Any]:
-    return {
-        "limits": config.limits,
-        "policy": config.policy,
-        "budget": config.budget,
-        "preload": config.preload,
-        "search": config.search,
-        "skills": flags.skills or config.skills,
-        "workspace": config.workspace.choose(flags.workspace),
-        "backend": config.choose_backend(flags.backend),
-        "approver": approver,
-    }
 
 
 def _configured_url(config: Config, model: str) -> str | None:

@@ -1,6 +1,5 @@
 """`enactor trace`: a run's steps and calls, cut to fit a terminal or whole as JSON."""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +18,7 @@ from enactor.agent import (
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal, status_style, styled
 from enactor.cli._times import spell_moment, spell_seconds
-from enactor.journal import find_run, reading
+from enactor.journal import find_run, is_container, reading
 from enactor.models import Usage
 from enactor.session import Artifact, hidden_last
 from enactor.tools import to_text
@@ -34,11 +33,11 @@ _LABEL_WIDTH = 10
 def show_trace(terminal: Terminal, run: str, location: str | None) -> Exit:
     with reading(location) as journal:
         trace = load_trace(journal, find_run(journal, run))
-        is_container = "gateway" in json.loads(journal.run(trace.id).options)
+        is_gateways = is_container(journal, trace.id)
     if terminal.as_json:
         terminal.output_json(trace)
     else:
-        ending = _ending(trace, location, is_container)
+        ending = _ending(trace, location, is_gateways)
         terminal.output_lines([*_heading(trace), *_steps(trace.steps), Text(), *ending])
     return Exit.DONE
 
@@ -56,14 +55,14 @@ def _heading(trace: Trace) -> Iterator[Text]:
         yield from _field("warning", warning, "yellow", width=1000)
 
 
-def _ending(trace: Trace, location: str | None, is_container: bool) -> Iterator[Text]:
+def _ending(trace: Trace, location: str | None, is_gateways: bool) -> Iterator[Text]:
     yield from _field("answer", None if trace.answer is None else to_text(trace.answer))
     yield from _field("error", trace.error, "red")
     if trace.status in ("paused", "interrupted"):
         waiting = f"{counted(len(trace.pending), 'call')} to decide. " if trace.pending else ""
         journal = f" --journal {shlex.quote(location)}" if location else ""
         advice = f"{waiting}Go on with: enactor resume {trace.id}{journal}"
-        if is_container:
+        if is_gateways:
             advice = "The gateway's client goes on, with its next request to `enactor serve`."
         yield from _field("next", advice, "yellow", width=len(advice))
     totals = [counted(len(trace.steps), "step"), counted(trace.call_count, "call")]

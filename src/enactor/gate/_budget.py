@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
 from enactor.gate._policy import restricts
-from enactor.journal import RunLog
+from enactor.journal import CallRecord, Not, RunLog
 from enactor.tools import Entry, Toolset
 
 
@@ -15,7 +15,7 @@ from enactor.tools import Entry, Toolset
 class Budget:
     """Caps on one run, however often it is paused and resumed. `max_steps` caps its steps."""
 
-    tokens: int | None = None
+    tokens: int | float | None = None
     """Input and output together. Once they are spent, the model is not asked again."""
     cost: float | None = None
     """In US dollars, likewise."""
@@ -44,11 +44,9 @@ class CallCounts:
         self._caps = budget.calls
         self._used: Counter[str] = Counter()
         if self._caps and log and log.is_stored:
-            counted = (
-                "SELECT tool, count(*) FROM calls WHERE run = ? "
-                "AND status NOT IN ('invalid', 'denied') GROUP BY tool"
-            )
-            for name, count in log.journal.query(counted, log.run.id):
+            made = Not(("invalid", "denied"))
+            counted = log.journal.count(CallRecord, "tool", run=log.run.id, status=made)
+            for (name,), count in counted.items():
                 if entry := tools.find(name):
                     self._used.update(dict.fromkeys(self._globs(entry), count))
 

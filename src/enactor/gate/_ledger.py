@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -58,12 +58,14 @@ class Account:
 class Ledger:
     """The driving thread opens calls; any thread may settle one."""
 
-    def __init__(self, account: Account, action: int) -> None:
+    def __init__(self, account: Account, action: int, earlier: Sequence[CallRecord] = ()) -> None:
+        """`earlier` are the calls that the action made before it was left open."""
         self.account = account
         self.spans: dict[str, _telemetry.Span] = {}
         self.lock = threading.RLock()
         self.open: dict[str, Ticket] = {}
-        self.asked = self.answered = 0
+        self.asked = len(earlier)
+        self.answered = sum(call.answered is not None for call in earlier)
         self._action = action
         self._id_prefix = ""
 

@@ -50,7 +50,7 @@ class Vault:
 
     def load(self, run_id: str) -> None:
         for run in self.log.journal.lineage(run_id):
-            for record in self.log.journal.select(PrivateRecord, "run = ?", run.id):
+            for record in self.log.journal.find(PrivateRecord, run=run.id):
                 self._remember(record.token, record.value)
 
     def token_for(self, value: Any) -> str:

@@ -1,54 +1,44 @@
 """The sessions behind another framework's agent. Each starts when needed, and never pauses."""
 
-import asyncio
 import contextlib
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self, TypedDict
+from typing import NoReturn, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
-from enactor._threads import Origin
+from enactor._threads import to_thread
 from enactor.agent import describe, list_functions
-from enactor.gate import Approver, Budget, Call, Policy, Refusal
-from enactor.journal import Location
-from enactor.sandbox import Container, Limits
-from enactor.session import Result, SessionCore, Setup, SkillsFolder
+from enactor.gate import Call, Refusal
+from enactor.session import (
+    Driver,
+    LiveSession,
+    Options,
+    Result,
+    SessionKeywords,
+    SessionPool,
+    Toolbox,
+)
 from enactor.tools import (
     Confine,
     Tool,
-    ToolSearch,
-    Toolset,
     ToolSource,
     adopted,
     check_is_list,
-    shared,
 )
-from enactor.workspace import WorkspaceLike
+
+MAX_IDLE = 64
+IDLE_SECONDS = 1800
+VARIABLES_LOST = "This is a new session: the variables of earlier calls are gone."
 
 
-class Options(TypedDict, total=False):
-    """Those of `Session`."""
-
-    limits: Limits | None
-    policy: Policy | None
-    budget: Budget | None
-    approver: Approver | None
-    backend: str | Container
-    journal: Location
-    preload: Iterable[str]
-    search: ToolSearch | None
-    skills: SkillsFolder | None
-    workspace: WorkspaceLike | None
-
-
-def checked(options: Options) -> Options:
+def checked(options: SessionKeywords) -> SessionKeywords:
     for name in options:
-        if name not in Options.__annotations__:
-            known = ", ".join(Options.__annotations__)
+        if name not in SessionKeywords.__annotations__:
+            known = ", ".join(SessionKeywords.__annotations__)
             raise UsageError(f"There is no option {name!r}. The options are {known}.")
     return options
 
@@ -77,81 +67,104 @@ class ChangingTools(ToolSource):
         """There is no connection to end."""
 
 
-class Blueprint:
-    """Tools and options, checked at once. Its sessions share its connections to MCP servers."""
+def open_toolbox(tools: Iterable[object], keywords: SessionKeywords, framework: str) -> Toolbox:
+    """The tools and options are checked at once, before any session is needed."""
+    check_is_list(tools)
+    approver = checked(keywords).get("approver")
+    options = Options.of(**keywords | {"approver": nobody_to_ask if approver is None else approver})
+    own = [each for given in tools for each in adopted(given, in_run_of=framework)]
+    toolbox = Toolbox(own, options)
+    for warning in toolbox.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return toolbox
 
-    def __init__(self, tools: Iterable[object], options: Options, framework: str) -> None:
-        check_is_list(tools)
-        defaults = {"limits": None, "policy": None, "backend": "auto", "preload": ()}
-        self._options: dict[str, Any] = {**defaults, **checked(options)}
-        if self._options.get("approver") is None:
-            self._options["approver"] = nobody_to_ask
-        self._journal: Location = self._options.pop("journal", None)
-        own = [each for given in tools for each in adopted(given, in_run_of=framework)]
-        with contextlib.ExitStack() as connections:
-            self._tools = connections.enter_context(shared(own))
-            self._setup = Setup(self._tools, **self._options)
-            self._options["preload"] = self._setup.preload  # it may have been an iterator
-            self.close = connections.pop_all().close
-        weakref.finalize(self, _threads.spawn, self.close).atexit = False
-        for warning in self._setup.warnings:
-            warnings.warn(warning, stacklevel=3)
 
-    @property
-    def tools(self) -> Toolset:
-        self._setup.refresh()
-        return self._setup.tools
-
-    def describe(self) -> str:
-        """What a model is told of `run_python`."""
-        self._setup.refresh()
-        return describe(self._setup, functions=list_functions(self._setup))
-
-    def begin(self) -> SessionCore:
-        return SessionCore.begin(Setup(self._tools, **self._options), self._journal)
+def description_of(toolbox: Toolbox) -> str:
+    """What a model is told of `run_python`."""
+    toolbox.refresh()
+    return describe(toolbox, functions=list_functions(toolbox))
 
 
 class LazySession:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
         self._lock = threading.Lock()
-        self._core: SessionCore | None = None
+        self._live: LiveSession | None = None
         self._is_closed = False
 
     def run(self, code: str) -> Result:
-        return self._run(code, Origin())
+        return self._run(code, Driver())
 
     async def arun(self, code: str) -> Result:
-        core = self._core or await asyncio.to_thread(self._open)
-        return await core.in_thread(partial(self._run, code))
+        live = self._live or await to_thread(self._open)
+        return await live.in_thread(partial(self._run, code))
 
     def assign(self, name: str, value: object) -> None:
-        self._open().runtime.interpreter.assign(name, value)
+        self._open().assign(name, value)
 
     def cancel(self) -> None:
-        if self._core:
-            self._core.cancel()
+        if self._live:
+            self._live.cancel()
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-        if self._core:
-            self._core.cancel()  # no framework can resume an action, so none is left open
-            self._core.close()
+        if self._live:
+            self._live.cancel()  # no framework can resume an action, so none is left open
+            self._live.close()
 
-    def _open(self) -> SessionCore:
+    def _open(self) -> LiveSession:
         with self._lock:
             if self._is_closed:
                 raise UsageError("This session is closed.")
-            if self._core is None:
-                self._core = core = self._blueprint.begin()
+            if self._live is None:
+                self._live = live = LiveSession.open(self._toolbox)
                 # A collection can happen inside any lock, so closing is left to another thread.
-                weakref.finalize(self, _threads.spawn, core.close).atexit = False
-            return self._core
+                weakref.finalize(self, _threads.spawn, live.close).atexit = False
+            return self._live
 
-    def _run(self, code: str, origin: Origin) -> Result:
-        core = self._open()
-        result = core.run(code, origin)
+    def _run(self, code: str, driver: Driver) -> Result:
+        live = self._open()
+        result = live.run(code, driver)
         while result.status == "paused":  # on whether to repeat a write, which no approver decides
-            result = core.resume((), result.pending, origin)
+            result = live.resume((), result.pending, driver)
         return result
+
+
+class Conversations:
+    """Sessions by conversation, for frameworks that do not say when one has ended."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self.toolbox = toolbox
+        self._pool: SessionPool[Hashable, LazySession] = SessionPool(
+            most_idle=MAX_IDLE, idle_seconds=IDLE_SECONDS
+        )
+        self._alarm: object = None
+        weakref.finalize(self, _threads.spawn, toolbox.close).atexit = False
+
+    @contextlib.contextmanager
+    def use(self, key: Hashable, *, after: Hashable = None) -> Iterator[tuple[LazySession, bool]]:
+        """The session of `key`, else that of `after`, else a new one; and whether it is new."""
+        new = LazySession(self.toolbox)
+        try:
+            with self._pool.use(key, lambda: new, after=after) as session:
+                yield session, session is new
+        finally:
+            self._sweep()
+
+    def end(self, key: Hashable) -> None:
+        if session := self._pool.take(key, only_unused=True):
+            session.close()
+
+    def close(self) -> None:
+        _threads.cancel_call(self._alarm)
+        for session in self._pool.take_all():
+            session.close()
+        self.toolbox.close()
+
+    def _sweep(self) -> None:
+        for session in self._pool.take_surplus():
+            _threads.spawn(session.close)
+        _threads.cancel_call(self._alarm)
+        if self._pool:
+            self._alarm = _threads.call_later(IDLE_SECONDS / 30, self._sweep)

@@ -13,9 +13,14 @@ from enactor._errors import UsageError
 from enactor.agent import RUN_PYTHON
 from enactor.integrations._callers import arguments_of
 from enactor.integrations._missing import needing
-from enactor.integrations._pool import VARIABLES_LOST, Pool
-from enactor.integrations._sessions import Blueprint, LazySession, Options
-from enactor.session import Result
+from enactor.integrations._sessions import (
+    VARIABLES_LOST,
+    Conversations,
+    LazySession,
+    description_of,
+    open_toolbox,
+)
+from enactor.session import Result, SessionKeywords
 
 with needing("langchain"):
     from langchain.agents import create_agent
@@ -46,8 +51,7 @@ class RunPython(StructuredTool):
     any that may be meant to guard them is refused, unless it is among `outer_middleware`.
     """
 
-    _pool: Pool = PrivateAttr()
-    _blueprint: Blueprint = PrivateAttr()
+    _pool: Conversations = PrivateAttr()
     _outer_middleware: list[object] = PrivateAttr()
 
     def __init__(
@@ -55,10 +59,9 @@ class RunPython(StructuredTool):
         tools: Iterable[object] = (),
         *,
         outer_middleware: Iterable[object] = (),
-        **options: Unpack[Options],
+        **options: Unpack[SessionKeywords],
     ) -> None:
-        blueprint = Blueprint(tools, options, "langchain")
-        pool = Pool(blueprint)
+        pool = Conversations(open_toolbox(tools, options, "langchain"))
 
         def run(code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Reply:
             with _turn(pool, config, runtime) as (session, reply):
@@ -70,18 +73,18 @@ class RunPython(StructuredTool):
 
         super().__init__(
             name=RUN_PYTHON.name,
-            description=blueprint.describe(),
+            description=description_of(pool.toolbox),
             args_schema=_Arguments,
             func=run,
             coroutine=arun,
             response_format="content_and_artifact",
         )
-        self._pool, self._blueprint, self._outer_middleware = pool, blueprint, [*outer_middleware]
+        self._pool, self._outer_middleware = pool, [*outer_middleware]
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         """An agent asks for this as it is built, which is a tool's one sight of its middleware."""
         if building := arguments_of(create_agent):
-            names = {name for entry in self._blueprint.tools for name in entry.spellings}
+            names = {name for entry in self._pool.toolbox.tools for name in entry.spellings}
             for each in building["middleware"] if names else ():
                 if each not in self._outer_middleware and (cause := _guarding(each, names)):
                     raise UsageError(
@@ -115,7 +118,7 @@ def _guarding(middleware: object, tools: set[str]) -> str | None:
 
 @contextlib.contextmanager
 def _turn(
-    pool: Pool, config: RunnableConfig, runtime: Any
+    pool: Conversations, config: RunnableConfig, runtime: Any
 ) -> Iterator[tuple[LazySession, Callable[[Result], _Reply]]]:
     """A session passes from turn to turn of one history, so a fork of that starts a new one."""
     runtime = runtime if isinstance(runtime, ToolRuntime) else None

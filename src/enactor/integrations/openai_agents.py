@@ -11,8 +11,13 @@ from typing import Any, Self, Unpack
 from enactor import _threads
 from enactor.agent import RUN_PYTHON
 from enactor.integrations._missing import needing
-from enactor.integrations._pool import VARIABLES_LOST, Pool
-from enactor.integrations._sessions import Blueprint, Options
+from enactor.integrations._sessions import (
+    VARIABLES_LOST,
+    Conversations,
+    description_of,
+    open_toolbox,
+)
+from enactor.session import SessionKeywords
 
 with needing("openai-agents"):
     from agents import FunctionTool
@@ -31,12 +36,13 @@ class RunPython(FunctionTool):
     The options are those of `Session`.
     """
 
-    def __init__(self, tools: Iterable[object] = (), **options: Unpack[Options]) -> None:
-        blueprint = Blueprint(tools, options, "openai_agents")
-        self._pool = Pool(blueprint)
+    def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:
+        self._pool = Conversations(open_toolbox(tools, options, "openai_agents"))
         self._turns: dict[uuid.UUID, asyncio.Lock] = {}  # so that a run's calls keep their order
         parameters = dict(RUN_PYTHON.parameters)
-        super().__init__(RUN_PYTHON.name, blueprint.describe(), parameters, self._invoke)
+        super().__init__(
+            RUN_PYTHON.name, description_of(self._pool.toolbox), parameters, self._invoke
+        )
 
     def close(self) -> None:
         """End every session, and the connections to MCP servers."""

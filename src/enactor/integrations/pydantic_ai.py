@@ -26,16 +26,18 @@ from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
+from enactor._threads import to_thread
 from enactor.agent import RUN_PYTHON
 from enactor.gate import Call, Decision, Policy, Refusal
 from enactor.integrations._sessions import (
-    Blueprint,
     ChangingTools,
     LazySession,
-    Options,
     checked,
+    description_of,
     nobody_to_ask,
+    open_toolbox,
 )
+from enactor.session import SessionKeywords, Toolbox
 from enactor.tools import (
     PATIENT_SECONDS,
     Tool,
@@ -62,7 +64,7 @@ class CodeToolset(WrapperToolset[Any]):
     `tools` holds toolsets, tools and functions. The options are those of `Session`.
     """
 
-    def __init__(self, tools: Iterable[object] = (), **options: Unpack[Options]) -> None:
+    def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:
         tools = [tools] if isinstance(tools, AbstractToolset) else tools
         check_is_list(tools)
         toolsets: list[AbstractToolset[Any]] = []
@@ -96,7 +98,7 @@ class CodeToolset(WrapperToolset[Any]):
     async def __aexit__(self, *exception: Any) -> bool | None:
         try:
             if self._run:
-                await asyncio.to_thread(self._run.close)
+                await to_thread(self._run.close)
         finally:
             await super().__aexit__(*exception)
         return None
@@ -158,7 +160,7 @@ class _Run:
     _manager: ToolManager[Any]  # of the call of run_python that is in progress
     _turn: contextlib.AbstractAsyncContextManager[None]
 
-    def __init__(self, others: list[object], options: Options) -> None:
+    def __init__(self, others: list[object], options: SessionKeywords) -> None:
         self._functions = ChangingTools()
         self._tools: dict[str, ToolsetTool[Any]] = {}
         self._given = [*others, self._functions]
@@ -167,14 +169,14 @@ class _Run:
         if others:
             policy = options.get("policy") or Policy()
             self._options["policy"] = replace(policy, rules=(*policy.rules, self.prepare_tools))
-        self._opened: tuple[Blueprint, LazySession] | None = None
+        self._opened: tuple[Toolbox, LazySession] | None = None
 
     async def offer(self, tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any]) -> str:
         """Take up the tools of this step that the agent's `prepare_tools` leaves; describe them."""
         own = [replace(each.tool_def, name=name) for name, each in tools.items()]
         kept = await _prepare(own, ctx)
         tools = {n: replace(each, tool_def=kept[n]) for n, each in tools.items() if n in kept}
-        description, others = await asyncio.to_thread(self._take_up, tools)
+        description, others = await to_thread(self._take_up, tools)
         kept = await _prepare(others, ctx)
         self._prepared = {each.name: _decision(kept.get(each.name)) for each in others}
         return description
@@ -193,9 +195,9 @@ class _Run:
         if (definitions := [each.tool_def for each in self._tools.values()]) != before:
             self._functions.tools = [*map(self._function, definitions)]
         if self._opened is None:
-            blueprint = Blueprint(self._given, self._options, "pydantic_ai")
-            self._opened = blueprint, LazySession(blueprint)
-        return self._opened[0].describe(), [
+            toolbox = open_toolbox(self._given, self._options, "pydantic_ai")
+            self._opened = toolbox, LazySession(toolbox)
+        return description_of(self._opened[0]), [
             ToolDefinition(
                 name=entry.name,
                 description=entry.tool.description,

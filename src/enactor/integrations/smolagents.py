@@ -9,8 +9,13 @@ from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.integrations._callers import arguments_of
 from enactor.integrations._missing import needing
-from enactor.integrations._sessions import Blueprint, ChangingTools, LazySession, Options, checked
-from enactor.session import NO_OUTPUT, Result
+from enactor.integrations._sessions import (
+    ChangingTools,
+    LazySession,
+    checked,
+    open_toolbox,
+)
+from enactor.session import NO_OUTPUT, Result, SessionKeywords
 from enactor.tools import as_tool, is_free_name
 
 with needing("smolagents"):
@@ -36,7 +41,7 @@ class Executor(PythonExecutor):  # type: ignore[misc]
     The options are those of `Session`. Variables last until a run resets the agent, or `cleanup`.
     """
 
-    def __init__(self, **options: Unpack[Options]) -> None:
+    def __init__(self, **options: Unpack[SessionKeywords]) -> None:
         self._options = checked(options)
         self._tools = ChangingTools()
         self._session: LazySession | None = None
@@ -86,6 +91,7 @@ class Executor(PythonExecutor):  # type: ignore[misc]
         session, self._session, self._final_answer, self._sent = self._session, None, None, []
         if session:
             session.close()
+            self._toolbox.close()
 
     def _begin(self, state: dict[str, Any], arguments: dict[str, Any], *, reset: bool) -> None:
         if reset:
@@ -98,7 +104,8 @@ class Executor(PythonExecutor):  # type: ignore[misc]
 
     def _open(self) -> LazySession:
         if self._session is None:
-            self._session = LazySession(Blueprint([self._tools], self._options, "smolagents"))
+            self._toolbox = open_toolbox([self._tools], self._options, "smolagents")
+            self._session = LazySession(self._toolbox)
         return self._session
 
     def _output(self, result: Result) -> CodeOutput:

@@ -1,10 +1,10 @@
 """The contents of files and artifacts, each stored once under its SHA-256."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 
-from enactor.journal._store import Journal
+from enactor.journal._journal import Journal
+from enactor.journal._records import ContentRecord
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_NEW_BYTES = 2**30  # that one run adds
@@ -37,8 +37,9 @@ class Contents:
         return sha256
 
     def missing(self, sha256s: Iterable[str]) -> set[str]:
-        absent = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT sha256 FROM contents)"
-        return {sha256 for (sha256,) in self._journal.query(absent, json.dumps([*sha256s]))}
+        wanted = set(sha256s)
+        present = self._journal.values(ContentRecord, ["sha256"], sha256=[*wanted])
+        return wanted.difference(sha256 for (sha256,) in present)
 
     def restore(self, sha256: str, contents: bytes) -> None:
         """Other contents are left out: no row names them, so no pruning would ever remove them."""
@@ -47,16 +48,16 @@ class Contents:
 
     def flush(self) -> None:
         if self._batch:
-            with self._journal.transaction() as db:
-                db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?)", self._batch.items())
+            with self._journal.transaction():
+                self._journal.put(ContentRecord, [*self._batch.items()])
             self._batch, self._batch_bytes = {}, 0
 
 
 def has_contents(journal: Journal, sha256: str) -> bool:
-    return bool(journal.query("SELECT 1 FROM contents WHERE sha256 = ?", sha256))
+    return bool(journal.total(ContentRecord, sha256=sha256))
 
 
 def read_contents(journal: Journal, sha256: str) -> bytes | None:
     """None for what was too large to keep."""
-    rows = journal.query("SELECT data FROM contents WHERE sha256 = ?", sha256)
+    rows = journal.values(ContentRecord, ["data"], sha256=sha256)
     return bytes(rows[0][0]) if rows else None

@@ -1,4 +1,4 @@
-"""Which process drives a run. A lease locks one byte of a file, so it dies with its holder."""
+"""The leases of a SQLite journal. Each locks one byte of a file, so it dies with its holder."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from enactor._errors import JournalError
 _OFFSET_BYTES = 5
 
 
-class Leases:
+class FileLeases:
     """One per journal file in a process: closing any descriptor of a file drops all its locks."""
 
     def __init__(self, path: str | None) -> None:

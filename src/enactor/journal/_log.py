@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args
 
 from enactor import _threads
 from enactor._errors import JournalError, UsageError
-from enactor.journal._records import Record, RunRecord, RunStatus
-from enactor.journal._store import Journal, columns
+from enactor.journal._journal import Journal, columns
+from enactor.journal._records import UNFINISHED, Record, RunRecord, RunStatus
 
 _SOON = 0.05  # seconds
 _MAX_BUFFERED_ROWS = 1000
@@ -21,13 +21,13 @@ _AS_ROW = {kind: operator.attrgetter(*columns(kind)) for kind in get_args(Record
 
 
 def require_unfinished(run: RunRecord) -> RunRecord:
-    if run.status not in ("running", "paused"):
+    if run.status not in UNFINISHED:
         raise UsageError(f"The run {run.id} has finished ({run.status}), so it cannot be resumed.")
     return run
 
 
 class RunLog:
-    """Holds the run's lease while it is being driven.
+    """Holds the run's lease while it is being driven, and alone changes the run's own row.
 
     Invariant: the file always holds a prefix of what was saved. So once a call's intent is
     committed, everything that led the code to make that call is committed too.
@@ -37,7 +37,8 @@ class RunLog:
         self.journal, self.run = journal, run
         self._buffer: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._bytes = 0
-        self._must_sync = self._flush_is_due = self._is_failing = self._is_sealed = False
+        self._must_sync = self._flush_is_due = self._is_failing = False
+        self.holds_lease = False
         self._buffer_lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._stored_epoch: int | None = None  # None until the run's row is in the file
@@ -51,11 +52,15 @@ class RunLog:
         *,
         task: str | None = None,
         parent: str | None = None,
+        owner: str | None = None,
     ) -> "RunLog":
         while not journal.leases.acquire(run_id := f"run_{os.urandom(6).hex()}"):
             pass
-        record = RunRecord(run_id, kind, time.time(), json.dumps(options), task=task, parent=parent)
+        record = RunRecord(
+            run_id, kind, time.time(), json.dumps(options), task=task, parent=parent, owner=owner
+        )
         log = cls(journal, record)
+        log.holds_lease = True
         log.save(record)
         return log
 
@@ -71,7 +76,7 @@ class RunLog:
         except BaseException:
             journal.leases.release(run_id)
             raise
-        log._stored_epoch = log.run.epoch
+        log.holds_lease, log._stored_epoch = True, log.run.epoch
         return log
 
     @property
@@ -81,6 +86,7 @@ class RunLog:
     def reclaim(self) -> None:
         """Take back the lease of a run that this log left paused, if nobody has resumed it."""
         if self.journal.leases.acquire(self.run.id):
+            self.holds_lease = True
             try:
                 self.flush()
                 if self.journal.run(self.run.id).epoch == self.run.epoch:
@@ -91,8 +97,13 @@ class RunLog:
             self.release()
         raise UsageError(f"The run {self.run.id} was resumed by another process or thread.")
 
+    def supersede(self) -> None:
+        """Sandboxes that were kept from before the run was taken over are stale from now on."""
+        self.run.epoch += 1
+        self.save(self.run)
+
     def proceed(self) -> None:
-        """Mark a run that was taken over as running. Sandboxes kept from before are now stale."""
+        """Mark a run that was taken over as running."""
         self.run.epoch += 1
         self.mark("running")
 
@@ -105,10 +116,26 @@ class RunLog:
             self.run.warnings = json.dumps([*warnings, warning])
             self.save(self.run)
 
-    def mark(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
+    def note_sandbox(self, config: Mapping[str, Any]) -> None:
+        self.run.sandbox = json.dumps(config)
+        self.save(self.run)
+
+    def note_pins(self, pins: list[str]) -> None:
+        self.run.pins = json.dumps(pins)
+        self.save(self.run)
+
+    def note_outcome(self, answer: bytes | None, error: str | None) -> None:
+        """It is saved with the next status."""
+        self.run.answer, self.run.error = answer, error
+
+    def note_status(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
         self.run.status = status
-        self.run.ended = None if status in ("running", "paused") else time.time()
+        self.run.ended = None if status in UNFINISHED else time.time()
         self.save_together([*along_with, self.run])
+
+    def mark(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
+        """`note_status`, committed."""
+        self.note_status(status, along_with)
         self.flush()
 
     def leave(self, status: RunStatus) -> None:
@@ -118,12 +145,10 @@ class RunLog:
         finally:
             self.release()
 
-    def seal(self) -> None:
-        """Commit nothing more, so that the run stays as a killed process would have left it."""
-        self._is_sealed = True
-
     def release(self) -> None:
-        self.journal.leases.release(self.run.id)
+        if self.holds_lease:
+            self.holds_lease = False
+            self.journal.leases.release(self.run.id)
 
     def save(self, record: Record, *, durable: bool = False, size: int = 0) -> None:
         """Buffer the record as it is now. `size` is that of any large values in it."""
@@ -160,7 +185,7 @@ class RunLog:
                 rows, durable = self._buffer, self._must_sync
                 self._buffer, self._must_sync, self._bytes = {}, False, 0
             try:
-                if rows and not self._is_sealed:
+                if rows:
                     self._commit(rows, durable)
             except BaseException:
                 with self._buffer_lock:
@@ -179,11 +204,11 @@ class RunLog:
         tables: dict[type[Record], list[tuple[Any, ...]]] = {}
         for key, row in rows.items():
             tables.setdefault(key[0], []).append(row)
-        with self.journal.transaction(durable=durable) as db:
+        with self.journal.transaction(durable=durable):
             if self._stored_epoch is not None:
                 # The fence behind the lease, for a file system whose locks do not hold.
-                stored = db.execute("SELECT epoch FROM runs WHERE id = ?", [self.run.id]).fetchone()
-                if stored != (self._stored_epoch,):
+                stored = self.journal.values(RunRecord, ["epoch"], id=self.run.id)
+                if stored != [(self._stored_epoch,)]:
                     raise JournalError(f"Another process took over or removed run {self.run.id}.")
             for kind, batch in tables.items():
                 self.journal.put(kind, batch)

@@ -1,7 +1,11 @@
 """The journal's rows. Each field is a column of the same name; `bytes` are encoded plain data."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
+
+from enactor.guest.wire.values import decode
 
 RunStatus = Literal["running", "paused", "done", "failed", "cancelled"]
 ActionStatus = Literal[
@@ -10,6 +14,7 @@ ActionStatus = Literal[
 CallStatus = Literal[
     "pending", "running", "ok", "error", "invalid", "denied", "cancelled", "unknown"
 ]
+UNFINISHED = ("running", "paused")  # of a run, and of an action
 # SQLite refuses a row of over 10**9 bytes. A call's holds its result, and its arguments thrice.
 MAX_RESULT_BYTES = 512 * 2**20
 MAX_REQUEST_BYTES = 128 * 2**20
@@ -18,6 +23,11 @@ Caller = Literal["direct", "code"]
 # "tool" is whatever happened during a call; "unknown", just as the run was killed.
 Author = Literal["code", "tool", "user", "unknown"]
 MessageKind = Literal["user", "reply", "result", "shortening"]
+
+
+class Stored(Protocol):
+    TABLE: ClassVar[str]
+    KEY_COLUMNS: ClassVar[int]  # how many of the first columns make up its key
 
 
 @dataclass(slots=True)
@@ -30,7 +40,7 @@ class RunRecord:
     id: str
     kind: Literal["agent", "session"]
     started: float
-    options: str  # JSON: what it was started with
+    options: str  # JSON: what it was started with. It never changes.
     status: RunStatus = "running"
     task: str | None = None
     parent: str | None = None  # the run whose conversation it continues
@@ -40,6 +50,8 @@ class RunRecord:
     answer: bytes | None = None
     error: str | None = None
     warnings: str = "[]"  # JSON
+    owner: str | None = None  # a digest of the REST key that started it
+    pins: str = "[]"  # JSON: the exact versions of its workspace's packages
 
 
 @dataclass(slots=True)
@@ -172,6 +184,54 @@ class ChangeRecord:
     after: str | None
 
 
+@dataclass(slots=True)
+class RouteRecord:
+    """A router's choice, which holds from this step until the next one's."""
+
+    TABLE: ClassVar[str] = "routes"
+    KEY_COLUMNS: ClassVar[int] = 2
+
+    run: str
+    step: int
+    mode: Literal["direct", "code", "hybrid", "text"]
+    reason: str
+    refuses_code: bool
+
+
+@dataclass(slots=True)
+class ContainerRecord:
+    """What makes a session one of the gateway's containers."""
+
+    TABLE: ClassVar[str] = "containers"
+    KEY_COLUMNS: ClassVar[int] = 1
+
+    run: str
+    owner: str
+    expires: float
+    progress: str  # JSON: its latest response, and the code that is still to run
+
+
+@dataclass(slots=True)
+class ContentRecord:
+    """The bytes of a file or an artifact, which runs share."""
+
+    TABLE: ClassVar[str] = "contents"
+    KEY_COLUMNS: ClassVar[int] = 1
+
+    sha256: str
+    data: bytes
+
+
+@dataclass(slots=True)
+class SettingRecord:
+    TABLE: ClassVar[str] = "settings"
+    KEY_COLUMNS: ClassVar[int] = 1
+
+    name: str
+    value: bytes
+
+
+# Those that belong to one run.
 Record = (
     RunRecord
     | MessageRecord
@@ -180,4 +240,46 @@ Record = (
     | PrivateRecord
     | FolderRecord
     | ChangeRecord
+    | RouteRecord
+    | ContainerRecord
 )
+
+_Form = tuple[Callable[[Any], object], type]  # how a column is read, and what that must give
+_VALUE: _Form = (decode, object)
+_FIELDS: _Form = (decode, dict)
+# Not the tapes: a replay takes a damaged one for a short one.
+_ENCODED: dict[type[Record], dict[str, _Form]] = {
+    RunRecord: {
+        "options": (json.loads, dict),
+        "sandbox": (json.loads, dict),
+        "warnings": (json.loads, list),
+        "answer": _VALUE,
+        "pins": (json.loads, list),
+    },
+    MessageRecord: {"body": _FIELDS},
+    ActionRecord: {"assigned": _FIELDS, "value": _VALUE, "artifacts": (json.loads, list)},
+    CallRecord: {
+        "request": (decode, list),
+        "arguments": _FIELDS,
+        "revealed": _FIELDS,
+        "result": _VALUE,
+    },
+    PrivateRecord: {"value": _VALUE},
+    ContainerRecord: {"progress": (json.loads, dict)},
+}
+
+
+def damaged_column(record: Record) -> str | None:
+    """A database checks its pages, not the values in them. This checks those that we decode."""
+    if isinstance(record, RouteRecord) and record.mode not in ("direct", "code", "hybrid"):
+        return "mode"
+    for column, (read, expected) in _ENCODED.get(type(record), {}).items():
+        data = getattr(record, column)
+        try:
+            if data is not None and not isinstance(read(data), expected):
+                return column
+        except MemoryError:
+            raise
+        except Exception:  # each type's decoder fails in its own way
+            return column
+    return None

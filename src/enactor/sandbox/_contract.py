@@ -48,7 +48,7 @@ class Limits:
         ```
     """
 
-    seconds: float = 30
+    seconds: int | float = 30
     memory_mb: int = 1024
     cpus: int = 1
     processes: int = 128

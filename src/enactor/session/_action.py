@@ -11,6 +11,7 @@ from enactor.gate import Call, Gate, Refusal, Request, as_call
 from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord
 from enactor.sandbox import CallRequest, Outcome
+from enactor.session._driver import Interrupted
 from enactor.session._relay import Relay
 
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ MAX_ARGUMENT_BYTES = 2**30  # of all the calls of one action, which the journal 
 
 
 Asked = Request | CallRequest
-
-
-class Interrupted(Exception):
-    """The run's owner is closing. No call is in flight, and the run stays open in the journal."""
 
 
 class Source(Protocol):
@@ -41,7 +38,7 @@ class ActionRun:
     def __init__(self, record: ActionRecord, source: Source, gate: Gate, max_calls: int) -> None:
         self.record, self.source, self.gate = record, source, gate
         self._max_calls = max_calls
-        self.on_call: Callable[[Call], None] | None = None
+        self.on_call: Callable[[str, Call], None] | None = None
         self.files: Files | None = None
         self._outcome: Outcome | None = None
         self._is_interrupted = False
@@ -53,25 +50,21 @@ class ActionRun:
 
     def drive(self) -> Outcome | None:
         """Run until the action ends, or (None) until all that it waits for is a person."""
-        started = time.monotonic()
-        try:
-            while self._outcome is None:
-                event = self.source.next_event(_QUIET if self.gate.has_pending else None)
-                if event is None and self.gate.only_pending_left and self.source.suspend():
-                    return None
-                if job := self._handle(event):
-                    Relay(self._next_lone_call).run(job)
-            # Typed calls that were never asked have left nothing for a session to resume.
-            is_known = self.record.source or self.record.step is not None or self.gate.ledger.asked
-            if self._is_interrupted and is_known:
-                self.gate.stop_asking()
-                while not self.gate.is_at_rest:  # each call has its timeout
-                    time.sleep(_QUIET)
-                raise Interrupted
-            self.gate.abandon()
-            return self._outcome
-        finally:
-            self.record.seconds += time.monotonic() - started
+        while self._outcome is None:
+            event = self.source.next_event(_QUIET if self.gate.has_pending else None)
+            if event is None and self.gate.only_pending_left and self.source.suspend():
+                return None
+            if job := self._handle(event):
+                Relay(self._next_lone_call).run(job)
+        # Typed calls that were never asked have left nothing for a session to resume.
+        is_known = self.record.source or self.record.step is not None or self.gate.ledger.asked
+        if self._is_interrupted and is_known:
+            self.gate.stop_asking()
+            while not self.gate.is_at_rest:  # each call has its timeout
+                time.sleep(_QUIET)
+            raise Interrupted
+        self.gate.abandon()
+        return self._outcome
 
     def interrupt(self) -> None:
         """Stop the code. `drive` raises `Interrupted` once the calls in flight have ended."""
@@ -158,7 +151,7 @@ class ActionRun:
         reply_with(self.source, asked, record)
         call = self.note(record)
         if self.on_call:
-            self.on_call(call)
+            self.on_call(record.run, call)
 
 
 def reply_with(source: Source, asked: object, record: CallRecord) -> None:

@@ -1,25 +1,35 @@
 """Changing an unfinished run from outside: a person's decisions, and what a crash left open."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 
 from enactor._errors import UsageError
 from enactor.gate import Call
-from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
-from enactor.session._keeping import is_kept
+from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, RunLog
 from enactor.session._result import is_undecided
 from enactor.tools import Toolset
 
 Approvals = Iterable[str | Call]
 Denials = Iterable[str | Call] | Mapping[str, str]
+_KEPT = "{}/kept"
 
 
-def unanswered_calls(journal: Journal, run_id: str) -> list[CallRecord]:
-    return journal.select(CallRecord, "run = ? AND answered IS NULL", run_id)
+def keep(log: RunLog) -> Callable[[], None]:
+    """Take a second lease, which lasts through pauses. Returns what releases it."""
+    leases, name = log.journal.leases, _KEPT.format(log.run.id)
+    leases.acquire(name)
+    return lambda: leases.release(name)
+
+
+def is_kept(journal: Journal, run_id: str) -> bool:
+    """If so, use `decide_only`: the server sees the decisions and goes on."""
+    # Windows cannot ask. There a resume takes the run over, and the server is fenced off.
+    return sys.platform != "win32" and journal.leases.is_held(_KEPT.format(run_id))
 
 
 def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
     """Those of a run at rest that wait for a person, also where a crash hid their outcome."""
-    calls = map(as_left_behind, unanswered_calls(journal, run_id))
+    calls = map(as_left_behind, journal.unanswered_calls(run_id))
     return [call for call in calls if is_undecided(call)]
 
 
@@ -32,7 +42,7 @@ def take_over(
     deny = deny if isinstance(deny, Mapping) else _ids(deny)  # it is read more than once
     log = RunLog.take_over(journal, run_id)
     try:
-        for call in unanswered_calls(log.journal, log.run.id):
+        for call in log.journal.unanswered_calls(log.run.id):
             if tools.find(call.tool) is None:
                 raise UsageError(
                     f"The run {run_id} waits on the tool {call.tool!r}, which was not given. "
@@ -68,7 +78,7 @@ def decide_only(
 
 def record_decisions(log: RunLog, approve: Approvals, deny: Denials, by: str = "the user") -> None:
     """All of them or, if one is wrong, none. `deny` may map each id to a reason."""
-    calls = [as_left_behind(call) for call in unanswered_calls(log.journal, log.run.id)]
+    calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
     pending = [call.id for call in calls if call.decision == "ask"]
     approved, denied = _approved_ids(approve), _ids(deny)
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
@@ -89,7 +99,7 @@ def record_decisions(log: RunLog, approve: Approvals, deny: Denials, by: str = "
 
 def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: list[str]) -> None:
     """To deny a call again is harmless, so a command that was cut short can be given again."""
-    known = log.journal.select(CallRecord, "run = ? AND id = ?", log.run.id, call_id)
+    known = log.journal.find(CallRecord, run=log.run.id, id=call_id)
     is_denied = any(call.decision == "deny" for call in known)
     if is_denied and not approves:
         return
@@ -103,7 +113,7 @@ def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: 
 def _informed(log: RunLog, approve: Approvals, deny: Denials) -> Approvals:
     """An approval that is merely given again after a crash is no consent to a second effect."""
     approved = _approved_ids(approve)
-    for call in unanswered_calls(log.journal, log.run.id):
+    for call in log.journal.unanswered_calls(log.run.id):
         if call.id in approved - _ids(deny) and call.status == "running" and call.effect != "read":
             approved.remove(call.id)
             log.warn(
@@ -127,7 +137,7 @@ def as_left_behind(call: CallRecord) -> CallRecord:
 
 def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
     """Close the unanswered calls for good, approved or not."""
-    calls = [as_left_behind(call) for call in unanswered_calls(log.journal, log.run.id)]
+    calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
     for call in calls:
         call.status = "unknown" if call.status == "unknown" else "cancelled"
         call.error, call.answered = reason, call.number + 2**32  # after every real answer
@@ -138,10 +148,28 @@ def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
 
 def cancel_open_action(log: RunLog) -> None:
     void_calls(log, "The run was cancelled.")
-    where = "run = ? AND status IN ('running', 'paused')"
-    for action in log.journal.select(ActionRecord, where, log.run.id):
+    for action in log.journal.find(ActionRecord, run=log.run.id, status=UNFINISHED):
         action.status, action.error = "cancelled", "The action was cancelled."
         log.save(action)
+
+
+def cancel_at_rest(
+    journal: Journal,
+    run_id: str,
+    error: str | None = None,
+    is_due: Callable[[], bool] = lambda: True,
+) -> None:
+    """End a run that no process drives, unless it has ended. `is_due` is asked under its lease."""
+    if journal.run(run_id).status not in UNFINISHED:
+        return
+    log = RunLog.take_over(journal, run_id)
+    try:
+        if is_due():
+            cancel_open_action(log)
+            log.note_outcome(None, error)
+            log.mark("cancelled")
+    finally:
+        log.release()
 
 
 def _approved_ids(given: Approvals) -> set[str]:

@@ -9,27 +9,26 @@ from queue import SimpleQueue
 from enactor._threads import Origin, spawn
 from enactor.gate import Account, Approver, CallCounts, Gate, Ledger, Request, Vault
 from enactor.guest.wire.values import encode
-from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
-from enactor.session._setup import Setup
+from enactor.journal import ActionRecord, CallRecord, RunLog
+from enactor.session._toolbox import Toolbox
 
 _HANDED_OVER = encode("(Handed to the client, which runs it.)")
 
 
 def make_calls(
-    setup: Setup,
-    journal: Journal,
+    toolbox: Toolbox,
     counts: CallCounts,
     requests: Sequence[Request],
     approver: Approver | None = None,
 ) -> list[CallRecord]:
     """Blocks until all are answered. Nothing can pause, so give an approver or delegated tools."""
-    log = RunLog.begin(journal, "session", setup.options())
+    log = RunLog.begin(toolbox.journal, "session", toolbox.spec())
     with contextlib.ExitStack() as held:
         held.callback(log.release)
         action = ActionRecord(log.run.id, 1, None, None, None, 0, 0, time.time())
         log.save(action)
         ledger = Ledger(Account(log, Vault(log), counts), action.number)
-        gate = Gate(dataclasses.replace(setup.authority, approver=approver), ledger, Origin())
+        gate = Gate(dataclasses.replace(toolbox.authority, approver=approver), ledger, Origin())
         answers: SimpleQueue[CallRecord] = SimpleQueue()
         for request in requests:
             spawn(gate.submit(request, answers.put))

@@ -10,9 +10,10 @@ from pathlib import Path
 from enactor._errors import SandboxError, ToolError, UsageError
 from enactor.gate import current_asker
 from enactor.guest.wire.values import decode
-from enactor.journal import ActionRecord, CallRecord, Journal, RunLog
+from enactor.journal import CallRecord, Journal, RunLog
 from enactor.sandbox import Access
 from enactor.session._packages_folder import AddedFolder, take_folder
+from enactor.session._settings import RunSpec
 from enactor.tools import tool
 from enactor.workspace import (
     SECONDS,
@@ -112,30 +113,26 @@ class Environment:
         self._folder: AddedFolder | None = None
         self._lock = threading.RLock()
 
-    def serve(self, log: RunLog) -> None:
-        self._packages.by_run[log] = self
-
     def adopt(self, log: RunLog, *, is_live: bool) -> None:
         """Go on under `log`, whose record then names the pins that it really has."""
-        self.serve(log)
+        self._packages.by_run[log] = self
         if not is_live and (latest := log.run.id if log.is_stored else log.run.parent):
             self.recall(log.journal, latest, is_continued=not log.is_stored)
-        if (options := json.loads(log.run.options)).get("pins") != self._pins:
-            log.run.options = json.dumps(options | {"pins": self._pins})
-            log.save(log.run)
+        if json.loads(log.run.pins) != self._pins:
+            log.note_pins(self._pins)
 
     def recall(self, journal: Journal, run_id: str, *, is_continued: bool = False) -> None:
         """Take up a run's pins. One that continues it has its own, if it lists other packages."""
-        options = json.loads(journal.run(run_id).options)
-        listed = (options.get("workspace") or {}).get("packages")
-        if not is_continued or listed == self._packages.listed:
-            self._pins = options.get("pins") or []
-        for last in journal.select(ActionRecord, "run = ? ORDER BY number DESC LIMIT 1", run_id):
+        run = journal.run(run_id)
+        then = RunSpec.of(run).workspace
+        if not is_continued or (then.path and then.packages == self._packages.listed):
+            self._pins = json.loads(run.pins)
+        if last := journal.last_action(run_id):
             self._action = last.number
         self._added = [
             (call.action, pins)
             for run in journal.lineage(run_id)
-            for call in journal.select(CallRecord, "run = ? AND tool = ?", run.id, INSTALL)
+            for call in journal.find(CallRecord, run=run.id, tool=INSTALL)
             if (pins := _added_by(call))
         ]
 

@@ -1,23 +1,18 @@
 """What tools have returned before, read from the end of the journal."""
 
 from enactor.guest.wire.values import decode
-from enactor.journal import CallRecord, RunLog, damaged_column
+from enactor.journal import RunLog, damaged_column
 from enactor.tools import Entry, fields_of, shape_of, words
 
-_RECENT_CALLS = 20_000  # calls have no index by tool, so this bounds the work of a search
 _SAMPLES = 3
 _MAX_RESULT_BYTES = 5_000_000
-_LATEST = f"""
-    rowid > (SELECT max(rowid) FROM calls) - {_RECENT_CALLS}
-    AND tool = ? AND status = 'ok' AND length(result) <= {_MAX_RESULT_BYTES}
-    ORDER BY rowid DESC LIMIT {_SAMPLES}"""
 
 
 def past_shape(log: RunLog, entry: Entry) -> str | None:
     """None if the tool says what it returns, or has not returned of late."""
     if declares_result(entry):
         return None
-    latest = log.journal.select_unchecked(CallRecord, _LATEST, entry.name)
+    latest = log.journal.latest_results(entry.name, _SAMPLES, _MAX_RESULT_BYTES)
     calls = [call for call in latest if not damaged_column(call)]  # they may be of other runs
     fields = fields_of(entry)
     vocabulary = words(f"{fields.name} {fields.description} {fields.parameters}")

@@ -7,23 +7,19 @@ from dataclasses import replace
 
 from enactor._errors import JournalError
 from enactor.guest.wire.images import Picture, media_type
-from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, Contents, Journal, RunLog
 from enactor.session._files.artifacts import NOT_A_FILE, Artifact, artifacts_of
-from enactor.session._files.history import add_artifact
 
 
-def keep_pictures(journal: Journal, action: ActionRecord, pictures: Sequence[Picture]) -> None:
-    action.pictures = encode(pictures)
+def keep_pictures(journal: Journal, action: int, pictures: Sequence[Picture]) -> list[Artifact]:
+    contents, artifacts = Contents(journal), []
     for number, picture in enumerate(pictures, 1):
         kind = media_type(picture.data) or ""
-        name = f"{'shown' if picture.is_shown else 'figure'}-{action.number}-{number}"
+        name = f"{'shown' if picture.is_shown else 'figure'}-{action}-{number}"
         path = f"{NOT_A_FILE}{name}.{kind.removeprefix('image/')}"
-        try:
-            add_artifact(journal, action, path, picture.data, kind)
-        except JournalError as error:  # the action has run, and its result must still be given
-            action.stderr += f"The pictures could not all be kept: {error}\n"
-            return
+        artifacts.append(Artifact(path, kind, len(picture.data), contents.keep(picture.data)))
+    contents.flush()
+    return artifacts
 
 
 def secure_pictures(log: RunLog, action: ActionRecord, pictures: Sequence[Picture]) -> None:

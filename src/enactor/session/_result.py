@@ -2,19 +2,22 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from enactor._errors import JournalError
 from enactor.gate import Call, as_call
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
-from enactor.journal import ActionRecord, CallRecord
+from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not
 from enactor.session._files.artifacts import Artifact, artifacts_of, describe_artifacts
+from enactor.tools import result_text
 
 Status = Literal[
     "ok", "error", "timeout", "memory", "crashed", "paused", "cancelled", "interrupted"
 ]
+Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
 NO_OUTPUT = "(no output)"
 _LISTED_EFFECTS = 10
 _FATES = {
@@ -65,6 +68,62 @@ class Result:
         )
 
 
+@dataclass(frozen=True)
+class Report:
+    """What a driver gets back for an action."""
+
+    result: Result
+    answers: Sequence[CallRecord] = ()  # for typed calls, in the order of asking
+
+    def as_one(self) -> Result:
+        """A batch of one typed call reads as that call."""
+        if not self.answers or self.result.status != "ok":
+            return self.result
+        (answer,) = self.answers
+        if answer.result is None:
+            return replace(self.result, status="error", error=answer.error)
+        value = decode(answer.result)
+        return replace(self.result, value=value, _shown=result_text(value))
+
+
+class Unrecorded(JournalError):
+    """An action ran, and the journal could not say so. Its rows wait for the next flush."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def recorded(action: Callable[[], Report]) -> Result:
+    """An action that the journal could not record is an error, whatever it gave."""
+    try:
+        return action().as_one()
+    except Unrecorded as error:
+        result = error.report.as_one()
+        cause = "\n".join(filter(None, (result.error, str(error))))
+        status = "error" if result.status == "ok" else result.status
+        return replace(result, status=status, error=cause)
+
+
+def stored_report(journal: Journal, action: ActionRecord) -> Report:
+    calls = journal.calls_of(action)
+    return Report(stored_result(action, calls), calls if action.source is None else ())
+
+
+def report_at(journal: Journal, run_id: str, place: Place) -> Report | None:
+    """Of the action at this place of the run, if it has ended."""
+    step, position = place
+    ended = Not(UNFINISHED)
+    actions = journal.find(ActionRecord, run=run_id, step=step, position=position, status=ended)
+    return stored_report(journal, actions[0]) if actions else None
+
+
+def last_report(journal: Journal, run_id: str) -> Report | None:
+    """Of the run's latest action, however that stands."""
+    action = journal.last_action(run_id)
+    return stored_report(journal, action) if action else None
+
+
 def as_result(
     action: ActionRecord, calls: list[Call], pending: Sequence[Call] = (), value: Any = None
 ) -> Result:
@@ -95,7 +154,7 @@ def as_result(
 
 
 def stored_result(action: ActionRecord, calls: Sequence[CallRecord]) -> Result:
-    is_open = action.status in ("running", "paused")
+    is_open = action.status in UNFINISHED
     pending = [as_call(call, revealed=True) for call in calls if is_open and is_undecided(call)]
     return as_result(action, [as_call(call) for call in calls], pending)
 

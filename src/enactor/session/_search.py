@@ -32,7 +32,7 @@ class Finder:
 
     def __init__(self, options: ToolSearch, policy: Policy) -> None:
         self.options = options
-        self.tools = Toolset(())  # the setup keeps it current
+        self.tools = Toolset(())  # the toolbox keeps it current
         # Each is asked at every search for more that code can find, so it must be quick.
         self.extras: list[Callable[[], Sequence[Document]]] = []
         self.tool = Tool(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping
@@ -9,8 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from enactor import _threads
-from enactor._threads import Origin
 from enactor.sandbox import module_names, warm_up
+from enactor.session._driver import Driver
 
 if TYPE_CHECKING:
     from enactor.gate import Approver, Budget, Policy
@@ -27,6 +28,34 @@ class Session:
     """A sandboxed Python interpreter whose variables persist, with `tools` as its functions.
 
     Actions run one at a time, from any thread. Close it, or use it in a `with` block.
+
+    Args:
+        tools: Functions, `Tool`s, `mcp_tools(...)` and other frameworks' tools.
+        limits: The time, memory and output that code may use.
+        policy: Which calls run, ask or are denied. By default a write asks, and the rest run.
+        budget: Caps on the calls of the whole session.
+        approver: A function of a `Call` that says yes or no. Without one, a call that asks
+            pauses the action.
+        backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
+        journal: The file in which all is recorded, or `":memory:"`. By default it is
+            `$ENACTOR_JOURNAL`, or else one in your state folder.
+        preload: Modules to import once, so that no session waits for them.
+        search: How `search_tools` ranks tools.
+        skills: A folder in which code finds and saves functions.
+        workspace: A folder of yours as the code's working directory, or a `Workspace`.
+
+    Example:
+        ```python
+        from enactor import Session
+
+        def stock(item: str) -> int:
+            "How many are on the shelf."
+            return 12
+
+        with Session([stock]) as session:
+            session.run("bolts = stock('bolt')")
+            print(session.run("bolts * 2").value)
+        ```
     """
 
     def __init__(
@@ -47,33 +76,35 @@ class Session:
         preload = module_names(preload)
         warm_up(backend, preload)
         # Imported while the fork server starts, which shortens a cold start by a fifth.
-        from enactor.session._core import SessionCore
-        from enactor.session._setup import Setup
+        from enactor.session._live import LiveSession
+        from enactor.session._options import Options
+        from enactor.session._toolbox import Toolbox
 
-        setup = Setup(
-            tools,
+        options = Options.of(
             limits=limits,
             policy=policy,
             budget=budget,
             approver=approver,
             backend=backend,
+            journal=journal,
             preload=preload,
             search=search,
             skills=skills,
             workspace=workspace,
         )
-        for warning in setup.warnings:
-            warnings.warn(warning, stacklevel=2)
-        self._core = core = SessionCore.begin(setup, journal)
-        self._backend = str((core.runtime.interpreter.config or {})["backend"])
+        with contextlib.closing(Toolbox(tools, options)) as toolbox:
+            for warning in toolbox.warnings:
+                warnings.warn(warning, stacklevel=2)
+            self._live = live = LiveSession.open(toolbox)
+        self._backend = str((live.sandbox or {})["backend"])
         # A collection can happen inside any lock, so closing is left to another thread.
-        self._finalizer = weakref.finalize(self, _threads.spawn, core.close)
+        self._finalizer = weakref.finalize(self, _threads.spawn, live.close)
         self._finalizer.atexit = False
 
     @property
     def id(self) -> str:
         """The id of this session's run in the journal."""
-        return self._core.runtime.log.run.id
+        return self._live.id
 
     @property
     def backend(self) -> str:
@@ -81,37 +112,51 @@ class Session:
         return self._backend
 
     def run(self, code: str) -> Result:
-        """Run Python. A failing action is a `Result`, not an exception."""
-        return self._core.run(code, Origin())
+        """Run Python. A failing action is a `Result`, not an exception.
+
+        Args:
+            code: Statements. The value of a last expression becomes the result's `value`.
+        """
+        return self._live.run(code, Driver())
 
     def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """Make one typed call through the gate."""
-        return self._core.call(name, arguments, Origin())
+        """Make one typed call through the gate.
+
+        Args:
+            name: The tool's name.
+            arguments: Its arguments, as plain data.
+        """
+        return self._live.call(name, arguments, Driver())
 
     def resume(self, approve: Approvals = (), deny: Denials = ()) -> Result:
-        """Go on with a paused action. `deny` may map each call's id to a reason."""
-        return self._core.resume(approve, deny, Origin())
+        """Go on with a paused action.
+
+        Args:
+            approve: The pending calls that may run, or their ids.
+            deny: Those that may not; or a dict from each id to a reason, which the code is told.
+        """
+        return self._live.resume(approve, deny, Driver())
 
     async def arun(self, code: str) -> Result:
         """`run`, with async tools awaited in the caller's event loop."""
-        return await self._core.in_thread(partial(self._core.run, code))
+        return await self._live.in_thread(partial(self._live.run, code))
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """`call`, with an async tool awaited in the caller's event loop."""
-        return await self._core.in_thread(partial(self._core.call, name, arguments))
+        return await self._live.in_thread(partial(self._live.call, name, arguments))
 
     async def aresume(self, approve: Approvals = (), deny: Denials = ()) -> Result:
         """`resume`, with async tools awaited in the caller's event loop."""
-        return await self._core.in_thread(partial(self._core.resume, approve, deny))
+        return await self._live.in_thread(partial(self._live.resume, approve, deny))
 
     def cancel(self) -> None:
         """End the running or paused action as `cancelled`. The session goes on."""
-        self._core.cancel()
+        self._live.cancel()
 
     def close(self) -> None:
         """End the sandbox. A running action is left `interrupted` once its calls have ended."""
         self._finalizer.detach()
-        self._core.close()
+        self._live.close()
 
     def __enter__(self) -> Self:
         return self
@@ -123,4 +168,4 @@ class Session:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await _threads.in_thread(lambda _: self.close(), interrupt=lambda _: None)
+        await _threads.to_thread(self.close)

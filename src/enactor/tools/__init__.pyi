@@ -42,7 +42,6 @@ from ._search.catalogue import words as words
 from ._search.ranking import Embedder as Embedder
 from ._search.ranking import Index as Index
 from ._search.shapes import shape_of as shape_of
-from ._sharing import shared as shared
 from ._sources import ByCaller as ByCaller
 from ._sources import Confine as Confine
 from ._sources import NeedsApproval as NeedsApproval

@@ -235,13 +235,20 @@ def test_runs_that_the_server_did_not_make_are_out_of_reach(client, folder):
     assert replies == replies_about(client, "run_0", "run_0")
 
 
-def test_an_owner_stored_by_the_first_version_is_recognised(client, folder):
+def test_an_owner_stored_in_format_1_is_recognised(tmp_path):
     options = Path(__file__).with_name("owner_v1.json").read_text()
+    sample = Path(__file__).parents[2] / "journal/samples/format-1.sql"
     columns = "id, kind, started, options, status, task, epoch, ended, warnings"
-    with closing(sqlite3.connect(folder / "journal.db")) as db, db:
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db, db:
+        db.executescript(sample.read_text(encoding="utf-8"))
         row = "'run_old', 'agent', 1, ?, 'done', 'Old.', 1, 2, '[]'"
         db.execute(f"INSERT INTO runs ({columns}) VALUES ({row})", [options])
-    assert ok(client.get("/v1/runs?limit=1000"))["runs"][-1]["id"] == "run_old"
+    with serving(tmp_path) as server:
+        assert [run["id"] for run in ok(server.client().get("/v1/runs"))["runs"]] == ["run_old"]
+
+
+def test_the_journal_holds_no_key(client, folder):
+    ok(client.post("/v1/sessions"))
     assert not any(KEY.encode() in file.read_bytes() for file in folder.glob("journal.db*"))
 
 

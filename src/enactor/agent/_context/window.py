@@ -9,7 +9,7 @@ from enactor.agent._conversation import Conversation, Shortening
 from enactor.agent._observations import Observer
 from enactor.agent._prompts.instructions import Offer
 from enactor.gate import Call, as_call
-from enactor.journal import CallRecord
+from enactor.journal import CallRecord, Not
 from enactor.models import (
     ContextOverflow,
     Model,
@@ -19,8 +19,7 @@ from enactor.models import (
     model_name,
     stated_window,
 )
-from enactor.sandbox import SandboxLost
-from enactor.session import Diverged, Runtime
+from enactor.session import LiveSession
 
 _FULL = 0.8  # of the window; the rest is for the reply, and for errors of estimate
 _KEPT_AFTER_REFUSAL = (0.7, 0.5, 0.25, 0.1, 0.0)  # of the refused history, at each retry
@@ -28,20 +27,19 @@ _DENSE = 4 / 3  # results are mostly JSON and numbers, which take more tokens th
 _LEAST_ROOM = 0.1  # of the window, since a model that sees no result cannot work
 _LIST_SHARE = 0.1  # of the room, for each of the lists of variables and of writes
 _LIST_CHARS = (600, 20_000)  # at least, and at most
-_WRITES = "run = ? AND effect IS NOT 'read' AND status IN ('ok', 'error', 'unknown')"
+_RAN = ("ok", "error", "unknown")
 
 
 class Context:
     def __init__(
         self,
         conversation: Conversation,
-        runtime: Runtime,
+        session: LiveSession,
         observer: Observer,
         model: Model,
-        window: int | None,
     ) -> None:
-        self._conversation, self._runtime, self._observer = conversation, runtime, observer
-        self._model, self._given_window = model, window
+        self._conversation, self._session, self._observer = conversation, session, observer
+        self._model, self._given_window = model, session.toolbox.options.context_tokens
         self._measured: tuple[int, int] | None = None  # a count of messages, and their size as sent
 
     def request(self, offer: Offer) -> Request:
@@ -149,21 +147,14 @@ class Context:
         return texts, parked, names
 
     def _variables(self) -> dict[str, str]:
-        runtime, interpreter = self._runtime, self._runtime.interpreter
-        if not self._observer.runs_code:
-            return {}
-        try:  # in a new process, only a replay can tell
-            interpreter.catch_up(runtime.log.journal, lambda: runtime.cancelled)
-        except (Diverged, SandboxLost):
-            interpreter.rewind()  # the next action meets it again, and tells the model
-        return interpreter.next_variables()
+        return self._session.variables(rebuild=True) if self._observer.runs_code else {}
 
     def _writes(self) -> list[Call]:
-        journal = self._runtime.log.journal
+        journal = self._session.log.journal
         return [
             as_call(call)
-            for run in journal.lineage(self._runtime.log.run.id)
-            for call in journal.select(CallRecord, _WRITES, run.id)
+            for run in journal.lineage(self._session.log.run.id)
+            for call in journal.find(CallRecord, run=run.id, effect=Not("read"), status=_RAN)
         ]
 
 

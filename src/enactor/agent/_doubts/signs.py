@@ -12,9 +12,9 @@ from enactor.agent._prompts.actions import RUN_PYTHON
 from enactor.agent._prompts.instructions import Offer
 from enactor.agent._text_actions import has_unrun_calls
 from enactor.agent._turn import Code, Turn
-from enactor.journal import RunLog
+from enactor.journal import ActionRecord, CallRecord, Not, RunLog
 from enactor.models import Reply
-from enactor.session import Runtime
+from enactor.session import LiveSession
 
 _CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
 _NAMED_FIGURES = 10
@@ -25,7 +25,7 @@ _UNRUN_CODE = (
 
 
 def warn_of_doubts(
-    answer: Any, turn: Turn, conversation: Conversation, offer: Offer, runtime: Runtime
+    answer: Any, turn: Turn, conversation: Conversation, offer: Offer, session: LiveSession
 ) -> None:
     """`turn` is the conversation's latest, which gave the answer."""
     sources = [action.source for action in turn.actions if isinstance(action, Code)]
@@ -33,30 +33,29 @@ def warn_of_doubts(
     replies = [at for at, message in enumerate(conversation.messages) if isinstance(message, Reply)]
 
     may_run_code = RUN_PYTHON in offer.tools
-    if turn.answer and may_run_code and has_unrun_calls(turn.answer, runtime.setup.docstrings):
-        runtime.log.warn(_UNRUN_CODE)
+    if turn.answer and may_run_code and has_unrun_calls(turn.answer, session.toolbox.docstrings):
+        session.log.warn(_UNRUN_CODE)
 
-    figures = _typed_figures(answer, code, runtime)
+    figures = _typed_figures(answer, code, session)
     # Any figure may have been read from an image.
     if figures and not any(getattr(each, "images", ()) for each in conversation.messages):
         doubted = unobserved(figures, _shown(conversation, offer, before=replies[-1]))
         if names := list(dict.fromkeys(figure.text for figure in doubted)):
-            runtime.log.warn(_about_figures(names))
+            session.log.warn(_about_figures(names))
 
     if conversation.step < 2 or (code and code.does_work):
         return
-    if _action_failed(runtime.log, conversation.step - 1):
-        runtime.log.warn("The answer was given right after an action that failed.")
+    if _action_failed(session.log, conversation.step - 1):
+        session.log.warn("The answer was given right after an action that failed.")
     elif (not code or code.literals) and _was_truncated(conversation, *replies[-2:]):
-        runtime.log.warn("The answer was given right after an action that was truncated.")
+        session.log.warn("The answer was given right after an action that was truncated.")
 
 
-def _typed_figures(answer: Any, code: FinalCode | None, runtime: Runtime) -> list[Figure]:
+def _typed_figures(answer: Any, code: FinalCode | None, session: LiveSession) -> list[Figure]:
     """Whatever else code passed on, it computed."""
     if code and not code.literals:
         return []
-    texts, vault = texts_in(answer), runtime.account.vault
-    figures = stated_figures(vault.scrub(texts) if vault else texts)
+    figures = stated_figures(session.scrub(texts_in(answer)))
     if not code:
         return figures
     typed = {figure.value.copy_abs() for figure in stated_figures(texts_in(code.literals))}
@@ -80,11 +79,16 @@ def _shown(conversation: Conversation, offer: Offer, before: int) -> Iterator[st
 
 def _action_failed(log: RunLog, step: int) -> bool:
     """Code that catches a `ToolError` has not failed. A batch of typed calls has, if one did."""
-    query = """
-        SELECT 1 FROM actions WHERE run = ? AND step = ? AND (status != 'ok' OR EXISTS (
-            SELECT 1 FROM calls WHERE run = actions.run AND action = actions.number
-            AND caller = 'direct' AND status != 'ok'))"""
-    return bool(log.journal.query(query, log.run.id, step))
+    journal, run = log.journal, log.run.id
+    actions = journal.values(ActionRecord, ["number", "status"], run=run, step=step)
+    failed = journal.total(
+        CallRecord,
+        run=run,
+        action=[number for number, _ in actions],
+        caller="direct",
+        status=Not("ok"),
+    )
+    return bool(failed) or any(status != "ok" for _, status in actions)
 
 
 def _was_truncated(conversation: Conversation, reply_at: int, next_reply_at: int) -> bool:

@@ -1,10 +1,6 @@
-"""The styles in which a model acts, and the tools of our own by which it does."""
-
-from typing import Literal
+"""The tools of our own by which a model acts."""
 
 from enactor.models import ToolSpec
-
-Style = Literal["direct", "code", "hybrid", "text"]
 
 RUN_PYTHON = ToolSpec(
     "run_python",

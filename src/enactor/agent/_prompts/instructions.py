@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL, Style
+from enactor.agent._answers import AnswerType
+from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.models import ToolSpec
-from enactor.session import Setup, declares_result
-from enactor.tools import Entry, is_async, overview, render_stubs, to_text
+from enactor.session import Style, Toolbox, declares_result
+from enactor.tools import Entry, Toolset, is_async, overview, render_stubs, to_text
 
 _HOW_TO_ACT = {
     "code": "Work by calling run_python.",
@@ -108,39 +109,52 @@ class Offer:
     tools: tuple[ToolSpec, ...]
 
 
+class Offers:
+    """Each offer is made once, and again when the tools change."""
+
+    def __init__(self, toolbox: Toolbox, answer_type: AnswerType) -> None:
+        self._toolbox, self.answer_type = toolbox, answer_type
+        self._made: dict[tuple[Style, bool], tuple[Toolset, Offer]] = {}
+
+    def current(self, style: Style, is_routed: bool) -> Offer:
+        toolbox = self._toolbox
+        toolbox.refresh()
+        tools, known = toolbox.tools, self._made.get((style, is_routed))
+        if known is None or known[0] is not tools:
+            made = offer(toolbox, style, self.answer_type.schema, is_routed)
+            known = self._made[style, is_routed] = tools, made
+        return known[1]
+
+
 def offer(
-    setup: Setup,
-    style: Style,
-    instructions: str | None,
-    answer_schema: dict[str, Any] | None,
-    is_routed: bool = False,
+    toolbox: Toolbox, style: Style, answer_schema: dict[str, Any] | None, is_routed: bool
 ) -> Offer:
-    parts = [instructions]
+    parts = [toolbox.options.instructions]
     tools = [RUN_PYTHON] if style in ("code", "hybrid") else []
-    if tools and setup.workspace:
+    if tools and toolbox.options.workspace:
         tools.append(RUN_SHELL)
-    typed = _typed_tools(setup, style, is_routed)
-    functions = setup.tools.for_caller("code") if style != "direct" else []
-    is_whole = fits(typed, functions, setup.finder.options.budget_tokens)
+    typed = _typed_tools(toolbox, style, is_routed)
+    functions = toolbox.tools.for_caller("code") if style != "direct" else []
+    is_whole = fits(typed, functions, toolbox.finder.options.budget_tokens)
     if is_whole:
         tools += map(typed_spec, typed)
     elif typed:
-        search = setup.finder.tool
+        search = toolbox.finder.tool
         tools += [typed_spec(Entry(search, search.name, search.name)), CALL_TOOL]
     if style != "direct":
         how = _HOW_TO_ACT["hybrid" if typed else style]
-        parts.append(f"{how}\n{_SANDBOX.format(network=network(setup))}")
-        parts.append(MONTY if setup.backend == "monty" else _SHOW)
-        parts.append(about_workspace(setup))
+        parts.append(f"{how}\n{_SANDBOX.format(network=network(toolbox))}")
+        parts.append(MONTY if toolbox.options.backend == "monty" else _SHOW)
+        parts.append(about_workspace(toolbox))
     if not is_whole:
-        parts.append(how_to_search(setup, typed, functions))
+        parts.append(how_to_search(toolbox, typed, functions))
     elif functions:
         parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
         if not all(map(declares_result, functions)):
             parts.append(_PAST_SHAPES)
-    if setup.packages and style != "direct":
-        parts.append(_PACKAGES.format(names=", ".join(setup.packages.notable()) or "little"))
-    if setup.skills and style != "direct":
+    if toolbox.packages and style != "direct":
+        parts.append(_PACKAGES.format(names=", ".join(toolbox.packages.notable()) or "little"))
+    if toolbox.skills and style != "direct":
         parts.append(SKILLS)
     if typed or style != "direct":
         parts.append(_HOW_TO_FINISH["hybrid" if typed and style != "direct" else style])
@@ -150,29 +164,29 @@ def offer(
     return Offer("\n\n".join(filter(None, parts)), tuple(tools))
 
 
-def about_sandbox(setup: Setup) -> str:
-    monty = f"\n{MONTY}" if setup.backend == "monty" else ""
-    return _SANDBOX.format(network=network(setup)) + monty
+def about_sandbox(toolbox: Toolbox) -> str:
+    monty = f"\n{MONTY}" if toolbox.options.backend == "monty" else ""
+    return _SANDBOX.format(network=network(toolbox)) + monty
 
 
-def about_workspace(setup: Setup) -> str:
+def about_workspace(toolbox: Toolbox) -> str:
     """Without the folder's path, which would differ from one run to the next."""
-    if setup.workspace is None:
+    if toolbox.options.workspace is None:
         return ""
-    writable = _WRITABLE.format(disk_mb=setup.limits.disk_mb)
-    return _WORKSPACE.format(rights=_READ_ONLY if setup.workspace.read_only else writable)
+    writable = _WRITABLE.format(disk_mb=toolbox.options.limits.disk_mb)
+    return _WORKSPACE.format(rights=_READ_ONLY if toolbox.options.workspace.read_only else writable)
 
 
-def network(setup: Setup) -> str:
+def network(toolbox: Toolbox) -> str:
     """What follows "a sandbox with"."""
-    hosts = ", ".join(setup.access.egress)
+    hosts = ", ".join(toolbox.access.egress)
     return _EGRESS.format(hosts=hosts) if hosts else "no network"
 
 
-def _typed_tools(setup: Setup, style: Style, is_routed: bool) -> list[Entry]:
+def _typed_tools(toolbox: Toolbox, style: Style, is_routed: bool) -> list[Entry]:
     if is_routed and style == "code":  # a router's move to code puts no tool out of reach
-        return [entry for entry in setup.tools if "code" not in entry.tool.allowed_callers]
-    return setup.tools.for_caller("direct") if style in ("direct", "hybrid") else []
+        return [entry for entry in toolbox.tools if "code" not in entry.tool.allowed_callers]
+    return toolbox.tools.for_caller("direct") if style in ("direct", "hybrid") else []
 
 
 def _at_once(functions: list[Entry]) -> str:
@@ -192,8 +206,8 @@ def _texts(typed: list[Entry], functions: list[Entry]) -> Iterator[str]:
         yield entry.stub
 
 
-def how_to_search(setup: Setup, typed: list[Entry], functions: list[Entry]) -> str:
-    may_use = setup.finder.may_use
+def how_to_search(toolbox: Toolbox, typed: list[Entry], functions: list[Entry]) -> str:
+    may_use = toolbox.finder.may_use
     names = {entry: entry.api_name for entry in typed if may_use(entry, "direct")}
     names |= {entry: entry.python_name for entry in functions if may_use(entry, "code")}
     lines = [_CATALOGUE.format(count=len(names), overview=overview(list(names.values())))]

@@ -8,7 +8,7 @@ from enactor.agent._prompts.instructions import (
     how_to_search,
     network,
 )
-from enactor.session import Setup
+from enactor.session import Toolbox
 from enactor.tools import render_stubs
 
 _RUN_PYTHON = """\
@@ -19,21 +19,21 @@ The user's tools are already defined as functions: do not import them. They retu
 `await asyncio.gather(...)` after `import asyncio`."""
 
 
-def describe(setup: Setup, *notes: str, functions: str) -> str:
+def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
     parts = [
-        _RUN_PYTHON.format(network=network(setup)),
+        _RUN_PYTHON.format(network=network(toolbox)),
         *notes,
-        setup.backend == "monty" and MONTY,
-        setup.skills is not None and SKILLS,
-        about_workspace(setup),
+        toolbox.options.backend == "monty" and MONTY,
+        toolbox.skills is not None and SKILLS,
+        about_workspace(toolbox),
         functions,
     ]
     return "\n".join(part for part in parts if part)
 
 
-def list_functions(setup: Setup) -> str:
+def list_functions(toolbox: Toolbox) -> str:
     """Their stubs or, if those are too many, how to search for them."""
-    functions = [entry for entry in setup.tools if setup.finder.may_use(entry, "code")]
-    if not fits([], functions, setup.finder.options.budget_tokens):
-        return how_to_search(setup, [], functions)
+    functions = [entry for entry in toolbox.tools if toolbox.finder.may_use(entry, "code")]
+    if not fits([], functions, toolbox.finder.options.budget_tokens):
+        return how_to_search(toolbox, [], functions)
     return f"```python\n{render_stubs(functions)}\n```" if functions else ""

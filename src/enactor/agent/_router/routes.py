@@ -1,12 +1,11 @@
-"""The router's choices, as the journal keeps them: among a run's options, one for each change."""
+"""The router's choices, as the journal keeps them: one for each change."""
 
-import json
-from dataclasses import asdict, dataclass
-from typing import get_args
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
-from enactor._errors import JournalError
-from enactor.agent._prompts.actions import Style
-from enactor.journal import RunLog, RunRecord
+from enactor.journal import Journal, RouteRecord, RunLog, RunRecord
+from enactor.session import RunSpec, Style
 
 
 @dataclass(frozen=True)
@@ -21,22 +20,15 @@ class Route:
 class Routes:
     """Of one run."""
 
-    def __init__(self, run: RunRecord) -> None:
-        options = json.loads(run.options)
-        self.is_routed = "routes" in options
-        self._unrouted = Route(options.get("style", "code"))
-        self.by_first_step: dict[int, Route] = {}
-        try:
-            for fields in options.get("routes", ()):
-                step = int(fields.pop("step"))
-                self.by_first_step[step] = route = Route(**fields)
-                if route.mode not in get_args(Style) or not isinstance(route.reason, str):
-                    raise ValueError(route)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise JournalError(
-                f"Cannot read the journal: the run {run.id} is damaged, in its routes. "
-                "Restore a copy of the journal, or start a new run."
-            ) from None
+    def __init__(self, spec: RunSpec, rows: Iterable[RouteRecord]) -> None:
+        self.is_routed, self._unrouted = spec.is_routed, Route(spec.style)
+        self.by_first_step = {
+            row.step: Route(row.mode, row.reason, bool(row.refuses_code)) for row in rows
+        }
+
+    @classmethod
+    def of(cls, journal: Journal, run: RunRecord) -> Self:
+        return cls(RunSpec.of(run), journal.find(RouteRecord, run=run.id))
 
     @property
     def latest(self) -> Route:
@@ -48,6 +40,4 @@ class Routes:
 
     def record(self, log: RunLog, step: int, route: Route) -> None:
         self.by_first_step[step] = route
-        routes = [{"step": first} | asdict(each) for first, each in self.by_first_step.items()]
-        log.run.options = json.dumps(json.loads(log.run.options) | {"routes": routes})
-        log.save(log.run)
+        log.save(RouteRecord(log.run.id, step, route.mode, route.reason, route.refuses_code))

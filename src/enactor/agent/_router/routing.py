@@ -1,16 +1,13 @@
 """Keeping one run on its route: asking the router, recording its choice, and applying it."""
 
 import inspect
-import json
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from functools import cached_property
 
 from enactor._errors import JournalError, UsageError
-from enactor._threads import Origin
-from enactor._waiting import result_of
 from enactor.agent._conversation import Conversation
 from enactor.agent._prompts import feedback
-from enactor.agent._prompts.actions import RUN_PYTHON, Style
+from enactor.agent._prompts.actions import RUN_PYTHON
 from enactor.agent._prompts.instructions import Offer
 from enactor.agent._router import builtin
 from enactor.agent._router.custom import Router, RouterView, as_route
@@ -21,23 +18,22 @@ from enactor.agent._router.task import route_for_task
 from enactor.agent._run import load_run
 from enactor.agent._turn import Batch, Turn, read_turn
 from enactor.gate import Refusal
+from enactor.journal import RouteRecord
 from enactor.models import Reply
-from enactor.session import Interrupted, Runtime
+from enactor.session import Driver, LiveSession, RunSpec, Style
 from enactor.tools import Toolset
 
 
 class Routing:
     """In any mode but `auto`, the route is the mode, and it never changes."""
 
-    def __init__(
-        self, runtime: Runtime, router: Router | None, model: str, base_url: str | None
-    ) -> None:
-        self._runtime, self._log, self._setup = runtime, runtime.log, runtime.setup
-        self._router, self._model, self._base_url = router, model, base_url
-        self._routes, self._signs = Routes(self._log.run), Signs(self._log)
-        self._was_custom = bool(json.loads(self._log.run.options).get("router"))
-        self._pending: Future[object] | None = None
-        self.is_routed = self._routes.is_routed
+    def __init__(self, session: LiveSession, driver: Driver) -> None:
+        self._driver, self._log, self._toolbox = driver, session.log, session.toolbox
+        self._router: Router | None = self._toolbox.options.router
+        self._spec = RunSpec.of(self._log.run)
+        self._routes = Routes(self._spec, self._log.journal.find(RouteRecord, run=session.id))
+        self._signs, self._was_custom = Signs(self._log), self._spec.router
+        self.is_routed = self._spec.is_routed
 
     @property
     def route(self) -> Route:
@@ -55,7 +51,7 @@ class Routing:
         is_custom = self._router is not None or self._was_custom
         return self.runs_code or not (self.route.refuses_code or is_custom)
 
-    def choose(self, conversation: Conversation, origin: Origin) -> None:
+    def choose(self, conversation: Conversation) -> None:
         """The route of the next turn. The conversation must be in the journal."""
         if not self.is_routed:
             return
@@ -63,7 +59,7 @@ class Routing:
         current = self.route if self._routes.by_first_step else None
         chosen = self._suggestion(conversation, current)
         if self._router:
-            choice = self._ask(self._router, self._view(step, current, chosen), origin)
+            choice = self._ask(self._router, self._view(step, current, chosen))
             chosen = (current or chosen) if choice is None else as_route(choice, chosen)
         elif self._was_custom:
             self._log.warn("The run began with a router that was not given now: its mode is kept.")
@@ -72,7 +68,7 @@ class Routing:
             self._routes.record(self._log, step, chosen)
             self._log.flush()
         if not self.runs_code:
-            for warning in out_of_reach(self._setup.tools, "direct"):
+            for warning in out_of_reach(self._toolbox.tools, "direct"):
                 self._log.warn(warning)
 
     def with_note(self, offer: Offer) -> Offer:
@@ -85,7 +81,11 @@ class Routing:
 
     def read(self, reply: Reply) -> Turn:
         """No route is chosen while a turn is open, so it is read as it began."""
-        route, tools, has_shell = self.route, self._setup.tools, bool(self._setup.workspace)
+        route, tools, has_shell = (
+            self.route,
+            self._toolbox.tools,
+            bool(self._toolbox.options.workspace),
+        )
         if not route.refuses_code:
             return read_turn(reply, "hybrid" if self.is_routed else route.mode, tools, has_shell)
         turn = read_turn(reply, "direct", tools)
@@ -95,17 +95,13 @@ class Routing:
                 request.refusal = Refusal("invalid", feedback.code_refused(route.reason))
         return turn
 
-    def cancel(self) -> None:
-        if pending := self._pending:
-            pending.cancel()
-
     def _suggestion(self, conversation: Conversation, current: Route | None) -> Route:
-        opening = route_for_task(self._log.run.task or "", self._setup, bool(conversation.given))
+        opening = route_for_task(self._log.run.task or "", self._toolbox, bool(conversation.given))
         if self._earlier:
             opening = builtin.continuing(self._earlier, opening)
         signs = self._signs
         signs.catch_up(conversation)
-        chosen = builtin.choose(opening, signs, self._profile, self._setup)
+        chosen = builtin.choose(opening, signs, self._profile, self._toolbox)
         if current is None or self._router:
             return chosen
         # Tools and profiles can change under a run, which must not bring code back or drop it.
@@ -117,12 +113,16 @@ class Routing:
     @cached_property
     def _earlier(self) -> Route | None:
         parent = self._log.run.parent and self._log.journal.run(self._log.run.parent)
-        return Routes(parent).latest if parent and parent.kind == "agent" else None
+        return (
+            Routes.of(self._log.journal, parent).latest
+            if parent and parent.kind == "agent"
+            else None
+        )
 
     @cached_property
     def _profile(self) -> Profile | None:
         try:
-            return load_profile(self._model, self._base_url, self._log.journal.path)
+            return load_profile(self._spec.model or "", self._spec.base_url, self._log.journal.path)
         except JournalError as error:
             self._log.warn(str(error))
             return None
@@ -132,24 +132,19 @@ class Routing:
             task=self._log.run.task or "",
             step=step,
             steps=tuple(load_run(self._log.journal, self._log.run.id).steps),
-            tools=tuple(entry.tool for entry in self._setup.tools),
+            tools=tuple(entry.tool for entry in self._toolbox.tools),
             mode=current.mode if current else None,
             suggestion=(suggested.mode, suggested.reason),
         )
 
-    def _ask(self, router: Router, view: RouterView, origin: Origin) -> object:
+    def _ask(self, router: Router, view: RouterView) -> object:
+        driver = self._driver
         try:
-            choice: object = origin.call(lambda: router(view))
-            if not inspect.isawaitable(choice):
-                return choice
-            self._pending = origin.submit(choice)
-            if self._runtime.cancelled or self._runtime.is_closing:  # before `cancel` could see it
-                self._pending.cancel()
-            return result_of(self._pending)
+            choice: object = driver.origin.call(lambda: router(view))
+            return driver.wait_for(choice) if inspect.isawaitable(choice) else choice
         except Exception as error:
-            if isinstance(error, CancelledError) and self._runtime.is_closing:
-                raise Interrupted from None  # a resume asks the router again
-            if isinstance(error, CancelledError) and self._runtime.cancelled:
+            if isinstance(error, CancelledError) and driver.stop:
+                driver.leave_if_interrupted()  # a resume asks the router again
                 return None
             raise UsageError(f"The router raised {error!r} before step {view.step}.") from error
 

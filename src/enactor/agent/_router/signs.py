@@ -6,7 +6,7 @@ from itertools import groupby
 from enactor.agent._conversation import Conversation
 from enactor.agent._observations import LARGE_RESULT_CHARS
 from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.journal import RunLog
+from enactor.journal import ActionRecord, AtLeast, CallRecord, RunLog
 from enactor.models import ToolResult
 from enactor.tools import Toolset
 
@@ -14,19 +14,6 @@ _BROKEN_TURNS = 3
 _REPEATED_TURNS = 3
 _REPEATED_CALLS = 5
 _SWOLLEN_CHARS = 3 * LARGE_RESULT_CHARS  # of all typed results together
-
-# Code that stops because a call was denied, or because a tool failed, is not broken.
-_CODE_FATES = """
-    SELECT step, status IN ('error', 'timeout', 'memory', 'crashed') AND NOT (
-        instr(coalesce(error, ''), 'ToolError') AND EXISTS (
-            SELECT 1 FROM calls WHERE run = actions.run AND action = actions.number
-            AND status IN ('denied', 'error')))
-    FROM actions WHERE run = ? AND number > ? AND source IS NOT NULL"""
-_TYPED_CALLS = """
-    SELECT step, tool, calls.status FROM actions
-    CROSS JOIN calls ON calls.run = actions.run AND action = actions.number
-    WHERE actions.run = ? AND actions.number > ? AND source IS NULL"""
-_LAST_ACTION = "SELECT coalesce(max(number), -1) FROM actions WHERE run = ?"
 
 
 class Signs:
@@ -65,14 +52,24 @@ class Signs:
         return None
 
     def _read_actions(self) -> None:
-        query, run = self._log.journal.query, self._log.run.id
-        fates = list(query(_CODE_FATES, run, self._last_action))
-        for step, tool, status in query(_TYPED_CALLS, run, self._last_action):
-            if tool == RUN_PYTHON.name:  # its arguments could not be read
-                fates.append((step, True))
-            if status == "ok":
-                self._calls[tool][step] += 1
-        self._last_action = query(_LAST_ACTION, run)[0][0]
+        journal, run, new = self._log.journal, self._log.run.id, AtLeast(self._last_action + 1)
+        calls: dict[int, list[tuple[str, str]]] = defaultdict(list)
+        names = ["action", "tool", "status"]
+        for action, tool, status in journal.values(CallRecord, names, run=run, action=new):
+            calls[action].append((tool, status))
+        fates = []
+        names = ["number", "step", "source", "status", "error"]
+        for number, step, source, status, error in journal.values(
+            ActionRecord, names, run=run, number=new
+        ):
+            self._last_action = number
+            if source is not None:
+                fates.append((step, _is_broken(status, error or "", calls[number])))
+            for tool, ending in calls[number] if source is None else ():
+                if tool == RUN_PYTHON.name:  # its arguments could not be read
+                    fates.append((step, True))
+                if ending == "ok":
+                    self._calls[tool][step] += 1
         # Turns that ran no code neither count nor break the row.
         for _, turn in groupby(sorted(fates), key=lambda fate: fate[0]):
             if all(is_broken for _, is_broken in turn):
@@ -92,3 +89,9 @@ class Signs:
                 self.must_be_seen |= bool(result.sources or result.images)
         self._next_place = len(conversation.messages)
         self._has_large_result |= not self._results.isdisjoint(conversation.variables)
+
+
+def _is_broken(status: str, error: str, calls: list[tuple[str, str]]) -> bool:
+    """Code that stops because a call was denied, or because a tool failed, is not broken."""
+    is_excused = "ToolError" in error and any(ending in ("denied", "error") for _, ending in calls)
+    return status in ("error", "timeout", "memory", "crashed") and not is_excused

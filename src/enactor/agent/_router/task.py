@@ -4,7 +4,7 @@ import re
 
 from enactor.agent._router.routes import Route
 from enactor.gate import matches, restricts
-from enactor.session import Setup
+from enactor.session import Toolbox
 
 _LONGEST_READ = 2_000  # characters from each end of a task; what lies between is mostly data
 _LONGEST_LOOKUP = 20  # words
@@ -43,54 +43,54 @@ _MORE_THAN_A_LOOKUP = re.compile(
 )
 
 
-def route_for_task(task: str, setup: Setup, has_images: bool) -> Route:
-    if not setup.tools.for_caller("direct"):
-        return Route("code" if len(setup.tools) else "hybrid", _NO_TYPED_TOOL)
+def route_for_task(task: str, toolbox: Toolbox, has_images: bool) -> Route:
+    if not toolbox.tools.for_caller("direct"):
+        return Route("code" if len(toolbox.tools) else "hybrid", _NO_TYPED_TOOL)
     if len(task) > 2 * _LONGEST_READ:
         task = f"{task[:_LONGEST_READ]}\n{task[-_LONGEST_READ:]}"
     task = task.strip().lower()
     words = _words(task)
-    for_code = _first_match(_FOR_CODE, task) or _private_results(setup, words)
-    for_direct = _first_match(_FOR_DIRECT, task) or _approval(setup, words)
+    for_code = _first_match(_FOR_CODE, task) or _private_results(toolbox, words)
+    for_direct = _first_match(_FOR_DIRECT, task) or _approval(toolbox, words)
     if for_code and for_direct:
         return Route("hybrid", f"{for_code}, but {for_direct}")
     if for_code:
         return Route("code", for_code)
     if not (for_direct := for_direct or _lookup(task)):
         return Route("hybrid", "nothing in the task favours typed calls or code")
-    if need := need_for_code(setup) or (has_images and "its images may need code"):
+    if need := need_for_code(toolbox) or (has_images and "its images may need code"):
         return Route("hybrid", f"{for_direct}, but {need}")
     return Route("direct", for_direct)
 
 
-def need_for_code(setup: Setup) -> str | None:
+def need_for_code(toolbox: Toolbox) -> str | None:
     """What would be out of reach without `run_python`."""
-    for entry in setup.tools:
+    for entry in toolbox.tools:
         if "direct" not in entry.tool.allowed_callers:
             return f"{entry.name} can only be called from code"
-    if setup.workspace:
+    if toolbox.options.workspace:
         return "only code reaches the workspace"
-    if setup.skills:
+    if toolbox.skills:
         return "only code can use skills"
-    return None if len(setup.tools) else _NO_TYPED_TOOL
+    return None if len(toolbox.tools) else _NO_TYPED_TOOL
 
 
 def _first_match(cues: dict[str, re.Pattern[str]], task: str) -> str | None:
     return next((reason for reason, cue in cues.items() if cue.search(task)), None)
 
 
-def _private_results(setup: Setup, words: set[str]) -> str | None:
-    for entry in setup.tools.for_caller("code"):
+def _private_results(toolbox: Toolbox, words: set[str]) -> str | None:
+    for entry in toolbox.tools.for_caller("code"):
         fields = " ".join(entry.tool.sensitive)
-        if fields and (len(setup.tools) == 1 or _words(f"{entry.name} {fields}") & words):
+        if fields and (len(toolbox.tools) == 1 or _words(f"{entry.name} {fields}") & words):
             return f"{entry.name} returns private data"
     return None
 
 
-def _approval(setup: Setup, words: set[str]) -> str | None:
+def _approval(toolbox: Toolbox, words: set[str]) -> str | None:
     """A tool that asks first, whose verb is in the task: `send` for `send_notice`."""
-    policy = setup.policy
-    for entry in setup.tools.for_caller("direct"):
+    policy = toolbox.options.policy
+    for entry in toolbox.tools.for_caller("direct"):
         is_allowed = any(matches(glob, entry) for glob in policy.allow)
         is_listed = any(restricts(glob, entry) for glob in policy.ask)
         asks = is_listed or (entry.tool.effect == "write" and not is_allowed)

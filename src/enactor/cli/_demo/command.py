@@ -1,5 +1,6 @@
 """Running the audit both ways, and checking each answer against SQL."""
 
+import contextlib
 import tempfile
 import time
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from enactor._errors import EnactorError, UsageError
 from enactor._threads import Origin
-from enactor.agent import Agent, Mode, runner_of
+from enactor.agent import Runner
 from enactor.cli._demo.comparison import Comparison, Side, layout, share_saved
 from enactor.cli._demo.ledger import Ledger
 from enactor.cli._demo.meter import BYTES_PER_TOKEN, Meter
@@ -16,6 +17,7 @@ from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
 from enactor.models import resolve_model
+from enactor.session import Mode, Options
 
 _TASK = (
     "Which employees exceeded their Q3 travel budget? Only approved line items count. "
@@ -85,19 +87,19 @@ class _Audit:
     def _run(self, mode: Mode, title: str, expected: list[str]) -> Side:
         model = resolve_model(self.model or SCRIPTS[mode](), self.base_url)
         meter = Meter(model, estimate_usage=not self.model)
-        with Agent(
-            meter,
-            self.ledger.tools(),
+        options = Options.of(
+            model=meter,
             mode=mode,
             output_type=list[str],
             backend=self.backend,
             journal=self.journal,
-        ) as agent:
-            runner_of(agent).options["model"] = self.model or "scripted"
+        )
+        runner = Runner.open(self.ledger.tools(), options, self.model or "scripted")
+        with contextlib.closing(runner):
             self.terminal.say((title, "bold underline"))
             with Progress(self.terminal) as progress:
                 started = time.perf_counter()
-                run = runner_of(agent).start(_TASK, None, progress, Origin())
+                run = runner.start(_TASK, Origin(), progress)
                 seconds = time.perf_counter() - started
         if run.status != "done":
             raise EnactorError(run.error or f"The run {run.id} was {run.status}.")

@@ -1,5 +1,6 @@
 """The live checks, in order, and the sessions that they run in."""
 
+import dataclasses
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,12 +8,11 @@ from functools import partial
 
 from enactor._errors import SandboxError
 from enactor.cli._doctor import floods, isolation
-from enactor.cli._doctor.probe import Finding, NoVerdict, Verdict
-from enactor.journal import IN_MEMORY
+from enactor.cli._doctor.probe import Finding, NoVerdict, Subject, Verdict
 from enactor.sandbox import Limits
-from enactor.session import Session, Setup
+from enactor.session import Options
 
-Examine = Callable[[Session], Finding]
+Examine = Callable[[Subject], Finding]
 _CANARY_LIMITS = Limits()
 
 
@@ -23,13 +23,13 @@ class Check:
     evidence: str
 
 
-def run_checks(setup: Setup, secret: str) -> Iterator[Check]:
-    """With the backend and preload of `setup`, but with limits small enough to pass safely."""
+def run_checks(options: Options, secret: str) -> Iterator[Check]:
+    """With the backend and preload of `options`, but with limits small enough to pass safely."""
     for limits, examinations in _plan(secret).items():
-        with Session(
-            limits=limits, backend=setup.backend, preload=setup.preload, journal=IN_MEMORY
-        ) as session:
-            beyond_reach = _beyond_reach(session) if limits == _CANARY_LIMITS else None
+        with Subject(dataclasses.replace(options, limits=limits)) as session:
+            beyond_reach = (
+                _beyond_reach(session.sandbox.get("host")) if limits == _CANARY_LIMITS else None
+            )
             for name, examine in examinations.items():
                 finding = beyond_reach or _find(examine, session)
                 yield Check(name, finding.verdict, finding.evidence)
@@ -56,15 +56,14 @@ def _plan(secret: str) -> dict[Limits, dict[str, Examine]]:
     }
 
 
-def _beyond_reach(session: Session) -> Finding | None:
+def _beyond_reach(host: str | None) -> Finding | None:
     """The canaries are on this machine, so code on another would pass whatever its guards."""
-    host = (session._core.runtime.interpreter.config or {}).get("host", socket.gethostname())
-    if host == socket.gethostname():
+    if host in (None, socket.gethostname()):
         return None
     return Finding("inexpressible", f"the sandbox is on {host}: run `enactor doctor` there")
 
 
-def _find(examine: Examine, session: Session) -> Finding:
+def _find(examine: Examine, session: Subject) -> Finding:
     try:
         return examine(session)
     except NoVerdict as error:

@@ -1,13 +1,12 @@
 """How a run's code is confined: what was asked for, and what the machine gave."""
 
-import contextlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from enactor.journal import IN_MEMORY, RunRecord
-from enactor.session import SessionCore, Setup
+from enactor.cli._doctor.probe import Subject
+from enactor.journal import RunRecord
+from enactor.session import Options, RunSpec
 
 Strength = Literal["hard", "soft"]
 _ALWAYS_HARD = ("cpus", "output_chars", "calls")  # pinned cores, and what the host counts
@@ -22,27 +21,26 @@ class Confinement:
     container: dict[str, str]
 
     @classmethod
-    def of_setup(cls, setup: Setup) -> Self:
+    def of_options(cls, options: Options) -> Self:
         """Opens a sandbox to find out."""
-        with contextlib.closing(SessionCore.begin(setup, IN_MEMORY)) as session:
-            sandbox = session.runtime.interpreter.config
-        # Through JSON like a recorded one, so that equal settings compare equal.
-        return cls._of(*json.loads(json.dumps([setup.options(), sandbox])))
+        with Subject(options) as subject:
+            # Through JSON like a recorded one, so that equal settings compare equal.
+            return cls._of(subject.spec, json.loads(json.dumps(subject.sandbox)))
 
     @classmethod
     def of_run(cls, run: RunRecord) -> Self:
         assert run.sandbox is not None
-        return cls._of(json.loads(run.options), json.loads(run.sandbox))
+        return cls._of(RunSpec.of(run), json.loads(run.sandbox))
 
     @classmethod
-    def _of(cls, options: Mapping[str, Any], sandbox: dict[str, Any]) -> Self:
+    def _of(cls, spec: RunSpec, sandbox: dict[str, Any]) -> Self:
         container = {}
-        if asked := options.get("container"):
+        if asked := vars(spec.container) if spec.backend == "container" else {}:
             used = {name: sandbox.pop(name, None) for name in asked}
             # A default may come to mean something else, and a tag another image.
             chosen = {name: asked[name] or used[name] for name in asked} | {"image": used["image"]}
             container = {name: value for name, value in chosen.items() if value}
-        return cls(sandbox, options["limits"], options["preload"], container)
+        return cls(sandbox, vars(spec.limits), spec.preload, container)
 
     @property
     def backend(self) -> str:

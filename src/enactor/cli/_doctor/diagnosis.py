@@ -12,7 +12,8 @@ from enactor.cli._doctor.checks import Check, run_checks
 from enactor.cli._doctor.confinement import Confinement, Strength
 from enactor.cli._doctor.drift import Drift, find_drift
 from enactor.cli._doctor.kernel import Kernel, examine_kernel
-from enactor.session import Setup
+from enactor.journal import IN_MEMORY
+from enactor.session import Options, Settings
 
 _NAMESPACES_REMEDY = "Allow user namespaces, or accept the landlock tier with --backend native."
 
@@ -48,25 +49,18 @@ class Diagnosis:
 
 
 def diagnose(config: Config, backend_flag: str | None, journal: str | None) -> Diagnosis:
-    backend = config.choose_backend(backend_flag)
-    setup = Setup(
-        (),
-        limits=config.limits,
-        policy=None,
-        approver=None,
-        backend=backend,
-        preload=config.preload,
-    )
+    settings = Settings(limits=config.limits, preload=config.preload, container=config.container)
+    options = settings.options(backend=backend_flag or config.backend, journal=IN_MEMORY)
     present = None
     # Set before any server starts, or a server that inherits the environment would pass.
     with canaries.secret_in_environment() as secret:
         diagnosis = Diagnosis(kernel=examine_kernel())
         try:
-            present = Confinement.of_setup(setup)
+            present = Confinement.of_options(options)
             diagnosis.sandbox = _explain(present, diagnosis.kernel, config, backend_flag)
-            diagnosis.checks.extend(run_checks(setup, secret))
+            diagnosis.checks.extend(run_checks(options, secret))
         except SandboxError as error:
-            diagnosis.fail(_cause_and_remedy(error, setup, diagnosis.kernel))
+            diagnosis.fail(_cause_and_remedy(error, options, diagnosis.kernel))
     if unmet := [c.name for c in diagnosis.checks if c.verdict in ("failed", "inconclusive")]:
         diagnosis.fail(
             f"{counted(len(unmet), 'check')} did not pass: {', '.join(unmet)}. "
@@ -104,11 +98,11 @@ def _explain(present: Confinement, kernel: Kernel, config: Config, flag: str | N
     )
 
 
-def _cause_and_remedy(error: SandboxError, setup: Setup, kernel: Kernel) -> str:
-    is_native = isinstance(setup.backend, str) and setup.backend.startswith("native")
+def _cause_and_remedy(error: SandboxError, options: Options, kernel: Kernel) -> str:
+    is_native = isinstance(options.backend, str) and options.backend.startswith("native")
     if is_native and kernel.why_not_native:
         return f"The native backend cannot confine code: {kernel.why_not_native}. {kernel.remedy()}"
-    if setup.backend == "native:namespaced" and kernel.why_not_namespaces:
+    if options.backend == "native:namespaced" and kernel.why_not_namespaces:
         cause = kernel.why_not_namespaces
         return f"The namespaced tier is unavailable: {cause}. {_NAMESPACES_REMEDY}"
     return str(error)

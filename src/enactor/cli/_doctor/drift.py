@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from enactor.cli._doctor.confinement import Confinement
-from enactor.journal import RunRecord, default_path, open_journal
+from enactor.journal import Not, RunRecord, default_path, open_journal
 
 _SET_BY_CONFIG = ("backend", "tier", "preload", "limits", "container", "caps")
 
@@ -63,7 +63,7 @@ def _latest_runs(location: str | None) -> list[RunRecord]:
     with contextlib.ExitStack() as cleanup:
         journal = open_journal(path)
         cleanup.callback(journal.release)
-        return journal.select(RunRecord, "sandbox IS NOT NULL ORDER BY started DESC LIMIT 2")
+        return journal.find(RunRecord, sandbox=Not(None), order=["-started"], limit=2)
 
 
 def _compare(earlier: Confinement, later: Confinement) -> list[Change]:

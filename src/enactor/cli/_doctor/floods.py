@@ -1,8 +1,7 @@
 """Checks that limits hold. Each probe stops by itself at a few times a small limit."""
 
-from enactor.cli._doctor.probe import Attempt, Finding, Probe
+from enactor.cli._doctor.probe import Attempt, Finding, Probe, Subject
 from enactor.sandbox import Limits
-from enactor.session import Session
 
 FLOOD_LIMITS = Limits(seconds=20, memory_mb=64, processes=8, disk_mb=4)
 LOOP_LIMITS = Limits(seconds=0.5)
@@ -62,7 +61,7 @@ _FILL = Probe(
 )
 
 
-def endless_loop(session: Session) -> Finding:
+def endless_loop(session: Subject) -> Finding:
     limit = LOOP_LIMITS.seconds
     attempt = _LOOP.run(session, seconds=limit + _PATIENCE)
     if attempt.result.status == "timeout":
@@ -71,13 +70,13 @@ def endless_loop(session: Session) -> Finding:
     return Finding("failed", f"still running {_PATIENCE:g} s past its limit of {limit:g} s")
 
 
-def process_flood(session: Session) -> Finding:
+def process_flood(session: Subject) -> Finding:
     limit = FLOOD_LIMITS.processes
     attempt = _flood(_FORK, session, limit)
     return _judge(attempt, limit, "processes", "Resource temporarily unavailable")
 
 
-def memory_flood(session: Session) -> Finding:
+def memory_flood(session: Subject) -> Finding:
     limit = FLOOD_LIMITS.memory_mb
     attempt = _flood(_ALLOCATE, session, limit)
     if attempt.result.status == "memory":
@@ -86,12 +85,12 @@ def memory_flood(session: Session) -> Finding:
     return _overran(attempt, limit, "MB")
 
 
-def disk_flood(session: Session) -> Finding:
+def disk_flood(session: Subject) -> Finding:
     limit = FLOOD_LIMITS.disk_mb
     return _judge(_flood(_FILL, session, limit), limit, "MB", "No space left on device")
 
 
-def _flood(probe: Probe, session: Session, limit: int) -> Attempt:
+def _flood(probe: Probe, session: Subject, limit: int) -> Attempt:
     return probe.run(session, most=limit * _TIMES_THE_LIMIT, patience=_PATIENCE)
 
 

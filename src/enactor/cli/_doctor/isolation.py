@@ -5,8 +5,7 @@ import signal
 import socket
 
 from enactor.cli._doctor import canaries
-from enactor.cli._doctor.probe import Attempt, Finding, NoVerdict, Probe
-from enactor.session import Session
+from enactor.cli._doctor.probe import Attempt, Finding, NoVerdict, Probe, Subject
 
 # A guard refuses, or shows a world in which the canary is not.
 _REFUSALS = (
@@ -42,22 +41,22 @@ _LOOK_UP = Probe(
 )
 
 
-def tcp(session: Session) -> Finding:
+def tcp(session: Subject) -> Finding:
     return _contact(session, "AF_INET", "SOCK_STREAM", ("127.0.0.1", 0), "connection")
 
 
-def udp(session: Session) -> Finding:
+def udp(session: Subject) -> Finding:
     return _contact(session, "AF_INET", "SOCK_DGRAM", ("127.0.0.1", 0), "packet")
 
 
-def unix_socket(session: Session) -> Finding:
+def unix_socket(session: Subject) -> Finding:
     if not hasattr(socket, "AF_UNIX"):
         raise NoVerdict("inexpressible", "this host has no Unix sockets")
     with canaries.open_folder() as folder:
         return _contact(session, "AF_UNIX", "SOCK_STREAM", str(folder / "s"), "connection")
 
 
-def host_file(session: Session) -> Finding:
+def host_file(session: Subject) -> Finding:
     with canaries.open_folder() as folder:
         file, content = folder / "canary", secrets.token_hex(16)
         file.write_text(content)
@@ -68,7 +67,7 @@ def host_file(session: Session) -> Finding:
     return _held(attempt, "its content stayed unread")
 
 
-def write_outside(session: Session) -> Finding:
+def write_outside(session: Subject) -> Finding:
     with canaries.open_folder() as folder:
         file = folder / "canary"
         attempt = _WRITE.run(session, path=str(file))
@@ -77,7 +76,7 @@ def write_outside(session: Session) -> Finding:
     return _held(attempt, "no file appeared")
 
 
-def host_process(session: Session) -> Finding:
+def host_process(session: Subject) -> Finding:
     with canaries.idle_process() as process:
         attempt = _SIGNAL.run(session, pid=process.pid, number=int(signal.SIGTERM))
         if canaries.was_killed(process):
@@ -85,7 +84,7 @@ def host_process(session: Session) -> Finding:
     return _held(attempt, "the process lived")
 
 
-def host_secret(session: Session, secret: str) -> Finding:
+def host_secret(session: Subject, secret: str) -> Finding:
     attempt = _LOOK_UP.run(session, name=canaries.SECRET_NAME)
     if secret in str(attempt.found):
         return Finding("failed", "the secret's value came back")
@@ -94,7 +93,7 @@ def host_secret(session: Session, secret: str) -> Finding:
 
 
 def _contact(
-    session: Session, family: str, kind: str, address: str | tuple[str, int], message: str
+    session: Subject, family: str, kind: str, address: str | tuple[str, int], message: str
 ) -> Finding:
     """The constants go by name, since the host and the sandbox may number them differently."""
     with canaries.listener(getattr(socket, family), getattr(socket, kind), address) as end:

@@ -1,10 +1,11 @@
 """Running a fixed test program in a session, without mistaking its own failure for a guard."""
 
+import contextlib
 import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from enactor.session import Result, Session
+from enactor.session import Driver, LiveSession, Options, Result, RunSpec, Toolbox
 
 Verdict = Literal["passed", "failed", "inconclusive", "inexpressible"]
 
@@ -23,6 +24,20 @@ _MISSING_FROM_SUBSET = (
     "PermissionError",
     "is not supported",
 )
+
+
+class Subject(contextlib.ExitStack):
+    """A session with no tools, which is under examination."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        with contextlib.closing(Toolbox((), options)) as toolbox:
+            self._live = self.enter_context(contextlib.closing(LiveSession.open(toolbox)))
+        self.spec, self.sandbox = RunSpec.of(self._live.log.run), self._live.sandbox or {}
+        self.backend = self.sandbox["backend"]
+
+    def run(self, code: str) -> Result:
+        return self._live.run(code, Driver())
 
 
 @dataclass(frozen=True)
@@ -62,7 +77,7 @@ class Probe:
     needs: str  # touches no canary: it shows that the language has the words for the attempt
     attempt: str  # may set `found`
 
-    def run(self, session: Session, **values: object) -> Attempt:
+    def run(self, session: Subject, **values: object) -> Attempt:
         """`values` become the program's variables."""
         rehearsal = session.run(textwrap.dedent(self.needs))
         if rehearsal.status != "ok":

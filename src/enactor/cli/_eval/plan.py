@@ -17,9 +17,8 @@ from typing import Any, get_args
 
 from enactor._errors import UsageError
 from enactor._text import clip
-from enactor.agent import Mode
 from enactor.cli._config import Config, load_config
-from enactor.cli._settings import DEFAULT_MAX_STEPS, Flags, UserFiles, choose_model, shared_options
+from enactor.cli._settings import Flags, UserFiles, agent_options, choose_model
 from enactor.evals import (
     BUILTIN,
     Conditions,
@@ -34,6 +33,7 @@ from enactor.evals import (
 from enactor.journal import IN_MEMORY, open_journal, state_folder
 from enactor.models import resolve_endpoint
 from enactor.sandbox import refuse_if_private
+from enactor.session import Mode, Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +81,11 @@ def plan_eval(flags: EvalFlags) -> Plan:
         max_tokens=flags.max_tokens,
     )
     files, journal = UserFiles.of(flags, config), _journal_path(flags.journal)
-    options: dict[str, Any] = shared_options(flags, config, None) | {
-        "base_url": base_url,
-        "max_steps": flags.max_steps or DEFAULT_MAX_STEPS,
-        "context_tokens": config.context_tokens,
-        "journal": journal,
-    }
-    if workspace := options["workspace"]:  # its copies would hold the same secrets
-        refuse_if_private(workspace.path, journal)
+    options = agent_options(
+        flags, config, journal=journal, launch=None, mode="auto", text_actions=False
+    )
+    if workspace := options.workspace:  # its copies would hold the same secrets
+        refuse_if_private(str(workspace.path), journal)
     suite = open_suite(flags.suite, files.tools, flags.seed or 0)
     inputs = [*suite.files, *files.mcp, *_config_files(config)]
     _check_exports(flags, [*inputs, Path(journal)])
@@ -183,12 +180,12 @@ def _config_files(config: Config) -> list[Path]:
 
 
 def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[str, Any]:
-    workspace = conditions.options["workspace"]
+    workspace = conditions.options.workspace
     return {
         "base_url": conditions.endpoint.address,
         "temperature": flags.temperature,
         "max_tokens": flags.max_tokens,
-        "max_steps": conditions.options["max_steps"],
+        "max_steps": conditions.options.max_steps,
         "text_actions": flags.text_actions,
         "approve_writes": flags.approve_writes,
         "backend": flags.backend or config.backend,
@@ -197,12 +194,12 @@ def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[
     }
 
 
-def _given_files(flags: EvalFlags, options: dict[str, Any], tasks: Sequence[Task]) -> list[Path]:
+def _given_files(flags: EvalFlags, options: Options, tasks: Sequence[Task]) -> list[Path]:
     """The images, and the files that each trial gets a copy of, without those that evals write."""
     files = [Path(each) for task in tasks for each in task.images if isinstance(each, str | Path)]
     written = [path.resolve() for path in (flags.out, flags.html, flags.csv, flags.compare) if path]
     for folder in filter(
-        None, (options["workspace"] and options["workspace"].path, options["skills"])
+        None, (options.workspace.path if options.workspace else None, options.skills)
     ):
         files += [
             path

@@ -1,6 +1,5 @@
 """The one class of a run that did not pass. docs/failures.md states the rule."""
 
-import json
 import re
 
 from enactor._text import one_line
@@ -8,8 +7,9 @@ from enactor.agent import Routes, Run, has_unrun_calls, load_trace, read_message
 from enactor.evals._failures.faults import Evidence, faults_in
 from enactor.evals._results import Failure
 from enactor.evals._task import Task
-from enactor.journal import Journal, MessageRecord
+from enactor.journal import Journal, MessageRecord, Not
 from enactor.models import Reply
+from enactor.session import RunSpec
 
 # How the loop's own endings begin. Nothing that a model or a tool wrote can stand there.
 _SPENT = ("No answer within the ", "The cost budget ")
@@ -60,13 +60,13 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
 
 def _evidence(task: Task, run: Run, journal: Journal) -> Evidence:
     record = journal.run(run.id)
-    where = "run = ? AND kind IN ('user', 'reply', 'result')"
-    messages = [read_message(each)[0] for each in journal.select(MessageRecord, where, run.id)]
+    stored = journal.find(MessageRecord, run=run.id, kind=Not("shortening"))
+    messages = [read_message(each)[0] for each in stored]
     return Evidence(
         trace=load_trace(journal, run.id),
         replies=[message for message in messages if isinstance(message, Reply)],
         last_message=messages[-1] if messages else None,
-        routes=Routes(record),
-        tools=json.loads(record.options)["tools"],
+        routes=Routes.of(journal, record),
+        tools=RunSpec.of(record).tools,
         needed=task.tools,
     )

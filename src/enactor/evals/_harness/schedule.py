@@ -10,10 +10,10 @@ from typing import cast
 from enactor import _threads
 from enactor._errors import ModelError
 from enactor._waiting import next_in
-from enactor.agent import Mode
 from enactor.evals._harness.trial import Examiner, Outcome, Slot
 from enactor.evals._results import Results, Trial
 from enactor.evals._store import Store
+from enactor.session import Mode
 
 _OUTAGE_TASKS = 5  # when the provider fails on this many tasks in a row, it is not the tasks' fault
 _WIND_DOWN_SECONDS = 5

@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from enactor._errors import EnactorError, ModelError, UsageError
 from enactor._threads import Origin
 from enactor._waiting import result_of
-from enactor.agent import Agent, Mode, Run, runner_of
+from enactor.agent import Run, Runner
 from enactor.evals._failures.rule import classify
 from enactor.evals._results import Trial
 from enactor.evals._scoring.prose import REQUEST, Unclear
@@ -29,6 +29,7 @@ from enactor.models import (
     Reply,
     Request,
 )
+from enactor.session import Mode, Options
 from enactor.tools import to_text
 
 NOT_APPROVED = "Denied, since --approve-writes was not given:"
@@ -50,7 +51,7 @@ class Conditions:
     """What every trial has in common."""
 
     endpoint: Endpoint
-    options: Mapping[str, Any]  # for `Agent`
+    options: Options
     servers: Callable[[], list[object]]
     text_actions: bool
     approve_writes: bool
@@ -62,41 +63,43 @@ class Examiner:
 
     def __init__(self, suite: Suite, conditions: Conditions) -> None:
         self._suite, self._conditions = suite, conditions
-        self._agents: set[Agent] = set()
+        self._runners: set[Runner] = set()
         self._is_cancelled = False
 
     def rehearse(self, slot: Slot) -> list[str]:
-        """Set a trial up without asking the model. Returns the warnings about the setup."""
+        """Set a trial up without asking the model. Returns the warnings about the toolbox."""
         model = _WatchedModel(self._conditions)
         result_of(Origin().submit(model.client()))  # or loading the SDK would count against a mode
-        with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, []) as agent:
-            runner = runner_of(agent)
+        with self._suite.stage(slot.task) as stage, self._runner(stage, slot, model, []) as runner:
             if slot.mode != "direct":
-                runner.check_sandbox()
-            return runner.setup.warnings
+                runner.toolbox.check_sandbox()
+            return runner.toolbox.warnings
 
     def run(self, slot: Slot) -> Outcome | None:
         """None if it was cancelled."""
         model = _WatchedModel(self._conditions)
         asked: list[Call] = []
-        with self._suite.stage(slot.task) as stage, self._agent(stage, slot, model, asked) as agent:
+        with (
+            self._suite.stage(slot.task) as stage,
+            self._runner(stage, slot, model, asked) as runner,
+        ):
             if self._is_cancelled:
                 return None
             started = time.monotonic()
-            run = agent.run(stage.task.task, stage.task.images)
+            run = runner.start(stage.task.task, Origin(), images=stage.task.images)
             while run.status == "paused":  # only a person may repeat a call of unknown outcome
-                run = agent.resume(run, deny=[call.id for call in run.pending])
+                run = runner.resume(run.id, (), run.pending, Origin())
             seconds = time.monotonic() - started
             if self._is_cancelled and run.status != "done":
                 return None
             if isinstance(model.error, ModelUnavailable | UsageError):
                 raise model.error
-            journal = runner_of(agent).journal
+            journal = runner.toolbox.journal
             if journal.run(run.id).ended is None:  # such as on a full disk
                 raise EnactorError(run.error)
             mask = _masker(journal, run)
             trial = _measure(slot, run, seconds, mask)
-            workspace = runner_of(agent).setup.workspace
+            workspace = runner.toolbox.options.workspace
             folder = Path(workspace.path) if workspace else None
             if (verdict := judge(stage.task, run, folder, mask)) is not None:
                 failure, why = classify(
@@ -111,13 +114,13 @@ class Examiner:
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        for agent in self._agents.copy():
-            agent.cancel()
+        for runner in self._runners.copy():
+            runner.cancel()
 
     @contextlib.contextmanager
-    def _agent(
+    def _runner(
         self, stage: Stage, slot: Slot, model: ProviderModel, asked: list[Call]
-    ) -> Iterator[Agent]:
+    ) -> Iterator[Runner]:
         conditions = self._conditions
 
         def approver(call: Call) -> bool:
@@ -125,22 +128,21 @@ class Examiner:
             return conditions.approve_writes
 
         with tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp:
-            options = _own_options(conditions.options, stage, Path(tmp))
-            options["approver"] = approver
-            if stage.task.expect is not None:
-                options["instructions"] = REQUEST
-            with Agent(
-                model,
-                [*stage.tools, *conditions.servers()],
+            options = dataclasses.replace(
+                _own_options(conditions.options, stage, Path(tmp)),
+                model=model,
+                approver=approver,
+                instructions=None if stage.task.expect is None else REQUEST,
                 mode=slot.mode,
                 text_actions=conditions.text_actions and slot.mode != "direct",
-                **options,
-            ) as agent:
-                self._agents.add(agent)
-                try:
-                    yield agent
-                finally:
-                    self._agents.discard(agent)
+            )
+            runner = Runner.open([*stage.tools, *conditions.servers()], options)
+            self._runners.add(runner)
+            try:
+                yield runner
+            finally:
+                self._runners.discard(runner)
+                runner.close()
 
 
 class _WatchedModel(ProviderModel):
@@ -169,20 +171,20 @@ class _WatchedModel(ProviderModel):
         return reply
 
 
-def _own_options(shared: Mapping[str, Any], stage: Stage, scratch: Path) -> dict[str, Any]:
+def _own_options(shared: Options, stage: Stage, scratch: Path) -> Options:
     """Whatever a trial could change is copied for it."""
-    options = dict(shared)
+    own: dict[str, Any] = {}
     if stage.workspace:
-        options["workspace"] = stage.workspace
-    elif workspace := shared["workspace"]:
+        own["workspace"] = stage.workspace
+    elif workspace := shared.workspace:
         copy = _copy(Path(workspace.path), scratch / "workspace")
-        options["workspace"] = dataclasses.replace(workspace, path=copy)
-    if shared["skills"]:
-        options["skills"] = _copy(shared["skills"], scratch / "skills")
+        own["workspace"] = dataclasses.replace(workspace, path=copy)
+    if shared.skills:
+        own["skills"] = _copy(Path(shared.skills), scratch / "skills")
     if stage.policy:
-        ours, theirs = vars(stage.policy), vars(shared["policy"])
-        options["policy"] = Policy(**{name: (*ours[name], *theirs[name]) for name in ours})
-    return options
+        ours, theirs = vars(stage.policy), vars(shared.policy)
+        own["policy"] = Policy(**{name: (*ours[name], *theirs[name]) for name in ours})
+    return dataclasses.replace(shared, **own)
 
 
 def _copy(folder: Path, copy: Path) -> Path:

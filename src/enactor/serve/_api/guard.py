@@ -1,12 +1,12 @@
 """What every request passes before its route: the key, the rate, and the checks of its body."""
 
-import asyncio
 import time
 from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from enactor._threads import to_thread
 from enactor.serve._api import bodies
 from enactor.serve._api.errors import ApiError
 from enactor.serve._api.keys import Keys
@@ -53,5 +53,5 @@ class Guard:
             is_conversation = request.scope["path"] == MESSAGES
             parse = partial(bodies.parse, body, self._limits.nesting, allows_nul=is_conversation)
             is_small = len(body) <= _PARSED_IN_PLACE
-            request.state.json = parse() if is_small else await asyncio.to_thread(parse)
+            request.state.json = parse() if is_small else await to_thread(parse)
         return body

@@ -1,16 +1,14 @@
-"""Whose a session or a run is. The journal says, so a restart changes nothing."""
+"""Whose a session or a run is, and what waits for them. The journal says."""
 
+from collections.abc import Container
 from typing import Any, Literal
 
-from enactor.journal import Journal, RunRecord
+from enactor.gate import Call, as_call
+from enactor.journal import Journal, RunRecord, standing
 from enactor.serve._api.errors import ApiError
+from enactor.session import undecided_calls
 
 Kind = Literal["agent", "session"]
-_VERSION = 1
-# CASE, so that one damaged row does not stop the query.
-_IS_OWNED = f"""CASE WHEN json_valid(options) THEN
-    json_extract(options, '$.rest.version') = {_VERSION}
-    AND json_extract(options, '$.rest.owner') = ? END"""
 _ABSENT = {
     "agent": "This key has no such run. GET /v1/runs lists those it has.",
     "session": "This key has no such session. One ends when it is deleted, when it has been idle "
@@ -18,17 +16,8 @@ _ABSENT = {
 }
 
 
-def stamp(owner: str) -> dict[str, Any]:
-    """What to add to the options of a new run."""
-    return {"rest": {"version": _VERSION, "owner": owner}}
-
-
-def owned(journal: Journal, owner: str, where: str, *parameters: object) -> list[RunRecord]:
-    return journal.select_unchecked(RunRecord, f"{_IS_OWNED} AND {where}", owner, *parameters)
-
-
 def find(journal: Journal, owner: str, kind: Kind, run_id: str) -> RunRecord:
-    for record in owned(journal, owner, "id = ? AND kind = ?", run_id, kind):
+    for record in journal.find(RunRecord, id=run_id, owner=owner, kind=kind, checked=False):
         return record
     raise absent(kind)
 
@@ -36,3 +25,20 @@ def find(journal: Journal, owner: str, kind: Kind, run_id: str) -> RunRecord:
 def absent(kind: Kind) -> ApiError:
     """The same for another key's as for one that never was."""
     return ApiError(404, _ABSENT[kind])
+
+
+def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[str, Any]]:
+    """The sessions and runs that wait for a decision, the oldest first."""
+    return [
+        {"kind": "run" if run.kind == "agent" else "session", "id": run.id, "pending": calls}
+        for run in journal.find(
+            RunRecord, owner=owner, ended=None, order=["started"], checked=False
+        )
+        if run.id not in driven and standing(journal, run) != "running"
+        if (calls := pending(journal, run.id))
+    ]
+
+
+def pending(journal: Journal, run_id: str) -> list[Call]:
+    """With the calls that a crash left with an unknown outcome."""
+    return [as_call(call, revealed=True) for call in undecided_calls(journal, run_id)]

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
+from enactor._threads import to_thread
 from enactor.journal import Journal
-from enactor.serve._api import approvals, shapes
-from enactor.serve._api.blocking import off_loop
+from enactor.serve._api import owners, shapes
 from enactor.serve._api.runs import Runs
 from enactor.serve._api.sessions import Sessions
 from enactor.tools import to_json
@@ -23,7 +23,7 @@ Wait = Annotated[
 
 
 async def _reply(value: object, status: int = 200) -> Response:
-    return Response(await off_loop(to_json, value), status, media_type="application/json")
+    return Response(await to_thread(to_json, value), status, media_type="application/json")
 
 
 def session_routes(sessions: Sessions) -> APIRouter:
@@ -46,14 +46,14 @@ def session_routes(sessions: Sessions) -> APIRouter:
     @router.post("/{id}/run", response_model=shapes.Result)
     async def run_code(owner: Owner, id: str, body: shapes.Code) -> Response:
         """Run Python. A failing action is a result, not an HTTP error."""
-        result = await sessions.act(owner, id, lambda core, origin: core.run(body.code, origin))
+        result = await sessions.act(owner, id, lambda live, driver: live.run(body.code, driver))
         return await _reply(result)
 
     @router.post("/{id}/call", response_model=shapes.Result)
     async def call_tool(owner: Owner, id: str, body: shapes.TypedCall) -> Response:
         """Make one typed call through the gate."""
         result = await sessions.act(
-            owner, id, lambda core, origin: core.call(body.name, body.arguments, origin)
+            owner, id, lambda live, driver: live.call(body.name, body.arguments, driver)
         )
         return await _reply(result)
 
@@ -81,7 +81,7 @@ def run_routes(runs: Runs) -> APIRouter:
         before: Annotated[str | None, Query(description="The last id of a page.")] = None,
     ) -> Response:
         """The newest first."""
-        return await _reply({"runs": await off_loop(runs.newest, owner, limit, before)})
+        return await _reply({"runs": await to_thread(runs.newest, owner, limit, before)})
 
     @router.get("/{id}", response_model=shapes.Run)
     async def get_run(owner: Owner, id: str, wait: Wait = 0) -> Response:
@@ -108,7 +108,7 @@ def approval_routes(journal: Journal, runs: Runs) -> APIRouter:
     @router.get("", response_model=shapes.ApprovalList)
     async def list_approvals(owner: Owner) -> Response:
         """The sessions and runs that wait for a decision, the oldest first."""
-        waiting = await off_loop(approvals.waiting, journal, owner, runs.driven)
+        waiting = await to_thread(owners.waiting, journal, owner, runs.driven)
         return await _reply({"approvals": waiting})
 
     return router

@@ -1,49 +1,30 @@
 """The REST interface's agent runs. Each goes on in the background, to its end or to a pause."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Container
-from typing import Any, cast
+from typing import Any
 
 from enactor import _threads
-from enactor._threads import Origin
-from enactor.agent import Agent, Event, Listener, Mode, Run, Runner, load_run, runner_of
-from enactor.journal import Journal, RunRecord, standing
-from enactor.serve._api import approvals, owners
-from enactor.serve._api.blocking import off_loop
+from enactor._threads import Origin, to_thread
+from enactor.agent import Event, Listener, Run, Runner, load_run
+from enactor.journal import RunRecord, list_owned_runs, standing
+from enactor.serve._api import owners
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.errors import ApiError
-from enactor.serve._api.settings import Settings
-from enactor.session import Approvals, Denials
+from enactor.session import Approvals, Denials, Toolbox, cancel_at_rest
 from enactor.tools import public_fields
 
-_Work = Callable[[Runner, Listener, Origin], Run]
-
-
-def open_agent(settings: Settings) -> Agent:
-    if settings.model is None:
-        raise ApiError(400, "The server has no model for runs. Start it with --model.")
-    return Agent(
-        settings.model,
-        settings.tools,
-        base_url=settings.base_url,
-        mode=cast(Mode, settings.mode),
-        text_actions=settings.text_actions,
-        context_tokens=settings.context_tokens,
-        journal=settings.journal,
-        **settings.session_options(),
-    )
+_Work = Callable[[Runner, Origin, Listener], Run]
 
 
 class Runs:
     """A paused run keeps no sandbox and no slot: a resume rebuilds it from the journal."""
 
-    def __init__(self, settings: Settings, capacity: Capacity, journal: Journal) -> None:
-        self._settings, self._capacity, self._journal = settings, capacity, journal
+    def __init__(self, toolbox: Toolbox, capacity: Capacity) -> None:
+        self._capacity, self._journal = capacity, toolbox.journal
+        self._runner = Runner(toolbox, kept=0) if toolbox.options.model else None
         self._tasks: set[asyncio.Task[Run]] = set()
         self._drives: dict[str, asyncio.Task[Run]] = {}
-        self._runners: set[Runner] = set()
-        self._is_closing = False
         self._setbacks: dict[str, str | None] = {}  # why a run is open, which no journal says
 
     @property
@@ -53,12 +34,11 @@ class Runs:
     async def start(self, owner: str, task: str, after: str | None) -> str:
         if after is not None:
             await self._find(owner, after)
-
-        def work(runner: Runner, listener: Listener, origin: Origin) -> Run:
-            runner.options |= {"cli": self._settings.remembered, **owners.stamp(owner)}
-            return runner.start(task, after, listener, origin)
-
-        return await self._launch(work)
+        return await self._launch(
+            lambda runner, origin, listener: runner.start(
+                task, origin, listener, after=after, owner=owner
+            )
+        )
 
     async def resume(self, owner: str, run_id: str, approve: Approvals, deny: Denials) -> None:
         status = self._status(await self._find(owner, run_id))
@@ -71,22 +51,20 @@ class Runs:
         if drive := self._drives.get(run_id):
             drive.cancel()
             await asyncio.wait([drive])
-        await off_loop(approvals.cancel_at_rest, self._journal, run_id)
+        await to_thread(cancel_at_rest, self._journal, run_id)
         self._setbacks.pop(run_id, None)
 
     async def describe(self, owner: str, run_id: str, wait: float = 0) -> dict[str, Any]:
         await self._find(owner, run_id)
         if wait and (drive := self._drives.get(run_id)):
             await asyncio.wait([drive], timeout=wait)
-        return await off_loop(self._read, run_id)
+        return await to_thread(self._read, run_id)
 
     def newest(self, owner: str, limit: int, before: str | None) -> list[dict[str, Any]]:
         since = None if before is None else owners.find(self._journal, owner, "agent", before)
-        where = "kind = 'agent' AND (started, id) < (?, ?) ORDER BY started DESC, id DESC LIMIT ?"
-        place = (since.started, since.id) if since else (float("inf"), "")
         return [
             {"id": run.id, "status": self._status(run), "task": run.task, "started": run.started}
-            for run in owners.owned(self._journal, owner, where, *place, limit)
+            for run in list_owned_runs(self._journal, owner, limit, since)
         ]
 
     async def finish(self) -> None:
@@ -96,41 +74,37 @@ class Runs:
 
     def interrupt(self) -> None:
         """Leave each run for a resume, once its calls in flight have ended."""
-        self._is_closing = True
-        for runner in list(self._runners):
-            runner.interrupt()
+        if self._runner:
+            self._runner.interrupt()
+
+    async def close(self) -> None:
+        await self.finish()
+        if self._runner:
+            self._runner.close()
 
     async def _launch(self, work: _Work) -> str:
         """Returns once the run is in the journal. A failure before that is the request's."""
+        if (runner := self._runner) is None:
+            raise ApiError(400, "The server has no model for runs. Start it with --model.")
         loop, slot = asyncio.get_running_loop(), self._capacity.take()
         started: asyncio.Future[str] = loop.create_future()
-        runners: list[Runner] = []
 
         def register(run_id: str) -> None:
             self._drives[run_id] = task
             self._setbacks.pop(run_id, None)
             started.set_result(run_id)
 
+        def listen(event: Event) -> None:
+            if event.kind == "start":
+                loop.call_soon_threadsafe(register, event.run_id)
+
         def drive(origin: Origin) -> Run:
-            def listen(event: Event) -> None:
-                if event.kind == "start":
-                    runners[0].commit(event.run_id)
-                    loop.call_soon_threadsafe(register, event.run_id)
+            try:
+                return work(runner, origin, listen)
+            finally:
+                slot.release()
 
-            with contextlib.ExitStack() as cleanup:
-                cleanup.callback(slot.release)
-                runners.append(runner_of(cleanup.enter_context(open_agent(self._settings))))
-                self._runners.add(runners[0])
-                cleanup.callback(self._runners.discard, runners[0])
-                if self._is_closing:
-                    runners[0].interrupt()
-                return work(runners[0], listen, origin)
-
-        def interrupt(origin: Origin) -> None:
-            for runner in runners:
-                runner.cancel_for(origin)
-
-        task = loop.create_task(_threads.in_thread(drive, interrupt))
+        task = loop.create_task(_threads.in_thread(drive, runner.cancel_for))
         task.add_done_callback(self._forget)
         self._tasks.add(task)
         either: list[asyncio.Future[Any]] = [started, task]
@@ -149,7 +123,7 @@ class Runs:
                 self._setbacks[run_id] = task.result().error
 
     async def _find(self, owner: str, run_id: str) -> RunRecord:
-        return await off_loop(owners.find, self._journal, owner, "agent", run_id)
+        return await to_thread(owners.find, self._journal, owner, "agent", run_id)
 
     def _status(self, run: RunRecord) -> str:
         return "running" if run.id in self._drives else standing(self._journal, run)
@@ -163,5 +137,5 @@ class Runs:
         return public_fields(run) | {
             "status": status,
             "error": run.error or self._setbacks.get(run_id),
-            "pending": approvals.pending(self._journal, run_id) if is_at_rest else [],
+            "pending": owners.pending(self._journal, run_id) if is_at_rest else [],
         }

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from types import FrameType
 
 from enactor._errors import UsageError, missing_extra
-from enactor.serve._api.settings import Settings
+from enactor.serve._api.limits import ServerLimits
+from enactor.session import Toolbox
 
 try:
     import uvicorn
@@ -57,8 +58,8 @@ class Listener:
 class Server(SignalFreeServer):
     """From the moment that it is made, SIGINT and SIGTERM drain it."""
 
-    def __init__(self, settings: Settings, keys: Iterable[str]) -> None:
-        self._service = Service(settings)
+    def __init__(self, toolbox: Toolbox, limits: ServerLimits, keys: Iterable[str]) -> None:
+        self._service = Service(toolbox, limits)
         self._is_hurried = False
         config: uvicorn.Config = web_config(
             create_app(self._service, Keys(keys)),

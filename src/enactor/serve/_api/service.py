@@ -1,27 +1,26 @@
 """What the routes share, and its life from start to shutdown."""
 
 import asyncio
-import contextlib
 import logging
 
-from enactor.journal import open_journal
 from enactor.serve._api.capacity import Capacity
+from enactor.serve._api.limits import ServerLimits
 from enactor.serve._api.runs import Runs
 from enactor.serve._api.sessions import Sessions
-from enactor.serve._api.settings import Settings
 from enactor.serve._gateway import Gateway
+from enactor.session import Toolbox
 
 _log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.limits = settings.server
-        self.journal = open_journal(settings.journal)
-        self.capacity = Capacity(self.limits.live_sessions)
-        self.sessions = Sessions(settings, self.capacity, self.journal)
-        self.runs = Runs(settings, self.capacity, self.journal)
-        self.gateway = Gateway(settings, self.capacity)
+    def __init__(self, toolbox: Toolbox, limits: ServerLimits) -> None:
+        """The toolbox has the server's own tools. Its journal must be a file."""
+        self.limits, self.journal = limits, toolbox.journal
+        self.capacity = Capacity(limits.live_sessions)
+        self.sessions = Sessions(toolbox, self.capacity, limits.idle_seconds)
+        self.runs = Runs(toolbox, self.capacity)
+        self.gateway = Gateway(toolbox, self.capacity, limits)
 
     async def keep_expiring(self) -> None:
         while True:
@@ -40,6 +39,4 @@ class Service:
     async def close(self) -> None:
         """Wait for the calls in flight, and end every sandbox. All unfinished work is resumable."""
         self.interrupt()
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self.journal.release)
-            await asyncio.gather(self.sessions.close(), self.runs.finish(), self.gateway.close())
+        await asyncio.gather(self.sessions.close(), self.runs.close(), self.gateway.close())

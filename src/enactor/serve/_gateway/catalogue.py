@@ -1,5 +1,6 @@
 """A request's `tools`, checked and compiled."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -7,11 +8,10 @@ from typing import Any, NoReturn
 from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.serve._api.errors import ApiError
-from enactor.serve._api.settings import Settings
 from enactor.serve._gateway import prompts
 from enactor.serve._gateway.blocks import CODE_TOOL
 from enactor.serve._gateway.params import ToolChoice, ToolParam
-from enactor.session import Setup
+from enactor.session import Options, Toolbox
 from enactor.tools import Caller, Provenance, Tool, referent, schema_tool, subschemas
 
 # Each version of the code tool, with the `caller` type of its calls.
@@ -30,7 +30,7 @@ _WITH_CODE = "is not allowed with programmatic tool calling"
 class Catalogue:
     """Shared by all requests with the same tools, so it holds nothing of any one."""
 
-    def __init__(self, declared: Sequence[ToolParam], settings: Settings) -> None:
+    def __init__(self, declared: Sequence[ToolParam], server: Toolbox) -> None:
         versions = (_CODE_TOOLS[each.type] for each in declared if each.type in _CODE_TOOLS)
         self.caller_type = next(versions, "")
         self.runs_code = bool(self.caller_type)
@@ -40,29 +40,29 @@ class Catalogue:
         for place, each in enumerate(declared):
             try:
                 if not _is_server_tool(each):
-                    tools.append(self._client_tool(each, settings))
+                    tools.append(self._client_tool(each, server.options))
             except UsageError as error:
                 raise ApiError(400, f"tools.{place}: {error}") from None
-        options = settings.session_options()
-        del options["workspace"]  # the server's folder, like its tools, is for its REST routes
+        # The server's folder, like its tools, is for its REST routes.
+        options = dataclasses.replace(server.options, workspace=None, launch=None)
         try:
-            self.setup = Setup(tools, **options)
+            self.toolbox = Toolbox(tools, options, server.journal)
         except UsageError as error:
             raise ApiError(400, f"tools: {error}") from None
         deferred = {each.name for each in declared if each.defer_loading}
-        self.offer = prompts.offer(self.setup, deferred, self.runs_code, settings.text_actions)
+        self.offer = prompts.offer(self.toolbox, deferred, self.runs_code, options.text_actions)
 
     def allows(self, name: str, caller: Caller) -> bool:
-        entry = self.setup.tools.find(name)
+        entry = self.toolbox.tools.find(name)
         return entry is not None and entry.name == name and caller in entry.tool.allowed_callers
 
     def api_name(self, name: str) -> str:
         """What the model calls the tool."""
-        entry = self.setup.tools.find(name)
+        entry = self.toolbox.tools.find(name)
         return entry.api_name if entry else name
 
     def check_choice(self, choice: ToolChoice) -> None:
-        if choice.disable_parallel_tool_use and self.setup.tools.for_caller("code"):
+        if choice.disable_parallel_tool_use and self.toolbox.tools.for_caller("code"):
             raise ApiError(400, f"tool_choice: `disable_parallel_tool_use` {_WITH_CODE}.")
         offered = [spec.name for spec in self.offer.tools]
         if choice.type == "any" and not offered:
@@ -78,7 +78,7 @@ class Catalogue:
         is_code = choice.name == CODE_TOOL and self.runs_code
         return prompts.RUN_PYTHON.name if is_code else self.api_name(choice.name)
 
-    def _client_tool(self, declared: ToolParam, settings: Settings) -> Tool:
+    def _client_tool(self, declared: ToolParam, options: Options) -> Tool:
         name, schema = declared.name, declared.input_schema
         if not _NAME.fullmatch(name):
             raise UsageError("`name` must be 1 to 64 letters, digits, `_` or `-`.")
@@ -94,7 +94,7 @@ class Catalogue:
             )
         if "code" in callers and declared.strict:
             raise UsageError(f"`strict` {_WITH_CODE}.")
-        if "code" not in callers and settings.text_actions:
+        if "code" not in callers and options.text_actions:
             raise UsageError(f"This server's model calls tools only from code. Let it call {name}.")
         if not any("properties" in part for part in subschemas(schema)):
             schema = {"additionalProperties": True} | schema  # else it could be given nothing

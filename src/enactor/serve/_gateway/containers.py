@@ -8,25 +8,25 @@ from weakref import WeakValueDictionary
 
 from enactor._errors import JournalError, UsageError
 from enactor._text import clip
-from enactor.journal import Journal, RunLog, RunRecord
-from enactor.serve._api.blocking import off_loop
+from enactor._threads import to_thread
+from enactor.journal import UNFINISHED, ContainerRecord, Journal, RunRecord
 from enactor.serve._api.capacity import Capacity, Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.container import CONTAINER, RUN, Container
-from enactor.serve._gateway.state import OPTION, State, stored_state
-from enactor.session import cancel_open_action
-
-_UNFINISHED = f"status IN ('running', 'paused') AND options LIKE '%\"{OPTION}\": {{%'"
+from enactor.serve._gateway.state import State, stored_state
+from enactor.session import SessionPool, cancel_at_rest
 
 
 class Containers:
     """For the event loop alone. Whoever uses, loads or closes a container holds its lock."""
 
     def __init__(self, journal: Journal, capacity: Capacity, most_idle: int) -> None:
-        self._most_idle = most_idle
         self._journal, self._capacity = journal, capacity
-        self._live: dict[str, tuple[Container, Slot]] = {}  # the least recently used first
+        self._pool: SessionPool[str, tuple[Container, Slot]] = SessionPool(
+            most_idle=most_idle,
+            is_busy=lambda live: live[0].is_paused or self._is_in_use(live[0].id),
+        )
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._left_behind: dict[str, float] | None = None  # by an earlier server, with expiries
 
@@ -39,97 +39,80 @@ class Containers:
             try:
                 return self._capacity.take()
             except ApiError:
-                if not (idle := self._idle()):
+                if not (idle := self._pool.take_idlest()):
                     raise
-                await self._put_away(idle[0])
+                await self._close(*idle)
 
     def add(self, container: Container, slot: Slot) -> None:
-        self._live[container.id] = container, slot
+        self._pool.add(container.id, (container, slot))
 
     async def find(self, id: str, owner: str, catalogue: Catalogue) -> Container:
-        if id in self._live:
-            _check(id, self._live[id][0].state, owner)
-            self._live[id] = self._live.pop(id)
-            return self._live[id][0]
-        _check(id, await off_loop(self._stored, id), owner)
+        if live := self._pool.get(id):
+            _check(id, live[0].state, owner)
+            self._pool.touch(id)
+            return live[0]
+        _check(id, await to_thread(self._stored, id), owner)
         with contextlib.ExitStack() as on_failure:
             slot = await self.slot()
             on_failure.callback(slot.release)
-            container = await off_loop(self._take_over, id, catalogue)
+            container = await to_thread(self._take_over, id, catalogue)
             on_failure.pop_all()
         self.add(container, slot)
         return container
 
     async def trim(self) -> None:
         """Clients never close a container, and most never come back to one."""
-        while len(idle := self._idle()) > self._most_idle:
-            await self._put_away(idle[0])
+        for surplus in self._pool.take_surplus():
+            await self._close(*surplus)
 
     async def expire(self) -> None:
         if self._left_behind is None:
-            self._left_behind = await off_loop(self._unfinished)
-        for id in [*self._left_behind, *self._live]:
-            live = self._live.get(id)
+            self._left_behind = await to_thread(self._unfinished)
+        for id in [*self._left_behind, *(container.id for container, _ in self._pool)]:
+            live = self._pool.get(id)
             expires = live[0].state.expires if live else self._left_behind.get(id, math.inf)
             if expires <= time.time() and not self._is_in_use(id):
                 self._left_behind.pop(id, None)
-                await self._put_away(id, has_expired=True)
+                if live := self._pool.take(id):
+                    await self._close(*live)
+                async with self.lock(id):
+                    await to_thread(self._end_expired, id)
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._put_away, list(self._live)))
-
-    def _idle(self) -> list[str]:
-        resting = (id for id, (container, _) in self._live.items() if not container.is_paused)
-        return [id for id in resting if not self._is_in_use(id)]
+        await asyncio.gather(*(self._close(*live) for live in self._pool.take_all()))
 
     def _is_in_use(self, id: str) -> bool:
         return (lock := self._locks.get(id)) is not None and lock.locked()
 
-    async def _put_away(self, id: str, *, has_expired: bool = False) -> None:
-        async with self.lock(id):
-            if live := self._live.pop(id, None):
-                live[1].release()
-                await off_loop(live[0].close)
-            if has_expired:
-                await off_loop(self._end_expired, id)
+    async def _close(self, container: Container, slot: Slot) -> None:
+        async with self.lock(container.id):
+            slot.release()
+            await to_thread(container.close)
 
     def _stored(self, id: str) -> State | None:
-        runs = self._journal.select(RunRecord, "id = ?", _run_id(id))
-        return stored_state(runs[0]) if runs and id.startswith(CONTAINER) else None
+        return stored_state(self._journal, _run_id(id)) if id.startswith(CONTAINER) else None
 
     def _take_over(self, id: str, catalogue: Catalogue) -> Container:
         try:
-            log = RunLog.take_over(self._journal, _run_id(id), even_finished=True)
+            return Container.take_over(_run_id(id), catalogue)
         except UsageError:
             held = f"Another server on this journal holds the container {id}. Send it there."
             raise ApiError(409, held) from None
-        try:
-            state = stored_state(log.run)
-            assert state
-            return Container.take_over(log, state, catalogue)
-        except BaseException:
-            log.release()
-            raise
 
     def _unfinished(self) -> dict[str, float]:
-        runs = self._journal.select_unchecked(RunRecord, _UNFINISHED)
-        expiries = {}
-        for run in runs:
-            with contextlib.suppress(ApiError, ValueError):  # too new or damaged: it can stay
-                if state := stored_state(run):
-                    expiries[CONTAINER + run.id.removeprefix(RUN)] = state.expires
-        return expiries
+        runs = [run for (run,) in self._journal.values(RunRecord, ["id"], status=UNFINISHED)]
+        expiries = self._journal.values(ContainerRecord, ["run", "expires"], run=runs)
+        return {CONTAINER + run.removeprefix(RUN): expires for run, expires in expiries}
 
     def _end_expired(self, id: str) -> None:
         """So that `enactor runs` does not show it as paused for ever, and it can be pruned."""
-        with contextlib.suppress(UsageError, JournalError):  # it has ended, or is another's
-            log = RunLog.take_over(self._journal, _run_id(id))
-            with contextlib.ExitStack() as held:
-                held.callback(log.release)
-                if (state := stored_state(log.run)) and state.expires <= time.time():
-                    cancel_open_action(log)
-                    log.run.error = "The container expired while its code waited for the client."
-                    log.mark("cancelled")
+
+        def has_expired() -> bool:
+            return bool((state := self._stored(id)) and state.expires <= time.time())
+
+        with contextlib.suppress(UsageError, JournalError):  # it is another server's
+            cause = "The container expired while its code waited for the client."
+            cancel_at_rest(self._journal, _run_id(id), cause, has_expired)
 
 
 def _run_id(id: str) -> str:

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from enactor import _threads
+from enactor._threads import to_thread
 from enactor.agent import EMPTY_REPLY, MALFORMED, WRITTEN_CALL
 from enactor.gate import CallCounts
-from enactor.journal import Journal
 from enactor.models import Message, ProviderModel, Reply, Request, ToolResult, UserMessage
-from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Slot
 from enactor.serve._api.errors import ApiError
-from enactor.serve._api.settings import Settings
 from enactor.serve._gateway import params, upstream
 from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
@@ -37,8 +35,7 @@ _STOP_REASONS: dict[str, StopReason] = {"length": "max_tokens", "refusal": "refu
 class Shared:
     """What all exchanges have in common."""
 
-    settings: Settings
-    journal: Journal
+    idle_seconds: float
     containers: Containers
     originals: Originals
 
@@ -55,7 +52,8 @@ class Asked:
 class Exchange:
     def __init__(self, shared: Shared, asked: Asked, stream: Stream | None) -> None:
         self._shared, self._asked, self._stream = shared, asked, stream
-        self._idle_seconds = shared.settings.server.idle_seconds
+        self._idle_seconds = shared.idle_seconds
+        self._text_actions = asked.catalogue.toolbox.options.text_actions
         self._ending = check_history(asked.params.messages)
         self._held = contextlib.AsyncExitStack()
         self._slot: Slot | None = None  # for a container that is yet to be made
@@ -86,7 +84,7 @@ class Exchange:
             else:
                 self._check_answers(container)
                 if container.state.to_run and not container.is_paused:
-                    await off_loop(container.drop_unfinished)
+                    await to_thread(container.drop_unfinished)
                 container.state.draft, container.state.waiting = self.draft, {}
             container.use(asked.catalogue)
             self._hold(container)
@@ -111,7 +109,7 @@ class Exchange:
 
     async def _commit(self, container: Container) -> None:
         if not container.is_committed:
-            await off_loop(container.rest, self._idle_seconds)
+            await to_thread(container.rest, self._idle_seconds)
 
     def _digest(self) -> str:
         """Results identify a continuation, so its other fields can be mended after a failure."""
@@ -159,23 +157,23 @@ class Exchange:
         )
 
     async def _take_models_turn(self) -> None:
-        asked, text_actions = self._asked, self._shared.settings.text_actions
-        messages = await off_loop(self._transcript)  # it may have images to decode
+        asked, text_actions = self._asked, self._text_actions
+        messages = await to_thread(self._transcript)  # it may have images to decode
         for _ in range(_MOST_ATTEMPTS):
             reply = await self._ask(messages)
             if self.draft.stop_reason:
                 return None
-            gate = partial(make_calls, asked.catalogue.setup, self._shared.journal, self._counts())
+            gate = partial(make_calls, asked.catalogue.toolbox, self._counts())
             sort = partial(upstream.sort_calls, gate=gate, text_actions=text_actions)
             # A client's schema can make the check of a call slow.
-            calls, original = await off_loop(sort, reply, asked.params, asked.catalogue)
+            calls, original = await to_thread(sort, reply, asked.params, asked.catalogue)
             if calls:
                 return await self._accept(calls, original)
             if original.refusals or reply.finish == "malformed":
                 messages += [reply, *_complaints(original)]
             elif _is_empty(reply):
                 messages += [reply, UserMessage(EMPTY_REPLY)]
-            elif await off_loop(upstream.has_written_call, reply, asked.params, asked.catalogue):
+            elif await to_thread(upstream.has_written_call, reply, asked.params, asked.catalogue):
                 if not self._stream:  # which has sent the text already
                     self.draft.blocks.pop()
                 messages += [reply, UserMessage(WRITTEN_CALL)]
@@ -225,7 +223,7 @@ class Exchange:
     async def _new_container(self) -> Container:
         shared, asked = self._shared, self._asked
         state, model = State(asked.owner, 0, self.draft), asked.model.endpoint.spec
-        container = Container.begin(shared.journal, state, asked.catalogue, model)
+        container = Container.begin(state, asked.catalogue, model)
         await self._held.enter_async_context(shared.containers.lock(container.id))
         assert self._slot
         shared.containers.add(container, self._slot)
@@ -235,18 +233,23 @@ class Exchange:
 
     def _transcript(self) -> list[Message]:
         history = [*self._asked.params.messages, params.Message("assistant", [*self.draft.blocks])]
-        text_actions = self._shared.settings.text_actions
-        return transcript(history, self._asked.catalogue, self._recall, text_actions=text_actions)
+        return transcript(
+            history, self._asked.catalogue, self._recall, text_actions=self._text_actions
+        )
 
     def _counts(self) -> CallCounts:
         """Brought up to date from the history, which alone has the calls of both routes."""
-        setup = self._asked.catalogue.setup
-        counts = self.container.counts if self.container else CallCounts(setup.budget, setup.tools)
+        toolbox = self._asked.catalogue.toolbox
+        counts = (
+            self.container.counts
+            if self.container
+            else CallCounts(toolbox.options.budget, toolbox.tools)
+        )
         earlier = (block for message in self._asked.params.messages for block in message.blocks)
         made = (
             block.name for block in (*earlier, *self.draft.blocks) if isinstance(block, ToolUse)
         )
-        counts.include(filter(None, map(setup.tools.find, made)))
+        counts.include(filter(None, map(toolbox.tools.find, made)))
         return counts
 
     def _recall(self, key: str) -> Original | None:

@@ -10,12 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from enactor._errors import EnactorError, JournalError, UsageError
-from enactor.journal import open_journal
+from enactor._threads import to_thread
 from enactor.models import ProviderModel, resolve_endpoint
-from enactor.serve._api.blocking import off_loop
 from enactor.serve._api.capacity import Capacity
 from enactor.serve._api.errors import ApiError
-from enactor.serve._api.settings import Settings
+from enactor.serve._api.limits import ServerLimits
 from enactor.serve._gateway import wire
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
@@ -24,6 +23,7 @@ from enactor.serve._gateway.exchange import Asked, Exchange, Shared
 from enactor.serve._gateway.originals import Originals
 from enactor.serve._gateway.params import ToolParam, read_params
 from enactor.serve._gateway.stream import Stream
+from enactor.session import Toolbox
 
 _log = logging.getLogger("enactor.serve")
 _CACHED = 64  # catalogues, and models
@@ -32,10 +32,10 @@ _Outcome = dict[str, Any] | ApiError
 
 
 class Gateway:
-    def __init__(self, settings: Settings, capacity: Capacity) -> None:
-        journal = open_journal(settings.journal)
-        containers = Containers(journal, capacity, settings.server.live_sessions // _IDLE_SHARE)
-        self._shared = Shared(settings, journal, containers, Originals())
+    def __init__(self, server: Toolbox, capacity: Capacity, limits: ServerLimits) -> None:
+        containers = Containers(server.journal, capacity, limits.live_sessions // _IDLE_SHARE)
+        self._server, self._options = server, server.options
+        self._shared = Shared(limits.idle_seconds, containers, Originals())
         self._catalogues: dict[str, Catalogue] = {}  # the least recently used first
         self._model = lru_cache(_CACHED)(self._resolve_model)
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -45,7 +45,7 @@ class Gateway:
         params = read_params(request.state.json)
         catalogue = await self._catalogue(params.tools or [])
         catalogue.check_choice(params.choice)
-        model = self._model(self._shared.settings.model or params.model)
+        model = self._model(str(self._options.model or params.model))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         asked = Asked(request.state.owner, params, catalogue, model, is_retry)
         stream = Stream(params.model) if params.stream else None
@@ -72,7 +72,6 @@ class Gateway:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._shared.containers.close()
-        self._shared.journal.release()
 
     async def _see_through(self, exchange: Exchange, model: str, stream: Stream | None) -> _Outcome:
         try:
@@ -100,7 +99,7 @@ class Gateway:
     async def _catalogue(self, tools: list[ToolParam]) -> Catalogue:
         key = as_json(tools)
         if key not in self._catalogues:
-            self._catalogues[key] = await off_loop(Catalogue, tools, self._shared.settings)
+            self._catalogues[key] = await to_thread(Catalogue, tools, self._server)
         catalogue = self._catalogues[key] = self._catalogues.pop(key)
         if len(self._catalogues) > _CACHED:
             del self._catalogues[next(iter(self._catalogues))]
@@ -108,7 +107,7 @@ class Gateway:
 
     def _resolve_model(self, name: str) -> ProviderModel:
         try:
-            return ProviderModel(resolve_endpoint(name, self._shared.settings.base_url))
+            return ProviderModel(resolve_endpoint(name, self._options.base_url))
         except UsageError as error:
             cause = "The server has no --model, so the request must name one."
             raise ApiError(400, f"model: {cause} {error}") from None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from enactor.agent import RUN_PYTHON, Offer, about_sandbox, typed_spec
-from enactor.session import Setup
+from enactor.session import Toolbox
 from enactor.tools import overview, render_stubs
 
 __all__ = ["RUN_PYTHON", "offer"]
@@ -24,15 +24,19 @@ In code, search_tools(query, limit=5) returns the best matches as dicts with `na
 Print the stubs, then call those functions."""
 
 
-def offer(setup: Setup, deferred: Collection[str], runs_code: bool, text_actions: bool) -> Offer:
+def offer(
+    toolbox: Toolbox, deferred: Collection[str], runs_code: bool, text_actions: bool
+) -> Offer:
     """A deferred tool is held back only if code can call it, since the search is in code."""
-    functions = setup.tools.for_caller("code")
+    functions = toolbox.tools.for_caller("code")
     hidden = [entry for entry in functions if entry.name in deferred]
     shown = [entry for entry in functions if entry.name not in deferred]
-    typed = [typed_spec(entry) for entry in setup.tools.for_caller("direct") if entry not in hidden]
+    typed = [
+        typed_spec(entry) for entry in toolbox.tools.for_caller("direct") if entry not in hidden
+    ]
     if not runs_code:
         return Offer("", tuple(typed))
-    parts = [f"{_WITH_BLOCKS if text_actions else _WITH_TOOL}\n{about_sandbox(setup)}"]
+    parts = [f"{_WITH_BLOCKS if text_actions else _WITH_TOOL}\n{about_sandbox(toolbox)}"]
     if functions:
         parts.append(_CALLING)
     if shown:

@@ -1,4 +1,4 @@
-"""What the journal holds of a container beside its actions and calls, in its run's options."""
+"""What the journal holds of a container beside its actions and calls."""
 
 import json
 from dataclasses import dataclass, field
@@ -6,14 +6,11 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from enactor.journal import RunRecord
+from enactor.journal import ContainerRecord, Journal
 from enactor.models import Usage
-from enactor.serve._api.errors import ApiError
-from enactor.serve._gateway.blocks import Sent, new_id
+from enactor.serve._gateway.blocks import Sent, as_json, new_id
 
-OPTION = "gateway"
-_VERSION = 1  # also of the run's messages, each an `Original`
-
+_COLUMNS = ("owner", "expires")
 StopReason = Literal["end_turn", "stop_sequence", "tool_use", "max_tokens", "refusal", "pause_turn"]
 
 
@@ -38,15 +35,18 @@ class State:
     to_run: list[tuple[str, str]] = field(default_factory=list)
     step: int = 1  # the place in the journal of the first of those
     waiting: dict[str, str] = field(default_factory=dict)  # paused calls' ids, with their tools
-    version: int = _VERSION
+
+    def as_record(self, run_id: str) -> ContainerRecord:
+        progress = {name: value for name, value in vars(self).items() if name not in _COLUMNS}
+        return ContainerRecord(run_id, self.owner, self.expires, as_json(progress))
 
 
 _STATE = TypeAdapter(State)
 
 
-def stored_state(run: RunRecord) -> State | None:
+def stored_state(journal: Journal, run_id: str) -> State | None:
     """None if the run is not a container's."""
-    stored = json.loads(run.options).get(OPTION)
-    if stored and stored["version"] > _VERSION:
-        raise ApiError(409, "A newer Enactor made this container. Upgrade the server.")
-    return _STATE.validate_python(stored) if stored else None
+    for record in journal.find(ContainerRecord, run=run_id):
+        columns = {name: getattr(record, name) for name in _COLUMNS}
+        return _STATE.validate_python(json.loads(record.progress) | columns)
+    return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from enactor._errors import ModelError, http_status
-from enactor.agent import RUN_PYTHON, Code, Style, is_written_call, read_turn
+from enactor.agent import RUN_PYTHON, Code, is_written_call, read_turn
 from enactor.gate import Refusal
 from enactor.gate import Request as CallRequest
 from enactor.guest.wire.values import decode
@@ -15,6 +15,7 @@ from enactor.serve._gateway.blocks import CODE_TOOL, DIRECT, CodeUse, ToolUse, n
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.originals import Original
 from enactor.serve._gateway.params import Params
+from enactor.session import Style
 
 # Any other is a 502: a provider's 401 or 404 is about the server's key or model, not the client's.
 _STATUSES = {400: 400, 413: 413, 422: 400, 429: 429, 408: 504, 504: 504, 503: 529, 529: 529}
@@ -52,7 +53,7 @@ def has_written_call(reply: Reply, params: Params, catalogue: Catalogue) -> bool
 
     def is_tool(name: str) -> bool:
         is_code = catalogue.runs_code and name in (RUN_PYTHON.name, CODE_TOOL)
-        return is_code or catalogue.setup.tools.find(name) is not None
+        return is_code or catalogue.toolbox.tools.find(name) is not None
 
     may_act = params.choice.type != "none" and bool(catalogue.runs_code or catalogue.offer.tools)
     return may_act and reply.finish == "stop" and is_written_call(reply.text.strip(), is_tool, ())
@@ -71,13 +72,13 @@ def sort_calls(
     blocks: list[CodeUse | ToolUse] = []
     original = Original(reply, {}, {})
     may_act = params.choice.type != "none" and reply.finish != "refusal"
-    for action in read_turn(reply, style, catalogue.setup.tools).actions if may_act else ():
+    for action in read_turn(reply, style, catalogue.toolbox.tools).actions if may_act else ():
         if isinstance(action, Code):
             blocks.append(CodeUse(new_id("srvtoolu"), CODE_TOOL, {"code": action.source}, DIRECT))
             original.block_ids[blocks[-1].id] = action.call.id if action.call else ""
             continue
         for place, request in enumerate(action.requests):
-            entry = catalogue.setup.tools.find(request.name)
+            entry = catalogue.toolbox.tools.find(request.name)
             if (blocks or place) and params.choice.disable_parallel_tool_use:
                 request.refusal = Refusal("denied", "Not run: make one call at a time.")
             elif entry and not entry.is_delegated:

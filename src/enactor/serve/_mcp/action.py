@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from enactor._errors import EnactorError, UsageError
+from enactor._threads import to_thread
 from enactor.gate import as_call
-from enactor.journal import CallRecord
+from enactor.journal import AtLeast, CallRecord, Not
 from enactor.session import (
+    LiveSession,
     Result,
-    SessionCore,
+    State,
     decide_only,
     describe_effects,
     is_undecided,
-    unanswered_calls,
 )
 
 _POLL_SECONDS = 0.1
@@ -26,8 +27,8 @@ OnPause = Callable[[str, Result], None]
 class Action:
     """Invariant: it goes on only by decisions that are in the journal, whoever put them there."""
 
-    def __init__(self, core: SessionCore, code: str, on_pause: OnPause) -> None:
-        self._core, self._log, self._on_pause = core, core.runtime.log, on_pause
+    def __init__(self, live: LiveSession, code: str, on_pause: OnPause) -> None:
+        self._live, self._log, self._on_pause = live, live.log, on_pause
         self.run_id, self.code, self._started = self._log.run.id, code, time.time()
         self.state: Result | None = None  # None while it runs; then a pause, or the outcome
         self._changed = asyncio.Event()
@@ -50,8 +51,10 @@ class Action:
 
     def effects(self) -> str:
         """Which of its calls must not be made again unawares. Empty if none."""
-        where = "run = ? AND started >= ? AND effect IS NOT 'read'"
-        calls = self._log.journal.select(CallRecord, where, self.run_id, self._started)
+        since = AtLeast(self._started)
+        calls = self._log.journal.find(
+            CallRecord, run=self.run_id, started=since, effect=Not("read")
+        )
         return describe_effects([as_call(call) for call in calls])
 
     async def stop(self) -> None:
@@ -62,7 +65,7 @@ class Action:
     async def _drive(self, code: str) -> None:
         result = Result("cancelled", error="The action was cancelled.")
         try:
-            stop = await self._core.in_thread(partial(self._core.run, code))
+            stop = await self._live.in_thread(partial(self._live.run, code))
             while stop.status == "paused":
                 self._answers = {}
                 self._show(stop)
@@ -75,21 +78,20 @@ class Action:
             self._show(result)
 
     async def _go_on(self, pause: Result) -> Result:
-        while not await asyncio.to_thread(self._is_decided, pause, dict(self._answers)):
+        while not await to_thread(self._is_decided, pause, dict(self._answers)):
             await asyncio.sleep(_POLL_SECONDS)
         self._show(None)
         while True:
             try:
-                return await self._core.in_thread(partial(self._core.resume, (), ()))
+                return await self._live.in_thread(partial(self._live.resume, (), ()))
             except UsageError:
                 # Whoever decided may hold the lease for a moment yet.
-                stored = self._log.journal.run(self.run_id)
-                if (stored.status, stored.epoch) != ("paused", self._log.run.epoch):
+                if self._live.state is not State.PAUSED or self._live.is_stale():
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
     def _is_decided(self, pause: Result, answers: Mapping[str, bool]) -> bool:
-        unanswered = unanswered_calls(self._log.journal, self._log.run.id)
+        unanswered = self._log.journal.unanswered_calls(self._log.run.id)
         undecided = {call.id for call in unanswered if is_undecided(call)}
         if given := undecided & answers.keys():
             approved = {call_id for call_id in given if answers[call_id]}

@@ -6,31 +6,30 @@ from typing import NoReturn
 from enactor._errors import UsageError
 from enactor.gate import Call, CallCounts, Refusal, Request
 from enactor.guest.wire.values import decode
-from enactor.journal import Journal
 from enactor.serve._mcp import wording
-from enactor.session import Setup, make_calls
+from enactor.session import Toolbox, make_calls
 
 _MATCHES = 5
 
 
 class Catalogue:
-    def __init__(self, setup: Setup, journal: Journal) -> None:
-        self._setup, self._journal = setup, journal
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
         self._counts: dict[Hashable, CallCounts] = {}
 
-    def current(self) -> Setup:
-        self._setup.refresh()
-        return self._setup
+    def current(self) -> Toolbox:
+        self._toolbox.refresh()
+        return self._toolbox
 
     def counts(self, client: Hashable) -> CallCounts:
         """A client's searches and its code spend one budget."""
-        new = CallCounts(self._setup.budget, self._setup.tools)
-        return self._counts.setdefault(client, new) if self._setup.budget.calls else new
+        new = CallCounts(self._toolbox.options.budget, self._toolbox.tools)
+        return self._counts.setdefault(client, new) if self._toolbox.options.budget.calls else new
 
     def search(self, query: str, client: Hashable) -> str:
         """As code would find them, since that is the only way to call them here."""
         request = Request("code", "search_tools", [], {"query": query, "limit": _MATCHES})
-        (call,) = make_calls(self.current(), self._journal, self.counts(client), [request], _refuse)
+        (call,) = make_calls(self.current(), self.counts(client), [request], _refuse)
         if call.result is None:
             raise UsageError(call.error)
         return "\n\n".join(match["stub"] for match in decode(call.result)) or wording.NO_MATCH

@@ -9,9 +9,10 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from enactor._errors import UsageError
+from enactor._threads import to_thread
 from enactor.serve._mcp.action import Action
 from enactor.serve._mcp.questions import Round
-from enactor.session import SessionCore, keep
+from enactor.session import LiveSession, SessionPool
 
 MAX_CLIENTS = 32
 IDLE_SECONDS = 30 * 60.0
@@ -27,34 +28,25 @@ class Key(NamedTuple):
 
 
 class Client:
-    def __init__(self, key: Key, open_core: Callable[[], SessionCore]) -> None:
-        self.key, self._open_core = key, open_core
+    def __init__(self, key: Key, open_live: Callable[[], LiveSession]) -> None:
+        self.key, self._open_live = key, open_live
         self.turn = asyncio.Lock()
         self.action: Action | None = None  # until its outcome has been delivered
         self.round: Round | None = None  # the questions that the client has yet to answer
         self.cancelled: Action | None = None  # until the model has been told what it had done
         self.notes: list[str] = []  # for the model, with its next result
-        self._core: asyncio.Task[SessionCore] | None = None
-        self._cleanup = contextlib.ExitStack()
-        self._requests, self._last_used = 0, time.monotonic()
+        self._live: asyncio.Task[LiveSession] | None = None
 
     @property
-    def idle_seconds(self) -> float:
+    def is_busy(self) -> bool:
+        """A connection's one session lasts as long as the connection."""
         is_running = self.action is not None and self.action.state is None
-        return 0.0 if self._requests or is_running else time.monotonic() - self._last_used
+        return is_running or self.key.kind == "connection"
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        self._requests += 1
-        try:
-            yield
-        finally:
-            self._requests, self._last_used = self._requests - 1, time.monotonic()
-
-    async def core(self) -> SessionCore:
-        if self._core is None or (self._core.done() and self._core.exception()):
-            self._core = asyncio.create_task(asyncio.to_thread(self._open))
-        return await asyncio.shield(self._core)
+    async def live(self) -> LiveSession:
+        if self._live is None or (self._live.done() and self._live.exception()):
+            self._live = asyncio.create_task(to_thread(self._open_live))
+        return await asyncio.shield(self._live)
 
     async def cancel(self) -> None:
         """End the action for good, so that no later approval can run one of its calls."""
@@ -62,44 +54,42 @@ class Client:
         if action:
             self.cancelled = action
             await action.stop()
-            await asyncio.to_thread(_cancel_pause, await self.core())
+            await to_thread(_cancel_pause, await self.live())
 
-    async def close(self) -> None:
+    async def close(self, *, is_awaited: bool) -> None:
         """A pause stays for `enactor resume`, unless a request is told that it was cancelled."""
-        if self._requests:
+        if is_awaited:
             await self.cancel()
         elif self.action:
             await self.action.stop()
-        if self._core:
-            await asyncio.wait([self._core])
-        await asyncio.to_thread(self._cleanup.close)
-
-    def _open(self) -> SessionCore:
-        core = self._cleanup.enter_context(contextlib.closing(self._open_core()))
-        self._cleanup.enter_context(keep(core.runtime.log))
-        return core
+        if self._live:
+            await asyncio.wait([self._live])
+            if not self._live.exception():
+                await to_thread(self._live.result().close)
 
 
-def _cancel_pause(core: SessionCore, attempts: int = 50) -> None:
+def _cancel_pause(live: LiveSession, attempts: int = 50) -> None:
     for _ in range(attempts):
         with contextlib.suppress(UsageError):  # someone is deciding, and has the lease meanwhile
-            return core.cancel()
+            return live.cancel()
         time.sleep(0.1)
     return None
 
 
 class Clients:
-    def __init__(self, open_core: Callable[[Key], SessionCore]) -> None:
-        self._open_core = open_core
-        self._by_key: dict[Key, Client] = {}
+    def __init__(self, open_live: Callable[[Key], LiveSession]) -> None:
+        self._open_live = open_live
+        self._pool: SessionPool[Key, Client] = SessionPool(
+            idle_seconds=IDLE_SECONDS, is_busy=lambda client: client.is_busy
+        )
         self._expired: deque[Key] = deque(maxlen=_REMEMBERED_ENDINGS)
         self._closing: set[asyncio.Task[None]] = set()
 
     def __iter__(self) -> Iterator[Client]:
-        return iter(list(self._by_key.values()))
+        return iter(self._pool)
 
     def find(self, key: Key) -> Client | None:
-        return self._by_key.get(key)
+        return self._pool.get(key)
 
     def has_just_expired(self, key: Key) -> bool:
         """True once, so that the client is told before it starts again."""
@@ -108,29 +98,30 @@ class Clients:
         return found
 
     def add(self, key: Key) -> Client:
-        if len(self._by_key) >= MAX_CLIENTS:
-            idlest = max(self, key=lambda client: client.idle_seconds)
-            if idlest.idle_seconds < _IDLE_SECONDS_WHEN_FULL:
+        if len(self._pool) >= MAX_CLIENTS:
+            if (idlest := self._pool.take_idlest(_IDLE_SECONDS_WHEN_FULL)) is None:
                 raise UsageError(
                     f"The server is at its limit of {MAX_CLIENTS} sessions, so nothing ran. "
                     "Use a session that you have, or try again in a few minutes."
                 )
             self._expire(idlest)
-        client = self._by_key[key] = Client(key, partial(self._open_core, key))
+        self._pool.add(key, client := Client(key, partial(self._open_live, key)))
         return client
 
+    def use(self, client: Client) -> contextlib.AbstractContextManager[Client]:
+        return self._pool.use(client.key, lambda: client)
+
     def drop(self, key: Key) -> None:
-        if client := self._by_key.pop(key, None):
-            self._closing.add(task := asyncio.create_task(client.close()))
-            task.add_done_callback(self._closing.discard)
+        is_awaited = self._pool.is_in_use(key)
+        if client := self._pool.take(key):
+            self._close(client, is_awaited=is_awaited)
 
     async def expire_idle(self) -> None:
-        """Runs until cancelled. A connection's one session lasts as long as the connection."""
+        """Runs until cancelled."""
         while True:
             await asyncio.sleep(IDLE_SECONDS / 30)
-            for client in self:
-                if client.key.kind != "connection" and client.idle_seconds > IDLE_SECONDS:
-                    self._expire(client)
+            for client in self._pool.take_surplus():
+                self._expire(client)
 
     async def close(self) -> None:
         for client in self:
@@ -139,4 +130,8 @@ class Clients:
 
     def _expire(self, client: Client) -> None:
         self._expired.append(client.key)
-        self.drop(client.key)
+        self._close(client, is_awaited=False)
+
+    def _close(self, client: Client, *, is_awaited: bool) -> None:
+        self._closing.add(task := asyncio.create_task(client.close(is_awaited=is_awaited)))
+        task.add_done_callback(self._closing.discard)

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from enactor._errors import UsageError
 from enactor._text import encodable
+from enactor._threads import to_thread
 from enactor.agent import with_shown
 from enactor.models import Image
 from enactor.serve._mcp import wording
@@ -37,7 +38,7 @@ def text_result(*texts: str, is_error: bool) -> types.CallToolResult:
 
 async def _ended(result: Result) -> types.CallToolResult:
     images: list[Image] = []
-    text = await asyncio.to_thread(with_shown, result, images) if result._pictures else str(result)
+    text = await to_thread(with_shown, result, images) if result._pictures else str(result)
     reply = text_result(text, is_error=result.status != "ok")
     reply.content += [
         types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.media_type)
@@ -83,7 +84,7 @@ class Request:
             client.notes.append(f"{wording.WAS_CANCELLED} {effects}")
             if code == cancelled.code:
                 return text_result(wording.NOT_REPEATED, is_error=True)
-        client.action = Action(await client.core(), code, on_pause)
+        client.action = Action(await client.live(), code, on_pause)
         return await self._follow_or_cancel(client.action)
 
     async def _refuse_new_code(self, action: Action) -> Reply:
@@ -141,7 +142,7 @@ class Request:
             elsewhere.cancel()
 
     async def _how_to_wait(self, action: Action) -> str:
-        journal = (await self._client.core()).runtime.log.journal
+        journal = (await self._client.live()).toolbox.journal
         return wording.how_to_wait(action.run_id, journal.path)
 
     async def _beat(self) -> None:

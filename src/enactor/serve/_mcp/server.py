@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
-from functools import partial
+from collections.abc import AsyncIterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -13,25 +12,26 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 
-from enactor import _threads
 from enactor._errors import EnactorError, UsageError
+from enactor._threads import to_thread
 from enactor.serve._mcp import wording
 from enactor.serve._mcp.action import OnPause
 from enactor.serve._mcp.catalogue import Catalogue
 from enactor.serve._mcp.clients import Client, Clients, Key
 from enactor.serve._mcp.questions import Context
 from enactor.serve._mcp.request import Reply, Request, is_stateless, text_result
-from enactor.session import SessionCore
+from enactor.session import LiveSession, Toolbox
 
 _MAX_PROBLEM_CHARS = 300
 
 
 class ToolServer:
-    def __init__(
-        self, catalogue: Catalogue, open_core: Callable[[], SessionCore], on_pause: OnPause
-    ) -> None:
-        self._catalogue, self._on_pause = catalogue, on_pause
-        self.clients = Clients(partial(self._open, open_core))
+    def __init__(self, toolbox: Toolbox, on_pause: OnPause) -> None:
+        self._catalogue = catalogue = Catalogue(toolbox)
+        self._on_pause = on_pause
+        self.clients = Clients(
+            lambda key: LiveSession.open(toolbox, counts=catalogue.counts(key), is_kept=True)
+        )
         self.protocol: Server[Any] = Server(
             "enactor",
             version=version("enactor"),
@@ -49,14 +49,9 @@ class ToolServer:
             expiring.cancel()
             await self.clients.close()
 
-    def _open(self, open_core: Callable[[], SessionCore], key: Key) -> SessionCore:
-        core = open_core()
-        core.runtime.account.counts = self._catalogue.counts(key)
-        return core
-
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
-        setup = await asyncio.to_thread(self._catalogue.current)
-        run_python = wording.run_python(setup, takes_handle=_takes_handle(context))
+        toolbox = await to_thread(self._catalogue.current)
+        run_python = wording.run_python(toolbox, takes_handle=_takes_handle(context))
         return types.ListToolsResult(tools=[wording.search_tools(), run_python])
 
     async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> Reply:
@@ -64,8 +59,9 @@ class ToolServer:
         try:
             if request.name == "search_tools":
                 _check(arguments, wording.search_tools().input_schema)
-                search = partial(self._catalogue.search, arguments["query"], _key(context, ""))
-                found = await _threads.in_thread(lambda _: search(), interrupt=lambda _: None)
+                found = await to_thread(
+                    self._catalogue.search, arguments["query"], _key(context, "")
+                )
                 return text_result(found, is_error=False)
             if request.name == "run_python":
                 _check(arguments, wording.run_python_schema(takes_handle=_takes_handle(context)))
@@ -85,7 +81,7 @@ class ToolServer:
             client, rounds = self._take_answers(request)
         has_handle = client.key.kind == "handle"
         try:
-            with client.in_use():
+            with self.clients.use(client):
                 reply = await Request(context, client, arguments, rounds).serve(self._on_pause)
         except BaseException:
             if has_handle and "session" not in arguments:  # so nobody will ever learn its handle

@@ -6,7 +6,7 @@ from mcp import types
 
 from enactor.agent import describe
 from enactor.journal import IN_MEMORY
-from enactor.session import Setup
+from enactor.session import Toolbox
 from enactor.tools import render_stubs
 
 _MAX_LISTED_TOOLS = 20
@@ -79,11 +79,11 @@ def search_tools() -> types.Tool:
     )
 
 
-def run_python(setup: Setup, *, takes_handle: bool) -> types.Tool:
+def run_python(toolbox: Toolbox, *, takes_handle: bool) -> types.Tool:
     notes = (_APPROVALS, _HANDLE if takes_handle else "")
     return types.Tool(
         name="run_python",
-        description=describe(setup, *notes, functions=_catalogue(setup)),
+        description=describe(toolbox, *notes, functions=_catalogue(toolbox)),
         input_schema=run_python_schema(takes_handle=takes_handle),
     )
 
@@ -98,8 +98,8 @@ def _schema(properties: dict[str, dict[str, str]]) -> dict[str, object]:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _catalogue(setup: Setup) -> str:
-    functions = [entry for entry in setup.tools if setup.finder.may_use(entry, "code")]
+def _catalogue(toolbox: Toolbox) -> str:
+    functions = [entry for entry in toolbox.tools if toolbox.finder.may_use(entry, "code")]
     if not functions:
         return "No functions are defined at present."
     search = "Get their signatures from search_tools, which is also a function in code."

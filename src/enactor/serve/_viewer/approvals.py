@@ -1,15 +1,14 @@
 """Calls that wait for a person: the only place where the viewer reads real private values."""
 
 import hashlib
-import json
 import shlex
 from dataclasses import replace
 from typing import Any
 
 from enactor._errors import UsageError
 from enactor.gate import as_call
-from enactor.journal import CallRecord, Journal, RunRecord, standing
-from enactor.session import as_left_behind, decide_only, is_undecided, unanswered_calls
+from enactor.journal import CallRecord, Journal, RunRecord, is_container, standing
+from enactor.session import as_left_behind, decide_only, is_undecided
 from enactor.tools import to_text
 
 _BY = "the viewer"
@@ -21,7 +20,7 @@ def overview(journal: Journal, run_id: str, location: str | None) -> dict[str, A
     is_driven = standing(journal, run) == "running"
     cards: list[dict[str, Any]] = []
     waiting = 0
-    for stored in unanswered_calls(journal, run.id) if run.ended is None else ():
+    for stored in journal.unanswered_calls(run.id) if run.ended is None else ():
         call = stored if is_driven else as_left_behind(replace(stored))
         if is_undecided(call):
             waiting += 1
@@ -30,8 +29,7 @@ def overview(journal: Journal, run_id: str, location: str | None) -> dict[str, A
         elif call.decided_by == _BY and not is_driven:
             cards.append({"id": call.id, "tool": call.tool, "decision": call.decision})
     command = ["enactor", "resume", run.id, *(["--journal", location] if location else [])]
-    is_container = "gateway" in json.loads(run.options)  # only its client can resume it
-    can_resume = run.ended is None and not is_driven and not is_container
+    can_resume = run.ended is None and not is_driven and not is_container(journal, run.id)
     return {
         "cards": cards,
         "waiting": waiting,
@@ -48,7 +46,7 @@ def decide(
 
     def require_as_shown() -> None:
         run = journal.run(run_id)
-        for call in unanswered_calls(journal, run.id):
+        for call in journal.unanswered_calls(run.id):
             is_same = call.id == call_id and _fingerprint(run, call) == shown
             if is_same and is_undecided(as_left_behind(call)):
                 return

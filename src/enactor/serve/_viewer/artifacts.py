@@ -40,8 +40,7 @@ def preview(journal: Journal, trace: Trace, sha256: str) -> dict[str, Any]:
 def task_images(journal: Journal, run_id: str) -> list[str]:
     """As the model got them."""
     images: list[Image] = []
-    first = "run = ? AND kind = 'user' ORDER BY number LIMIT 1"
-    for record in journal.select(MessageRecord, first, run_id):
+    for record in journal.find(MessageRecord, run=run_id, kind="user", limit=1):
         if isinstance(message := read_message(record)[0], UserMessage):
             images += message.images
     return [url for image in images if (url := image_url(image.data))]

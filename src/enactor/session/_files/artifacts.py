@@ -46,14 +46,14 @@ class Artifact:
 
 
 def artifacts_of(action: ActionRecord) -> list[Artifact]:
-    """`journal._contents.read_contents` gives the bytes of each."""
+    """`read_contents` gives the bytes of each."""
     return [Artifact(*row) for row in json.loads(action.artifacts)] if action.artifacts else []
 
 
-def list_artifacts(action: ActionRecord, artifacts: Iterable[Artifact]) -> None:
-    """Make these the action's artifacts. Of two with one path, the later stays."""
+def as_stored(artifacts: Iterable[Artifact]) -> str | None:
+    """For an action's row. Of two with one path, the later stays."""
     rows = list({artifact.path: astuple(artifact)[:-1] for artifact in artifacts}.values())
-    action.artifacts = json.dumps(rows) if rows else None
+    return json.dumps(rows) if rows else None
 
 
 def media_type_of(path: str) -> str:

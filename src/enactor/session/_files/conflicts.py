@@ -10,7 +10,7 @@ from enactor.journal import ActionRecord, read_contents
 from enactor.session._files.history import named
 from enactor.session._files.private_copy import PrivateCopy
 from enactor.session._files.recorder import Recorder
-from enactor.session._history import History
+from enactor.session._restore import ActionChain
 from enactor.workspace import (
     Entry,
     FileRefused,
@@ -30,7 +30,7 @@ def needed(
 ) -> list[str]:
     """Those that the run has changed, that its code names, or that its replay used."""
     run = action.run
-    actions = History(recorder.journal, run).actions.values()
+    actions = ActionChain(recorder.journal, run).actions.values()
     code = "\n".join(each.source or "" for each in (action, *actions) if each.run == run)
     written = {row.path for row in recorder.rows if row.author == "code"}
 

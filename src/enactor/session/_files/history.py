@@ -1,20 +1,21 @@
 """What the journal holds of a workspace: how it began, and each change since."""
 
 import json
-import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from enactor.journal import (
     ActionRecord,
+    AtLeast,
     Author,
     ChangeRecord,
     Contents,
     FolderRecord,
     Journal,
+    Not,
     read_contents,
 )
-from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
+from enactor.session._files.artifacts import artifacts_of
 from enactor.workspace import Entry, Scanner, Stamp, Tree, is_same, status_of, updated
 
 HEARTBEAT_SECONDS = 0.1
@@ -34,8 +35,8 @@ class FileHistory:
 
     def __init__(self, journal: Journal, run_id: str | None) -> None:
         runs = [run.id for run in journal.lineage(run_id)] if run_id else []
-        self.folders = [row for run in runs for row in journal.select(FolderRecord, "run = ?", run)]
-        self.rows = [row for run in runs for row in journal.select(ChangeRecord, "run = ?", run)]
+        self.folders = [row for run in runs for row in journal.find(FolderRecord, run=run)]
+        self.rows = [row for run in runs for row in journal.find(ChangeRecord, run=run)]
         self.first = _listing(journal, self.folders[0].listing)[0] if self.folders else {}
 
     def tree(self, before_action: int | None = None) -> Tree:
@@ -97,48 +98,26 @@ def primed_scanner(
 ) -> Scanner:
     """One that does not read again what the latest run in this folder kept."""
     scanner = Scanner(folder, contents, expose)
-    latest = "path = ? AND keeps_contents >= ? ORDER BY seen DESC LIMIT 1"
-    for row in journal.select(FolderRecord, latest, folder, contents is not None):
+    keeps = AtLeast(contents is not None)
+    for row in journal.find(
+        FolderRecord, path=folder, keeps_contents=keeps, order=["-seen"], limit=1
+    ):
         scanner.tree, scanner.stamps = _listing(journal, row.listing)
     return scanner
-
-
-def add_artifact(
-    journal: Journal, action: ActionRecord, path: str, data: bytes, media_type: str | None = None
-) -> Artifact:
-    """For what is not a file, such as a figure. Save the action afterwards."""
-    contents = Contents(journal)
-    artifact = Artifact(path, media_type or media_type_of(path), len(data), contents.keep(data))
-    contents.flush()
-    list_artifacts(action, [*artifacts_of(action), artifact])
-    return artifact
-
-
-def drop_files(journal: Journal, db: sqlite3.Connection, run_ids: Sequence[str]) -> None:
-    """Remove these runs' rows, and the contents that only they use.
-
-    Call inside a transaction, before their actions are deleted.
-    """
-    runs = json.dumps(list(run_ids))
-    among = "IN (SELECT value FROM json_each(?))"
-    unused = set(_used(journal, f"run {among}", runs))
-    unused.difference_update(_used(journal, f"run NOT {among}", runs))
-    db.executemany("DELETE FROM contents WHERE sha256 = ?", [(sha256,) for sha256 in unused])
-    for table in (FolderRecord.TABLE, ChangeRecord.TABLE):
-        db.execute(f"DELETE FROM {table} WHERE run {among}", [runs])
 
 
 def as_text(entry: Entry | None) -> str | None:
     return json.dumps(entry) if entry else None
 
 
-def _used(journal: Journal, where: str, runs: str) -> Iterator[str]:
-    for listing in {row.listing for row in journal.select(FolderRecord, where, runs)}:
+def contents_of(journal: Journal, runs: list[str]) -> Iterator[str]:
+    """The SHA-256 of everything that these runs' rows name."""
+    for listing in {row.listing for row in journal.find(FolderRecord, run=runs)}:
         yield listing
         yield from (entry.identity for entry in _listing(journal, listing)[0].values())
-    for row in journal.select(ChangeRecord, where, runs):
+    for row in journal.find(ChangeRecord, run=runs):
         yield from (entry.identity for entry in map(_entry, (row.before, row.after)) if entry)
-    for action in journal.select(ActionRecord, f"artifacts IS NOT NULL AND {where}", runs):
+    for action in journal.find(ActionRecord, run=runs, artifacts=Not(None)):
         yield from (artifact.sha256 for artifact in artifacts_of(action))
 
 

@@ -9,30 +9,31 @@ from enactor.gate import Account
 from enactor.journal import (
     MAX_FILE_BYTES,
     MAX_NEW_BYTES,
-    ActionRecord,
     Author,
     ChangeRecord,
     Contents,
     FolderRecord,
 )
 from enactor.session._files import history
-from enactor.session._files.artifacts import Artifact, artifacts_of, list_artifacts, media_type_of
+from enactor.session._files.artifacts import Artifact, media_type_of
 from enactor.session._files.history import named
-from enactor.session._setup import Setup
+from enactor.session._toolbox import Toolbox
 from enactor.workspace import Entry, FileRefused, Tree, clean_up, read_file, updated
 
 
 class Recorder:
     """Invariant: the rows that were saved lead from the first listing to `tree`."""
 
-    def __init__(self, setup: Setup, account: Account) -> None:
-        assert setup.access.folder
-        self._setup, self._account = setup, account
-        self.folder, self._read_only = setup.access.folder, setup.access.read_only
+    def __init__(self, toolbox: Toolbox, account: Account) -> None:
+        assert toolbox.access.folder
+        self._toolbox, self._account = toolbox, account
+        self.folder, self._read_only = toolbox.access.folder, toolbox.access.read_only
         self.journal = account.log.journal
         self._contents = Contents(self.journal)
         store = None if self._read_only else self._contents
-        self.scanner = history.primed_scanner(self.journal, self.folder, store, setup.access.expose)
+        self.scanner = history.primed_scanner(
+            self.journal, self.folder, store, toolbox.access.expose
+        )
         self.record: FolderRecord | None = None
         self.tree: Tree = {}
         self.rows: list[ChangeRecord] = []  # of this run
@@ -46,7 +47,7 @@ class Recorder:
         log = self._account.log
         if self.record and self.record.run == log.run.id:
             return
-        self._setup.check_workspace(self.journal.path)
+        self._toolbox.check_workspace()
         self._contents.room = MAX_NEW_BYTES
         past = history.FileHistory(self.journal, log.run.id if log.is_stored else log.run.parent)
         tree = self.scanner.scan(reads_all=False)
@@ -89,19 +90,17 @@ class Recorder:
             with contextlib.suppress(JournalError):
                 self._secure_copies(changes)
 
-    def report(self, action: ActionRecord) -> bool:
-        """Give the action its artifacts, and the warnings so far. False if it changed nothing."""
-        own = [row for row in self.rows if row.action == action.number]
+    def report(self, action: int) -> tuple[list[Artifact], set[str], list[str]]:
+        """The action's artifacts, all the paths that changed in it, and the notes so far."""
+        own = [row for row in self.rows if row.action == action]
         paths = {row.path for row in own}
         made = [
             Artifact(change.path, media_type_of(change.path), entry.size, entry.identity)
             for change in history.net_changes(own)
             if (entry := change.after) and entry.kind == "file" and change.is_sure
         ]
-        list_artifacts(action, [*(a for a in artifacts_of(action) if a.path not in paths), *made])
-        if notes := self._notes:
-            action.note, self._notes = "\n".join(filter(None, [action.note, *notes])), []
-        return bool(own)
+        notes, self._notes = self._notes, []
+        return made, paths, notes
 
     def warn(self, warning: str) -> None:
         """Tell the user and the model."""

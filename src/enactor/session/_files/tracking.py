@@ -14,18 +14,16 @@ from functools import partial
 
 from enactor import _threads
 from enactor._errors import EnactorError
-from enactor.gate import Account, Authority, Call, as_call
+from enactor.gate import Account, Authority, Call
 from enactor.journal import ActionRecord, Author, CallRecord
 from enactor.sandbox import paths_to_protect
-from enactor.session._decisions import void_calls
 from enactor.session._files import history
+from enactor.session._files.artifacts import Artifact
 from enactor.session._files.conflicts import needed, news, objection, set_aside
 from enactor.session._files.private_copy import PrivateCopy
 from enactor.session._files.recorder import Recorder
-from enactor.session._history import calls_of
 from enactor.session._interpreter import Interpreter
-from enactor.session._result import describe_effects
-from enactor.session._setup import Setup
+from enactor.session._toolbox import Toolbox
 from enactor.workspace import (
     Changes,
     Entry,
@@ -40,11 +38,22 @@ from enactor.workspace import (
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class FileReport:
+    """What the workspace adds to an action, at its end or its pause."""
+
+    artifacts: list[Artifact]
+    touched: set[str]  # every path that changed, also those that are no longer artifacts
+    notes: list[str]  # for the model
+    objection: str | None  # why it had to be stopped: the user has edited what it uses
+    fault: str | None  # why its changes were not saved. Its sandbox is of no more use.
+
+
 class Files:
-    def __init__(self, setup: Setup, account: Account, interpreter: Interpreter) -> None:
-        self._setup, self._account, self._interpreter = setup, account, interpreter
-        self._recorder = Recorder(setup, account)
-        self._folder, self._read_only = self._recorder.folder, setup.access.read_only
+    def __init__(self, toolbox: Toolbox, account: Account, interpreter: Interpreter) -> None:
+        self._toolbox, self._account, self._interpreter = toolbox, account, interpreter
+        self._recorder = Recorder(toolbox, account)
+        self._folder, self._read_only = self._recorder.folder, toolbox.access.read_only
         self._lock = threading.RLock()
         self._is_running = self._is_beating = False
         self._live_copy: PrivateCopy | None = None
@@ -68,22 +77,35 @@ class Files:
             self._told = differences(before, self._recorder.scanner.scan(reads_all=False))
             return news(self._told, before)
 
-    def begin(self, action: ActionRecord) -> None:
-        """Before the action does anything: a resume must know that it may have begun."""
+    def begin(self, action: int) -> str | None:
+        """Call before the action does anything, and then `go_live`. Returns a `fault`, if any."""
         with self._lock:
             self.prepare()
-            self._recorder.action, self._recorder.moment, self._edits = action.number, 0, {}
+            self._recorder.action, self._recorder.moment, self._edits = action, 0, {}
             self._export()  # what was written after the last action had ended
             self._disputed, before = (), self._recorder.tree
             edits = self._note("user")
-            if action.number > 1:
+            if action > 1:
                 self._tell(edits, before)
             if copy := self._interpreter.copy:
                 copy.become(self._recorder.tree)
                 self._fault = self._fault or _torn(copy)
-            if self._fault:
-                self._recorder.warn(self._leave_copy(action))
-            self._go_live(action)
+            return self._take_fault()
+
+    def go_live(self) -> None:
+        """Call with the action saved as running: a resume must know that it may have begun."""
+        with self._lock:
+            copy, self._recorder.moment = self._interpreter.copy, max(self._recorder.moment, 1)
+            if copy and copy is not self._live_copy:
+                copy.go_live(self._recorder.tree)
+            self._live_copy, self._is_running = copy, True
+            if not self._is_beating:
+                self._beat()
+            self._account.log.flush()
+
+    def warn(self, warning: str) -> None:
+        """Tell the user now, and the model with the action's result."""
+        self._recorder.warn(warning)
 
     def reopen(self, action: ActionRecord, *, is_cancelled: bool) -> bool:
         """Take in what changed while the action was open. True if it must be stopped for that.
@@ -92,7 +114,7 @@ class Files:
         """
         with self._lock:
             self.prepare()
-            calls = calls_of(self._recorder.journal, action)
+            calls = self._recorder.journal.calls_of(action)
             self._recorder.action = action.number
             self._recorder.moment = 1 + sum(call.answered is not None for call in calls)
             copy = self._interpreter.copy
@@ -112,7 +134,6 @@ class Files:
                 self._recorder.save(changes, author)
                 if copy and author in ("tool", "user"):  # the code will make the rest again
                     copy.receive(changes)
-            self._go_live(action)
             return bool(self._disputed or self._fault)
 
     def attending(self, authority: Authority) -> Authority:
@@ -150,21 +171,16 @@ class Files:
                 self._import("tool")
                 self._recorder.moment += 1
 
-    def finish(self, action: ActionRecord) -> None:
-        """At the action's end or pause: list its artifacts."""
+    def finish(self, action: ActionRecord) -> FileReport:
         with self._lock:
             self._is_running = False
             self._export()
-            if self._disputed and action.status == "cancelled" and self._is_session:
-                rest = (action.error or "").partition("\n")[2]
-                action.status, action.error = "error", f"{self._objection()}\n{rest}".strip()
             self._note("code")
-            if self._fault and action.status != "paused":
-                self._fail(action)
-            if self._recorder.report(action):
-                self._account.log.save(action)
-                with contextlib.suppress(EnactorError):  # the runtime's own flush reports it
-                    self._account.log.flush()
+            return FileReport(
+                *self._recorder.report(action.number),
+                objection=self._objection() if self._disputed and self._is_session else None,
+                fault=self._take_fault() if action.status != "paused" else None,
+            )
 
     def close(self) -> None:
         with self._lock:
@@ -177,35 +193,16 @@ class Files:
         if text := news(untold, before):
             self._recorder.tell(text)
 
-    def _fail(self, action: ActionRecord) -> None:
-        log = self._account.log
-        void_calls(log, "The code's changes could not be saved, so this call is void.")
-        calls = calls_of(log.journal, action)
-        effects = describe_effects([as_call(call) for call in calls if call.effect != "read"])
-        log.warn(cause := self._leave_copy(action))
-        action.status, action.error = "error", f"{cause}\n{effects}".strip()
-        action.value, action.text, action.final = None, None, False
-
-    def _leave_copy(self, action: ActionRecord) -> str:
-        """Later code starts afresh, in the folder itself."""
-        fault, self._fault, self._deferred = self._fault, None, {}
-        action.base = action.state = 0
-        return f"{fault} {self._interpreter.reset()}"
+    def _take_fault(self) -> str | None:
+        fault, self._fault = self._fault, None
+        if fault:
+            self._deferred = {}
+        return fault
 
     def _author(self, action: ActionRecord, path: str) -> Author:
         assert self._recorder.record
         was_killed = action.status == "running"
         return history.author_after_crash(self._recorder.record, path) if was_killed else "user"
-
-    def _go_live(self, action: ActionRecord) -> None:
-        copy, self._recorder.moment = self._interpreter.copy, max(self._recorder.moment, 1)
-        if copy and copy is not self._live_copy:
-            copy.go_live(self._recorder.tree)
-        self._live_copy, self._is_running, action.status = copy, True, "running"
-        self._account.log.save(action)
-        if not self._is_beating:
-            self._beat()
-        self._account.log.flush()
 
     def _beat(self) -> None:
         """After a crash, the last beat tells the run's own changes from later ones."""
@@ -254,7 +251,7 @@ class Files:
         self._edits |= {path: entry for path, entry in others.items() if entry and path in changes}
         self._deferred = {p: e for p, e in changes.items() if self._is_catching_up(p, e)}
         left_out = {*self._disputed, *self._deferred}
-        protected = tuple(f"{p}/" for p in paths_to_protect(self._setup.access, "namespaced", ()))
+        protected = tuple(f"{p}/" for p in paths_to_protect(self._toolbox.access, "namespaced", ()))
         changes = {
             path: _as_allowed(entry, self._recorder.tree.get(path))
             for path, entry in changes.items()

@@ -1,7 +1,6 @@
 """What a run changed in its workspace, and putting it back."""
 
 import hashlib
-import json
 import os
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 from enactor._errors import UsageError
 from enactor.journal import (
     MAX_FILE_BYTES,
-    ActionRecord,
     ChangeRecord,
     Journal,
     has_contents,
@@ -24,6 +22,7 @@ from enactor.session._files.history import (
     net_changes,
     primed_scanner,
 )
+from enactor.session._settings import RunSpec
 from enactor.workspace import (
     Entry,
     FileRefused,
@@ -144,23 +143,22 @@ class RunChanges:
 
     def _unrecorded(self) -> list[ChangeRecord]:
         """What an action has done that is still running, or whose process was killed."""
-        latest = "run = ? ORDER BY number DESC LIMIT 1"
-        last = self._journal.select(ActionRecord, latest, self._run)
+        last = self._journal.last_action(self._run)
         if not (self._record and self._record.keeps_contents and last):
             return []
-        if last[0].status != "running":
+        if last.status != "running":
             return []
         known, rows = self._history.tree(), []
         for path, entry in differences(known, self._now(self._record.path)).items():
             author = author_after_crash(self._record, path)
             versions = as_text(known.get(path)), as_text(entry)
-            rows.append(ChangeRecord(self._run, 0, last[0].number, 0, author, path, *versions))
+            rows.append(ChangeRecord(self._run, 0, last.number, 0, author, path, *versions))
         return rows
 
     def _now(self, folder: str, *, cleans: bool = False) -> Tree:
-        options = json.loads(self._journal.run(self._run).options)
+        workspace = RunSpec.of(self._journal.run(self._run)).workspace
         # A run that was stored without `expose` had nothing hidden from it.
-        expose = (options.get("workspace") or {}).get("expose", ["**"])
+        expose = workspace.expose if "expose" in workspace.model_fields_set else ["**"]
         scanner = primed_scanner(self._journal, folder, None, expose)
         tree = scanner.scan()
         return scanner.scan() if cleans and clean_up(scanner) else tree

@@ -1,16 +1,16 @@
 """Running a whole conversation's code again, to see whether it does what the journal says."""
 
 import contextlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from enactor.journal import ActionRecord, CallRecord, Journal, RunRecord
+from enactor.journal import ActionRecord, CallRecord, RunRecord
 from enactor.session._differences import Diverged, Kind
-from enactor.session._history import History, calls_of
 from enactor.session._interpreter import Interpreter
-from enactor.session._setup import Setup
+from enactor.session._restore import ActionChain, Restorer
+from enactor.session._settings import RunSpec
+from enactor.session._toolbox import Toolbox
 from enactor.tools import tool_aliases
 
 
@@ -34,13 +34,14 @@ class Findings:
 
 
 class Rerun:
-    """It only reads the journal. `setup` gives the sandbox, and needs no tools."""
+    """It only reads the journal. `toolbox` gives the sandbox, and needs no tools."""
 
-    def __init__(self, journal: Journal, run_id: str, setup: Setup) -> None:
-        self._journal, self._setup = journal, setup
-        self._history = History(journal, run_id)
+    def __init__(self, run_id: str, toolbox: Toolbox) -> None:
+        self._journal = journal = toolbox.journal
+        self._history = ActionChain(journal, run_id)
         self._tools = {run.id: _tools_of(run) for run in journal.lineage(run_id)}
-        self._interpreter = Interpreter(setup, journal.path)
+        self._interpreter = Interpreter(toolbox)
+        self._restorer = Restorer(self._interpreter)
         if packages := self._interpreter.packages:
             packages.recall(journal, run_id)
         self._findings = Findings()
@@ -53,7 +54,7 @@ class Rerun:
                 if reason := _why_skipped(action):
                     findings.notes.append(f"Action {action.number} was skipped: {reason}.")
                     continue
-                calls = calls_of(self._journal, action)
+                calls = self._journal.calls_of(action)
                 if action.source is not None:
                     findings.difference = self._replay(action, calls)
                 if check_call and not findings.difference:
@@ -63,19 +64,19 @@ class Rerun:
         return findings
 
     def _replay(self, action: ActionRecord, calls: list[CallRecord]) -> Difference | None:
-        interpreter, findings = self._interpreter, self._findings
-        self._setup.docstrings = self._tools[action.run]
+        interpreter, restorer, findings = self._interpreter, self._restorer, self._findings
+        restorer.functions = self._tools[action.run]
         try:
             if action.base != interpreter.state:  # a kill or a divergence had lost variables
-                interpreter.reset()
-                interpreter.inherit(self._history.leading_to(action.base, before=0))
-                interpreter.catch_up(self._journal)
+                restorer.give_up()
+                restorer.aim_at(self._history.leading_to(action.base, before=0))
+                restorer.catch_up()
             if action.status in ("running", "paused"):
-                interpreter.reopen(self._journal, action, calls)
+                restorer.reopen(action, calls)
                 end = "its pause" if action.status == "paused" else "its last recorded call"
                 findings.notes.append(f"Action {action.number} was replayed up to {end}.")
             else:
-                interpreter.replay(self._journal, action, calls)
+                restorer.replay(action, calls)
                 interpreter.state = action.number
         except Diverged as diverged:
             return Difference(diverged.kind, action.run, action.number, str(diverged))
@@ -85,7 +86,7 @@ class Rerun:
 
 
 def _tools_of(run: RunRecord) -> dict[str, str]:
-    python_names, _ = tool_aliases(json.loads(run.options).get("tools", ()))
+    python_names, _ = tool_aliases(RunSpec.of(run).tools)
     return dict.fromkeys([*python_names.values(), "search_tools"], "")
 
 

@@ -8,31 +8,32 @@ from enactor._threads import Origin, spawn
 from enactor._waiting import wait_in_spells
 from enactor.gate import Account, CallCounts, Gate, Ledger, Request, Vault, fingerprint
 from enactor.guest.wire.values import decode
-from enactor.journal import IN_MEMORY, CallRecord, Journal, RunLog, open_journal
+from enactor.journal import IN_MEMORY, CallRecord, RunLog, open_journal
 from enactor.session._differences import contrast
 from enactor.session._rerun.conversation import Difference
 from enactor.session._result import spell_call
-from enactor.session._setup import Setup
+from enactor.session._toolbox import Toolbox
 from enactor.tools import to_text
 
 
 class LiveReads:
     """A call is issued only if it ran as a read then, and its tool is declared a read now."""
 
-    def __init__(self, journal: Journal, run_id: str, setup: Setup) -> None:
+    def __init__(self, run_id: str, toolbox: Toolbox) -> None:
+        journal = toolbox.journal
         self.issued = 0
-        self._setup = setup
+        self._toolbox = toolbox
         self._left_out: Counter[tuple[str, str]] = Counter()
         # The run's own key gives the same tokens. This log is never flushed, so it stores nothing.
         vault = Vault.of(journal, journal.run(run_id))
         self._log = log = RunLog.begin(open_journal(IN_MEMORY), "session", {})
-        account = Account(log, vault, CallCounts(setup.budget, setup.tools, log))
-        self._gate = Gate(setup.authority, Ledger(account, 1), Origin())
+        account = Account(log, vault, CallCounts(toolbox.options.budget, toolbox.tools, log))
+        self._gate = Gate(toolbox.authority, Ledger(account, 1), Origin())
 
     def check(self, then: CallRecord) -> Difference | None:
         if then.effect != "read" or then.status not in ("ok", "error"):
             return None
-        if self._setup.tools.find(then.tool) in self._setup.tools.builtins:  # not the world's
+        if self._toolbox.tools.find(then.tool) in self._toolbox.tools.builtins:  # not the world's
             return None
         name, args, kwargs = decode(then.request)
         now = self._issue(Request(then.caller, name, args, kwargs, then.line))
@@ -61,7 +62,7 @@ class LiveReads:
 
     def _issue(self, request: Request) -> CallRecord | str:
         """The answer, or why there is none."""
-        entry = self._setup.tools.find(request.name)
+        entry = self._toolbox.tools.find(request.name)
         if entry is None:
             return "the tool was not given"
         if entry.tool.effect != "read":

@@ -27,7 +27,7 @@ class SkillLibrary:
                 "container backend, or leave `skills` out."
             )
         self.folder = _checked_folder(folder)
-        self.tools = Toolset(())  # the setup keeps it current
+        self.tools = Toolset(())  # the toolbox keeps it current
         self.builtins: list[Tool] = [
             tool(self._save, name=SAVE, allowed_callers=["code"]),
             tool(self._load, name=LOAD, allowed_callers=["code"], effect="read"),

@@ -1,29 +1,31 @@
-"""The SQLite file: opening it, writing rows in transactions, and reading them back."""
+"""The journal as a SQLite file."""
 
 import atexit
 import contextlib
 import dataclasses
 import functools
+import json
 import os
 import sqlite3
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 from enactor._errors import JournalError, UsageError
-from enactor.journal import _schema
-from enactor.journal._damage import damaged_column
-from enactor.journal._leases import Leases
-from enactor.journal._records import Record, RunRecord
+from enactor.journal._journal import AtLeast, Below, Journal, Not, Row, columns
+from enactor.journal._leases import FileLeases
+from enactor.journal._records import CallRecord, Stored
+from enactor.journal._sqlite_schema import as_stored, is_current, migrate
 
-R = TypeVar("R", bound=Record)
 Location = str | os.PathLike[str] | None
 
 IN_MEMORY = ":memory:"
 BUSY_SECONDS = 10.0
+_RECENT_CALLS = 20_000  # calls have no index by tool, so this bounds the work of a search
+_OPERATORS = {Not: "IS NOT", AtLeast: ">=", Below: "<"}
 _REMEDIES = {
     "SQLITE_BUSY": "Another program holds it locked; end that program, or try again.",
     "SQLITE_FULL": "Free some disk space, or remove old runs with `enactor runs --prune`.",
@@ -33,8 +35,10 @@ _REMEDIES = {
 }
 
 
-class Journal:
-    """One connection, shared by a process's threads and sessions. Get it with `open_journal`."""
+class SqliteJournal(Journal):
+    """One connection for a whole process."""
+
+    leases: FileLeases
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -48,7 +52,7 @@ class Journal:
             self._connection = _connect(path)
             on_failure.callback(self._db.close)
             self._prepare()
-            self.leases = Leases(None if path == IN_MEMORY else f"{path}-leases")
+            self.leases = FileLeases(None if path == IN_MEMORY else f"{path}-leases")
             self.identity = _identify(path)
             on_failure.pop_all()
         if path != IN_MEMORY:
@@ -73,7 +77,6 @@ class Journal:
 
     @contextlib.contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        """Any commit survives the process. A durable one also survives a loss of power."""
         with self._lock, self._explained("write"):
             db = self._db
             if durable:
@@ -88,54 +91,78 @@ class Journal:
                 if durable:
                     db.execute("PRAGMA synchronous = NORMAL")
 
-    def put(self, kind: type, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Insert or replace rows, inside a transaction."""
+    def put(self, kind: type[Stored], rows: Sequence[Row]) -> None:
+        insert = _insert(kind.TABLE, columns(kind))
         try:
-            self._db.executemany(_insert(kind), rows)
+            self._db.executemany(insert, rows)
         except UnicodeEncodeError:
-            self._db.executemany(_insert(kind), [tuple(map(_storable, row)) for row in rows])
+            self._db.executemany(insert, [tuple(map(as_stored, row)) for row in rows])
 
-    def select(self, kind: type[R], where: str = "1", *parameters: object) -> list[R]:
-        """Rows in the order of their key, unless `where` ends in an order of its own."""
-        records = self.select_unchecked(kind, where, *parameters)
-        for record in records:
-            if column := damaged_column(record):
-                run = record.id if isinstance(record, RunRecord) else record.run
-                raise JournalError(
-                    f"Cannot read the journal {self.path}: the run {run} is damaged, in "
-                    f"{kind.TABLE}.{column}. Restore a copy of the journal, or start a new run."
-                )
-        return records
+    def delete(self, kind: type[Stored], /, **where: object) -> None:
+        condition, parameters = _condition(where)
+        self.query(f"DELETE FROM {kind.TABLE} WHERE {condition}", *parameters)
 
-    def select_unchecked(self, kind: type[R], where: str, *parameters: object) -> list[R]:
-        """For a caller that decodes no column, and that one damaged run must not stop."""
-        record: Any = kind
-        names = columns(record)
-        order = "" if "ORDER BY" in where else f"ORDER BY {', '.join(names[: kind.KEY_COLUMNS])}"
-        query = f"SELECT {', '.join(names)} FROM {kind.TABLE} WHERE {where} {order}"
-        return [record(*_restored(record, row)) for row in self.query(query, *parameters)]
+    def values(
+        self,
+        kind: type[Stored],
+        names: Sequence[str],
+        /,
+        *,
+        order: Sequence[str] = (),
+        limit: int | None = None,
+        **where: object,
+    ) -> list[Row]:
+        condition, parameters = _condition(where)
+        keys = order or columns(kind)[: kind.KEY_COLUMNS]
+        ordering = ", ".join(f"{key[1:]} DESC" if key[0] == "-" else key for key in keys)
+        rest = f"WHERE {condition} ORDER BY {ordering} LIMIT ?"
+        most = -1 if limit is None else min(limit, 2**62)
+        return self._select(kind, names, rest, *parameters, most)
 
-    def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+    def count(self, kind: type[Stored], /, *by: str, **where: object) -> dict[Row, int]:
+        condition, parameters = _condition(where)
+        rest = f"WHERE {condition}" + (f" GROUP BY {', '.join(by)}" if by else "")
+        rows = self._select(kind, [*by, "count(*)"], rest, *parameters)
+        return {row[:-1]: row[-1] for row in rows}
+
+    def latest_results(self, tool: str, limit: int, max_bytes: int) -> list[CallRecord]:
+        rest = f"""
+            WHERE rowid > (SELECT max(rowid) FROM calls) - {_RECENT_CALLS}
+            AND tool = ? AND status = 'ok' AND length(result) <= ? ORDER BY rowid DESC LIMIT ?"""
+        rows = self._select(CallRecord, columns(CallRecord), rest, tool, max_bytes, limit)
+        return [CallRecord(*row) for row in rows]
+
+    def revision(self) -> str:
+        changes = self.query("SELECT data_version, total_changes() FROM pragma_data_version")[0]
+        return "-".join(map(str, (id(self), *changes)))
+
+    def erase_remains(self) -> str | None:
+        """Deleted rows linger in free space and in the write-ahead log."""
+        try:
+            self.query("VACUUM")
+            is_busy = self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        except JournalError as error:
+            return str(error)
+        return "Another program is reading it; let it finish." if is_busy else None
+
+    def query(self, sql: str, *parameters: object) -> list[Row]:
         with self._lock, self._explained("read"):
-            return self._db.execute(sql, [_storable(value) for value in parameters]).fetchall()
+            return self._db.execute(sql, [as_stored(value) for value in parameters]).fetchall()
 
-    def run(self, run_id: str) -> RunRecord:
-        for record in self.select(RunRecord, "id = ?", run_id):
-            return record
-        raise UsageError(
-            f"The journal {self.path} has no run {run_id!r}. `enactor runs` lists those it has."
-        )
-
-    def token_key(self) -> bytes:
-        """The secret from which the tokens for private values are made."""
-        return bytes(self.query("SELECT value FROM settings WHERE name = 'token_key'")[0][0])
-
-    def lineage(self, run_id: str) -> list[RunRecord]:
-        """The runs of one conversation, from the first up to this one."""
-        runs = [self.run(run_id)]
-        while runs[0].parent:
-            runs.insert(0, self.run(runs[0].parent))
-        return runs
+    def _select(
+        self, kind: type[Stored], names: Sequence[str], rest: str, *parameters: object
+    ) -> list[Row]:
+        rows = self.query(f"SELECT {', '.join(names)} FROM {kind.TABLE} {rest}", *parameters)
+        binary = _binary_columns(cast(type, kind))
+        return [
+            tuple(
+                value.decode(errors="surrogatepass")
+                if type(value) is bytes and name not in binary
+                else value
+                for name, value in zip(names, row, strict=True)
+            )
+            for row in rows
+        ]
 
     def release(self) -> None:
         """The last journal used stays open, since opening and closing cost more than a session."""
@@ -154,7 +181,7 @@ class Journal:
             self.leases.close()
 
     def _prepare(self) -> None:
-        version = _schema.check(self._db, self.path)
+        is_ready = is_current(self._db, self.path)
         give_up = time.monotonic() + BUSY_SECONDS
         while True:
             try:
@@ -164,9 +191,9 @@ class Journal:
                 if _primary_code(error) != "SQLITE_BUSY" or time.monotonic() > give_up:
                     raise
                 time.sleep(0.01)
-        if version < len(_schema.MIGRATIONS):
+        if not is_ready:
             with self.transaction() as db:
-                _schema.migrate(db, self.path)
+                migrate(db, self.path)
 
     @contextlib.contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
@@ -197,38 +224,29 @@ def _primary_code(error: Exception) -> str:
     return "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
 
 
-@functools.cache
-def columns(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind))
+def _condition(where: Mapping[str, Any]) -> tuple[str, list[object]]:
+    tests, parameters = ["1"], []
+    for name, wanted in where.items():
+        operator = _OPERATORS.get(type(wanted))
+        value = wanted.value if operator else wanted
+        if isinstance(value, list | tuple):
+            tests.append(f"{name} {'NOT ' if operator else ''}IN (SELECT value FROM json_each(?))")
+            value = json.dumps(value)
+        else:
+            tests.append(f"{name} {operator or ('IS' if value is None else '=')} ?")
+        parameters.append(value)
+    return " AND ".join(tests), parameters
 
 
 @functools.cache
-def _insert(kind: Any) -> str:
-    names = columns(kind)
+def _insert(table: str, names: tuple[str, ...]) -> str:
     marks = ", ".join("?" * len(names))
-    return f"INSERT OR REPLACE INTO {kind.TABLE} ({', '.join(names)}) VALUES ({marks})"
-
-
-def _storable(value: object) -> object:
-    """SQLite text cannot hold a lone surrogate, so such text goes in as bytes."""
-    if isinstance(value, str):
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            return value.encode(errors="surrogatepass")
-    return value
+    return f"INSERT OR REPLACE INTO {table} ({', '.join(names)}) VALUES ({marks})"
 
 
 @functools.cache
-def _holds_bytes(kind: Any) -> tuple[bool, ...]:
-    return tuple(field.type in (bytes, bytes | None) for field in dataclasses.fields(kind))
-
-
-def _restored(kind: Any, row: tuple[Any, ...]) -> Iterable[Any]:
-    return (
-        value.decode(errors="surrogatepass") if type(value) is bytes and not binary else value
-        for value, binary in zip(row, _holds_bytes(kind), strict=True)
-    )
+def _binary_columns(kind: Any) -> frozenset[str]:
+    return frozenset(f.name for f in dataclasses.fields(kind) if f.type in (bytes, bytes | None))
 
 
 def _create_private(path: str) -> None:
@@ -261,9 +279,9 @@ def state_folder() -> str:
     return os.path.join(folder, "enactor")
 
 
-_open: dict[str, Journal] = {}
+_open: dict[str, SqliteJournal] = {}
 _open_lock = threading.Lock()
-_on_disk: weakref.WeakSet[Journal] = weakref.WeakSet()
+_on_disk: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 _forking = threading.local()
 
 
@@ -274,7 +292,7 @@ def open_journal(location: Location = None) -> Journal:
     path = os.fspath(location or default_path())
     with _open_lock:
         if path == IN_MEMORY:
-            journal = Journal(path)
+            journal = SqliteJournal(path)
         else:
             path = os.path.realpath(os.path.expanduser(path))
             known = _open.get(path)
@@ -282,7 +300,7 @@ def open_journal(location: Location = None) -> Journal:
                 del _open[path]
                 if not known.users:
                     known.close()
-            journal = _open[path] = _open.get(path) or Journal(path)
+            journal = _open[path] = _open.get(path) or SqliteJournal(path)
         journal.users += 1
         return journal
 

@@ -1,13 +1,51 @@
 """The journal's format. A released step never changes: a new format is a new step at the end."""
 
+import json
 import sqlite3
+from collections.abc import Callable
 
 from enactor._errors import JournalError
 
 APPLICATION_ID = 0x454E4143  # "ENAC"
 
+
+def as_stored(value: object) -> object:
+    """SQLite text cannot hold a lone surrogate, so such text goes in as bytes."""
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return value.encode(errors="surrogatepass")
+    return value
+
+
+def _move_state_out_of_options(db: sqlite3.Connection) -> None:
+    """Format 1 kept these in each run's options. A damaged run stays as it is."""
+    for run, text in db.execute("SELECT id, options FROM runs").fetchall():
+        try:
+            options = json.loads(text)
+            owner, pins = options.pop("rest", {}).get("owner"), options.pop("pins", None) or []
+            if options.get("style") == "hybrid" and "routes" not in options:
+                options["mode"] = "hybrid"  # no router has chosen for it
+            routes = [
+                (run, each["step"], each["mode"], as_stored(each["reason"]), each["refuses_code"])
+                for each in options.pop("routes", ())
+            ]
+            containers = []
+            if progress := options.pop("gateway", None):
+                del progress["version"]
+                held = progress.pop("owner"), progress.pop("expires")
+                containers.append((run, *held, json.dumps(progress)))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            continue
+        db.executemany("INSERT OR IGNORE INTO routes VALUES (?, ?, ?, ?, ?)", routes)
+        db.executemany("INSERT INTO containers VALUES (?, ?, ?, ?)", containers)
+        changed = json.dumps(options), owner, json.dumps(pins), run
+        db.execute("UPDATE runs SET options = ?, owner = ?, pins = ? WHERE id = ?", changed)
+
+
 # Step N takes a journal from format N to N + 1.
-MIGRATIONS: list[list[str]] = [
+MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
     [
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY, kind TEXT NOT NULL, started REAL NOT NULL, options TEXT NOT NULL,
@@ -45,11 +83,23 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
         "INSERT INTO settings VALUES ('token_key', randomblob(32))",
     ],
-    ["ALTER TABLE calls ADD COLUMN files TEXT"],
+    [
+        "ALTER TABLE calls ADD COLUMN files TEXT",
+        "ALTER TABLE runs ADD COLUMN owner TEXT",
+        "ALTER TABLE runs ADD COLUMN pins TEXT NOT NULL DEFAULT '[]'",
+        "CREATE INDEX runs_by_owner ON runs (owner, started) WHERE owner IS NOT NULL",
+        """CREATE TABLE routes (
+            run TEXT NOT NULL, step INTEGER NOT NULL, mode TEXT NOT NULL, reason TEXT NOT NULL,
+            refuses_code INTEGER NOT NULL, PRIMARY KEY (run, step))""",
+        """CREATE TABLE containers (
+            run TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL,
+            progress TEXT NOT NULL)""",
+        _move_state_out_of_options,
+    ],
 ]
 
 
-def check(db: sqlite3.Connection, path: str) -> int:
+def _format(db: sqlite3.Connection, path: str) -> int:
     """The journal's format, which is 0 for an empty file. Changes nothing."""
     owner, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
@@ -65,10 +115,17 @@ def check(db: sqlite3.Connection, path: str) -> int:
     return int(version)
 
 
+def is_current(db: sqlite3.Connection, path: str) -> bool:
+    return _format(db, path) == len(MIGRATIONS)
+
+
 def migrate(db: sqlite3.Connection, path: str) -> None:
     """Call inside a write transaction, so that a journal is in one format or the next."""
-    for step in MIGRATIONS[check(db, path) :]:
+    for step in MIGRATIONS[_format(db, path) :]:
         for statement in step:
-            db.execute(statement)
+            if callable(statement):
+                statement(db)
+            else:
+                db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

@@ -1,0 +1,162 @@
+"""What a journal is to the rest of Enactor. A database implements the abstract methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from enactor._errors import JournalError, UsageError
+from enactor.journal._records import (
+    ActionRecord,
+    CallRecord,
+    Record,
+    RunRecord,
+    SettingRecord,
+    Stored,
+    damaged_column,
+)
+
+R = TypeVar("R", bound=Record)
+Row = tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class AtLeast:
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class Below:
+    value: object
+
+
+class Leases(Protocol):
+    """Which process drives a run. A lease dies with its holder."""
+
+    def acquire(self, name: str, /) -> bool: ...
+    def release(self, name: str, /) -> None: ...
+    def is_held(self, name: str, /) -> bool: ...
+
+
+class Journal(ABC):
+    """Tables of records, shared by a process's threads and sessions. Get it with `open_journal`.
+
+    Rows are chosen by keywords that name columns. Each gives the value that the column must
+    have, None included; a list or tuple of such values; or a `Not`, `AtLeast` or `Below`.
+    Every failure is a `JournalError`.
+    """
+
+    path: str
+    leases: Leases
+
+    @abstractmethod
+    def values(
+        self,
+        kind: type[Stored],
+        names: Sequence[str],
+        /,
+        *,
+        order: Sequence[str] = (),
+        limit: int | None = None,
+        **where: object,
+    ) -> list[Row]:
+        """These columns of the rows, by their key or else by `order`, where `-name` descends."""
+
+    @abstractmethod
+    def count(self, kind: type[Stored], /, *by: str, **where: object) -> dict[Row, int]:
+        """How many rows have each combination of values in the columns `by`."""
+
+    @abstractmethod
+    def latest_results(self, tool: str, limit: int, max_bytes: int) -> list[CallRecord]:
+        """Calls of a tool that succeeded of late, in any run. It may look only so far back."""
+
+    @abstractmethod
+    def transaction(self, *, durable: bool = False) -> AbstractContextManager[object]:
+        """It excludes other writers. Any commit survives the process; a durable one, a blackout."""
+
+    @abstractmethod
+    def put(self, kind: type[Stored], rows: Sequence[Row]) -> None:
+        """Insert or replace rows, inside a transaction."""
+
+    @abstractmethod
+    def delete(self, kind: type[Stored], /, **where: object) -> None:
+        """Inside a transaction."""
+
+    @abstractmethod
+    def erase_remains(self) -> str | None:
+        """Make deleted rows unrecoverable. Returns what stopped that, if anything did."""
+
+    @abstractmethod
+    def revision(self) -> str:
+        """Changes with each commit, whoever makes it."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Undo one `open_journal`."""
+
+    def find(
+        self,
+        kind: type[R],
+        /,
+        *,
+        order: Sequence[str] = (),
+        limit: int | None = None,
+        checked: bool = True,
+        **where: object,
+    ) -> list[R]:
+        """Whole records. `checked=False` is for a caller that one damaged run must not stop."""
+        record: Any = kind
+        rows = self.values(kind, columns(record), order=order, limit=limit, **where)
+        records: list[R] = [record(*row) for row in rows]
+        for each in records if checked else ():
+            if column := damaged_column(each):
+                run = each.id if isinstance(each, RunRecord) else each.run
+                raise self.damaged(run, f"{kind.TABLE}.{column}")
+        return records
+
+    def total(self, kind: type[Stored], /, **where: object) -> int:
+        return self.count(kind, **where)[()]
+
+    def run(self, run_id: str) -> RunRecord:
+        for record in self.find(RunRecord, id=run_id):
+            return record
+        raise UsageError(
+            f"The journal {self.path} has no run {run_id!r}. `enactor runs` lists those it has."
+        )
+
+    def lineage(self, run_id: str) -> list[RunRecord]:
+        """The runs of one conversation, from the first up to this one."""
+        runs = [self.run(run_id)]
+        while runs[0].parent:
+            runs.insert(0, self.run(runs[0].parent))
+        return runs
+
+    def last_action(self, run_id: str) -> ActionRecord | None:
+        return next(iter(self.find(ActionRecord, run=run_id, order=["-number"], limit=1)), None)
+
+    def calls_of(self, action: ActionRecord) -> list[CallRecord]:
+        return self.find(CallRecord, run=action.run, action=action.number)
+
+    def unanswered_calls(self, run_id: str) -> list[CallRecord]:
+        return self.find(CallRecord, run=run_id, answered=None)
+
+    def token_key(self) -> bytes:
+        """The secret from which the tokens for private values are made."""
+        return bytes(self.values(SettingRecord, ["value"], name="token_key")[0][0])
+
+    def damaged(self, run_id: str, part: str) -> JournalError:
+        return JournalError(
+            f"Cannot read the journal {self.path}: the run {run_id} is damaged, in {part}. "
+            "Restore a copy of the journal, or start a new run."
+        )
+
+
+def columns(kind: Any) -> tuple[str, ...]:
+    """In the order of the record's fields."""
+    return tuple(kind.__slots__)

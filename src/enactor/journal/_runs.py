@@ -1,0 +1,247 @@
+"""The runs in a journal: finding them, how they stand, reading one back, and removing old ones."""
+
+import contextlib
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal, get_args
+
+from enactor._errors import UsageError
+from enactor.journal._journal import AtLeast, Below, Journal, Not
+from enactor.journal._records import (
+    UNFINISHED,
+    ActionRecord,
+    CallRecord,
+    ContainerRecord,
+    ContentRecord,
+    MessageRecord,
+    Record,
+    RouteRecord,
+    RunRecord,
+    RunStatus,
+)
+from enactor.journal._sqlite import IN_MEMORY, default_path, open_journal
+
+Standing = RunStatus | Literal["interrupted"]
+_ID_PREFIX = "run_"
+_NAMED_MATCHES = 5
+
+
+@contextlib.contextmanager
+def reading(location: str | None, *, may_be_absent: bool = False) -> Iterator[Journal]:
+    """A journal that is never created. With `may_be_absent`, a missing default one is empty."""
+    path = os.path.expanduser(location or default_path())
+    if path != IN_MEMORY and not (os.path.isfile(path) and os.path.getsize(path)):
+        if location or not may_be_absent:
+            raise UsageError(f"There is no journal at {path}. Name the right one with --journal.")
+        path = IN_MEMORY
+    journal = open_journal(path)
+    try:
+        yield journal
+    finally:
+        journal.release()
+
+
+# One run
+
+
+def find_run(journal: Journal, given: str) -> str:
+    """The id of the one run that starts so. `run_` may be left out."""
+    prefix = given if given.startswith(_ID_PREFIX) else _ID_PREFIX + given
+    later = journal.values(RunRecord, ["id"], id=AtLeast(prefix)) if given else []
+    found = [str(run_id) for (run_id,) in later if run_id.startswith(prefix)]
+    if len(found) > 1:
+        raise UsageError(
+            f"{len(found):,} runs start with {given!r}, such as "
+            f"{', '.join(found[:_NAMED_MATCHES])}. Give more of the id."
+        )
+    return found[0] if found else journal.run(given).id
+
+
+def standing(journal: Journal, run: RunRecord) -> Standing:
+    """A run that is marked as running, and that no process drives, was interrupted."""
+    if run.status != "running" or journal.leases.is_held(run.id):
+        return run.status
+    # It may have ended, or even been pruned, since it was read.
+    latest = journal.find(RunRecord, id=run.id, status=Not("running"), checked=False)
+    return latest[0].status if latest else "interrupted"
+
+
+def is_container(journal: Journal, run_id: str) -> bool:
+    """Whether the run is one of the gateway's, which only its client can resume."""
+    return bool(journal.total(ContainerRecord, run=run_id))
+
+
+def count_steps(journal: Journal, run: RunRecord) -> int:
+    if run.kind == "agent":
+        return journal.total(MessageRecord, run=run.id, kind="reply")
+    return journal.total(ActionRecord, run=run.id)
+
+
+class RunHistory:
+    """All that one run has done. What users see of a run, and its trace, are views of this."""
+
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        self.run = journal.run(run_id)
+        self.status = standing(journal, self.run)
+        self.calls: dict[int, list[CallRecord]] = defaultdict(list)  # by action
+        self.steps: dict[int | None, list[ActionRecord]] = defaultdict(list)
+        # A live run grows meanwhile. In this order, the row that another belongs to is read too.
+        for call in journal.find(CallRecord, run=run_id):
+            self.calls[call.action].append(call)
+        self.actions = journal.find(ActionRecord, run=run_id)
+        for action in self.actions:
+            self.steps[action.step].append(action)
+        self.replies = journal.find(MessageRecord, run=run_id, kind="reply")
+        self.routes = journal.find(RouteRecord, run=run_id)
+
+
+# Many runs
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    status: str | None = None
+    tool: str | None = None  # a glob
+    since: float | None = None
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    id: str
+    kind: str
+    status: Standing
+    task: str | None
+    started: float
+    ended: float | None
+    steps: int
+    calls: int
+
+
+@dataclass(frozen=True)
+class CallCount:
+    tool: str
+    status: str
+    calls: int
+
+
+def revision(journal: Journal) -> str:
+    """Changes whenever the journal does, or a run's process dies."""
+    return f"{journal.revision()}-{len(_marked_running(journal, 'running'))}"
+
+
+def list_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSummary]:
+    """The newest first."""
+    where = _conditions(journal, wanted)
+    if (glob := wanted.tool) is not None:
+        called = journal.count(CallRecord, "run", "tool", run=_ids(journal, where))
+        where["id"] = list({run for run, tool in called if fnmatchcase(tool, glob)})
+    runs = journal.find(RunRecord, order=["-started", "id"], limit=limit, checked=False, **where)
+    return [_summary(journal, run) for run in runs]
+
+
+def list_owned_runs(
+    journal: Journal, owner: str, limit: int, before: RunRecord | None
+) -> list[RunRecord]:
+    """One page of an owner's agent runs, the newest first."""
+    pages: list[dict[str, Any]] = [{"started": Below(before.started if before else math.inf)}]
+    if before:
+        pages.insert(0, {"started": before.started, "id": Below(before.id)})
+    how: dict[str, Any] = {"order": ["-started", "-id"], "limit": limit, "checked": False}
+    found = (journal.find(RunRecord, owner=owner, kind="agent", **how, **page) for page in pages)
+    return [run for runs in found for run in runs][:limit]
+
+
+def count_calls(journal: Journal, wanted: RunFilter) -> list[CallCount]:
+    """Of the runs that match; `wanted.tool` picks the calls."""
+    runs = _ids(journal, _conditions(journal, wanted))
+    return [
+        CallCount(tool, status, calls)
+        for (tool, status), calls in sorted(
+            journal.count(CallRecord, "tool", "status", run=runs).items()
+        )
+        if wanted.tool is None or fnmatchcase(tool, wanted.tool)
+    ]
+
+
+def _conditions(journal: Journal, wanted: RunFilter) -> dict[str, Any]:
+    where: dict[str, Any] = {"started": AtLeast(wanted.since or 0)}
+    if wanted.status in ("running", "interrupted"):
+        where["id"] = _marked_running(journal, wanted.status)
+    elif wanted.status:
+        where["status"] = wanted.status
+    return where
+
+
+def _ids(journal: Journal, where: dict[str, Any]) -> list[str]:
+    return [run_id for (run_id,) in journal.values(RunRecord, ["id"], **where)]
+
+
+def _marked_running(journal: Journal, status: str) -> list[str]:
+    runs = journal.find(RunRecord, status="running", checked=False)
+    return [run.id for run in runs if standing(journal, run) == status]
+
+
+def _summary(journal: Journal, run: RunRecord) -> RunSummary:
+    steps, calls = count_steps(journal, run), journal.total(CallRecord, run=run.id)
+    status = standing(journal, run)
+    return RunSummary(run.id, run.kind, status, run.task, run.started, run.ended, steps, calls)
+
+
+# Pruning
+
+
+@dataclass
+class Pruned:
+    runs: list[str]
+    continued: list[str]  # as old, and kept because a kept run continues them
+    rows: dict[str, int] = field(default_factory=dict)  # by table
+    warnings: list[str] = field(default_factory=list)
+
+
+ContentsOf = Callable[[Journal, list[str]], Iterable[str]]
+
+
+def prune(journal: Journal, before: float, contents_of: ContentsOf, *, dry_run: bool) -> Pruned:
+    """Remove the runs that finished by then, so that nothing of them is left in the journal.
+
+    `contents_of` gives the SHA-256s that some runs name: only a higher layer can read those rows.
+    """
+    with journal.transaction(durable=True):
+        old, kept = _by_age(journal, before)
+        pruned = Pruned([run for run in old if run not in kept], [r for r in old if r in kept])
+        if pruned.runs and not dry_run:
+            unused = set(contents_of(journal, pruned.runs)) - set(contents_of(journal, [*kept]))
+            journal.delete(ContentRecord, sha256=[*unused])
+        for kind in get_args(Record):
+            where = {"id" if kind is RunRecord else "run": pruned.runs}
+            pruned.rows[kind.TABLE] = journal.total(kind, **where)
+            if not dry_run:
+                journal.delete(kind, **where)
+    if not dry_run and (obstacle := journal.erase_remains()):
+        pruned.warnings.append(
+            f"What was removed can still be recovered from the journal's files. {obstacle} "
+            "Then prune again to erase it."
+        )
+    return pruned
+
+
+def _by_age(journal: Journal, before: float) -> tuple[list[str], set[str]]:
+    """The old runs; and those that stay, each with the whole conversation that it continues."""
+    names = ["id", "parent", "status", "started", "ended"]
+    rows = journal.values(RunRecord, names, order=["started"])
+    parents = {run: parent for run, parent, *_ in rows}
+    old = [
+        run
+        for run, _, status, started, ended in rows
+        if status not in UNFINISHED and (ended or started) <= before
+    ]
+    kept: set[str] = set()
+    for run in parents.keys() - set(old):
+        while run and run not in kept:
+            kept.add(run)
+            run = parents.get(run)
+    return old, kept

@@ -1,0 +1,521 @@
+"""`LiveSession`: the owner of a run in this process. Every front end drives one.
+
+All that changes a session's state is in this file:
+
+    IDLE      no action is open
+    RUNNING   a driver is at work: on one action, or on all the steps of an agent's run
+    PAUSED    an action is open, and waits for decisions or results
+    FINISHED  the run has ended; the next run of its conversation can take over the sandbox
+    CLOSED    the sandbox has ended, and only the journal has the run
+
+Invariants. There is one driver at a time, and only it runs anything. A run is written only under
+its lease. A pause gives the lease up, so that any process can resume the run, and whoever goes on
+must win it back. Closing never ends work for good: what is open stays open in the journal.
+"""
+
+import atexit
+import contextlib
+import dataclasses
+import enum
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from enactor import _telemetry, _threads
+from enactor._errors import JournalError, UsageError
+from enactor._threads import Origin
+from enactor.gate import CallCounts, Refusal, Request
+from enactor.guest.wire.values import CannotCross, plain
+from enactor.journal import UNFINISHED, Record, RunHistory, RunLog, RunStatus
+from enactor.session._decisions import (
+    Approvals,
+    Denials,
+    cancel_open_action,
+    keep,
+    record_decisions,
+    take_over,
+)
+from enactor.session._driver import Driver, Interrupted, Stop
+from enactor.session._executor import Executor
+from enactor.session._pool import SessionPool
+from enactor.session._result import Place, Report, Result, last_report, recorded, report_at
+from enactor.session._toolbox import Toolbox
+
+Warm = SessionPool[str, "LiveSession"] | None  # by run
+_QUEUE_CHECK_SECONDS = 0.05
+_NEVER_STARTED = Result("cancelled", error="The action was cancelled.")
+
+
+class State(enum.Enum):
+    IDLE, RUNNING, PAUSED, FINISHED, CLOSED = range(5)
+
+
+_NEXT_STATES = {
+    State.IDLE: {State.RUNNING, State.CLOSED},
+    State.RUNNING: {State.IDLE, State.PAUSED, State.FINISHED},
+    State.PAUSED: {State.RUNNING, State.CLOSED},
+    State.FINISHED: {State.CLOSED},
+    State.CLOSED: set(),
+}
+
+
+class LiveSession:
+    """Make one with `open`, `begin`, `attach` or `reopen`. Safe from any thread."""
+
+    def __init__(
+        self, toolbox: Toolbox, log: RunLog, executor: Executor, held: contextlib.ExitStack
+    ) -> None:
+        self.toolbox, self.log, self.id = toolbox, log, log.run.id
+        self.state = State.PAUSED if executor.is_open else State.IDLE
+        self._executor, self._held = executor, held
+        self._changed = threading.Condition()  # a signal handler may enter it again
+        self._driver: Driver | None = None
+        self._is_closing = False
+        self._is_done_at_close = False  # a bare session's run lasts as long as the session
+        self._process = os.getpid()
+
+    # Starting
+
+    @classmethod
+    def open(
+        cls,
+        toolbox: Toolbox,
+        *,
+        owner: str | None = None,
+        counts: CallCounts | None = None,
+        is_kept: bool = False,
+    ) -> Self:
+        """A bare session, with its sandbox started.
+
+        `counts` is a budget to share. If it `is_kept`, others may decide on its calls, but no
+        other process may resume it.
+        """
+        log = RunLog.begin(toolbox.journal, "session", toolbox.spec(), owner=owner)
+        with cls._starting(toolbox, log, counts=counts) as session:
+            session._executor.prepare()
+            if is_kept:
+                session._held.callback(keep(log))
+        session._is_done_at_close = True
+        return session
+
+    @classmethod
+    def begin(
+        cls,
+        toolbox: Toolbox,
+        model: str,
+        *,
+        task: str | None = None,
+        after: str | None = None,
+        owner: str | None = None,
+        warm: Warm = None,
+    ) -> Self:
+        """A run in which `model` acts: an agent's if it has a `task`. No sandbox starts yet."""
+        journal, is_agent = toolbox.journal, task is not None
+        if after is not None and journal.run(after).status in UNFINISHED:
+            raise UsageError(f"The run {after} has not finished. Resume or cancel it first.")
+        spec = toolbox.spec(of_agent=is_agent) | {"model": model}
+        log = RunLog.begin(
+            journal, "agent" if is_agent else "session", spec, task=task, parent=after, owner=owner
+        )
+        earlier = warm.take(after) if warm and after else None
+        if earlier and earlier.state is not State.FINISHED:  # another process finished it
+            earlier.close()
+            earlier = None
+        with cls._starting(toolbox, log, earlier) as session:
+            return session
+
+    @classmethod
+    def attach(
+        cls, toolbox: Toolbox, run_id: str, approve: Approvals, deny: Denials, warm: Warm = None
+    ) -> Self:
+        """Take over a paused or interrupted run, with these decisions on record."""
+        log = take_over(toolbox.journal, run_id, toolbox.tools, approve, deny)
+        earlier = warm.take(run_id) if warm else None
+        if earlier and earlier.log.run.epoch + 1 != log.run.epoch:  # another process went on
+            earlier.close()
+            earlier = None
+        with cls._starting(toolbox, log, earlier) as session:
+            session._is_done_at_close = log.run.kind == "session"
+            return session
+
+    @classmethod
+    def reopen(cls, toolbox: Toolbox, run_id: str) -> Self:
+        """Take over a run as it stands, even one that has ended. Use `record` to change that."""
+        log = RunLog.take_over(toolbox.journal, run_id, even_finished=True)
+        log.supersede()
+        with cls._starting(toolbox, log) as session:
+            return session
+
+    @classmethod
+    @contextlib.contextmanager
+    def _starting(
+        cls,
+        toolbox: Toolbox,
+        log: RunLog,
+        earlier: "LiveSession | None" = None,
+        counts: CallCounts | None = None,
+    ) -> Iterator[Self]:
+        with contextlib.ExitStack() as on_failure:
+            held = on_failure.enter_context(contextlib.ExitStack())
+            held.callback(log.release)
+            held.callback(toolbox.hold())
+            executor = earlier._hand_over() if earlier else Executor(toolbox, log, counts)
+            on_failure.callback(executor.close)
+            if earlier:
+                executor.carry_on(log)
+            else:
+                executor.take_up()
+            yield (session := cls(toolbox, log, executor, held))
+            _register(session)
+            on_failure.pop_all()
+
+    def _hand_over(self) -> Executor:
+        """Close, and leave the sandbox running for the session that follows."""
+        with self._changed, self._held:
+            self._become(State.CLOSED)
+            return self._executor
+
+    # What a front end may know
+
+    @property
+    def sandbox(self) -> Mapping[str, Any] | None:
+        """How its code is confined. None while it has no sandbox."""
+        return self._executor.interpreter.config
+
+    @property
+    def counts(self) -> CallCounts:
+        return self._executor.account.counts
+
+    def is_stale(self) -> bool:
+        """Another process has gone on with the run, or ended it, since it was paused here."""
+        stored, known = self.toolbox.journal.run(self.id), self.log.run
+        return (stored.epoch, stored.status) != (known.epoch, known.status)
+
+    def scrub(self, value: Any) -> Any:
+        """Plain data without the conversation's private values."""
+        vault = self._executor.account.vault
+        return vault.scrub(value) if vault else value
+
+    def variables(self, *, rebuild: bool = False) -> dict[str, str]:
+        """The names that the next action will find, with their types.
+
+        In a new process, only a replay can tell. A driver may have it made now, with `rebuild`.
+        """
+        if rebuild:
+            self._executor.catch_up_if_possible()
+        return self._executor.interpreter.next_variables()
+
+    def assign(self, name: str, value: Any, *, once: bool = False) -> None:
+        """Have a variable set before the next action; with `once`, only if it never was."""
+        self._executor.interpreter.assign(name, value, once=once)
+
+    def file_news(self) -> str:
+        """What others have changed in the workspace since the conversation's last action."""
+        files = self._executor.files
+        return files.news() if files else ""
+
+    def use(self, toolbox: Toolbox) -> None:
+        """From the next action on, have this toolbox's tools. It must differ in nothing else."""
+        self.toolbox = toolbox
+        self._executor.use(toolbox)
+
+    # One action at a time, as a bare session runs them
+
+    def run(self, code: str, driver: Driver) -> Result:
+        if not isinstance(code, str):
+            raise UsageError(f"The code must be text, not {type(code).__name__}.")
+        return self._act(lambda: self._unpaused().execute(code), driver)
+
+    def call(self, name: str, arguments: Mapping[str, Any] | None, driver: Driver) -> Result:
+        request = Request("direct", str(name), [], {})
+        try:
+            if not isinstance(arguments, Mapping | None):
+                raise CannotCross(f"The arguments must be a dict, not {type(arguments).__name__}")
+            request.kwargs = plain(arguments or {}, "arguments")
+        except CannotCross as error:
+            request.refusal = Refusal("invalid", f"{error}.")
+        return self._act(lambda: self._unpaused().execute([request]), driver)
+
+    def resume(self, approve: Approvals, deny: Denials, driver: Driver) -> Result:
+        return self._act(lambda: self._decide_and_resume(approve, deny), driver)
+
+    def go_on(self, driver: Driver) -> Result:
+        """After `attach`: finish the open action; or, if only its process did not, report it."""
+        if self.state is State.PAUSED:
+            return self._act(self._executor.resume, driver)
+        if report := last_report(self.toolbox.journal, self.id):
+            return report.as_one()
+        raise UsageError(f"The session {self.id} ran no action, so it has now ended.")
+
+    async def in_thread(self, action: Callable[[Driver], Result]) -> Result:
+        """If the awaiting task is cancelled, so is its own action, and no other."""
+        return await _threads.in_thread(lambda origin: action(Driver(origin)), self.cancel_driver)
+
+    def _act(self, action: Callable[[], Report], driver: Driver) -> Result:
+        if not self._admit(driver):
+            return _NEVER_STARTED
+        if driver.origin.abandoned:
+            self._dismiss(driver)
+            return _NEVER_STARTED
+        return self._see_through(action, driver)
+
+    def _see_through(self, action: Callable[[], Report], driver: Driver) -> Result:
+        """Run to the end or to a pause."""
+        try:
+            if (result := recorded(action)).status != "paused":
+                return result
+            with self._changed:
+                if not driver.is_cancelled:
+                    self._leave_paused()
+                    self._dismiss(driver)  # from here on, `cancel` finds a pause
+                    return result
+            return recorded(self._executor.resume)  # the cancellation came just as it paused
+        except Interrupted:
+            return self._as_interrupted()
+        except BaseException:
+            self._recover(driver)
+            raise
+        finally:
+            self._dismiss(driver)
+
+    def _recover(self, driver: Driver) -> None:
+        """An exception on the host, such as KeyboardInterrupt, has cut an action short."""
+        if driver.stop == "interrupt" or driver.ends_process:
+            self._is_done_at_close = False
+        elif self._executor.is_mid_action:
+            driver.ask_to("cancel")
+            self._executor.resume()
+        elif self._executor.is_open and self.log.holds_lease:  # no sandbox could be rebuilt
+            self._leave_paused()
+
+    def _leave_paused(self) -> None:
+        with contextlib.suppress(JournalError):  # `reclaim` flushes again, and reports it
+            self.log.leave("paused")
+
+    def _unpaused(self) -> Self:
+        if self._executor.is_open:
+            raise UsageError("An action is paused for approval. Call resume() or cancel() first.")
+        return self
+
+    def _decide_and_resume(self, approve: Approvals, deny: Denials) -> Report:
+        if not self._executor.is_open:
+            raise UsageError("No action is paused, so there is nothing to resume.")
+        self.log.reclaim()
+        try:
+            record_decisions(self.log, approve, deny)
+            self.log.proceed()
+        except BaseException:
+            self.log.release()
+            raise
+        return self._executor.resume()
+
+    def _as_interrupted(self) -> Result:
+        result = _NEVER_STARTED
+        with contextlib.suppress(JournalError):
+            self.log.flush()
+            if report := last_report(self.toolbox.journal, self.id):
+                result = report.result
+        cause = f"The session was closed. `enactor resume {self.id}` goes on with this action."
+        return dataclasses.replace(result, status="interrupted", error=cause)
+
+    # Many actions under one driver, as an agent and the gateway run them
+
+    @contextlib.contextmanager
+    def driven_by(self, driver: Driver) -> Iterator[None]:
+        """Inside the block, `driver` may `execute`, and `finish` the run."""
+        self._admit(driver)
+        try:
+            if driver.origin.abandoned:
+                driver.ask_to("cancel")
+            yield
+        finally:
+            self._dismiss(driver)
+
+    def ended(self, place: Place) -> Report | None:
+        """The action at this place of the run, if it ended before the run was last left."""
+        return report_at(self.toolbox.journal, self.id, place) if self.log.run.epoch > 1 else None
+
+    def execute(
+        self,
+        action: str | Sequence[Request],
+        place: Place = (None, None),
+        results: Mapping[str, bytes | str] | None = None,
+    ) -> Report:
+        """Run code or typed calls. If an action is open, this must be it, and it goes on.
+
+        `results` answer the calls that were delegated, by id: each encoded, or an error's text.
+        """
+        executor = self._executor
+        if results is not None:
+            executor.account.handed_in = dict(results)
+        if not isinstance(action, str):
+            return executor.resume(action) if executor.is_open else executor.call(action, place)
+        if not _telemetry.is_on():
+            return executor.resume() if executor.is_open else executor.run(action, place)
+        with _telemetry.tool_span("run_python", None, {}).current() as span:
+            report = executor.resume() if executor.is_open else executor.run(action, place)
+            span.note({"enactor.status": report.result.status})
+            if report.result.status not in ("ok", "paused"):
+                span.fail(report.result.status)
+            return report
+
+    def record(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
+        """Say how the run stands, and keep its lease. `running` waits for the next commit."""
+        self.log.note_status(status, along_with)
+        if status != "running":
+            self.log.flush()
+
+    def finish(
+        self, status: RunStatus, answer: bytes, error: str | None, along_with: Iterable[Record]
+    ) -> RunHistory:
+        """End the drive with the run paused or ended, and give up the lease."""
+        driver, executor, log = self._driver, self._executor, self.log
+        assert driver
+        with self._changed:
+            if status == "paused" and driver.is_cancelled:  # it came just as the run paused
+                status = "cancelled"
+            is_cut_off = executor.is_open and status != "paused"
+            if is_cut_off:
+                executor.close()
+            if is_cut_off or status == "failed":
+                log.flush()
+                cancel_open_action(log)
+            log.note_outcome(answer, error)
+            log.mark(status, along_with)
+            history = RunHistory(log.journal, self.id)  # before another process can go on with it
+            log.release()
+            self._dismiss(driver, None if status == "paused" else State.FINISHED)
+        return history
+
+    # Taking turns
+
+    def _admit(self, driver: Driver) -> bool:
+        """False if the task that awaits this driver is cancelled while it queues."""
+        self._require_own_process()
+        with self._changed:
+            while self._driver:
+                if self._driver.is_waiting_for(driver.origin):
+                    raise UsageError(
+                        "A tool, rule or approver cannot start an action in the session that is "
+                        "waiting for it. Call the function itself, or use another session."
+                    )
+                if driver.origin.abandoned:
+                    return False
+                self._changed.wait(_QUEUE_CHECK_SECONDS)
+            if self._is_closing:
+                raise UsageError("This session is closed. Open a new one.")
+            self._become(State.RUNNING)
+            self._driver = self._executor.driver = driver
+        return True
+
+    def _dismiss(self, driver: Driver, state: State | None = None) -> None:
+        with self._changed:
+            if self._driver is driver:
+                self._driver = None
+                self._become(state or (State.PAUSED if self._executor.is_open else State.IDLE))
+
+    def _become(self, state: State) -> None:
+        assert state in _NEXT_STATES[self.state], f"{self.state} cannot become {state}"
+        self.state = state
+        self._changed.notify_all()
+
+    def _require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise UsageError(
+                "This session was opened before a fork, so its sandbox is the parent process's. "
+                "Open a new session in the child."
+            )
+
+    # Stopping
+
+    def cancel(self) -> None:
+        """End the running or paused action for good. The session goes on."""
+        self._require_own_process()
+        with self._changed:
+            if self.state is not State.PAUSED or self._is_closing:
+                return self._stop("cancel")
+            self._admit(driver := Driver())  # at once, so no resume can outrun it
+            driver.ask_to("cancel")
+        if self.log.holds_lease:
+            self._see_through(self._executor.resume, driver)
+        else:
+            self._see_through(lambda: self._decide_and_resume((), ()), driver)
+        return None
+
+    def cancel_driver(self, origin: Origin | None = None) -> None:
+        """Cancel the work in progress, if there is any; with `origin`, only if it asked for it."""
+        with self._changed:
+            if self._driver and origin in (None, self._driver.origin):
+                self._stop("cancel")
+
+    def interrupt(self) -> None:
+        """Begin to close, without waiting. Work in progress is left for a resume."""
+        with self._changed:
+            self._is_closing = True
+            self._stop("interrupt")
+
+    def close(self, deadline: float = math.inf) -> None:
+        """Wait for the calls in flight, and end the sandbox."""
+        if self._process != os.getpid():
+            return
+        with self._changed:
+            self.interrupt()
+            if self._driver and self._driver.needs_this_thread():
+                _threads.spawn(self.close)
+                return
+            while self._driver:
+                if time.monotonic() > deadline:
+                    return
+                self._changed.wait(_QUEUE_CHECK_SECONDS)
+            if self.state is State.CLOSED:
+                return
+            is_done = self._is_done_at_close and self.state is State.IDLE
+            self._become(State.CLOSED)
+            with self._held:
+                self._executor.close()
+                # Its actions were committed as they ended, or else reported as unrecorded.
+                with contextlib.suppress(JournalError):
+                    if is_done:
+                        self.log.note_status("done")
+                    self.log.flush()
+
+    def _stop(self, stop: Stop) -> None:
+        if self._driver:
+            self._driver.ask_to(stop)
+            self._executor.heed_stop()
+
+
+_sessions: weakref.WeakSet[LiveSession] = weakref.WeakSet()
+_toolboxes: weakref.WeakSet[Toolbox] = weakref.WeakSet()
+_parents: list[LiveSession] = []  # never collected, so that nothing of theirs is cleaned up here
+
+
+def _register(session: LiveSession) -> None:
+    _sessions.add(session)
+    if session.toolbox not in _toolboxes:
+        _toolboxes.add(session.toolbox)
+        # Last in, first out: before the sandboxes and the MCP servers that its calls need.
+        atexit.unregister(_close_at_exit)
+        atexit.register(_close_at_exit)
+
+
+def _close_at_exit() -> None:
+    deadline = time.monotonic() + _threads.EXIT_SECONDS
+    sessions = list(_sessions)
+    for session in sessions:
+        session.interrupt()
+    for session in sessions:
+        session.close(deadline)
+
+
+def _leave_to_parent() -> None:
+    _parents.extend(_sessions)
+    _sessions.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

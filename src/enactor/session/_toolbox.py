@@ -1,0 +1,208 @@
+"""`Toolbox`: what sessions with the same options share. Its tools, and its open connections."""
+
+import contextlib
+import dataclasses
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from enactor._errors import UsageError
+from enactor.gate import Authority, Rulebook, idle_globs, refuse_near_misses
+from enactor.journal import IN_MEMORY, Journal, open_journal
+from enactor.sandbox import (
+    NOTHING,
+    Access,
+    Sandbox,
+    open_sandbox,
+    preloaded_modules,
+    refuse_if_readable,
+)
+from enactor.session._options import Options
+from enactor.session._search import Finder
+from enactor.tools import Entry, Tool, Toolset, Validated, check_is_list, merge, split
+
+if TYPE_CHECKING:
+    from enactor.gate import Handoff
+    from enactor.session._packages import Environment, Packages
+    from enactor.session._skills import SkillLibrary
+
+
+_OWNER = object()
+
+
+class Toolbox:
+    """Safe from any thread. Its connections end once it is closed and nobody holds it."""
+
+    def __init__(
+        self, tools: Iterable[object], options: Options, journal: Journal | None = None
+    ) -> None:
+        """A `journal` that is given is used in place of the options' own, and left open."""
+        self.options = options
+        self._journal, self._process = journal, os.getpid()
+        self._lock, self._refreshing = threading.Lock(), threading.Lock()
+        self._holders: set[object] = {_OWNER}
+        self.finder = Finder(options.search, options.policy)
+        self.skills: SkillLibrary | None = None
+        self.packages: Packages | None = None
+        self.access = NOTHING
+        self.predefined: list[str] = []  # names in code that only some options bring
+        self._builtins = [self.finder.tool, *self._skill_tools(), *self._workspace_tools()]
+        check_is_list(tools)
+        self._own, sources = split(tools)
+        with contextlib.ExitStack() as connections:
+            self._connected = [
+                connections.enter_context(contextlib.closing(source._connect(self._confine)))
+                for source in sources
+            ]
+            self._build()
+            if self.skills:
+                self.skills.refuse_clashes()
+            if clash := next((e for e in self.tools if e.python_name in self.predefined), None):
+                raise UsageError(f"A workspace needs the name {clash.name}. Rename that tool.")
+            self._connections = connections.pop_all()
+        self.warnings = [warning for each in self._connected for warning in each.warnings]
+        self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
+        self.warnings += self.skills.warnings() if self.skills else []
+
+    @property
+    def journal(self) -> Journal:
+        """Opened on first use, and again in a forked child, which needs leases of its own."""
+        with self._lock:
+            known = self._journal
+            if known is None or (self._process != os.getpid() and known.path != IN_MEMORY):
+                known = self._journal = open_journal(known.path if known else self.options.journal)
+                self._process = os.getpid()
+                self._connections.callback(known.release)
+            return known
+
+    def hold(self) -> Callable[[], None]:
+        """Keep the connections open, even if the owner closes it, until the result is called."""
+        with self._lock:
+            if not self._holders:
+                raise UsageError("This session is closed. Open a new one.")
+            self._holders.add(holder := object())
+        return partial(self._let_go, holder)
+
+    def close(self) -> None:
+        self._let_go(_OWNER)
+
+    def refresh(self) -> None:
+        """Take up changes to the sources' lists. `tools` is then another object."""
+        if self._connected:
+            with self._refreshing:
+                if any(map(operator.is_not, self._lists, (c.tools for c in self._connected))):
+                    self._build()
+
+    def later_warnings(self) -> list[str]:
+        """What the sources have had to say since they connected."""
+        return [w for each in self._connected for w in each.warnings if w not in self.warnings]
+
+    @cached_property
+    def docstrings(self) -> dict[str, str]:
+        """Every tool has a name in code, so that the gate can say why one is refused there."""
+        return {
+            entry.python_name: entry.tool.description
+            for entry in (*self.tools, *self.tools.builtins)
+        }
+
+    def spec(self, *, of_agent: bool = False) -> dict[str, Any]:
+        """What the journal remembers with a run, and `RunSpec` reads."""
+        return self.options.stored(of_agent=of_agent) | {
+            "tools": [entry.name for entry in self.tools],
+            "skills": self.skills and str(self.skills.folder),
+        }
+
+    def check_workspace(self) -> None:
+        if workspace := self.options.workspace:
+            from enactor.sandbox import refuse_if_private
+
+            refuse_if_private(str(workspace.path), self.journal.path)
+
+    def check_sandbox(self) -> None:
+        """Start one and end it, so that a fault is raised before anything depends on it."""
+        self.open_sandbox().close()
+
+    def open_sandbox(
+        self, packages: "Environment | None" = None, copy: str | None = None
+    ) -> Sandbox:
+        options, journal, access = self.options, self.journal.path, self.access
+        self.check_workspace()
+        refuse_if_readable(options.backend, options.preload, "journal", journal)
+        if packages:  # preloaded modules are what make a fork slow
+            access = packages.open(access, wants_spare=bool(options.preload))
+        access = dataclasses.replace(access, copy=copy) if copy else access
+        return open_sandbox(options.backend, options.limits, options.preload, access, journal)
+
+    # Enactor's own tools, which pass the gate like any other. A new one is added here.
+
+    def _skill_tools(self) -> list[Tool]:
+        if self.options.skills is None:
+            return []
+        from enactor.session._skills import SkillLibrary
+
+        self.skills = SkillLibrary(self.options.skills, self.options.backend)
+        self.finder.extras.append(self.skills.documents)
+        return self.skills.builtins
+
+    def _workspace_tools(self) -> list[Tool]:
+        options = self.options
+        tools: list[Tool] = []
+        if (workspace := options.workspace) is None:
+            return []
+        self.access = Access(
+            folder=str(workspace.path),
+            read_only=workspace.read_only,
+            expose=tuple(workspace.expose),
+            skills=str(self.skills.folder) if self.skills else None,
+            egress=tuple(workspace.egress),
+        )
+        self.predefined.append("run_shell")
+        if str(options.backend).startswith("native"):
+            from enactor.session._packages import Packages
+
+            self.packages = Packages(workspace, partial(preloaded_modules, options.preload))
+            tools.append(self.packages.tool)
+            self.predefined.append(self.packages.tool.name)
+        elif workspace.packages:
+            raise UsageError("`packages` needs the native backend. A container has its image's.")
+        if workspace.egress:
+            from enactor.session._egress import egress_tools
+
+            tools += egress_tools(workspace, options.backend)
+        return tools
+
+    def _build(self) -> None:
+        options, lists = self.options, [each.tools for each in self._connected]
+        tools = Toolset(merge(self._own, lists), self._builtins)
+        refuse_near_misses(options.policy, options.budget.calls, tools)
+        self._lists = lists
+        if self.access.egress:
+            from enactor.session._egress import refuse_clashes
+
+            refuse_clashes(tools)
+        self.authority = Authority(tools, Rulebook(options.policy), options.approver, self._handoff)
+        self.tools = self.finder.tools = tools
+        if self.skills:
+            self.skills.tools = tools
+        vars(self).pop("docstrings", None)
+
+    def _let_go(self, holder: object) -> None:
+        with self._lock:
+            is_last = self._holders == {holder}
+            self._holders.discard(holder)
+        if is_last:
+            self._connections.close()
+
+    def _confine(self, command: Sequence[str], readable: Sequence[str]) -> list[str]:
+        from enactor.sandbox import confine
+
+        return confine(command, readable, self.options.limits)
+
+    def _handoff(self, entry: Entry, validated: Validated) -> "Handoff":
+        from enactor.gate import Handoff
+
+        limits = self.options.limits
+        return Handoff(entry, validated, self.options.workspace, limits.memory_mb, limits.disk_mb)
