@@ -122,7 +122,18 @@ def test_the_plain_csv_of_excel_is_read_with_a_warning_that_shows_how():
 
 
 @pytest.mark.parametrize(
-    "task", ["Où?", "Armènia", "5 µm ± 2", "„groß“", "In €?", "a\xa0b", "Cœur", "Hvað er þetta?"]
+    "task",
+    [
+        "Où?",
+        "Armènia",
+        "5 µm ± 2",
+        "„groß“",
+        "In €?",
+        "a\xa0b",
+        "Cœur",
+        "\x1b[1mOù",
+        "Hvað er þetta?",
+    ],
 )
 def test_a_few_western_letters_are_enough(task):
     [found] = read("s.csv", f"{HEADER}a,{task},1".encode("cp1252"), lambda _: None)

@@ -84,7 +84,7 @@ def _may_be_western(data: bytes) -> bool:
     if _PARTLY_UNICODE.search(data) or "\ufffd" in data.decode("cp1252", "replace"):
         return False
     # Lines of plain English would outvote the few letters that tell code pages apart.
-    lines = data.replace(b"\xa0", b" ").splitlines()
+    lines = re.sub(rb"[\x1b\xa0]", b" ", data).splitlines()
     if not (sample := b"\n".join(line for line in lines if not line.isascii())):
         return True
     guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CODE_PAGES)
