@@ -7,8 +7,8 @@ import pytest
 from rich.console import Console
 
 from enactor._errors import UsageError
-from enactor.evals._report import compare, print_report, results_from_summary, summary, write_csv
-from enactor.evals._results import FAILURES
+from enactor.evals import compare, print_report, summary, write_csv
+from enactor.evals._results import FAILURES, results_from_summary
 from tests.support.eval_results import full_of, results_of, with_trials
 
 

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from enactor import Agent, tool
-from enactor.evals._report import compare, write_html
+from enactor.evals import compare, write_html
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support.eval_results import full_of, results_of, with_trials
 

@@ -3,8 +3,7 @@ import random
 import pytest
 from scipy import stats
 
-from enactor.evals._report.figures import by_mode, paired_tests
-from enactor.evals._statistics import holm, sign_flip_p, wilson_interval
+from enactor.evals._statistics import by_mode, holm, paired_tests, sign_flip_p, wilson_interval
 from tests.support.eval_results import results_of
 
 

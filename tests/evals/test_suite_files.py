@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from enactor import UsageError
 from enactor.evals import describe_expect
-from enactor.evals._suite_files.reading import read_tasks
+from enactor.evals._suite_files import read_tasks
 
 HEADER = "id,task,expect,tolerance\n"
 CSV = HEADER + '007,"Café, or tea?",no,\npi,Pi?,3.142,0.01\nset,"Which\nones?",b|a,\n'

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from pydantic import TypeAdapter, ValidationError
+
+from enactor._errors import UsageError
+
 Failure = Literal[
     "malformed_code",
     "wrong_tool",
@@ -16,6 +20,9 @@ Failure = Literal[
     "unclear_answer",
 ]
 FAILURES: tuple[Failure, ...] = get_args(Failure)
+
+SUMMARY_FORMAT = 1  # of what `--json` prints
+_REMEDY = "Give a file that `enactor eval --json` wrote."
 
 
 @dataclass(frozen=True)
@@ -64,3 +71,23 @@ class Results:
     settings: dict[str, Any] = field(default_factory=dict)  # shared by every mode
     trials: tuple[Trial, ...] = ()
     stopped: str | None = None  # why some trials were not run
+
+
+def results_from_summary(data: object) -> Results:
+    if (
+        not isinstance(data, dict)
+        or "format" not in data
+        or not isinstance(data.get("modes"), dict)
+    ):
+        raise UsageError(f"This is not the result of an eval. {_REMEDY}")
+    if data["format"] != SUMMARY_FORMAT:
+        raise UsageError(
+            f"This result has format {data['format']!r}, and this Enactor reads format "
+            f"{SUMMARY_FORMAT}. Upgrade Enactor, or run the eval again."
+        )
+    try:
+        return TypeAdapter(Results).validate_python({**data, "modes": list(data["modes"])})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise UsageError(f"This result is damaged at {place}: {fault['msg']}. {_REMEDY}") from None

@@ -21,8 +21,7 @@ from typing import IO, Any
 from pydantic import TypeAdapter
 
 from enactor._errors import EnactorError, UsageError
-from enactor.evals._report import results_from_summary
-from enactor.evals._results import Results, Trial
+from enactor.evals._results import Results, Trial, results_from_summary
 
 FORMAT, VERSION = "enactor-eval", 1
 _CUT_SHORT = "It has not finished."

@@ -1,12 +1,135 @@
-"""One task of a suite."""
+"""One task of a suite, and the ways to write its `expect`."""
 
-from collections.abc import Callable, Collection, Sequence
+import json
+import numbers
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.agent import ImageLike
-from enactor.evals._scoring.expect import read_expect
+from enactor.agent import ImageLike, figures_in
+
+_PLUS_MINUS = re.compile(r"±|\+/?-")
+_CODE = re.compile(r"0\d.*|.*[a-df-z].*", re.IGNORECASE)  # 007 and 4K are text
+_FLOAT_NOISE = Decimal("1e-12")
+_FORMS = 'text, a number, a list, {"number": 3.14, "tolerance": 0.01} or {"text": "42"}'
+
+
+@dataclass(frozen=True)
+class Number:
+    value: Decimal
+    tolerance: Decimal = Decimal(0)
+    is_percent: bool = False
+
+    def admits(self, given: Decimal) -> bool:
+        gap = abs(given - self.value)
+        is_whole = gap == gap.to_integral_value()
+        noise = 0 if is_whole else min(_FLOAT_NOISE * (abs(self.value) or 1), Decimal("1e-4"))
+        return gap <= self.tolerance + noise
+
+    def __str__(self) -> str:
+        text = f"{self.value:f}{'%' if self.is_percent else ''}"
+        return f"{text} ± {self.tolerance:f}" if self.tolerance else text
+
+
+Member = Number | str
+
+
+@dataclass(frozen=True)
+class Expected:
+    members: tuple[Member, ...]
+    is_set: bool = False
+
+    def __str__(self) -> str:
+        if not self.is_set:
+            return str(self.members[0])
+        return "{" + ", ".join(map(str, self.members)) + "}"
+
+
+def read_expect(expect: object, tolerance: object = None) -> Expected:
+    """Raises `UsageError`, with a message for the caller to say the place of."""
+    if isinstance(expect, Mapping):
+        return _from_mapping(expect, tolerance)
+    if isinstance(expect, list | tuple | Set):
+        members = [_member(each, tolerance) for each in expect]
+        expected = Expected(tuple(sorted(set(members), key=str)), is_set=True)
+    else:
+        expected = Expected((_member(expect, tolerance),))
+    if _tolerance(tolerance) and not any(isinstance(m, Number) for m in expected.members):
+        raise UsageError(f"a tolerance needs a number, and expect is {str(expected)!r}.")
+    return expected
+
+
+def as_decimal(value: object) -> Decimal | None:
+    """A finite number of any type. A bool is not one."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
+        return None
+    if isinstance(value, numbers.Integral):
+        return Decimal(int(value))
+    exact = value if isinstance(value, Decimal) else Decimal(repr(float(value)))
+    return exact if exact.is_finite() else None
+
+
+def _from_mapping(given: Mapping[object, object], tolerance: object) -> Expected:
+    fields = {str(key).strip().lower(): value for key, value in given.items()}
+    tolerance = _either(fields.pop("tolerance", None), tolerance)
+    match list(fields.items()):
+        case [("text", str() | int() as text)] if str(text).strip() and not _tolerance(tolerance):
+            return Expected((str(text).strip(),))
+        case [("set", list() | tuple() | set() | frozenset() as members)]:
+            return read_expect(members, tolerance)
+        case [("value", value)] if not isinstance(value, Mapping):
+            return read_expect(value, tolerance)
+        case [("number", value)] if isinstance(number := _member(value, tolerance), Number):
+            return Expected((number,))
+    shown = json.dumps({str(key): value for key, value in given.items()}, default=str)
+    raise UsageError(f"expect cannot be {shown[:80]}. Write {_FORMS}.")
+
+
+def _member(given: object, tolerance: object) -> Member:
+    if isinstance(given, bool):
+        return "yes" if given else "no"
+    if isinstance(given, date):
+        return given.isoformat()
+    if (value := as_decimal(given)) is not None:
+        return Number(value, _tolerance(tolerance))
+    if not isinstance(given, str) or not given.strip():
+        raise UsageError(f"expect cannot hold {repr(given)[:80]}. Write {_FORMS}.")
+    first, *margin = _PLUS_MINUS.split(given, maxsplit=1)
+    if (number := _written_number(first)) is None:
+        return given.strip()
+    if margin and "%" in margin[0] and number.is_percent:
+        margin = [margin[0].replace("%", "")]
+    margin_given = _either(margin[0] if margin else None, tolerance)
+    return Number(number.value, _tolerance(margin_given), number.is_percent)
+
+
+def _written_number(text: str) -> Number | None:
+    text = text.strip().removeprefix("+").rstrip("$€£¥₹ \u00a0")
+    figures = figures_in(text)
+    if len(figures) != 1 or figures[0].text != text or _CODE.fullmatch(text):
+        return None
+    return Number(figures[0].value, is_percent=figures[0].is_percent)
+
+
+def _either(inner: object, outer: object) -> object:
+    if inner is not None and outer is not None and _tolerance(inner) != _tolerance(outer):
+        raise UsageError(f"there are two tolerances, {str(inner).strip()} and {outer}. Keep one.")
+    return outer if inner is None else inner
+
+
+def _tolerance(given: object) -> Decimal:
+    if given is None:
+        return Decimal(0)
+    value = as_decimal(given)
+    if isinstance(given, str) and (number := _written_number(given.strip().removeprefix("±"))):
+        value = None if number.is_percent else number.value
+    if value is None or value < 0:
+        raise UsageError(f"the tolerance must be a distance such as 0.01, not {repr(given)[:80]}.")
+    return value
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import re
 import unicodedata
 
 from enactor.agent import Figure, figures_in
-from enactor.evals._scoring.expect import Expected, Member, Number
+from enactor.evals._task import Expected, Member, Number
 
 REQUEST = (
     "Give the final answer as a value alone, or end your reply with a line `Answer: VALUE`. "

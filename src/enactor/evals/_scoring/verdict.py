@@ -9,9 +9,8 @@ from pathlib import Path
 from enactor._text import clip
 from enactor.agent import Run
 from enactor.evals._scoring.checks import run_check
-from enactor.evals._scoring.expect import Expected, Member, Number, as_decimal, read_expect
 from enactor.evals._scoring.prose import Unclear, is_just, labelled_answer, objection
-from enactor.evals._task import Task
+from enactor.evals._task import Expected, Member, Number, Task, as_decimal, read_expect
 
 _LONGEST_ANSWER = 20_000
 _SHOWN = 120

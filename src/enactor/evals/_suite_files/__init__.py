@@ -1,1 +1,0 @@
-"""Suites that are data files: CSV, JSON and YAML. Start at `reading`."""
