@@ -7,17 +7,25 @@ import textwrap
 import pytest
 
 import enactor
+import enactor.evals
 import enactor.models
 
-CLASSES = [
+PUBLIC = [
     enactor.Container,
+    enactor.File,
     enactor.Limits,
+    enactor.Tool,
+    enactor.Tool.from_schema,
+    enactor.ToolSearch,
     enactor.Workspace,
+    enactor.evals.Task,
+    enactor.mcp_tools,
+    enactor.tool,
     *filter(inspect.isclass, (getattr(enactor.models, name) for name in enactor.models.__all__)),
 ]
 
 
-@pytest.mark.parametrize("public", CLASSES, ids=lambda public: public.__name__)
+@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
 def test_the_example_runs(public, tmp_path, monkeypatch, capsys):
     (example,) = re.findall(r"```python\n(.*?) *```", public.__doc__, re.S)
     monkeypatch.chdir(tmp_path)

@@ -27,7 +27,7 @@ class File:
 
         with tempfile.TemporaryDirectory() as folder:
             with Session([export], workspace=folder) as session:
-                print(session.run("open(export()).read()").value)
+                print(session.run("open(export()).readline().strip()").value)  # month,total
         ```
     """
 

@@ -159,7 +159,7 @@ class Tool:
             return 2 * n
 
         assert isinstance(double, Tool)
-        print(double.name, double.description, double.input_schema["required"])
+        print(double.name, double.input_schema["required"])  # double ['n']
         ```
     """
 
@@ -211,7 +211,7 @@ class Tool:
                 "weather", "Today's weather.", schema, lambda call: f"Rain in {call['city']}"
             )
             with Session([weather]) as session:
-                print(session.run("weather(city='Oslo')").value)
+                print(session.run("weather(city='Oslo')").value)  # Rain in Oslo
             ```
         """
         return schema_tool(name, description, input_schema, handler, output_schema, options)
@@ -361,7 +361,7 @@ def tool(
             return {"tea": 2.5, "cake": 4.0}[item]
 
         with Session([price]) as session:
-            print(session.run("price('tea') + price('cake')").value)
+            print(session.run("price('tea') + price('cake')").value)  # 6.5
         ```
     """
     if function is None:

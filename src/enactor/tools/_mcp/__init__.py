@@ -43,7 +43,7 @@ def mcp_tools(
 
         server = {"command": sys.executable, "args": ["-m", "mcp_server_time"]}
         with Session(mcp_tools({"mcpServers": {"time": server}})) as session:
-            print(session.run("get_current_time(timezone='UTC')").value)
+            print(session.run("get_current_time(timezone='UTC')['timezone']").value)  # UTC
         ```
     """
     if not isinstance(trust_annotations, bool):

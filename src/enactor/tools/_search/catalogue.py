@@ -36,7 +36,7 @@ class ToolSearch:
             return "refunded"
 
         with Session([refund], search=ToolSearch(budget_tokens=0)) as session:
-            print(session.run("search_tools('money back')").value)
+            print(session.run("search_tools('money back')[0]['name']").value)  # refund
         ```
     """
 
