@@ -8,8 +8,8 @@ import smolagents
 from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
 from enactor import Run, Session, Tool
-from enactor.evals._scoring.verdict import judge
-from enactor.evals._suite import Stage
+from enactor.evals._scoring import judge
+from enactor.evals._task import Stage
 
 _START = """
 from smolagents.local_python_executor import LocalPythonExecutor

@@ -10,7 +10,7 @@ import pytest
 
 from enactor import Agent, Session, ToolError, UsageError, tool
 from enactor.evals._builtin import SMALL_MODEL_TASKS, builtin_suite
-from enactor.evals._scoring.verdict import judge
+from enactor.evals._scoring import judge
 from enactor.models import Reply, ScriptedModel, ToolCall, ToolResult
 from enactor.tools import result_text
 from tests.evals import builtin_solutions

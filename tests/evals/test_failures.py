@@ -4,7 +4,7 @@ import pytest
 
 from enactor import Agent, Budget, Limits, Policy, ToolError, tool
 from enactor.evals import Task
-from enactor.evals._failures.rule import classify
+from enactor.evals._failures import classify
 from enactor.journal import reading
 from enactor.models import ContextOverflow, Reply, ScriptedModel, ToolCall, Usage
 from tests.agent.kit import Desk, as_turn, block, call, code

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from enactor import Run, UsageError
 from enactor.agent import figures_in
 from enactor.evals import Task
-from enactor.evals._scoring.prose import Unclear
-from enactor.evals._scoring.verdict import answer_is, describe_expect, judge
+from enactor.evals._scoring import Unclear, answer_is, describe_expect, judge
 
 ITEMS = "How many items has order 1007, of Q3 2025?"
 CAPITAL = "What is the capital of France?"

@@ -16,9 +16,8 @@ from types import ModuleType
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.evals._suite import Stage, Suite
 from enactor.evals._suite_files import read_tasks
-from enactor.evals._task import Task
+from enactor.evals._task import Stage, Suite, Task
 from enactor.tools import load_module, required_tools, tools_of
 
 _lock = threading.RLock()  # `sys.modules` is the whole process's

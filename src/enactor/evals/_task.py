@@ -1,16 +1,19 @@
-"""One task of a suite, and the ways to write its `expect`."""
+"""A suite and its tasks, with the ways to write `expect`."""
 
 import json
 import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from enactor._errors import UsageError
 from enactor.agent import ImageLike, figures_in
+from enactor.gate import Policy
+from enactor.workspace import WorkspaceLike
 
 _PLUS_MINUS = re.compile(r"±|\+/?-")
 _CODE = re.compile(r"0\d.*|.*[a-df-z].*", re.IGNORECASE)  # 007 and 4K are text
@@ -203,3 +206,24 @@ class Task:
             raise UsageError("`tools` must hold the names of tools, as text.")
         if not isinstance(self.kind, str):
             raise UsageError("`kind` must be text.")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The fresh state of one trial. The task's `check` looks at this state and no other."""
+
+    task: Task
+    tools: Sequence[object] = ()
+    workspace: WorkspaceLike | None = None
+    policy: Policy | None = None  # for the suite's own tools
+
+
+class Suite(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def tasks(self) -> Sequence[Task]: ...
+
+    def stage(self, task_id: str) -> AbstractContextManager[Stage]:
+        """Many stages can be open at once, from any threads."""

@@ -9,7 +9,7 @@ from enactor.evals._builtin.ledger import Ledger
 from enactor.evals._builtin.pictures import Pictures
 from enactor.evals._builtin.shop import Shop
 from enactor.evals._builtin.staff import Staff
-from enactor.evals._suite import Stage, Suite
+from enactor.evals._task import Stage, Suite
 from enactor.gate import Policy
 
 _SCENES = (Staff, Shop, Documents, Files, Ledger, Pictures)

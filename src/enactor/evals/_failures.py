@@ -1,24 +1,102 @@
-"""What went wrong in each step of a run, and whether the model put it right."""
+"""The one class of a run that did not pass. docs/failures.md states the rule."""
 
+import ast
+import collections
+import errno
+import functools
+import itertools
+import math
 import re
+import statistics
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 
+from enactor._text import one_line
 from enactor.agent import (
     CALL_TOOL,
     RUN_PYTHON,
     RUN_SHELL,
     Routes,
+    Run,
     Trace,
     TracedAction,
     TracedCall,
+    has_unrun_calls,
+    load_trace,
+    read_message,
     visible_text,
 )
-from enactor.evals._failures.faults_in_code import code_failure
 from enactor.evals._results import Failure
+from enactor.evals._task import Task
+from enactor.journal import Journal, MessageRecord, Not
 from enactor.models import Message, Reply
+from enactor.session import RunSpec, parse_quietly
+
+# Frames are indented, so the first line that is not was written by Python, and names the
+# exception that began the chain. All that follows may be a message, which anyone can write.
+_EXCEPTION = re.compile(r"^(?P<type>[\w.<>]+)(?:: (?P<message>.*))?$", re.MULTILINE)
+_FIRST_IN_GROUP = re.compile(r"^ +\+-\+-+ 1 -+\n", re.MULTILINE)
+_GROUP_MARGIN = re.compile(r"^ +\| ", re.MULTILINE)
+_UNDEFINED = re.compile(r"name '(\w+)'")
+_REFUSALS = (errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EROFS, errno.EFBIG, errno.ENOSPC)
+_REFUSED = tuple(f"[Errno {number}]" for number in _REFUSALS)
+_HIDDEN_FILE = "[Errno 2] No such file or directory: '/"  # the host's files seem not to exist
+_IMPORTABLE = sys.stdlib_module_names.union(
+    *map(dir, (collections, functools, itertools, math, statistics)), ("date", "timedelta")
+)
+_KILLS: dict[str, tuple[Failure, str]] = {
+    "timeout": ("infinite_loop", "the code did not end within its time limit."),
+    "memory": ("sandbox_denial", "the code went over the sandbox's memory limit."),
+    "crashed": ("malformed_code", "the code crashed its interpreter."),
+}
+
+
+def code_failure(action: TracedAction) -> tuple[Failure, str] | None:
+    """None if the code did not fail, or if a failed call is the whole story."""
+    if action.status != "error":
+        return _KILLS.get(action.status)
+    kind, message = _first_exception(action.error or "")
+    if kind == "ToolError" and any(call.status != "ok" for call in action.calls):
+        return None
+    what = f"the code failed with {kind}{message and ': '}{message}"
+    return _failure(kind, message, action.code or ""), what
+
+
+def _first_exception(traceback: str) -> tuple[str, str]:
+    if traceback.startswith("  + Exception Group"):
+        traceback = _GROUP_MARGIN.sub("", _FIRST_IN_GROUP.split(traceback, maxsplit=1)[-1])
+    found = _EXCEPTION.search(traceback)
+    return (found["type"], found["message"] or "") if found else ("an error", "")
+
+
+def _failure(kind: str, message: str, code: str) -> Failure:
+    match kind:
+        case "NameError" | "UnboundLocalError":
+            name = _UNDEFINED.match(message)
+            return "wrong_tool" if name and _is_used_as_tool(name[1], code) else "unknown_variable"
+        case "ToolError":  # the call was refused before it reached the gate
+            return "bad_arguments"
+        case "RecursionError":
+            return "infinite_loop"
+        case "PermissionError" | "socket.gaierror":
+            return "sandbox_denial"
+        case "OSError" | "FileNotFoundError" if message.startswith((*_REFUSED, _HIDDEN_FILE)):
+            return "sandbox_denial"
+    return "malformed_code"
+
+
+def _is_used_as_tool(name: str, code: str) -> bool:
+    """It is called, and is no class, forgotten import or function of the program's own."""
+    if name[0].isupper() or name in _IMPORTABLE:
+        return False
+    nodes = list(ast.walk(tree)) if (tree := parse_quietly(code)) else []
+    functions = (n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
+    callees = (node.func for node in nodes if isinstance(node, ast.Call))
+    return name not in functions and any(isinstance(f, ast.Name) and f.id == name for f in callees)
+
 
 _CODE_RUNNERS = (RUN_PYTHON.name, RUN_SHELL.name)
 _FAILED_CALL = ("error", "invalid", "denied", "unknown")
@@ -159,4 +237,65 @@ def _was_rewritten(step: int, broken: TracedAction, evidence: Evidence) -> bool:
     return any(
         SequenceMatcher(None, tokens[:_COMPARED_TOKENS], program, autojunk=False).ratio() >= _ALIKE
         for program in programs
+    )
+
+
+# How the loop's own endings begin. Nothing that a model or a tool wrote can stand there.
+_SPENT = ("No answer within the ", "The cost budget ")
+_GAVE_UP = re.compile(r"\d+ turns in a row failed")
+_MAX_REASON = 300
+
+
+def classify(
+    task: Task, run: Run, journal: Journal, *, is_unclear: bool = False
+) -> tuple[Failure, str]:
+    """The class, and a sentence that says why. An unclear answer is not known to be wrong."""
+    failure, reason = _root_cause(run, _evidence(task, run, journal))
+    if is_unclear and failure == "silent_wrong_answer":
+        return "unclear_answer", "The reply gives no one value to score, so it may be right."
+    return failure, one_line(reason, _MAX_REASON)
+
+
+def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
+    error = evidence.trace.error or run.error or ""
+    is_spent = error.startswith(_SPENT)
+    # What stops a run from outside comes first: the model had no chance to repair anything.
+    if run.status == "failed" and not (is_spent or _GAVE_UP.match(error)):
+        last = evidence.last_message
+        was_acting = isinstance(last, Reply) and last.finish != "refusal"
+        return "sandbox_denial" if was_acting else "provider_error", error
+    if run.status == "paused":
+        tools = ", ".join(dict.fromkeys(call.tool for call in run.pending))
+        return "sandbox_denial", f"The run waits for an approval of {tools}, which nobody gave."
+
+    faults = list(faults_in(evidence))
+    for fault in faults:
+        if not fault.is_repaired:
+            return fault.failure, f"In step {fault.step}, {fault.what}"
+    answered_in_prose = run.status == "done" and not run.steps[-1].results
+    if answered_in_prose and has_unrun_calls(run.steps[-1].text, evidence.tools):
+        return "malformed_code", "It wrote its code in a reply, where code does not run."
+    if strays := evidence.strays:
+        used, needed = ", ".join(strays), ", ".join(evidence.never_called)
+        return "wrong_tool", f"It called {used}, and never {needed}, which the task needs."
+
+    if is_spent or run.status == "cancelled":
+        return "step_limit", error or "The run was cancelled before it answered."
+    if error:
+        return "silent_wrong_answer", error
+    history = "every fault had been repaired" if faults else "nothing had failed"
+    return "silent_wrong_answer", f"The outcome is wrong, though {history}."
+
+
+def _evidence(task: Task, run: Run, journal: Journal) -> Evidence:
+    record = journal.run(run.id)
+    stored = journal.find(MessageRecord, run=run.id, kind=Not("shortening"))
+    messages = [read_message(each)[0] for each in stored]
+    return Evidence(
+        trace=load_trace(journal, run.id),
+        replies=[message for message in messages if isinstance(message, Reply)],
+        last_message=messages[-1] if messages else None,
+        routes=Routes.of(journal, record),
+        tools=RunSpec.of(record).tools,
+        needed=task.tools,
     )

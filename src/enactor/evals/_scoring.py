@@ -1,13 +1,93 @@
-"""Reading the answer out of a reply. docs/suites.md gives the rule.
+"""Judging a run by its task's `expect` and `check`. docs/suites.md gives the rule.
 
 A reply is judged by its last `Answer:` line, or else by its one value. Any other is `Unclear`.
 """
 
+import ast
+import dis
+import functools
+import inspect
+import itertools
 import re
 import unicodedata
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from types import CodeType
 
-from enactor.agent import Figure, figures_in
-from enactor.evals._task import Expected, Member, Number
+from enactor._errors import UsageError
+from enactor._text import clip
+from enactor._threads import Origin
+from enactor._waiting import result_of
+from enactor.agent import Figure, Run, figures_in
+from enactor.evals._task import Expected, Member, Number, Task, as_decimal, read_expect
+
+
+def wants_workspace(task: Task) -> bool:
+    try:
+        return bool(task.check and "workspace" in inspect.signature(task.check).parameters)
+    except ValueError:  # a builtin that has no signature
+        return False
+
+
+def run_check(
+    task: Task, run: Run, workspace: Path | None, quote: Callable[[str], str]
+) -> str | None:
+    """None if it holds, else the reason. Raises `UsageError` if the check is broken."""
+    if task.check is None:
+        return None
+    try:
+        verdict = task.check(run, **({"workspace": workspace} if wants_workspace(task) else {}))
+        if inspect.isawaitable(verdict):
+            verdict = result_of(Origin().submit(verdict))
+        if _holds(verdict) or (verdict is None and not _returns_a_value(task.check)):
+            return None
+    except AssertionError as error:
+        return str(error) or "An assertion of the check failed."
+    except Exception as error:
+        # A file that the model did not write is its failure, not the suite's.
+        if isinstance(error, FileNotFoundError) and (name := _within(workspace, error.filename)):
+            return f"The workspace lacks {name}."
+        raise UsageError(
+            f"The check of the task {task.id!r} raised {type(error).__name__}: {error}. "
+            "To fail a run, a check returns false or raises AssertionError."
+        ) from error
+    return f"The check returned {quote(repr(verdict))}."
+
+
+def _holds(verdict: object) -> bool:
+    """To Python, `(False, "why")` is true."""
+    parts = verdict if isinstance(verdict, tuple | list) else ()
+    return bool(verdict) and not any(part is False for part in parts)
+
+
+def _within(workspace: Path | None, file: object) -> Path | None:
+    path = Path(str(file))
+    return path.relative_to(workspace) if workspace and path.is_relative_to(workspace) else None
+
+
+def _returns_a_value(check: Callable[..., object]) -> bool:
+    """None from a function of asserts is a pass. None from `return re.search(...)` is not."""
+    code = _code_of(check)
+    for before, step in itertools.pairwise(dis.get_instructions(code) if code else ()):
+        if step.opname == "RETURN_CONST" and step.argval is not None:
+            return True
+        if step.opname == "RETURN_VALUE" and not _loads_none(before):
+            return True
+    return False
+
+
+def _loads_none(step: dis.Instruction) -> bool:
+    return step.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT") and step.argrepr == "None"
+
+
+def _code_of(check: Callable[..., object]) -> CodeType | None:
+    check = inspect.unwrap(check)
+    if isinstance(check, functools.partial):
+        return _code_of(check.func)
+    return getattr(check if inspect.isroutine(check) else type(check).__call__, "__code__", None)
+
 
 REQUEST = (
     "Give the final answer as a value alone, or end your reply with a line `Answer: VALUE`. "
@@ -242,3 +322,83 @@ def _words(text: str) -> list[str]:
 def _word_before(text: str, place: int) -> str:
     found = re.search(r"(\w+):? ?[#$]?$", text[max(0, place - 40) : place])
     return found[1].casefold() if found else ""
+
+
+_LONGEST_ANSWER = 20_000
+_SHOWN = 120
+
+
+def judge(
+    task: Task, run: Run, workspace: Path | None = None, mask: Callable[[str], str] = str
+) -> str | None:
+    """None if the run passed, else the reason, which may be `Unclear`.
+
+    Raises `UsageError` if the check is broken.
+    """
+
+    def quote(text: str) -> str:
+        return clip(mask(text), _SHOWN)  # a private value that was cut would not be recognised
+
+    if run.status != "done":
+        return f"The run ended as {run.status}" + (f": {run.error}" if run.error else ".")
+    if task.expect is not None:
+        expected = read_expect(task.expect, task.tolerance)
+        if (why := _objection(run.answer, expected, task.task)) is not None:
+            stated = labelled_answer(mask(run.answer)) if isinstance(run.answer, str) else None
+            got = f"Expected {quote(str(expected))}, got {quote(repr(stated or run.answer))}"
+            reason = f"{got}: {quote(why)}." if why else f"{got}."
+            if isinstance(why, Unclear):  # but a wrong final state is wrong, whatever was meant
+                return run_check(task, run, workspace, quote) or Unclear(reason)
+            return reason
+    return run_check(task, run, workspace, quote)
+
+
+def answer_is(answer: object, expect: object, tolerance: object = None, task: str = "") -> bool:
+    """With the text of the `task`, the answer may repeat its figures and names."""
+    return _objection(answer, read_expect(expect, tolerance), task) is None
+
+
+def describe_expect(task: Task) -> str:
+    parts = [] if task.expect is None else [str(read_expect(task.expect, task.tolerance))]
+    return ", and ".join([*parts, "a check of the final state"] if task.check else parts)
+
+
+def _objection(answer: object, expected: Expected, task: str) -> str | None:
+    if isinstance(answer, str):
+        stated = labelled_answer(answer[-_LONGEST_ANSWER:])
+        if stated is None and len(answer) > _LONGEST_ANSWER:
+            return Unclear("it is too long to be one answer")
+        if not expected.is_set and is_just(answer, expected.members[0], task):
+            return None
+        answer = _as_collection(answer, stated)
+    if isinstance(answer, Mapping):
+        values = list(answer.values())
+        if len(values) == 1 and isinstance(values[0], list | tuple | Set | Mapping | bool):
+            return _objection(values[0], expected, task)
+        fields = [f"{str(key).replace('_', ' ')}: {value}" for key, value in answer.items()]
+        return objection("\n".join(fields), expected, task)
+    if isinstance(answer, str):
+        return objection(answer, expected, task)
+    items = list(answer) if isinstance(answer, list | tuple | Set) else [answer]
+    for member in expected.members:
+        if not any(_is(item, member, task) for item in items):
+            return f"it lacks {member}" if expected.is_set else ""
+    for item in items:
+        if not any(_is(item, member, task) for member in expected.members):
+            return f"it also gives {item!r}"
+    return None if expected.is_set or len(items) == 1 else "it is a list"
+
+
+def _as_collection(text: str, stated: str | None) -> object:
+    """A list or an object that was printed, or else the text that gives the answer."""
+    for each in (text.strip(), stated or ""):
+        if each.startswith(("[", "{")):
+            with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(each)
+    return text if stated is None else stated
+
+
+def _is(value: object, member: Member, task: str) -> bool:
+    if (number := as_decimal(value)) is not None:
+        return member.admits(number) if isinstance(member, Number) else str(number) == member
+    return isinstance(value, str | bool | date) and is_just(str(value), member, task)

@@ -1,1 +1,0 @@
-"""Why a run did not pass. Start at `rule`."""

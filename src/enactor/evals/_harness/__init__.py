@@ -1,1 +1,0 @@
-"""Running a suite's trials. Start at `schedule`."""

@@ -1,1 +1,0 @@
-"""Judging an answer by a task's `expect` and `check`. Start at `verdict`."""
