@@ -50,8 +50,8 @@ def run_smolagents(url: str, seed: int, out: Path) -> Trials:
         server.NAME, url, "none", temperature=TEMPERATURE, max_tokens=MAX_TOKENS
     )
     for task in SMALL_MODEL_TASKS[len(trials) :]:
-        with suite.stage(task) as stage:
-            trials.append(trial := peer.run_trial(stage, model, MAX_STEPS))
+        with suite.environment(task) as environment:
+            trials.append(trial := peer.run_trial(environment, model, MAX_STEPS))
         with saved.open("a") as lines:
             print(json.dumps(trial), file=lines)
         print(f"smolagents {task}: {trial['reason'] or 'passed'}", file=sys.stderr)

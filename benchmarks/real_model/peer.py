@@ -9,7 +9,7 @@ from smolagents.local_python_executor import CodeOutput, InterpreterError, Pytho
 
 from enactor import Run, Session, Tool
 from enactor.evals._scoring import judge
-from enactor.evals._task import Stage
+from enactor.evals._task import Environment
 
 _START = """
 from smolagents.local_python_executor import LocalPythonExecutor
@@ -72,22 +72,22 @@ class Described(smolagents.Tool):
         super().__init__()
 
 
-def run_trial(stage: Stage, model: smolagents.Model, max_steps: int) -> dict[str, Any]:
+def run_trial(environment: Environment, model: smolagents.Model, max_steps: int) -> dict[str, Any]:
     started = time.monotonic()
-    with Session(stage.tools, policy=stage.policy, journal=":memory:") as session:
+    with Session(environment.tools, policy=environment.policy, journal=":memory:") as session:
         agent = smolagents.CodeAgent(
-            [Described(tool) for tool in stage.tools],
+            [Described(tool) for tool in environment.tools],
             model,
             executor=ConfinedInterpreter(session),
             max_steps=max_steps,
             verbosity_level=-1,
         )
         # At its step limit smolagents asks once more for an answer. That answer counts.
-        outcome = agent.run(stage.task.task, return_full_result=True)
-    reason = judge(stage.task, Run("smolagents", "done", outcome.output))
+        outcome = agent.run(environment.task.task, return_full_result=True)
+    reason = judge(environment.task, Run("smolagents", "done", outcome.output))
     turns = [step for step in agent.memory.steps if getattr(step, "token_usage", None)]
     return {
-        "task": stage.task.id,
+        "task": environment.task.id,
         "passed": reason is None,
         "reason": reason,
         "answer": str(outcome.output),

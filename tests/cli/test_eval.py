@@ -134,8 +134,8 @@ def test_an_import_inside_a_tool_gets_the_modules_of_its_own_trial():
     Path("late.py").write_text("count = []")
     Path("inner.py").write_text(INNER)
     suite = open_suite("suite.jsonl", [Path("inner.py").resolve()])
-    with suite.stage("t0") as first, suite.stage("t1") as second:
-        rings = [stage.tools[0] for stage in (first, second, first, first, second)]
+    with suite.environment("t0") as first, suite.environment("t1") as second:
+        rings = [environment.tools[0] for environment in (first, second, first, first, second)]
         assert [ring() for ring in rings] == [(1, 1), (1, 1), (2, 2), (3, 3), (2, 2)]
 
 

@@ -68,8 +68,11 @@ class TypedCalls:
         return [self.results[call] for call in calls]
 
 
-def code_turns(stage):
-    task, names = stage.task, ", ".join(f"{each.name}={each.name}" for each in stage.tools)
+def code_turns(environment):
+    task, names = (
+        environment.task,
+        ", ".join(f"{each.name}={each.name}" for each in environment.tools),
+    )
     code = f"""{inspect.getsource(builtin_solutions)}
 {inspect.getsource(as_text)}
 tools, pictures = Tools(dict({names})), {"images" if task.images else "[]"}
@@ -78,12 +81,14 @@ final_answer(as_text(solve({task.id!r}, {task.task!r}, tools, pictures)))
     return [Reply(calls=[ToolCall.of("run_python", code=code)])]
 
 
-def run_on(stage, mode, turns):
-    with Agent(ScriptedModel(turns), stage.tools, mode=mode, policy=stage.policy) as agent:
-        return agent.run(stage.task.task, stage.task.images)
+def run_on(environment, mode, turns):
+    with Agent(
+        ScriptedModel(turns), environment.tools, mode=mode, policy=environment.policy
+    ) as agent:
+        return agent.run(environment.task.task, environment.task.images)
 
 
-def solve_on(stage):
+def solve_on(environment):
     """The answer, and each tool call's name and result, with no agent in between."""
     calls = []
 
@@ -94,7 +99,10 @@ def solve_on(stage):
 
         return call
 
-    tools, task = Tools({each.name: recording(each) for each in stage.tools}), stage.task
+    tools, task = (
+        Tools({each.name: recording(each) for each in environment.tools}),
+        environment.task,
+    )
     return solve(task.id, task.task, tools, map(photo, task.images)), calls
 
 
@@ -104,12 +112,14 @@ def solve_on(stage):
     [pytest.param(id, marks=() if id in ONE_OF_EACH_KIND else pytest.mark.slow) for id in IDS],
 )
 def test_an_agent_can_pass_every_task_in_either_mode(task_id, mode):
-    with SUITE.stage(task_id) as stage:
-        turns = [TypedCalls(stage.task)] * 10 if mode == "direct" else code_turns(stage)
-        run = run_on(stage, mode, turns)
+    with SUITE.environment(task_id) as environment:
+        turns = [TypedCalls(environment.task)] * 10 if mode == "direct" else code_turns(environment)
+        run = run_on(environment, mode, turns)
         assert run.status == "done", run.error
-        assert judge(stage.task, run) is None
-        assert {call.tool for step in run.steps for call in step.calls} == set(stage.task.tools)
+        assert judge(environment.task, run) is None
+        assert {call.tool for step in run.steps for call in step.calls} == set(
+            environment.task.tools
+        )
 
 
 @pytest.mark.parametrize(
@@ -119,15 +129,15 @@ def test_answers_follow_from_the_tools_and_not_from_the_text(seed):
     suite = builtin_suite(seed)
     assert [task.id for task in suite.tasks] == IDS
     for task in suite.tasks:
-        with suite.stage(task.id) as stage:
-            assert (stage.task.task, stage.task.expect) == (task.task, task.expect)
+        with suite.environment(task.id) as environment:
+            assert (environment.task.task, environment.task.expect) == (task.task, task.expect)
             if task.kind == "write":
                 with pytest.raises(AssertionError, match="should be"):
-                    stage.task.check(None)
-            answer, calls = solve_on(stage)
+                    environment.task.check(None)
+            answer, calls = solve_on(environment)
             assert answer == task.expect, task.id
             assert answer or task.kind == "write"
-            assert stage.task.check is None or stage.task.check(None)
+            assert environment.task.check is None or environment.task.check(None)
         for part in answer if isinstance(answer, set) else {answer} - {None}:
             assert not re.search(rf"\b{part}\b", task.task, re.IGNORECASE), task.id
         if task.id in SMALL_MODEL_TASKS:
@@ -139,10 +149,10 @@ def test_forty_tasks_of_every_kind_with_few_tools_and_a_distractor():
     assert len(set(IDS)) == len(IDS) == 40
     assert len({task.kind for task in SUITE.tasks}) == 9
     for task_id in IDS:
-        with SUITE.stage(task_id) as stage:
-            assert 3 <= len(stage.tools) <= 7
-            assert set(stage.task.tools) < {each.name for each in stage.tools}
-            for each in stage.tools:
+        with SUITE.environment(task_id) as environment:
+            assert 3 <= len(environment.tools) <= 7
+            assert set(environment.task.tools) < {each.name for each in environment.tools}
+            for each in environment.tools:
                 assert each.output_schema
                 assert all(p["description"] for p in each.input_schema["properties"].values())
 
@@ -153,8 +163,8 @@ def test_the_small_tasks_need_no_vision_and_are_grouped_by_tools():
     assert {kinds[id] for id in SMALL_MODEL_TASKS} == set(kinds.values()) - {"images"}
     tool_sets = []
     for task_id in SMALL_MODEL_TASKS:
-        with SUITE.stage(task_id) as stage:
-            tool_sets.append(tuple(each.name for each in stage.tools))
+        with SUITE.environment(task_id) as environment:
+            tool_sets.append(tuple(each.name for each in environment.tools))
     assert len(list(itertools.groupby(tool_sets))) == len(set(tool_sets))
 
 
@@ -165,13 +175,13 @@ def test_every_task_changes_with_the_seed():
 
 
 def test_a_stray_write_fails_its_own_stage_and_no_other():
-    with SUITE.stage("shop-cancel") as stage, SUITE.stage("shop-cancel") as other:
-        solve_on(stage)
+    with SUITE.environment("shop-cancel") as environment, SUITE.environment("shop-cancel") as other:
+        solve_on(environment)
         solve_on(other)
-        add_stock = next(each for each in stage.tools if each.name == "add_stock")
+        add_stock = next(each for each in environment.tools if each.name == "add_stock")
         add_stock(next(iter(add_stock.__wrapped__.__self__.products)), 1)
         with pytest.raises(AssertionError, match="The stock of"):
-            stage.task.check(None)
+            environment.task.check(None)
         assert other.task.check(None)
 
 
@@ -179,19 +189,19 @@ def test_the_policy_approves_no_tool_of_the_users():
     def users(name):
         return tool(name=name, effect="write")(lambda: "written")
 
-    with SUITE.stage("shop-cancel") as stage:
+    with SUITE.environment("shop-cancel") as environment:
         mine = [users("write_file"), users("cancel-order")]
-        with Session([*stage.tools, *mine], policy=stage.policy) as session:
+        with Session([*environment.tools, *mine], policy=environment.policy) as session:
             for code in ("write_file()", "cancel_order_2()"):
                 assert session.run(code).status == "paused"
                 session.cancel()
         with pytest.raises(UsageError, match="cancel_order"):
-            Session([*stage.tools, users("cancel_order")], policy=stage.policy)
+            Session([*environment.tools, users("cancel_order")], policy=environment.policy)
 
 
 def test_a_wrong_name_is_an_error_that_the_model_can_read():
-    with SUITE.stage("files-newest") as stage:
-        list_files, read_file, *_ = stage.tools
+    with SUITE.environment("files-newest") as environment:
+        list_files, read_file, *_ = environment.tools
         assert list_files("./rota/") == list_files("rota")
         with pytest.raises(ToolError, match="The folders are: config, logs"):
             list_files(".")

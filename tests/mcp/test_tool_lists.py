@@ -7,7 +7,7 @@ import pytest
 
 from enactor import Agent, Budget, Policy, Session, UsageError, mcp_tools
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.tools import Roster
+from enactor.tools import ServerList
 from enactor.tools._mcp.definitions import tools_of
 from tests.support.mcp_servers import session_with, shelf, unruly, value
 from tests.support.processes import eventually
@@ -114,9 +114,9 @@ def test_one_session_serves_sync_callers_and_any_loop():
     ],
 )
 def test_a_harmless_flaw_does_not_cost_the_tool(definition):
-    roster = Roster()
-    roster.read({"servers": {"one": unruly()}})
-    tools, faults = tools_of([{"name": "a", **definition}], roster.servers[0], send=None)
+    server_list = ServerList()
+    server_list.read({"servers": {"one": unruly()}})
+    tools, faults = tools_of([{"name": "a", **definition}], server_list.servers[0], send=None)
     assert ([tool.name for tool in tools], faults) == (["a"], [])
 
 

@@ -120,14 +120,17 @@ class UserFiles:
         config = self.config
         if not (self.mcp or config.mcp or config.servers):
             return []
-        from enactor.tools import McpTools, Roster
+        from enactor.tools import McpTools, ServerList
 
-        roster, base = Roster(self.folder), config.path.parent if config.path else self.folder
-        roster.read({"servers": config.servers}, base)
+        server_list, base = (
+            ServerList(self.folder),
+            config.path.parent if config.path else self.folder,
+        )
+        server_list.read({"servers": config.servers}, base)
         files = [*(base / os.path.expanduser(name) for name in config.mcp), *self.mcp]
         for path in {os.path.realpath(path): path for path in files}.values():
-            roster.read(path)
-        return [McpTools(roster)]
+            server_list.read(path)
+        return [McpTools(server_list)]
 
     def remembered(self) -> dict[str, Any]:
         return {

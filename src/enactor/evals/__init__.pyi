@@ -1,8 +1,8 @@
 from ._harness import NOT_APPROVED as NOT_APPROVED
 from ._harness import Conditions as Conditions
-from ._harness import Examiner as Examiner
 from ._harness import Harness as Harness
 from ._harness import Slot as Slot
+from ._harness import TrialRunner as TrialRunner
 from ._harness import slots_left as slots_left
 from ._html import write_html as write_html
 from ._loading import BUILTIN as BUILTIN

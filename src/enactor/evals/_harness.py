@@ -21,7 +21,7 @@ from enactor.agent import Run, Runner
 from enactor.evals._failures import classify
 from enactor.evals._results import Results, Store, Trial
 from enactor.evals._scoring import REQUEST, Unclear, judge
-from enactor.evals._task import Stage, Suite
+from enactor.evals._task import Environment, Suite
 from enactor.gate import Call, Policy, Vault
 from enactor.journal import Journal
 from enactor.models import (
@@ -61,7 +61,7 @@ class Conditions:
     needs_price: bool
 
 
-class Examiner:
+class TrialRunner:
     """Runs trials, from any threads. It raises for a fault that would spoil every trial."""
 
     def __init__(self, suite: Suite, conditions: Conditions) -> None:
@@ -73,7 +73,10 @@ class Examiner:
         """Set a trial up without asking the model. Returns the warnings about the toolbox."""
         model = _WatchedModel(self._conditions)
         result_of(Origin().submit(model.client()))  # or loading the SDK would count against a mode
-        with self._suite.stage(slot.task) as stage, self._runner(stage, slot, model, []) as runner:
+        with (
+            self._suite.environment(slot.task) as environment,
+            self._runner(environment, slot, model, []) as runner,
+        ):
             if slot.mode != "direct":
                 runner.toolbox.check_sandbox()
             return runner.toolbox.warnings
@@ -83,13 +86,13 @@ class Examiner:
         model = _WatchedModel(self._conditions)
         asked: list[Call] = []
         with (
-            self._suite.stage(slot.task) as stage,
-            self._runner(stage, slot, model, asked) as runner,
+            self._suite.environment(slot.task) as environment,
+            self._runner(environment, slot, model, asked) as runner,
         ):
             if self._is_cancelled:
                 return None
             started = time.monotonic()
-            run = runner.start(stage.task.task, Origin(), images=stage.task.images)
+            run = runner.start(environment.task.task, Origin(), images=environment.task.images)
             while run.status == "paused":  # only a person may repeat a call of unknown outcome
                 run = runner.resume(run.id, (), run.pending, Origin())
             seconds = time.monotonic() - started
@@ -104,9 +107,9 @@ class Examiner:
             trial = _measure(slot, run, seconds, mask)
             workspace = runner.toolbox.options.workspace
             folder = Path(workspace.path) if workspace else None
-            if (verdict := judge(stage.task, run, folder, mask)) is not None:
+            if (verdict := judge(environment.task, run, folder, mask)) is not None:
                 failure, why = classify(
-                    stage.task, run, journal, is_unclear=isinstance(verdict, Unclear)
+                    environment.task, run, journal, is_unclear=isinstance(verdict, Unclear)
                 )
                 reason = mask(f"{verdict} {why}" if run.status == "done" else why)
                 trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
@@ -122,7 +125,7 @@ class Examiner:
 
     @contextlib.contextmanager
     def _runner(
-        self, stage: Stage, slot: Slot, model: ProviderModel, asked: list[Call]
+        self, environment: Environment, slot: Slot, model: ProviderModel, asked: list[Call]
     ) -> Iterator[Runner]:
         conditions = self._conditions
 
@@ -132,14 +135,14 @@ class Examiner:
 
         with tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp:
             options = dataclasses.replace(
-                _own_options(conditions.options, stage, Path(tmp)),
+                _own_options(conditions.options, environment, Path(tmp)),
                 model=model,
                 approver=approver,
-                instructions=None if stage.task.expect is None else REQUEST,
+                instructions=None if environment.task.expect is None else REQUEST,
                 mode=slot.mode,
                 text_actions=conditions.text_actions and slot.mode != "direct",
             )
-            runner = Runner.open([*stage.tools, *conditions.servers()], options)
+            runner = Runner.open([*environment.tools, *conditions.servers()], options)
             self._runners.add(runner)
             try:
                 yield runner
@@ -174,18 +177,18 @@ class _WatchedModel(ProviderModel):
         return reply
 
 
-def _own_options(shared: Options, stage: Stage, scratch: Path) -> Options:
+def _own_options(shared: Options, environment: Environment, scratch: Path) -> Options:
     """Whatever a trial could change is copied for it."""
     own: dict[str, Any] = {}
-    if stage.workspace:
-        own["workspace"] = stage.workspace
+    if environment.workspace:
+        own["workspace"] = environment.workspace
     elif workspace := shared.workspace:
         copy = _copy(Path(workspace.path), scratch / "workspace")
         own["workspace"] = dataclasses.replace(workspace, path=copy)
     if shared.skills:
         own["skills"] = _copy(Path(shared.skills), scratch / "skills")
-    if stage.policy:
-        ours, theirs = vars(stage.policy), vars(shared.policy)
+    if environment.policy:
+        ours, theirs = vars(environment.policy), vars(shared.policy)
         own["policy"] = Policy(**{name: (*ours[name], *theirs[name]) for name in ours})
     return dataclasses.replace(shared, **own)
 
@@ -248,8 +251,10 @@ def slots_left(results: Results) -> list[Slot]:
 class Harness:
     """Runs the trials that `store` lacks. Only the thread that calls `run` writes to it."""
 
-    def __init__(self, examiner: Examiner, store: Store, on_trial: Callable[[Trial], None]) -> None:
-        self._examiner, self._store, self._on_trial = examiner, store, on_trial
+    def __init__(
+        self, trial_runner: TrialRunner, store: Store, on_trial: Callable[[Trial], None]
+    ) -> None:
+        self._trial_runner, self._store, self._on_trial = trial_runner, store, on_trial
         self._outcomes: queue.SimpleQueue[Outcome | BaseException | None] = queue.SimpleQueue()
         self._running = 0
         self._doubtful: list[Trial] = []  # provider errors, stored once they prove not an outage
@@ -281,7 +286,7 @@ class Harness:
 
     def _work(self, slot: Slot) -> None:
         try:
-            self._outcomes.put(self._examiner.run(slot))
+            self._outcomes.put(self._trial_runner.run(slot))
         except BaseException as error:
             self._outcomes.put(error)
 
@@ -312,7 +317,7 @@ class Harness:
 
     def _wind_down(self) -> None:
         """Let the trials end their sandboxes and servers, and keep any that got to its end."""
-        self._examiner.cancel()
+        self._trial_runner.cancel()
         with contextlib.suppress(queue.Empty):
             while self._running:
                 outcome = self._next_outcome(_WIND_DOWN_SECONDS)

@@ -17,7 +17,7 @@ from typing import Any
 
 from enactor._errors import UsageError
 from enactor.evals._suite_files import read_tasks
-from enactor.evals._task import Stage, Suite, Task
+from enactor.evals._task import Environment, Suite, Task
 from enactor.tools import load_module, required_tools, tools_of
 
 _lock = threading.RLock()  # `sys.modules` is the whole process's
@@ -131,7 +131,7 @@ def open_suite(spec: str, tools_files: Sequence[Path] = (), seed: int = 0) -> "O
 
 
 class OpenSuite:
-    """A suite with the user's tools. Every stage runs the Python files again."""
+    """A suite with the user's tools. Every environment runs the Python files again."""
 
     def __init__(self, source: Suite | Path, tools_files: Sequence[Path]) -> None:
         self._source, self._tools_files = source, tools_files
@@ -152,14 +152,14 @@ class OpenSuite:
             self.tasks = source.tasks
 
     @contextlib.contextmanager
-    def stage(self, task_id: str) -> Iterator[Stage]:
+    def environment(self, task_id: str) -> Iterator[Environment]:
         modules = FreshModules(self._tools_files, self._python)
         tools = self._tools(modules)
         if isinstance(self._source, Path):
-            yield Stage(self._task(task_id, modules), tools)
+            yield Environment(self._task(task_id, modules), tools)
         else:
-            with self._source.stage(task_id) as stage:
-                yield dataclasses.replace(stage, tools=[*stage.tools, *tools])
+            with self._source.environment(task_id) as environment:
+                yield dataclasses.replace(environment, tools=[*environment.tools, *tools])
 
     def _tools(self, modules: FreshModules) -> list[object]:
         loaded = modules.by_file

@@ -209,7 +209,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Environment:
     """The fresh state of one trial. The task's `check` looks at this state and no other."""
 
     task: Task
@@ -225,5 +225,5 @@ class Suite(Protocol):
     @property
     def tasks(self) -> Sequence[Task]: ...
 
-    def stage(self, task_id: str) -> AbstractContextManager[Stage]:
-        """Many stages can be open at once, from any threads."""
+    def environment(self, task_id: str) -> AbstractContextManager[Environment]:
+        """Many environments can be open at once, from any threads."""

@@ -20,8 +20,8 @@ from ._load import tools_of as tools_of
 from ._mcp import McpTools as McpTools
 from ._mcp import mcp_tools as mcp_tools
 from ._mcp.config import ENTRY_KEYS as ENTRY_KEYS
-from ._mcp.config import Roster as Roster
 from ._mcp.config import Secrets as Secrets
+from ._mcp.config import ServerList as ServerList
 from ._mcp.config import expand as expand
 from ._render import in_order as in_order
 from ._render import public_fields as public_fields

@@ -44,7 +44,7 @@ def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
     if earlier and not _overlap(earlier, slots):
         raise UsageError(f"{flags.compare} has none of these tasks in these modes. Name another.")
     with_code = next((slot for slot in slots if slot.mode != "direct"), slots[0])
-    for warning in (*plan.warnings, *plan.examiner.rehearse(with_code)):
+    for warning in (*plan.warnings, *plan.trial_runner.rehearse(with_code)):
         terminal.warn(warning)
 
     with open_store(plan.path, plan.fingerprint, plan.blank) as store:
@@ -69,7 +69,9 @@ def _run_trials(terminal: Terminal, flags: EvalFlags, plan: Plan, store: Store) 
         terminal.say(f"Resuming {store.path} after {counted(done, 'trial')}.")
     try:
         with EvalProgress(terminal, store.results) as progress:
-            stopped = Harness(plan.examiner, store, progress).run(flags.concurrency, flags.max_cost)
+            stopped = Harness(plan.trial_runner, store, progress).run(
+                flags.concurrency, flags.max_cost
+            )
         store.end(stopped and f"{stopped} To resume, run the command with a higher --max-cost.")
     except KeyboardInterrupt as interrupt:
         done = len(store.results.trials)

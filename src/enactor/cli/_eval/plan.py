@@ -22,10 +22,10 @@ from enactor.cli._settings import Flags, UserFiles, agent_options, choose_model
 from enactor.evals import (
     BUILTIN,
     Conditions,
-    Examiner,
     Results,
     Task,
     TaskNote,
+    TrialRunner,
     describe_expect,
     open_suite,
     wants_workspace,
@@ -63,7 +63,7 @@ class EvalFlags(Flags):
 
 @dataclass(frozen=True)
 class Plan:
-    examiner: Examiner
+    trial_runner: TrialRunner
     blank: Results  # with no trials yet
     fingerprint: str  # of all that bears on a trial; only trials that share it are stored together
     path: Path  # wanted for the stored result
@@ -113,7 +113,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
     )
     fingerprint = _fingerprint(blank, [*inputs, *_given_files(flags, options, tasks)])
     path = _result_path(flags, blank, fingerprint)
-    return Plan(Examiner(suite, conditions), blank, fingerprint, path, base_url, suite.warnings)
+    return Plan(TrialRunner(suite, conditions), blank, fingerprint, path, base_url, suite.warnings)
 
 
 def _check_values(flags: EvalFlags) -> None:

@@ -9,10 +9,10 @@ from enactor.evals._builtin.ledger import Ledger
 from enactor.evals._builtin.pictures import Pictures
 from enactor.evals._builtin.shop import Shop
 from enactor.evals._builtin.staff import Staff
-from enactor.evals._task import Stage, Suite
+from enactor.evals._task import Environment, Suite
 from enactor.gate import Policy
 
-_SCENES = (Staff, Shop, Documents, Files, Ledger, Pictures)
+_SCENARIOS = (Staff, Shop, Documents, Files, Ledger, Pictures)
 
 # Frozen, so that results stay comparable. Tasks that share tools are adjacent, for prompt caches.
 SMALL_MODEL_TASKS = (
@@ -52,15 +52,15 @@ class _BuiltinSuite:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        found = [(task, scene) for scene in _SCENES for task in scene(seed).tasks()]
+        found = [(task, scenario) for scenario in _SCENARIOS for task in scenario(seed).tasks()]
         self.tasks = tuple(task for task, _ in found)
-        self._scene_of = {task.id: scene for task, scene in found}
+        self._scenario_of = {task.id: scenario for task, scenario in found}
 
     @contextmanager
-    def stage(self, task_id: str) -> Iterator[Stage]:
-        scene = self._scene_of[task_id](self._seed)
-        task = next(task for task in scene.tasks() if task.id == task_id)
-        tools = scene.tools()
-        # By exact name, and only tools on this stage: no other tool can have one of these names.
+    def environment(self, task_id: str) -> Iterator[Environment]:
+        scenario = self._scenario_of[task_id](self._seed)
+        task = next(task for task in scenario.tasks() if task.id == task_id)
+        tools = scenario.tools()
+        # By exact name, and only tools of this environment: no other can have these names.
         writes = [tool.name for tool in tools if tool.effect == "write"]
-        yield Stage(task, tools, policy=Policy(allow=writes))
+        yield Environment(task, tools, policy=Policy(allow=writes))

@@ -4,13 +4,13 @@ import re
 
 from typing_extensions import TypedDict
 
-from enactor.evals._builtin.scene import (
+from enactor.evals._builtin.scenario import (
     CITIES,
     NAME,
     NUMBER,
     PEOPLE,
     PRODUCTS,
-    Scene,
+    Scenario,
     look_up,
     words,
 )
@@ -43,7 +43,7 @@ class Hit(TypedDict):
     title: str
 
 
-class Documents(Scene):
+class Documents(Scenario):
     """Each task is made together with the documents that it is about."""
 
     def __init__(self, seed: int) -> None:

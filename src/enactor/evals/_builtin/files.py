@@ -3,7 +3,7 @@
 import posixpath
 
 from enactor._errors import ToolError
-from enactor.evals._builtin.scene import CITIES, DONE, NUMBER, PEOPLE, PRODUCTS, Scene, words
+from enactor.evals._builtin.scenario import CITIES, DONE, NUMBER, PEOPLE, PRODUCTS, Scenario, words
 from enactor.evals._task import Task
 from enactor.tools import Tool, tool
 
@@ -11,7 +11,7 @@ _SERVICES = words("auth billing cache mail search storage")
 _HARMLESS = ("INFO request served", "INFO no ERROR since the last check", "WARN slow reply")
 
 
-class Files(Scene):
+class Files(Scenario):
     """Each task is made together with the files that it is about."""
 
     def __init__(self, seed: int) -> None:

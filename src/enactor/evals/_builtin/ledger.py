@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from enactor.evals._builtin.scene import CITIES, DONE, NUMBER, Scene, key_in, look_up, words
+from enactor.evals._builtin.scenario import CITIES, DONE, NUMBER, Scenario, key_in, look_up, words
 from enactor.evals._task import Task
 from enactor.tools import Tool, tool
 
@@ -21,7 +21,7 @@ class Payment(TypedDict):
     amount: int
 
 
-class Ledger(Scene):
+class Ledger(Scenario):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         random = self.random

@@ -4,7 +4,7 @@ import io
 
 from PIL import Image, ImageDraw, ImageFont
 
-from enactor.evals._builtin.scene import NUMBER, Scene, look_up, words
+from enactor.evals._builtin.scenario import NUMBER, Scenario, look_up, words
 from enactor.evals._task import Task
 from enactor.tools import Tool, tool
 
@@ -12,7 +12,7 @@ _COLOURS = words("red green blue yellow purple orange black")
 _CELL = 80  # pixels
 
 
-class Pictures(Scene):
+class Pictures(Scenario):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         ids = [f"P{number}" for number in sorted(self.random.sample(range(100, 1000), 6))]

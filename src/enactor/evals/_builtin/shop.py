@@ -3,13 +3,13 @@
 from typing_extensions import TypedDict
 
 from enactor._errors import ToolError
-from enactor.evals._builtin.scene import (
+from enactor.evals._builtin.scenario import (
     DONE,
     NAME,
     NUMBER,
     PEOPLE,
     PRODUCTS,
-    Scene,
+    Scenario,
     key_in,
     look_up,
 )
@@ -31,7 +31,7 @@ class Order(TypedDict):
     status: str
 
 
-class Shop(Scene):
+class Shop(Scenario):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         random = self.random

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from enactor.evals._builtin.scene import CITIES, NAME, NUMBER, PEOPLE, Scene, look_up, words
+from enactor.evals._builtin.scenario import CITIES, NAME, NUMBER, PEOPLE, Scenario, look_up, words
 from enactor.evals._task import Task
 from enactor.tools import Tool, tool
 
@@ -22,7 +22,7 @@ class Team(TypedDict):
     budget: int
 
 
-class Staff(Scene):
+class Staff(Scenario):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         random = self.random

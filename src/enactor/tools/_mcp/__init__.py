@@ -1,25 +1,25 @@
 """`mcp_tools` describes servers. The SDK is loaded only when a session or an agent connects."""
 
 from enactor._errors import UsageError
-from enactor.tools._mcp.config import Given, Roster, is_duration
+from enactor.tools._mcp.config import Given, ServerList, is_duration
 from enactor.tools._sources import Confine, Connected, ToolSource
 
 
 class McpTools(ToolSource):
     """The tools of some MCP servers. Put it in `tools=[...]`."""
 
-    def __init__(self, roster: Roster) -> None:
-        if roster.faults and not roster.servers:
-            raise UsageError("\n".join(roster.faults))
-        self._roster = roster
+    def __init__(self, server_list: ServerList) -> None:
+        if server_list.faults and not server_list.servers:
+            raise UsageError("\n".join(server_list.faults))
+        self._server_list = server_list
 
     def _connect(self, confine: Confine | None = None) -> Connected:
         from enactor.tools._mcp.client import ConnectedServers
 
-        return ConnectedServers(self._roster, confine)
+        return ConnectedServers(self._server_list, confine)
 
     def __repr__(self) -> str:
-        return f"<MCP tools of {[server.name for server in self._roster.servers]}>"
+        return f"<MCP tools of {[server.name for server in self._server_list.servers]}>"
 
 
 def mcp_tools(
@@ -50,6 +50,6 @@ def mcp_tools(
         raise UsageError(f"trust_annotations must be True or False, not {trust_annotations!r}.")
     if timeout is not None and not is_duration(timeout):
         raise UsageError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
-    roster = Roster(trust_annotations=trust_annotations, timeout=timeout)
-    roster.read(config)
-    return McpTools(roster)
+    server_list = ServerList(trust_annotations=trust_annotations, timeout=timeout)
+    server_list.read(config)
+    return McpTools(server_list)

@@ -19,7 +19,7 @@ from mcp.types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_E
 from enactor._errors import ToolError, UsageError
 from enactor._waiting import result_of
 from enactor.tools._contract import Arguments, InvalidArguments, Path
-from enactor.tools._mcp.config import Roster, ServerConfig
+from enactor.tools._mcp.config import ServerConfig, ServerList
 from enactor.tools._mcp.connection import Connection
 from enactor.tools._mcp.definitions import tools_of
 from enactor.tools._mcp.transports import was_never_sent, watch_refusals
@@ -186,10 +186,10 @@ for _name in ("mcp.client", "client"):  # the second is its session's
 
 
 class ConnectedServers:
-    def __init__(self, roster: Roster, confine: Confine | None) -> None:
+    def __init__(self, server_list: ServerList, confine: Confine | None) -> None:
         self._loop = asyncio.new_event_loop()
-        self._servers = [Server(config, confine, self._loop) for config in roster.servers]
-        self._failures = list(roster.faults)
+        self._servers = [Server(config, confine, self._loop) for config in server_list.servers]
+        self._failures = list(server_list.faults)
         self._merged: tuple[list[Sequence[Tool]], Sequence[Tool]] = ([], ())
         self._closing = asyncio.Event()
         self._owner = os.getpid()

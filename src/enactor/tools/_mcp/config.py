@@ -153,7 +153,7 @@ class ServerConfig:
 
 
 @dataclass
-class Roster:
+class ServerList:
     """The servers of one or more configs, and the entries that cannot be used."""
 
     folder: Path = field(default_factory=Path.cwd)  # where a server with no `cwd` starts

@@ -36,7 +36,7 @@ CITIES = words(
 PRODUCTS = words("kettle lamp chair mirror blanket toaster clock vase pillow ladder basket desk")
 
 
-class Scene(ABC):
+class Scenario(ABC):
     """Data made from a seed, the tools that reach it, and the tasks about it."""
 
     def __init__(self, seed: int) -> None:
