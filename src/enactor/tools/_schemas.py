@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema
 
@@ -166,6 +165,8 @@ def unbundle(root: dict[str, Any], id_keyword: str) -> None:
 
 def _pointers(value: Any, pointer: str) -> Iterator[tuple[int, str]]:
     """The identity of each value that could be a schema, with its pointer."""
+    from urllib.parse import quote  # slow to import, and few schemas get here
+
     if isinstance(value, dict | bool):
         yield id(value), pointer
     if isinstance(value, dict | list):
