@@ -16,8 +16,8 @@ from tests.support.machines import MACHINES, fork_server, use
 SECCOMP_OFF = "seccomp.install = lambda program, listen: None\n"
 LANDLOCK_OFF = "landlock.restrict = lambda *rules: None\n"
 OWN_USER_OFF = "identity.can_take_own_id = lambda: False\n"
-RLIMITS_OFF = "rlimits.apply = lambda spec, counts_processes: None\n"
-WATCHDOG_OFF = "watchdog.Watchdog.check = lambda *arguments, **options: None\n"
+RLIMITS_OFF = "limits.set_rlimits = lambda spec, counts_processes: None\n"
+WATCHDOG_OFF = "limits.Watchdog.check = lambda *arguments, **options: None\n"
 
 
 @pytest.fixture

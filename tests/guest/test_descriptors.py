@@ -12,7 +12,7 @@ def test_only_the_kept_stay_open(lack):
     script = f"""
         import os
         from enactor.guest.confine import libc
-        from enactor.guest.descriptors import close_all_but
+        from enactor.guest.confine.libc import close_all_but
         {lack}
         for fd in (3, 4, 5, 6, 900):
             os.dup2(1, fd)

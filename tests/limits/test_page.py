@@ -26,7 +26,7 @@ SOURCES = {
     ],
     "The arguments of an action's": ["session/_action MAX_ARGUMENT_BYTES"],
     "A tool's result": ["journal/_records MAX_RESULT_BYTES"],
-    "An action's value": ["guest/interpreter/crossing _MAX_VALUE"],
+    "An action's value": ["guest/interpreter/encoding _MAX_VALUE"],
     "Nesting of a value": ["guest/wire/values MAX_DEPTH _MAX_TAG_DEPTH"],
     "A value in memory": ["guest/wire/sizes MAX_BYTES ITEM_BYTES HOLDER_BYTES"],
     "An int in JSON": ["tools/_render _MAX_DECIMAL_BITS"],

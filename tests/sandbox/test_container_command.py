@@ -8,7 +8,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from enactor import Container, Limits, SandboxError, UsageError
-from enactor.guest.container import cgroup
+from enactor.guest.container.cell import cgroup_caps
 from enactor.sandbox._container.engine import DEFAULT_IMAGE, Engine, run_command
 from enactor.sandbox._container.launch import open_container
 
@@ -132,4 +132,4 @@ def test_no_engine_or_no_linux(monkeypatch, platform, remedy):
 def test_caps_are_read_from_the_cgroup(tmp_path, files, caps):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert cgroup.caps(str(tmp_path)) == caps
+    assert cgroup_caps(str(tmp_path)) == caps

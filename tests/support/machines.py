@@ -13,7 +13,7 @@ _BOOT = """
 import errno, importlib, os, runpy, struct, sys
 fd, temporary, preload, *folders = sys.argv[1:]
 server = runpy.run_path({boot!r})["load"](folders)
-from _enactor_guest import rlimits, watchdog, worker
+from _enactor_guest import limits, worker
 from _enactor_guest.confine import cell, identity, landlock, libc, namespaces, seccomp, syscalls
 
 def deny(**numbers):

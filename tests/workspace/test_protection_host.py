@@ -9,7 +9,7 @@ import pytest
 
 from enactor import Agent, File, SandboxError, Session, UsageError, Workspace, tool
 from enactor.cli._main import dispatch
-from enactor.guest.wire import git_config, protection
+from enactor.guest.wire import protection
 from enactor.journal import read_contents, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support import workspaces
@@ -47,7 +47,7 @@ def test_a_bad_expose_is_refused(folder, expose):
     ],
 )
 def test_a_config_is_read_as_git_reads_it(text, commands):
-    assert [name for name, _ in git_config.commands(text.encode())] == commands
+    assert [name for name, _ in protection.git_commands(text.encode())] == commands
 
 
 @pytest.mark.parametrize("expose", [[], [".env"]])

@@ -9,7 +9,7 @@ import stat
 import struct
 from typing import NamedTuple, Self
 
-from . import tree
+from . import process_tree
 from .confine import libc
 
 AT_CWD = -100
@@ -72,7 +72,7 @@ class Caller:
 
     def fact(self, file: str, name: str) -> str:
         """A line of one of its files in /proc."""
-        lines = b"\n" + tree.read(f"/proc/{self.pid}/{file}")
+        lines = b"\n" + process_tree.read(f"/proc/{self.pid}/{file}")
         if words := lines.partition(f"\n{name}:".encode())[2].split():
             return words[0].decode()
         raise failure(errno.EBADF)
@@ -143,7 +143,7 @@ class Caller:
             process = self.fact("status", "Tgid")
             return process if name == "self" else f"{process}/task/{self.pid}"
         if top == "proc" and rest and rest[0].isdigit():
-            if int(rest[0]) not in tree.threads_of(self.pid):
+            if int(rest[0]) not in process_tree.threads_of(self.pid):
                 raise failure(errno.EACCES)
             return None
         return os.readlink(name, dir_fd=folder)

@@ -11,8 +11,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from .caller import Place, failure, folder_path, pinned
-from .wire import git_config
-from .wire.protection import Protection, read_only
+from .wire.protection import Protection, git_commands, read_git_config, read_only
 
 _PUBLIC_IN_PROC = ("stat", "statm", "status", "cmdline", "comm")
 _MAX_DRAFTS = 16
@@ -132,8 +131,8 @@ class FileGuard:
         self._require_writable(path)
         name = self.inside(path) or ""
         try:
-            contents = git_config.read(source)
-            old, new = git_config.commands(git_config.read(path)), git_config.commands(contents)
+            contents = read_git_config(source)
+            old, new = git_commands(read_git_config(path)), git_commands(contents)
         except ValueError:
             raise Guarded(read_only(name)) from None
         if old != new or os.path.islink(path) or self._rules.protects(name):
@@ -244,8 +243,8 @@ def _is_gits_probe(old: int, new: int | None) -> bool:
 def _harmless(config: str) -> bytes | None:
     """Its contents, if they name no command."""
     try:
-        contents = git_config.read(config)
-        return None if os.path.islink(config) or git_config.commands(contents) else contents
+        contents = read_git_config(config)
+        return None if os.path.islink(config) or git_commands(contents) else contents
     except ValueError:
         return None
 

@@ -10,11 +10,11 @@ import signal
 import sys
 from typing import NoReturn
 
-from . import broker, rlimits, scratch, tree
+from . import broker, limits, process_tree, scratch
 from .confine import libc
-from .confine.cell import CannotConfine, Cell, Machine, open_cell
-from .descriptors import close_all_but
-from .watchdog import Watchdog
+from .confine.cell import Cell, Machine, UnsupportedKernel, open_cell
+from .confine.libc import close_all_but
+from .limits import Watchdog
 from .wire import control
 
 _CANNOT_CONFINE, _CANNOT_RUN = 125, 127
@@ -27,11 +27,11 @@ def main(spec: control.Spec, readable: list[str], command: list[str]) -> NoRetur
     if os.fork() == 0:
         try:
             cell = open_cell(Machine(readable), spec)
-        except (CannotConfine, OSError) as error:
+        except (UnsupportedKernel, OSError) as error:
             _fail(_CANNOT_CONFINE, f"Cannot confine {command[0]}: {error}")
         _supervise(cell, spec, command, launcher_exit)
     status = 0
-    while tree.children_of(os.getpid()):
+    while process_tree.children_of(os.getpid()):
         status = os.waitstatus_to_exitcode(os.wait()[1]) or status
     os._exit(status if status >= 0 else 128 - status)
 
@@ -42,7 +42,7 @@ def _supervise(cell: Cell, spec: control.Spec, command: list[str], launcher_exit
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         status = _watch(cell, spec, command, launcher_exit)
     finally:
-        tree.kill()
+        process_tree.kill()
         if cell.scratch:
             scratch.remove(cell.scratch.path)
         os._exit(status)
@@ -55,7 +55,7 @@ def _watch(cell: Cell, spec: control.Spec, command: list[str], launcher_exit: in
         try:
             close_all_but(theirs.fileno())
             os.chdir(cell.home)
-            rlimits.apply(spec, counts_processes=cell.counts_processes)
+            limits.set_rlimits(spec, counts_processes=cell.counts_processes)
             listeners = [fd for fd in [cell.lock_in()] if fd is not None]
             control.send(theirs, "confined", listeners)
             os.environ.update(HOME=cell.home, TMPDIR=cell.home)
@@ -71,7 +71,7 @@ def _watch(cell: Cell, spec: control.Spec, command: list[str], launcher_exit: in
     while launcher_exit not in (ready := dict(poller.poll(_TICK_MS))):
         for listener in ready.keys() & listeners:
             broker.answer(listener)
-        if (ended := tree.reap().get(program)) is not None:
+        if (ended := process_tree.reap().get(program)) is not None:
             code = os.waitstatus_to_exitcode(ended)
             return code if code >= 0 else 128 - code
         if exceeded := watchdog.check(program, None):

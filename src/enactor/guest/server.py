@@ -11,10 +11,10 @@ import socket
 import sys
 from typing import NoReturn
 
-from . import scratch, tree
+from . import process_tree, scratch
 from .confine import libc
-from .confine.cell import CannotConfine, Machine, open_cell
-from .descriptors import close_all_but
+from .confine.cell import Machine, UnsupportedKernel, open_cell
+from .confine.libc import close_all_but
 from .interpreter.actions import prepare
 from .supervisor import Supervisor
 from .wire import control
@@ -25,7 +25,7 @@ def main(fd: int, temporary: str, preload: list[str]) -> None:
     try:
         machine = Machine()
         warm_up(preload)
-    except CannotConfine as error:
+    except UnsupportedKernel as error:
         control.send(host, "failed", cause=str(error))
         return
     except ImportError as error:
@@ -51,7 +51,7 @@ def warm_up(preload: list[str]) -> None:
             importlib.import_module(name)
         except Exception as error:
             raise ImportError(f"importing {name!r} failed: {error}") from None
-        if len(tree.threads_of(os.getpid())) > 1:
+        if len(process_tree.threads_of(os.getpid())) > 1:
             raise ImportError(f"{name!r} starts threads, which a fork would not copy")
     sys.argv[:] = [""]
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a process 1 ignores what it does not handle
@@ -117,7 +117,7 @@ class _Server:
 
     def _bury(self) -> None:
         """A supervisor that was killed leaves its processes to us, and its folder."""
-        for pid, status in tree.reap().items():
+        for pid, status in process_tree.reap().items():
             folder = self._scratches.pop(pid, None)
             if folder and status and os.path.exists(folder):
                 self._kill_orphans()
@@ -125,15 +125,17 @@ class _Server:
                     scratch.remove(folder)
 
     def _kill_orphans(self) -> None:
-        while orphans := [pid for pid in tree.children_of(os.getpid()) if self._is_orphan(pid)]:
+        while orphans := [
+            pid for pid in process_tree.children_of(os.getpid()) if self._is_orphan(pid)
+        ]:
             for pid in orphans:
-                tree.send(pid, signal.SIGKILL)
+                process_tree.send(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 
     def _is_orphan(self, pid: int) -> bool:
         """Other children are supervisors: those we forked, and those in pid namespaces."""
-        pids = tree.read(f"/proc/{pid}/status").partition(b"NSpid:")[2].partition(b"\n")[0]
-        own = tree.read("/proc/self/status").partition(b"NSpid:")[2].partition(b"\n")[0]
+        pids = process_tree.read(f"/proc/{pid}/status").partition(b"NSpid:")[2].partition(b"\n")[0]
+        own = process_tree.read("/proc/self/status").partition(b"NSpid:")[2].partition(b"\n")[0]
         return pid not in self._scratches and len(pids.split()) == len(own.split())
 
     def _outlive_children(self) -> None:

@@ -13,13 +13,12 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import broker, scratch, tree, worker
-from .checkpoint import CHECK, PARKED, REPORT, SKIPPED
-from .confine import libc, network
+from . import broker, process_tree, scratch, worker
+from .broker import FileBroker
+from .checkpoint import CHECK, PARKED, REPORT, SKIPPED, Parked
+from .confine import libc, namespaces
 from .confine.cell import Cell
-from .file_broker import FileBroker
-from .parked import Parked
-from .watchdog import Watchdog
+from .limits import Watchdog
 from .wire import control
 
 _TICK = 0.025
@@ -55,7 +54,7 @@ class Supervisor:
         self._doze()  # no code has run yet, so there is nothing to watch
         is_on_disk = self._cell.scratch or control.writable_workspace(self._spec)
         hard = {"processes": self._cell.counts_processes, "disk_mb": not is_on_disk}
-        proxy = [network.listen().detach()] if self._spec.get("egress") else []
+        proxy = [namespaces.listen_for_proxy().detach()] if self._spec.get("egress") else []
         control.send(self._host, "ready", proxy, hard=[name for name in hard if hard[name]])
         for fd in proxy:
             os.close(fd)
@@ -67,7 +66,7 @@ class Supervisor:
                 self._tick()
 
     def finish(self) -> NoReturn:
-        tree.kill()
+        process_tree.kill()
         if self._cell.scratch:
             scratch.remove(self._cell.scratch.path)
         os._exit(0)
@@ -105,7 +104,7 @@ class Supervisor:
             self._thaw()
 
     def _freeze(self) -> None:
-        if not tree.freeze():
+        if not process_tree.freeze():
             self._stop("seconds")
         self._doze()
 
@@ -117,11 +116,11 @@ class Supervisor:
         self._frozen = False
         self._ignore(self._pace)
         if self._worker is not None:
-            tree.thaw()
+            process_tree.thaw()
         self._next_tick = time.monotonic() + _TICK
 
     def _enforce_limits(self) -> None:
-        self._note_exits(tree.reap())
+        self._note_exits(process_tree.reap())
         if self._worker is None:
             return
         parked = self._parked.current.pid if self._parked.current else None
@@ -138,7 +137,7 @@ class Supervisor:
     def _sweep(self) -> None:
         for _ in range(4):  # a checkpoint may have been announced a moment ago
             self._hear_worker()
-        self._note_exits(tree.kill(spare=self._parked.pids))
+        self._note_exits(process_tree.kill(spare=self._parked.pids))
         self._worker = None
         if self._worker_exit is not None:
             self._ignore(self._worker_exit)
@@ -163,7 +162,7 @@ class Supervisor:
     def _is_busy(self) -> bool:
         listener = self._links.listener if self._links else None
         # In this order, since a process that waits for an answer stays so until we give it.
-        return tree.is_busy() or bool(listener and broker.events(listener) & select.POLLIN)
+        return process_tree.is_busy() or bool(listener and broker.events(listener) & select.POLLIN)
 
     def _roll_back(self, channel: int, accepted: int) -> None:
         self._follow_pace()
@@ -171,7 +170,8 @@ class Supervisor:
         self._await_checkpoint()
         self._sweep()
         self._parked.drop_candidate()
-        self._note_exits(tree.kill(spare=self._parked.pids))  # or it could take the wake-up call
+        # Or it could take the wake-up call.
+        self._note_exits(process_tree.kill(spare=self._parked.pids))
         exit_status, after = self._exit_status, self._restore(channel)
         self._parked.start_over(after)
         self._exit_status = None
@@ -202,7 +202,7 @@ class Supervisor:
                 os.close(channel)
                 self._thaw()
                 return checkpoint.action
-        tree.kill()
+        process_tree.kill()
         self._start_worker(channel)
         self._thaw()
         return 0
@@ -233,7 +233,8 @@ class Supervisor:
 
     def _answer_worker(self) -> None:
         self._follow_pace()
-        self._note_exits(tree.reap())  # until then, replaced copies count against the process limit
+        # Until they are reaped, replaced copies count against the process limit.
+        self._note_exits(process_tree.reap())
         if self._hear_worker():
             if self._files:
                 self._files.drafts.settle()
@@ -253,7 +254,7 @@ class Supervisor:
             self._ignore(self._links.reports.fileno())
             return False
         kind, pid, action = REPORT.unpack(report)
-        if kind == PARKED and pid != self._worker and tree.is_child(pid):
+        if kind == PARKED and pid != self._worker and process_tree.is_child(pid):
             self._parked.report(action, pid)
         elif kind == SKIPPED:
             self._parked.report(action, None)

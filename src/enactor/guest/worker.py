@@ -12,12 +12,12 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
-from . import copying, egress, packages, rlimits, shared_memory, shell
+from . import checkpoint, environment, limits, shell
 from .checkpoint import Checkpoints
 from .confine import libc
 from .confine.cell import Cell
-from .descriptors import close_all_but
-from .interpreter import hints, loop
+from .confine.libc import close_all_but
+from .interpreter import loop, tracebacks
 from .interpreter.actions import Interpreter
 from .interpreter.channel import Channel
 from .wire import control
@@ -81,7 +81,7 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setpgid(0, 0)
         os.chdir(folder := spec.get("workspace") or cell.home)
-        rlimits.apply(spec, counts_processes=cell.counts_processes)
+        limits.set_rlimits(spec, counts_processes=cell.counts_processes)
         os.close(os.open(os.__file__, os.O_RDONLY))  # else every later import would fail
         listeners = [fd for fd in [cell.lock_in()] if fd is not None]
     except OSError as error:
@@ -94,12 +94,12 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
     if preloaded := sys.modules.get("tempfile"):
         vars(preloaded)["tempdir"] = None  # it may remember the server's
     if cell.scratch:
-        shared_memory.keep_private()
+        environment.keep_shared_memory_private()
     if spec.get("workspace"):
         shell.install(folder)
-        hints.protection = Protection(folder, spec.get("expose", ()))
+        tracebacks.protection = Protection(folder, spec.get("expose", ()))
     sys.path.append(folder)  # last, so that a user's csv.py hides nothing
-    packages.put_first(spec.get("packages", []))
+    environment.put_packages_first(spec.get("packages", []))
     sys.dont_write_bytecode = True
     # By line, so that what was printed before a kill is not lost with the buffer.
     sys.stdout = sys.__stdout__ = open(  # type: ignore[misc]  # noqa: SIM115
@@ -114,7 +114,7 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
 def _serve(fd: int, checkpoints: Checkpoints, spec: control.Spec) -> NoReturn:
     channel = Channel(fd)
     if hosts := spec.get("egress"):
-        egress.set_up(hosts, channel)
+        environment.use_proxy(hosts, channel)
     interpreter = Interpreter(channel)
     _rehearse(interpreter, fd)
     ended = -math.inf
@@ -150,7 +150,7 @@ def _rehearse(interpreter: Interpreter, fd: int) -> None:
     """
     session_loop = loop.existing_loop()
     has_tasks = session_loop is not None and asyncio.all_tasks(session_loop)
-    if has_tasks or not copying.is_single_threaded() or _is_asked(fd, 0):
+    if has_tasks or not checkpoint.is_single_threaded() or _is_asked(fd, 0):
         return
     ((_, number, body),) = FrameReader(len(_REHEARSAL)).feed(_REHEARSAL)
     if decode(interpreter.run(number, decode(body)))["variables"] is not None:

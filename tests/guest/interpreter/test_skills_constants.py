@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from enactor.guest.interpreter.skills_constants import NotConstant, spell
+from enactor.guest.interpreter.skills import NotConstant, spell
 
 ATOMS = st.one_of(
     *(st.none(), st.booleans(), st.integers(), st.text(), st.binary()),

@@ -14,22 +14,24 @@ from ..file_guard import FileGuard
 from ..scratch import Scratch
 from ..wire.control import Spec
 from ..wire.protection import Protection
-from . import identity, landlock, libc, namespaces, network, paths, seccomp
+from . import identity, landlock, libc, namespaces, paths, seccomp
 from .syscalls import AUDIT_ARCH, MACHINE
 
 
-class CannotConfine(Exception):
+class UnsupportedKernel(Exception):
     """This kernel lacks what every tier needs."""
 
 
 class Machine:
     def __init__(self, also_readable: Iterable[str] = ()) -> None:
         if AUDIT_ARCH is None or sys.maxsize < 2**32:
-            raise CannotConfine(f"there is no system call filter for this processor ({MACHINE})")
+            raise UnsupportedKernel(
+                f"there is no system call filter for this processor ({MACHINE})"
+            )
         try:
             self.abi = landlock.abi()
         except OSError as error:
-            raise CannotConfine(f"this kernel has no Landlock ({error.strerror})") from None
+            raise UnsupportedKernel(f"this kernel has no Landlock ({error.strerror})") from None
         self.readable = paths.find_readable(also_readable)
         self.capabilities = identity.capabilities()
         self.own_ids = identity.can_take_own_id()
@@ -84,7 +86,7 @@ class NativeCell:
         readable, writable = self._open_paths()
         program, port = self.machine.filters[self.tier], None
         if self.has_egress:
-            port = network.PROXY[1]
+            port = namespaces.PROXY[1]
         if self.has_egress or self.workspace:
             program = self.machine.filter(self.tier, self.has_egress, bool(self.workspace))
         if self.workspace:  # to run its programs; the supervisor does all else there
@@ -106,7 +108,7 @@ class NativeCell:
         """What code may read, and what it may write, beside its workspace."""
         readable = [*self.machine.readable.roots, *self.packages]
         readable += [] if self.scratch else ["/proc"]
-        readable += [network.AUTHORITY] if self.has_egress else []
+        readable += [namespaces.AUTHORITY] if self.has_egress else []
         writable = [self.scratch.path] if self.scratch else [*namespaces.WRITABLE]
         return readable, [*writable, *paths.DEVICES]
 

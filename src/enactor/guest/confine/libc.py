@@ -35,3 +35,22 @@ def prctl(option: int, first: int = 0, second: int = 0) -> int:
 
 def pidfd_open(pid: int) -> int:
     return syscall("pidfd_open", 434, pid, 0)  # some builds of CPython lack os.pidfd_open
+
+
+def close_all_but(*keep: int) -> None:
+    """Close-on-exec does nothing at a fork. The standard three stay open."""
+    low = 3
+    for fd in sorted(keep):
+        if low < fd:  # an empty range would close everything on some versions of CPython
+            _close_range(low, fd)
+        os.set_inheritable(fd, False)
+        low = fd + 1
+    _close_range(low, 2**20)
+
+
+def _close_range(low: int, end: int) -> None:
+    """Some builds of CPython, such as conda's, would make a million calls of `close`."""
+    try:
+        syscall("close_range", 436, low, end - 1, 0)
+    except OSError:  # a container's runtime may lack or refuse the call
+        os.closerange(low, end)

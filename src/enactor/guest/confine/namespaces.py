@@ -1,10 +1,15 @@
-"""The `namespaced` tier: its own processes, network and a root that holds only what is allowed."""
+"""The `namespaced` tier: its own processes, network and a root that holds only what is allowed.
 
+With egress it has a loopback of its own, where the only listener is the host's.
+"""
+
+import fcntl
 import os
+import socket
 import struct
 
 from ..wire.control import Spec
-from . import libc, network
+from . import libc
 from .identity import Owner
 from .paths import DEVICES, Readable
 from .syscalls import NUMBER
@@ -18,6 +23,12 @@ _NOSUID, _NODEV, _NOEXEC, _BIND, _RECURSIVE, _PRIVATE = 2, 4, 8, 1 << 12, 1 << 1
 _STAGE = "/tmp"  # any folder will do: it is covered only in the new namespace
 _ID_INSIDE = 1000
 FILES_PER_MB = 256
+
+PROXY = ("127.0.0.1", 3128)
+AUTHORITY = "/egress-ca.pem"
+
+_SET_FLAGS, _UP = 0x8914, 1
+_BACKLOG = 128
 
 
 def enter(*, privileged: bool) -> None:
@@ -61,7 +72,7 @@ def build_root(readable: Readable, spec: Spec, owner: Owner | None) -> None:
         if not os.path.lexists(_STAGE + link):  # the workspace may hold it
             os.symlink(target, _STAGE + link)
     if spec.get("egress"):
-        network.set_up(_STAGE, spec["authority"])
+        set_up_loopback(_STAGE, spec["authority"])
     os.mkdir(f"{_STAGE}/proc")
     _mount("proc", f"{_STAGE}/proc", "proc", _NOSUID | _NODEV | _NOEXEC, "subset=pid")
     _make_read_only(_STAGE, recursive=False)
@@ -126,3 +137,18 @@ def _write(path: str, text: str) -> None:
     fd = os.open(path, os.O_WRONLY)
     os.write(fd, text.encode())
     os.close(fd)
+
+
+def set_up_loopback(root: str, authority: str) -> None:
+    """Call it in the new namespaces, while the right to configure them is still held."""
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    with open(root + AUTHORITY, "w") as file:
+        file.write(authority)
+
+
+def listen_for_proxy() -> socket.socket:
+    listener = socket.socket()
+    listener.bind(PROXY)
+    listener.listen(_BACKLOG)
+    return listener

@@ -1,12 +1,21 @@
-"""A worker's confinement in a container: the engine's, and ours too where the runtime allows."""
+"""A worker's confinement in a container: the engine's, and ours too where the runtime allows.
+
+The caps are read from the kernel, since an engine may accept one and ignore it.
+"""
 
 import os
 import signal
 from collections.abc import Callable
 
+from .. import process_tree
 from ..confine import landlock, libc, paths, seccomp
 
 _HIDDEN = ("/dev", "/run", "/sys")  # what an engine adds to the image, secrets included
+
+# Each in the files of cgroup v2, and then in those of v1.
+_MEMORY = ("memory.max", "memory/memory.limit_in_bytes")
+_PIDS = ("pids.max", "pids/pids.max")
+_CPU = ("cpu.max", "cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us")
 
 
 class ContainerCell:
@@ -59,3 +68,26 @@ def _works(attempt: Callable[[], object]) -> bool:
         finally:
             os._exit(1)
     return os.waitpid(pid, 0)[1] == 0
+
+
+def cgroup_caps(root: str = "/sys/fs/cgroup") -> dict[str, float]:
+    """Those of `memory_mb`, `processes` and `cpus` that this process's cgroup has."""
+    found: dict[str, float] = {}
+    if memory := _numbers(root, _MEMORY):
+        found["memory_mb"] = memory[0] / 2**20
+    if pids := _numbers(root, _PIDS):
+        found["processes"] = pids[0]
+    if len(cpu := _numbers(root, _CPU)) == 2:
+        found["cpus"] = cpu[0] / cpu[1]
+    return found
+
+
+def _numbers(root: str, versions: tuple[str, str]) -> list[int]:
+    """None where there is no cap, which is written as "max" or -1."""
+    for files in versions:
+        words = [
+            word for file in files.split() for word in process_tree.read(f"{root}/{file}").split()
+        ]
+        if words and all(word.isdigit() for word in words):
+            return [int(word) for word in words]
+    return []

@@ -11,17 +11,15 @@ import socket
 import sys
 from typing import NoReturn
 
-from .. import tree
+from .. import process_tree
 from ..confine import libc
-from ..descriptors import close_all_but
+from ..confine.libc import close_all_but
 from ..server import warm_up
 from ..supervisor import Supervisor
 from ..wire import control
-from ..wire.relay import Relay
-from ..wire.tunnel import Packet, Stream
+from ..wire.tunnel import Packet, Stream, TunnelRelay
 from ..wire.values import decode
-from . import cgroup
-from .cell import ContainerCell
+from .cell import ContainerCell, cgroup_caps
 
 
 def main(spec: control.Spec, preload: list[str]) -> NoReturn:
@@ -44,7 +42,7 @@ def main(spec: control.Spec, preload: list[str]) -> NoReturn:
         ).run()
         os._exit(0)
     ours.close()
-    tree.bystanders.add(relay)
+    process_tree.bystanders.add(relay)
     signal.signal(signal.SIGCHLD, lambda *_: _exit_unless_running(relay))
     _supervise(spec, preload, theirs, their_pace, their_channel, their_stdout, their_stderr)
 
@@ -57,7 +55,7 @@ def _exit_unless_running(relay: int) -> None:
     os._exit(0)
 
 
-class _InnerRelay(Relay):
+class _InnerRelay(TunnelRelay):
     def _forward_message(self) -> None:
         if not (message := self._control.recv(1 << 16)):
             raise EOFError
@@ -101,7 +99,7 @@ def _supervise(
         cores = sorted(os.sched_getaffinity(0))  # the host cannot know which the container has
         spec["cpus"] = sorted({cores[number % len(cores)] for number in spec["cpus"]})
         python = ".".join(map(str, sys.version_info[:3]))
-        control.send(host, "hello", python=python, guards=cell.guards, caps=cgroup.caps())
+        control.send(host, "hello", python=python, guards=cell.guards, caps=cgroup_caps())
         never_readable = os.eventfd(0)  # the host's exit shows as the relay's
         Supervisor(cell, spec, host, pace, never_readable).serve(channel)
     except Exception as error:

@@ -4,28 +4,26 @@ import asyncio
 import builtins
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from inspect import CO_COROUTINE
+from itertools import islice
+from operator import is_
 from types import CoroutineType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from .. import cpython
 from ..wire.skills import NAMES as SKILL_NAMES
 from ..wire.values import encode
 from . import combinators, libraries, loop, pictures, pools
-from .channel import Channel
-from .compiler import FILENAME_PREFIX, Compiler, Program
+from .channel import Channel, ToolError, end_threads_quietly
+from .compiler import FILENAME_PREFIX, HOOKS_NAME, CompiledAction, Compiler, Hooks
 from .display import NOTHING, Shown, cut, show_expression
-from .errors import ToolError, end_threads_quietly
-from .hints import hints
-from .hooks import HOOKS_NAME, Hooks
 from .pending import settled
-from .replay import clock, completion, entropy, listings, printing, recorder, strands
+from .replay import ordering, readings, recorder, strands
 from .skills import Skills
-from .streams import Streams
 from .tools import Toolbox
-from .tracebacks import MAX_TRACEBACK, format_error
-from .variables import Variables, type_name
+from .tracebacks import MAX_TRACEBACK, format_error, hints
 
 _MIN_RECURSION_LIMIT = 200  # what the interpreter's own code needs
 _OUT_OF_MEMORY = encode(  # made ahead, while there is memory to make it
@@ -33,10 +31,15 @@ _OUT_OF_MEMORY = encode(  # made ahead, while there is memory to make it
     | {"status": "memory", "error": "MemoryError", "final": False}
 )
 
+_DESCRIPTORS = {"stdin": 0, "stdout": 1, "stderr": 2}
+
+_MAX_VARIABLES = 5000
+_MAX_NAME = 200
+
 
 def prepare() -> None:
     """Make the process-wide changes. Call it once, before any fork."""
-    for part in (recorder, strands, clock, entropy, listings, completion, printing, combinators):
+    for part in (recorder, strands, readings, ordering, combinators):
         part.install()
     pools.track()
     libraries.install()
@@ -88,7 +91,7 @@ class Interpreter:
             sys.setrecursionlimit(_MIN_RECURSION_LIMIT)
         if self._channel.inherited:
             self._end_child(failure)
-        steps = (self._finish_tasks, self._finish_calls, self._keep_figures, printing.end)
+        steps = (self._finish_tasks, self._finish_calls, self._keep_figures, ordering.end_printing)
         for step in (*steps, self._streams.restore):
             try:
                 step()
@@ -104,7 +107,7 @@ class Interpreter:
 
     def _load_tape(self, number: int, recorded: bytes | None) -> None:
         tape = self._channel.tape = recorder.begin(number, recorded)
-        entropy.seed_once(tape)
+        readings.seed_once(tape)
         if session_loop := loop.existing_loop():
             session_loop.timeline.begin()
 
@@ -134,7 +137,7 @@ class Interpreter:
         pictures.show_if_picture(value)
         return show_expression(value)
 
-    async def _evaluate_on_loop(self, program: Program) -> Any:
+    async def _evaluate_on_loop(self, program: CompiledAction) -> Any:
         value = None
         for part in program.parts:
             value = eval(part, self._namespace)
@@ -223,3 +226,86 @@ def _status(failure: BaseException | None) -> str:
     if failure is None:
         return "ok"
     return "memory" if isinstance(failure, MemoryError) else "error"
+
+
+class Streams:
+    """Keeps the standard streams usable, whatever an action did to them."""
+
+    def __init__(self) -> None:
+        self._streams: dict[str, TextIO] = {name: getattr(sys, name) for name in _DESCRIPTORS}
+
+    def warn(self, line: str) -> None:
+        """Write to the real stderr, wherever the action has pointed `sys.stderr`."""
+        self.restore()
+        with suppress(ValueError, OSError):
+            print(line, file=self._streams["stderr"])
+
+    def restore(self) -> None:
+        """Flush what was written, and put back each stream that was replaced or closed."""
+        for name, stream in self._streams.items():
+            current = getattr(sys, name, None)
+            if current is not stream:
+                with suppress(Exception):
+                    current.flush()  # type: ignore[union-attr]
+                # Dropping a wrapper closes the buffer under it, so do that before the check.
+                del current
+                setattr(sys, name, stream)
+            try:
+                stream.flush()
+            except (ValueError, OSError):
+                self._reopen(name)
+
+    def _reopen(self, name: str) -> None:
+        with suppress(OSError):  # the descriptor itself is closed
+            stream = open(  # noqa: SIM115
+                _DESCRIPTORS[name],
+                "r" if name == "stdin" else "w",
+                buffering=1,
+                encoding="utf-8",
+                errors="backslashreplace",
+                closefd=False,
+            )
+            self._streams[name] = stream
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+
+
+_name_of_type = vars(type)["__name__"].__get__  # a metaclass cannot intercept this
+
+
+def type_name(value: object) -> str:
+    name: str = _name_of_type(type(value))
+    return name[:_MAX_NAME]
+
+
+class Variables:
+    """Keeps `listing` up to date. It runs after every action, so "no change" is found in C."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.listing: dict[str, str] = {}
+        self._namespace = namespace
+        self._fingerprint: list[object] | None = None
+
+    def forget(self) -> None:
+        """Make the next `refresh` report a change."""
+        self._fingerprint = None
+
+    def refresh(self, stubs: Mapping[str, object]) -> bool:
+        """Return whether the listing has changed. A tool is listed only if its name is rebound."""
+        namespace = self._namespace.copy()  # background threads may be changing it
+        intact = map(is_, map(namespace.get, stubs), stubs.values())
+        fingerprint = [*namespace, *map(type, namespace.values()), *intact]
+        known, self._fingerprint = self._fingerprint, fingerprint
+        if known and len(known) == len(fingerprint) and all(map(is_, known, fingerprint)):
+            return False
+        entries = (
+            (name, type_name(value))
+            for name, value in namespace.items()
+            if _is_listed(name) and not (name in stubs and stubs[name] is value)
+        )
+        previous, self.listing = self.listing, dict(islice(entries, _MAX_VARIABLES))
+        return known is None or self.listing != previous
+
+
+def _is_listed(name: object) -> bool:
+    return type(name) is str and len(name) <= _MAX_NAME and not name[:2] == name[-2:] == "__"

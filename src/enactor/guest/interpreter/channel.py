@@ -16,14 +16,39 @@ from typing import Any
 from ..wire.frames import MAX_CALLS_IN_FLIGHT, MAX_HOST_FRAME, Frame, FrameReader, Kind, frame
 from ..wire.tape import Tape
 from ..wire.values import Malformed, decode
-from .errors import ToolError
 
 _READ_SIZE = 64 * 1024  # below malloc's mmap threshold, so that a read maps no memory
 _CALL_NUMBERS = 2**32
+
+
+class ToolError(Exception):
+    """A tool call failed, was invalid, or was denied."""
+
+    __module__ = "builtins"  # where the model finds it, and how tracebacks and pickle name it
+
+
+class Answered(SystemExit):
+    """Unwinds the action after `final_answer`.
+
+    As a SystemExit it passes `except Exception` and stops an event loop.
+    """
+
+
+def end_threads_quietly() -> None:
+    """Print no traceback for a thread that `Answered` ends."""
+    stock = threading.excepthook
+
+    def excepthook(args: threading.ExceptHookArgs) -> None:
+        if args.exc_type is not Answered:
+            stock(args)
+
+    threading.excepthook = excepthook
+
+
 _real_monotonic = time.monotonic  # from before the clocks go through the tape
 
 
-class Reply:
+class CallReply:
     """The host's answer to one call. `body` is None until it arrives."""
 
     __slots__ = ("body", "failed", "listeners")
@@ -58,8 +83,8 @@ class Channel:
         self._accepting = False
         self._actions: deque[tuple[int, bytes]] = deque()
         self._last_call = 0
-        self._in_flight: dict[int, Reply] = {}
-        self._held: deque[tuple[bytes, Reply]] = deque()
+        self._in_flight: dict[int, CallReply] = {}
+        self._held: deque[tuple[bytes, CallReply]] = deque()
         self._baton_taken = self._is_paused = False
         self._sleepers: dict[Callable[[], object], None] = {}  # alarms, oldest first
 
@@ -100,14 +125,14 @@ class Channel:
         self.end_calls()
         self._write(self._after_readings(frame(Kind.DONE, number, done)))
 
-    def call(self, body: bytes) -> Reply:
+    def call(self, body: bytes) -> CallReply:
         """Send a call, or queue it, without waiting for the answer."""
         if self.inherited:
             raise ToolError(
                 "tools cannot be called from a child process: "
                 "call them from the main process, with threads or asyncio for concurrency"
             )
-        reply = Reply()
+        reply = CallReply()
         with self._lock:
             while not self._accepting:
                 if threading.get_ident() == self._owner:
@@ -126,7 +151,7 @@ class Channel:
                 if self._accepting and self.tape.unsent:
                     self._write(self._after_readings(b""))
 
-    def wait(self, reply: Reply) -> None:
+    def wait(self, reply: CallReply) -> None:
         """Block until `reply` has arrived."""
         while reply.body is None:
             if not self._take_baton():
@@ -138,7 +163,7 @@ class Channel:
             finally:
                 self._pass_baton()
 
-    def listen(self, reply: Reply, listener: Callable[[], object]) -> None:
+    def listen(self, reply: CallReply, listener: Callable[[], object]) -> None:
         """Call `listener` once `reply` is in. It may run in any thread and must not block."""
         with self._lock:
             if reply.body is None:
@@ -181,7 +206,7 @@ class Channel:
         if self._sleepers and not self._baton_taken:
             next(iter(self._sleepers))()
 
-    def _sleep(self, reply: Reply) -> None:
+    def _sleep(self, reply: CallReply) -> None:
         """Block until `reply` is in or the baton is free."""
         bed = threading.Lock()
         bed.acquire()
@@ -235,7 +260,7 @@ class Channel:
             while reply.listeners:
                 reply.listeners.pop(0)()
 
-    def _send(self, body: bytes, reply: Reply) -> None:
+    def _send(self, body: bytes, reply: CallReply) -> None:
         number = self._last_call = (self._last_call + 1) % _CALL_NUMBERS
         data = self._after_readings(frame(Kind.CALL, number, body))
         self._in_flight[number] = reply

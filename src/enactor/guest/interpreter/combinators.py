@@ -13,7 +13,7 @@ from typing import Any
 
 from .loop import current_loop, session_loop
 from .pending import PendingCall
-from .replay import completion
+from .replay import ordering
 
 _widened: list[Callable[..., Any]] = []
 
@@ -81,7 +81,7 @@ def _each_a_future(values: Iterable[Any]) -> list[Any]:
     """For helpers that take a set, in which equal finished values must stay apart."""
     if isawaitable(values):
         raise TypeError(f"expect a list of futures, not {type(values).__name__}")
-    values = completion.in_order(values)
+    values = ordering.in_order(values)
     return _as_futures([v if isawaitable(v) else _as_coroutine(v) for v in values])
 
 
@@ -106,11 +106,11 @@ async def _wait_for(fut: Any, timeout: float | None) -> Any:
 
 
 async def _wait(fs: Iterable[Any], **options: Any) -> Any:
-    return await completion.wait(_each_a_future(fs), **options)
+    return await ordering.wait(_each_a_future(fs), **options)
 
 
 def _as_completed(fs: Iterable[Any], *, timeout: float | None = None) -> Any:
-    return completion.AsCompleted(_each_a_future(fs), current_loop(), timeout)
+    return ordering.AsCompleted(_each_a_future(fs), current_loop(), timeout)
 
 
 def _run(main: Any, **options: Any) -> Any:

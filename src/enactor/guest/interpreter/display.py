@@ -10,7 +10,7 @@ from types import CoroutineType
 from typing import Any, NamedTuple
 
 from ..wire.values import MAX_DEPTH, is_too_large
-from .crossing import SCALARS, snapshot
+from .encoding import SCALARS, snapshot
 from .pending import PendingCall
 
 MAX_TEXT = 100_000

@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from .. import cpython
 from .pending import awaited_calls
-from .replay.timeline import Timeline
+from .replay.ordering import Timeline
 
 _MAX_IDLE_TURNS = 1000  # a task that spins on sleep(0) must not keep its action from ending
 

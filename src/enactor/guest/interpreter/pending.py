@@ -6,16 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from .. import cpython
-from .channel import Channel, Reply
-from .crossing import decode_quickly
-from .errors import ToolError
+from .channel import CallReply, Channel, ToolError
+from .encoding import decode_quickly
 from .replay.strands import serials
 
 # A loop watches the channel only while it has an entry here.
 _awaited: dict[asyncio.AbstractEventLoop, set[asyncio.Future[Any]]] = {}
 
 
-def outcome(reply: Reply) -> Any:
+def outcome(reply: CallReply) -> Any:
     """The value in a reply that has arrived, or its ToolError."""
     assert reply.body is not None
     value = decode_quickly(reply.body)
@@ -40,7 +39,7 @@ class PendingCall:
     __slots__ = ("_channel", "_serial", "_unclaimed", "reply", "tool")
 
     def __init__(
-        self, tool: str, channel: Channel, reply: Reply, unclaimed: dict["PendingCall", None]
+        self, tool: str, channel: Channel, reply: CallReply, unclaimed: dict["PendingCall", None]
     ) -> None:
         """The call stays in `unclaimed` until something waits for its outcome."""
         self.tool = tool

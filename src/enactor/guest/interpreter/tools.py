@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 
 from .. import cpython
 from ..wire.values import encode
-from .channel import Channel, Reply
-from .crossing import encode_call
+from .channel import Answered, CallReply, Channel, ToolError
 from .display import Shown, show_answer
-from .errors import Answered, ToolError
+from .encoding import encode_call
 from .pending import PendingCall, outcome
 
 Starter = Callable[..., PendingCall]
@@ -116,11 +115,11 @@ class Toolbox:
         try:
             reply = self._send(name, args, kwargs)
         except ToolError as error:  # raised where the call is awaited, like any other failure
-            reply = Reply()
+            reply = CallReply()
             reply.failed, reply.body = True, encode(str(error))
         return PendingCall(name, self._channel, reply, self._unclaimed)
 
-    def _send(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Reply:
+    def _send(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallReply:
         body = encode_call(name, args, kwargs, self._calling_line())
         self.stop_if_answered()
         return self._channel.call(body)

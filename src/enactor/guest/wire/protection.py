@@ -1,6 +1,9 @@
 """Which of a workspace's files are hidden from code, and which it cannot change.
 
 The host and the supervisor judge by the same rules. Each path here is relative to the folder.
+
+A git config is read to tell the settings that are only data from those that may run something.
+Git adds such settings with most releases, so it is the harmless ones that are listed.
 """
 
 import contextlib
@@ -8,10 +11,9 @@ import fnmatch
 import functools
 import os
 import re
+import stat
 import time
 from collections.abc import Iterable, Iterator
-
-from . import git_config
 
 # A name counts at any depth and in either case, and a folder's name covers all that it holds.
 HIDDEN = (
@@ -32,6 +34,29 @@ _REPOSITORY_MARKS = ("objects", "refs")  # with these, git takes any folder for 
 _SETTLED_NS = 2_000_000_000  # a folder can change again within one tick of its clock
 _MAX_LINKS = 40
 _REMEDY = "Only the user can open it, by naming it in the workspace's `expose`."
+
+MAX_BYTES = 1 << 20
+
+_TOKEN = re.compile(
+    r"""[ \t\r\n]++ | [#;][^\n]*+
+    | \[ (?P<section>[A-Za-z0-9.-]++) (?:[ \t]++ "(?P<subsection>(?:[^"\\\n]|\\[^\n])*+)")? \]
+    | (?P<key>[A-Za-z][A-Za-z0-9-]*+) [ \t]*+
+      (?: = (?P<value>(?:[^"\\\n#;] | \\. | "(?:[^"\\\n]|\\.)*+")*+) (?=[\n#;]) | (?=\n) )""",
+    re.VERBOSE | re.DOTALL,
+)
+_HARMLESS = re.compile(
+    r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|eol
+        |precomposeunicode|autocrlf|safecrlf|quotepath|abbrev|whitespace|compression|longpaths)
+    | (user|author|committer)\.(name|email) | (advice|color|status|log)\..+ | init\.defaultbranch
+    | branch\..+\.(remote|pushremote|merge|rebase|description) | branch\.(sort|autosetup\w+)
+    | remote\..+\.(url|pushurl|fetch|push|tagopt|prune|mirror) | fetch\.prune | safe\.directory
+    | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | merge\.(ff|conflictstyle)
+    | (commit|tag)\.gpgsign | (gc|maintenance)\.auto | rebase\.auto(stash|squash)
+    | diff\.(renames|algorithm) | rerere\.enabled | extensions\.(objectformat|refstorage)""",
+    re.VERBOSE,
+)
+_ADDRESSES = ("remote", "pushremote", "url", "pushurl")
+_NAMES_A_PROGRAM = re.compile(r"^-|::")  # an option for ssh, or a remote helper
 
 
 def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
@@ -145,7 +170,7 @@ class Protection:
                 if status.st_nlink > 1:
                     key = status.st_dev, status.st_ino
                     self._inodes[key] = is_hidden or self._inodes.get(key, False)
-                named = git_config.paths_named(full) if is_config else []
+                named = paths_in_git_config(full) if is_config else []
                 for target in (stop for given in (full, *named) for stop in _stops(given)):
                     if target != full and target.startswith(f"{self.folder}/"):
                         inside = target[len(self.folder) + 1 :]
@@ -237,3 +262,62 @@ def _covers(glob: list[str], parts: list[str]) -> bool:
 def _leads_into(glob: list[str], parts: list[str]) -> bool:
     """Whether the glob names something inside this very folder, which code may then make."""
     return len(glob) > 1 and glob[-2] == parts[-1] and _covers(glob[:-1], parts)
+
+
+Setting = tuple[str, str]  # as in `git config --list`, but with the value as it is written
+
+
+def read_git_config(path: str) -> bytes:
+    """Nothing, if there is no such file. Raises ValueError for one that cannot be a config."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except FileNotFoundError:
+        return b""
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+            raise ValueError("not a git config")
+        return os.read(fd, MAX_BYTES)
+    finally:
+        os.close(fd)
+
+
+def git_commands(contents: bytes) -> list[Setting]:
+    """The settings that are not known to be harmless. Raises ValueError if git might differ."""
+    text = os.fsdecode(contents).removeprefix("\ufeff").replace("\r\n", "\n") + "\n"
+    found, section, position = [], "", 0
+    while position < len(text):
+        if not (token := _TOKEN.match(text, position)) or "\0" in token[0]:
+            raise ValueError("not a git config")
+        position = token.end()
+        if token["section"]:
+            subsection = token["subsection"]
+            section = token["section"].lower() + ("" if subsection is None else f".{subsection}")
+        elif token["key"]:
+            key, value = token["key"].lower(), (token["value"] or "").strip(" \t")
+            is_program = key in _ADDRESSES and _NAMES_A_PROGRAM.search(_unquoted(value))
+            if is_program or not _HARMLESS.fullmatch(f"{section}.{key}"):
+                found.append((f"{section}.{key}", value))
+    return found
+
+
+def paths_in_git_config(config: str, depth: int = 0, repository: str = "") -> list[str]:
+    """The hooks and the further configs to which this one sends git."""
+    try:
+        settings = git_commands(read_git_config(config))
+    except (OSError, ValueError):
+        return []
+    repository, found = repository or os.path.dirname(config), []
+    for name, value in settings:
+        if name in ("core.hookspath", "core.fsmonitor") and value not in ("", "true", "false"):
+            is_bare = os.path.basename(repository) != ".git"
+            top = repository if is_bare else os.path.dirname(repository)
+            found.append(os.path.join(top, _unquoted(value)))
+        elif re.fullmatch(r"include(if\..*)?\.path", name) and depth < 3:
+            included = os.path.join(os.path.dirname(config), _unquoted(value))
+            found += [included, *paths_in_git_config(included, depth + 1, repository)]
+    return found
+
+
+def _unquoted(value: str) -> str:
+    return value.replace("\\\n", "").replace('"', "").strip()

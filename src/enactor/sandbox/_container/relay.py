@@ -14,8 +14,7 @@ from typing import Any
 
 from enactor._errors import SandboxError
 from enactor.guest.wire import control
-from enactor.guest.wire.relay import Relay
-from enactor.guest.wire.tunnel import Packet, Stream
+from enactor.guest.wire.tunnel import Packet, Stream, TunnelRelay
 from enactor.guest.wire.values import Malformed, decode_untrusted, encode
 from enactor.sandbox._container.engine import Engine, stderr_tail
 from enactor.sandbox._supervised.pipes import Pipes
@@ -76,7 +75,7 @@ def _parse(message: Any) -> dict[str, Any]:
     raise Malformed("a report of the wrong shape")
 
 
-class OuterRelay(Relay):
+class OuterRelay(TunnelRelay):
     def __init__(
         self,
         *,

@@ -7,7 +7,7 @@ from typing import Any
 from ..wire.frames import MAX_GUEST_FRAME
 from ..wire.tables import UNLABELLED, integer_labels
 from ..wire.values import CannotCross, Malformed, check_size, decode, decode_untrusted, encode
-from .errors import ToolError
+from .channel import ToolError
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _MAX_VALUE = MAX_GUEST_FRAME - 8 * 2**20  # leaves room for the rest of a DONE body

@@ -1,22 +1,106 @@
-"""How far a session has made its workspace grow.
+"""What is in a workspace, and how far a session has made it grow.
 
 Walking a large folder is dear, so it is walked only when the file system has lost enough free
-space for the answer to matter, and now and then in case others freed as much as code took.
+space for the answer to matter, and now and then in case others freed as much as code took. No
+link is followed, and no mode is changed to look.
 """
 
 import contextlib
 import math
 import os
 import resource
+import stat
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from . import tree
-from .folder_listing import Listing, walk
+from . import process_tree
 from .scratch import size_on_disk
+
+_SETTLED_NS = 2 * 10**9  # within the coarsest clock's tick, a folder can change unseen
 
 _BLOCK = 4096
 _SLACK = 16 * _BLOCK  # in a full workspace, so that tidying up has room
 _RECOUNT_SECONDS = 1.0
+
+
+def walk(top: str, closed: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Every entry beneath `top`. Folders that cannot be read are added to `closed`."""
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    try:
+                        status = entry.stat(follow_symlinks=False)
+                    except FileNotFoundError:
+                        continue
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(entry.path)
+                    yield entry.path, status
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            closed.append(folder)
+
+
+class _Folder(NamedTuple):
+    stamp: tuple[int, int] | None  # None while it is too fresh to be relied on
+    inodes: dict[str, int]  # by name
+    folders: list[str]
+
+
+class Listing:
+    """The files at one moment. Taking it again reads only the folders that have changed."""
+
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._folders: dict[str, _Folder] = {}
+        self._closed: list[str] = []
+
+    def take(self) -> list[str]:
+        """Returns the paths that have appeared, or been replaced, since the last time."""
+        arrived: list[str] = []
+        known, self._folders, self._closed = self._folders, {}, []
+        waiting = [self._top]
+        while waiting:
+            path = waiting.pop()
+            try:
+                folder = self._folders[path] = _read(path, known.get(path))
+            except OSError:
+                self._closed.append(path + "/")
+            else:
+                waiting += folder.folders
+                if (before := known.get(path)) is not folder:
+                    new = folder.inodes.items() - (before.inodes.items() if before else ())
+                    arrived += (f"{path}/{name}" for name, _ in new)
+        return arrived
+
+    def files_since(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Those that are new by name and by inode: a moved or replaced file is not."""
+        inodes = {inode for folder in self._folders.values() for inode in folder.inodes.values()}
+        for path, status in walk(self._top, []):
+            parent, name = os.path.split(path)
+            was_there = parent in self._folders and name in self._folders[parent].inodes
+            may_be_old = was_there or status.st_ino in inodes or path.startswith((*self._closed,))
+            if stat.S_ISREG(status.st_mode) and not may_be_old:
+                yield path, status
+
+
+def _read(path: str, known: _Folder | None) -> _Folder:
+    status = os.lstat(path)
+    stamp = status.st_ino, status.st_ctime_ns
+    if known and known.stamp == stamp:
+        return known
+    is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+    folder = _Folder(stamp if is_settled else None, {}, [])
+    with os.scandir(path) as entries:
+        for entry in entries:
+            folder.inodes[entry.name] = entry.inode()
+            if entry.is_dir(follow_symlinks=False):
+                folder.folders.append(entry.path)
+    return folder
 
 
 class Growth:
@@ -120,8 +204,8 @@ def _size_of(path: str) -> int:
 def _bytes_written() -> float:
     """By the session's processes, dead ones included, to files and pipes alike."""
     total = 0
-    for pid in (os.getpid(), *(process.pid for process in tree.descendants())):
-        lines = tree.read(f"/proc/{pid}/io").splitlines()
+    for pid in (os.getpid(), *(process.pid for process in process_tree.descendants())):
+        lines = process_tree.read(f"/proc/{pid}/io").splitlines()
         counts = [int(n.split()[1]) for n in lines if n.startswith((b"wchar:", b"write_bytes:"))]
         if not counts and pid == os.getpid():
             return math.inf  # this kernel does not count

@@ -1,20 +1,25 @@
-"""Limits on the sum of a session's processes, where the kernel can limit only each one."""
+"""A session's limits: the kernel keeps them for each process, and a watchdog for their sum."""
 
 import contextlib
 import math
 import os
 import resource
+import threading
 
-from . import tree
-from .growth import Growth
+from . import process_tree
+from .disk_usage import Growth
 from .scratch import Scratch, size_on_disk
 from .wire.control import Spec, writable_workspace
 
 _MB = 2**20
-_IS_ITEMISED = b"RssAnon:" in tree.read("/proc/self/status")  # gVisor gives only the total
+_IS_ITEMISED = b"RssAnon:" in process_tree.read("/proc/self/status")  # gVisor gives only the total
 _HELD = (b"RssAnon:", b"RssShmem:") if _IS_ITEMISED else (b"VmRSS:",)
 _SHARE = (b"Pss_Anon:", b"Pss_Shmem:")  # a page that n processes hold counts 1/n for each
 CHECKPOINT_PROCESSES = 2  # a new copy and its short-lived parent
+
+_THREAD_STACK = 4 * _MB
+_OPEN_FILES = 1024
+_BYSTANDERS = 2  # the supervisor and the parked checkpoint
 
 
 class Watchdog:
@@ -37,7 +42,7 @@ class Watchdog:
 
     def check(self, worker: int, checkpoint: int | None, *, is_idle: bool = False) -> str | None:
         """The name of the field of `Limits` that is exceeded, if one is, or "workspace"."""
-        everyone = list(tree.descendants())
+        everyone = list(process_tree.descendants())
         active = [process for process in everyone if process.pid != checkpoint]
         tasks = sum(process.threads for process in active)
         if tasks > self._spec["processes"] + CHECKPOINT_PROCESSES:
@@ -62,7 +67,7 @@ class Watchdog:
         if self._scratch and exceeded == "disk_mb":
             self._scratch.trim(self._spec["disk_mb"] * _MB)
 
-    def _over_memory(self, everyone: list[tree.Process], checkpoint: int | None) -> bool:
+    def _over_memory(self, everyone: list[process_tree.Process], checkpoint: int | None) -> bool:
         limit = self._spec["memory_mb"] * _MB + self._baseline
 
         def is_over(sizes: dict[int, int]) -> bool:
@@ -77,15 +82,15 @@ class Watchdog:
         if not is_over({p.pid: _memory(p.pid, "status", _HELD) for p in everyone}):
             return False
         # Reading shares takes a lock, which a running process that is starved can hold for long.
-        tree.freeze(patience=0.2)
-        stopped = [process.pid for process in tree.descendants() if process.state in b"TZ"]
+        process_tree.freeze(patience=0.2)
+        stopped = [process.pid for process in process_tree.descendants() if process.state in b"TZ"]
         shares = {pid: _memory(pid, "smaps_rollup", _SHARE) for pid in stopped}
         if is_over(shares):
             return True
-        tree.thaw()
+        process_tree.thaw()
         return False
 
-    def _over_cpu(self, processes: list[tree.Process]) -> bool:
+    def _over_cpu(self, processes: list[process_tree.Process]) -> bool:
         """The host's clock stops while a tool runs; this one catches code that spins meanwhile."""
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         used = reaped.ru_utime + reaped.ru_stime + sum(p.cpu_seconds for p in processes)
@@ -97,14 +102,14 @@ class Watchdog:
 
 def _memory(pid: int, file: str, keys: tuple[bytes, ...]) -> int:
     # When the first thread has exited, only the others still show the memory.
-    for task in tree.threads_of(pid)[:2]:
-        lines = tree.read(f"/proc/{pid}/task/{task}/{file}").splitlines()
+    for task in process_tree.threads_of(pid)[:2]:
+        lines = process_tree.read(f"/proc/{pid}/task/{task}/{file}").splitlines()
         if figures := [int(line.split()[1]) for line in lines if line.startswith(keys)]:
             return sum(figures) * 1024
     return 0 if keys is _HELD else _memory(pid, "status", _HELD)
 
 
-def _deleted_but_open(processes: list[tree.Process], device: int | None = None) -> int:
+def _deleted_but_open(processes: list[process_tree.Process], device: int | None = None) -> int:
     sizes = {}
     for process in processes:
         with contextlib.suppress(OSError):
@@ -116,11 +121,55 @@ def _deleted_but_open(processes: list[tree.Process], device: int | None = None) 
     return sum(sizes.values())
 
 
-def _yield_to_other_sessions(processes: list[tree.Process], worker: int, crowd: float) -> None:
+def _yield_to_other_sessions(
+    processes: list[process_tree.Process], worker: int, crowd: float
+) -> None:
     """The scheduler shares a core by task, so a crowd would starve a session with one."""
     niceness = min(19, round(math.log(crowd / 4, 1.25)))  # a step of niceness weighs 1.25 times
     for process in processes:
-        for task in tree.threads_of(process.pid):
+        for task in process_tree.threads_of(process.pid):
             if task != worker:
                 with contextlib.suppress(OSError):
                     os.setpriority(os.PRIO_PROCESS, task, niceness)
+
+
+def set_rlimits(spec: Spec, *, counts_processes: bool) -> None:
+    os.sched_setaffinity(0, spec["cpus"])
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
+        score.write(b"1000")  # if the machine runs out, the kernel picks us before the host
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_NOFILE, _OPEN_FILES)
+    if not writable_workspace(spec):  # else the supervisor sets it, by the files that are there
+        _lower(resource.RLIMIT_FSIZE, spec["disk_mb"] * _MB)
+    tasks = spec["processes"] + _BYSTANDERS
+    if not counts_processes:
+        # The count includes all of this user's other tasks, so this only backs the watchdog up.
+        everything = process_tree.read("/proc/loadavg").partition(b"/")[2].split()
+        tasks += int(everything[0] if everything else 0) + 4096
+    _lower(resource.RLIMIT_NPROC, tasks, tasks + CHECKPOINT_PROCESSES)
+    data_pages = int(process_tree.read("/proc/self/statm").split()[5])
+    _limit_data(data_pages * resource.getpagesize() + spec["memory_mb"] * _MB, spec["processes"])
+
+
+def _limit_data(allowed: int, threads: int) -> None:
+    """RLIMIT_DATA counts thread stacks in full, used or not, so each thread adds its own."""
+    ceiling = _lower(resource.RLIMIT_DATA, allowed, allowed + threads * _THREAD_STACK)
+    threading.stack_size(_THREAD_STACK)
+    start = threading.Thread.start
+
+    def start_with_room(self: threading.Thread) -> None:
+        wanted = allowed + threading.active_count() * _THREAD_STACK
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_DATA, (min(wanted, ceiling), ceiling))
+        start(self)
+
+    threading.Thread.start = start_with_room  # type: ignore[method-assign]
+
+
+def _lower(limit: int, soft: int, hard: int = 0) -> int:
+    hard = max(soft, hard)
+    _, inherited = resource.getrlimit(limit)
+    if inherited != resource.RLIM_INFINITY:
+        hard = min(hard, inherited)
+    resource.setrlimit(limit, (min(soft, hard), hard))
+    return hard
