@@ -12,15 +12,15 @@ from enactor.cli._exit import Exit, guarded
 from enactor.cli._settings import Flags, UserFiles, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
-from enactor.serve import McpListener, ToolServer, Wire
+from enactor.serve import HttpTransport, StdioTransport, ToolServer
 from enactor.session import Result, Toolbox
 
 
 def serve_mcp(flags: Flags, port: int | None) -> Exit:
     if port is None:
-        wire = Wire()
+        wire = StdioTransport()
         return guarded(False, lambda terminal: _serve(terminal, flags, wire))
-    return guarded(False, lambda terminal: _serve(terminal, flags, McpListener(port, _key())))
+    return guarded(False, lambda terminal: _serve(terminal, flags, HttpTransport(port, _key())))
 
 
 def _key() -> str:
@@ -32,7 +32,7 @@ def _key() -> str:
     )
 
 
-def _serve(terminal: Terminal, flags: Flags, transport: Wire | McpListener) -> Exit:
+def _serve(terminal: Terminal, flags: Flags, transport: StdioTransport | HttpTransport) -> Exit:
     with contextlib.ExitStack() as cleanup:
         # While starting, it interrupts, so that what has been started is ended too.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -57,12 +57,14 @@ def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack
     return ToolServer(toolbox, partial(_announce, terminal))
 
 
-async def _run(terminal: Terminal, server: ToolServer, transport: Wire | McpListener) -> None:
+async def _run(
+    terminal: Terminal, server: ToolServer, transport: StdioTransport | HttpTransport
+) -> None:
     with contextlib.suppress(NotImplementedError):  # on Windows
         for ending in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(ending, transport.stop)
     terminal.say(
-        f"Serving MCP on {transport.url if isinstance(transport, McpListener) else 'stdio'}"
+        f"Serving MCP on {transport.url if isinstance(transport, HttpTransport) else 'stdio'}"
     )
     async with server.running():
         await transport.serve(server)

@@ -16,12 +16,12 @@ from enactor.session import Toolbox
 def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
     keys = _keys()
     # Here, so that a missing extra is explained.
-    from enactor.serve import Listener, Server
+    from enactor.serve import ListeningSocket, RestServer
 
     with contextlib.ExitStack() as cleanup:
         # While starting, it interrupts, so that what has been started is ended too.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        listener = cleanup.enter_context(contextlib.closing(Listener(host, port)))
+        listener = cleanup.enter_context(contextlib.closing(ListeningSocket(host, port)))
         config = load_config(flags.config)
         toolbox = _open_toolbox(flags, config, len(keys), cleanup)
         for warning in toolbox.warnings:
@@ -31,7 +31,7 @@ def serve(terminal: Terminal, flags: Flags, host: str, port: int) -> Exit:
                 "This address is not loopback: other machines can connect, and keys travel "
                 "unencrypted. Put a proxy with TLS in front."
             )
-        server = Server(toolbox, config.serve, keys)
+        server = RestServer(toolbox, config.serve, keys)
         terminal.say(f"Serving on {listener.url}")
         server.run([listener.socket])
     return Exit.DONE

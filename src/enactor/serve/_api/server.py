@@ -30,7 +30,7 @@ _LAST_WORDS_SECONDS = 6  # for requests that were cut short to say so
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none reuses one as it closes
 
 
-class Listener:
+class ListeningSocket:
     """It listens once made, so its URL works from the moment that it is printed."""
 
     def __init__(self, host: str, port: int) -> None:
@@ -55,7 +55,7 @@ class Listener:
         self.socket.close()
 
 
-class Server(SignalFreeServer):
+class RestServer(SignalFreeServer):
     """From the moment that it is made, SIGINT and SIGTERM drain it."""
 
     def __init__(self, toolbox: Toolbox, limits: ServerLimits, keys: Iterable[str]) -> None:

@@ -16,16 +16,15 @@ from enactor.serve._gateway import blocks
 from enactor.serve._gateway.blocks import CodeResult, Output, ToolUse
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.originals import Original, from_stored, to_stored
-from enactor.serve._gateway.state import State, stored_state
-from enactor.session import Driver, LiveSession, Result
-from enactor.session import State as SessionState
+from enactor.serve._gateway.state import ContainerState, stored_state
+from enactor.session import Driver, LiveSession, Result, State
 from enactor.tools import to_text
 
 CONTAINER, RUN = "container_", "run_"  # a container's id is its run's, with the other prefix
 
 
-class Container:
-    def __init__(self, live: LiveSession, state: State, catalogue: Catalogue) -> None:
+class LiveContainer:
+    def __init__(self, live: LiveSession, state: ContainerState, catalogue: Catalogue) -> None:
         self.id = CONTAINER + live.id.removeprefix(RUN)
         self.state = state
         self.is_committed = False  # whoever changes the state clears it
@@ -33,11 +32,11 @@ class Container:
         self._live, self._catalogue = live, catalogue
 
     @classmethod
-    def begin(cls, state: State, catalogue: Catalogue, model: str) -> "Container":
+    def begin(cls, state: ContainerState, catalogue: Catalogue, model: str) -> "LiveContainer":
         return cls(LiveSession.begin(catalogue.toolbox, model), state, catalogue)
 
     @classmethod
-    def take_over(cls, run_id: str, catalogue: Catalogue) -> "Container":
+    def take_over(cls, run_id: str, catalogue: Catalogue) -> "LiveContainer":
         """Its variables are rebuilt by replay, once code needs them."""
         journal = catalogue.toolbox.journal
         with contextlib.ExitStack() as on_failure:
@@ -100,7 +99,7 @@ class Container:
     def rest(self, idle_seconds: float) -> None:
         """Commit how it stands, before a client is told."""
         live, self.state.expires = self._live, time.time() + idle_seconds
-        is_open = live.state is not SessionState.IDLE
+        is_open = live.state is not State.IDLE
         live.record("paused" if is_open else "done", [self.state.as_record(live.id)])
         self.is_committed = True
 

@@ -13,17 +13,17 @@ from enactor.journal import UNFINISHED, ContainerRecord, Journal, RunRecord
 from enactor.serve._api.capacity import Capacity, Slot
 from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.container import CONTAINER, RUN, Container
-from enactor.serve._gateway.state import State, stored_state
+from enactor.serve._gateway.container import CONTAINER, RUN, LiveContainer
+from enactor.serve._gateway.state import ContainerState, stored_state
 from enactor.session import SessionPool, cancel_at_rest
 
 
-class Containers:
+class ContainerPool:
     """For the event loop alone. Whoever uses, loads or closes a container holds its lock."""
 
     def __init__(self, journal: Journal, capacity: Capacity, most_idle: int) -> None:
         self._journal, self._capacity = journal, capacity
-        self._pool: SessionPool[str, tuple[Container, Slot]] = SessionPool(
+        self._pool: SessionPool[str, tuple[LiveContainer, Slot]] = SessionPool(
             most_idle=most_idle,
             is_busy=lambda live: live[0].is_paused or self._is_in_use(live[0].id),
         )
@@ -43,10 +43,10 @@ class Containers:
                     raise
                 await self._close(*idle)
 
-    def add(self, container: Container, slot: Slot) -> None:
+    def add(self, container: LiveContainer, slot: Slot) -> None:
         self._pool.add(container.id, (container, slot))
 
-    async def find(self, id: str, owner: str, catalogue: Catalogue) -> Container:
+    async def find(self, id: str, owner: str, catalogue: Catalogue) -> LiveContainer:
         if live := self._pool.get(id):
             _check(id, live[0].state, owner)
             self._pool.touch(id)
@@ -84,17 +84,17 @@ class Containers:
     def _is_in_use(self, id: str) -> bool:
         return (lock := self._locks.get(id)) is not None and lock.locked()
 
-    async def _close(self, container: Container, slot: Slot) -> None:
+    async def _close(self, container: LiveContainer, slot: Slot) -> None:
         async with self.lock(container.id):
             slot.release()
             await to_thread(container.close)
 
-    def _stored(self, id: str) -> State | None:
+    def _stored(self, id: str) -> ContainerState | None:
         return stored_state(self._journal, _run_id(id)) if id.startswith(CONTAINER) else None
 
-    def _take_over(self, id: str, catalogue: Catalogue) -> Container:
+    def _take_over(self, id: str, catalogue: Catalogue) -> LiveContainer:
         try:
-            return Container.take_over(_run_id(id), catalogue)
+            return LiveContainer.take_over(_run_id(id), catalogue)
         except UsageError:
             held = f"Another server on this journal holds the container {id}. Send it there."
             raise ApiError(409, held) from None
@@ -119,7 +119,7 @@ def _run_id(id: str) -> str:
     return RUN + id.removeprefix(CONTAINER)
 
 
-def _check(id: str, state: State | None, owner: str) -> None:
+def _check(id: str, state: ContainerState | None, owner: str) -> None:
     if state is None or state.owner != owner:
         raise ApiError(
             404,

@@ -16,13 +16,13 @@ from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway import params, upstream
 from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.container import Container
-from enactor.serve._gateway.containers import Containers
+from enactor.serve._gateway.container import LiveContainer
+from enactor.serve._gateway.containers import ContainerPool
 from enactor.serve._gateway.history import check_history, listed
 from enactor.serve._gateway.originals import Original, Originals
-from enactor.serve._gateway.state import Draft, State, StopReason
+from enactor.serve._gateway.state import ContainerState, Draft, StopReason
 from enactor.serve._gateway.stops import UntilStop, first_stop
-from enactor.serve._gateway.stream import Stream
+from enactor.serve._gateway.stream import EventStream
 from enactor.serve._gateway.transcript import transcript
 from enactor.session import make_calls
 
@@ -36,7 +36,7 @@ class Shared:
     """What all exchanges have in common."""
 
     idle_seconds: float
-    containers: Containers
+    containers: ContainerPool
     originals: Originals
 
 
@@ -50,14 +50,14 @@ class Asked:
 
 
 class Exchange:
-    def __init__(self, shared: Shared, asked: Asked, stream: Stream | None) -> None:
+    def __init__(self, shared: Shared, asked: Asked, stream: EventStream | None) -> None:
         self._shared, self._asked, self._stream = shared, asked, stream
         self._idle_seconds = shared.idle_seconds
         self._text_actions = asked.catalogue.toolbox.options.text_actions
         self._ending = check_history(asked.params.messages)
         self._held = contextlib.AsyncExitStack()
         self._slot: Slot | None = None  # for a container that is yet to be made
-        self.container: Container | None = None
+        self.container: LiveContainer | None = None
         self.draft = Draft(self._digest())
 
     async def complete(self) -> None:
@@ -102,12 +102,12 @@ class Exchange:
         if self._slot:
             self._slot.release()
 
-    def _hold(self, container: Container) -> None:
+    def _hold(self, container: LiveContainer) -> None:
         self.container = container
         container.is_committed = False
         self._held.push_async_callback(self._commit, container)
 
-    async def _commit(self, container: Container) -> None:
+    async def _commit(self, container: LiveContainer) -> None:
         if not container.is_committed:
             await to_thread(container.rest, self._idle_seconds)
 
@@ -117,13 +117,13 @@ class Exchange:
         identity = sorted(self._ending.for_code.items()) or (asked.container and asked.messages)
         return hashlib.sha256(as_json(identity).encode()).hexdigest()
 
-    def _is_repeat(self, state: State) -> bool:
+    def _is_repeat(self, state: ContainerState) -> bool:
         """A user may mean to ask the same thing twice, once the first answer has been given."""
         is_unanswered = state.draft.stop_reason is None or bool(state.waiting)
         may_be = bool(self._ending.for_code) or is_unanswered or self._asked.is_retry
         return may_be and state.draft.request == self.draft.request
 
-    def _check_answers(self, container: Container) -> None:
+    def _check_answers(self, container: LiveContainer) -> None:
         waiting, given = container.state.waiting, self._ending.for_code
         if foreign := [id for id in given if id not in waiting]:
             raise ApiError(
@@ -149,7 +149,7 @@ class Exchange:
                 400, f"The paused code calls {listed(gone)}. Send the same `tools` as before."
             )
 
-    async def _run_code(self, container: Container) -> None:
+    async def _run_code(self, container: LiveContainer) -> None:
         self._counts()
         await _threads.in_thread(
             lambda _: container.run(self._ending.for_code, self._idle_seconds),
@@ -220,10 +220,10 @@ class Exchange:
             self._stream.follow(self.draft)
             self._stream.start()
 
-    async def _new_container(self) -> Container:
+    async def _new_container(self) -> LiveContainer:
         shared, asked = self._shared, self._asked
-        state, model = State(asked.owner, 0, self.draft), asked.model.endpoint.spec
-        container = Container.begin(state, asked.catalogue, model)
+        state, model = ContainerState(asked.owner, 0, self.draft), asked.model.endpoint.spec
+        container = LiveContainer.begin(state, asked.catalogue, model)
         await self._held.enter_async_context(shared.containers.lock(container.id))
         assert self._slot
         shared.containers.add(container, self._slot)

@@ -18,11 +18,11 @@ from enactor.serve._api.limits import ServerLimits
 from enactor.serve._gateway import wire
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.containers import Containers
+from enactor.serve._gateway.containers import ContainerPool
 from enactor.serve._gateway.exchange import Asked, Exchange, Shared
 from enactor.serve._gateway.originals import Originals
 from enactor.serve._gateway.params import ToolParam, read_params
-from enactor.serve._gateway.stream import Stream
+from enactor.serve._gateway.stream import EventStream
 from enactor.session import Toolbox
 
 _log = logging.getLogger("enactor.serve")
@@ -33,7 +33,7 @@ _Outcome = dict[str, Any] | ApiError
 
 class Gateway:
     def __init__(self, server: Toolbox, capacity: Capacity, limits: ServerLimits) -> None:
-        containers = Containers(server.journal, capacity, limits.live_sessions // _IDLE_SHARE)
+        containers = ContainerPool(server.journal, capacity, limits.live_sessions // _IDLE_SHARE)
         self._server, self._options = server, server.options
         self._shared = Shared(limits.idle_seconds, containers, Originals())
         self._catalogues: dict[str, Catalogue] = {}  # the least recently used first
@@ -48,7 +48,7 @@ class Gateway:
         model = self._model(str(self._options.model or params.model))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         asked = Asked(request.state.owner, params, catalogue, model, is_retry)
-        stream = Stream(params.model) if params.stream else None
+        stream = EventStream(params.model) if params.stream else None
         exchange = Exchange(self._shared, asked, stream)
         # A task of its own, so that a dropped connection leaves no container in mid-step.
         task = self._track(asyncio.create_task(self._see_through(exchange, params.model, stream)))
@@ -73,7 +73,9 @@ class Gateway:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._shared.containers.close()
 
-    async def _see_through(self, exchange: Exchange, model: str, stream: Stream | None) -> _Outcome:
+    async def _see_through(
+        self, exchange: Exchange, model: str, stream: EventStream | None
+    ) -> _Outcome:
         try:
             await exchange.complete()
             message = wire.message(exchange.draft, model, exchange.container)

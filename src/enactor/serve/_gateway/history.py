@@ -21,17 +21,17 @@ _NAMED_IDS = 10
 
 
 @dataclass
-class Ending:
+class HistoryEnd:
     """How a history ends."""
 
     for_code: dict[str, tuple[str, bool]] = field(default_factory=dict)  # text, and whether failed
     open_code: set[str] = field(default_factory=set)  # server_tool_use ids with no result yet
 
 
-def check_history(messages: Sequence[Message]) -> Ending:
+def check_history(messages: Sequence[Message]) -> HistoryEnd:
     if messages[0].role == "assistant":
         raise ApiError(400, "messages.0: the first message must be the user's.")
-    ending = Ending()
+    ending = HistoryEnd()
     asked: dict[str, ToolUse] = {}
     said: list[Block] = []
     for place, message in enumerate(messages):

@@ -27,7 +27,7 @@ class Draft:
 
 
 @dataclass
-class State:
+class ContainerState:
     owner: str
     expires: float
     draft: Draft  # the latest
@@ -41,10 +41,10 @@ class State:
         return ContainerRecord(run_id, self.owner, self.expires, as_json(progress))
 
 
-_STATE = TypeAdapter(State)
+_STATE = TypeAdapter(ContainerState)
 
 
-def stored_state(journal: Journal, run_id: str) -> State | None:
+def stored_state(journal: Journal, run_id: str) -> ContainerState | None:
     """None if the run is not a container's."""
     for record in journal.find(ContainerRecord, run=run_id):
         columns = {name: getattr(record, name) for name in _COLUMNS}

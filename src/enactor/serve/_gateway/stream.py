@@ -12,7 +12,7 @@ from enactor.serve._gateway.state import Draft
 _PING_SECONDS = 15
 
 
-class Stream:
+class EventStream:
     """Events are held until the model has said something, so that an earlier failure can still
     be an HTTP error, which the SDK retries.
     """

@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from enactor.serve._gateway.container import Container
+from enactor.serve._gateway.container import LiveContainer
 from enactor.serve._gateway.state import Draft
 
 
-def message(draft: Draft, model: str, container: Container | None) -> dict[str, Any]:
+def message(draft: Draft, model: str, container: LiveContainer | None) -> dict[str, Any]:
     usage = draft.usage
     return {
         "id": draft.id,
@@ -28,5 +28,5 @@ def message(draft: Draft, model: str, container: Container | None) -> dict[str, 
     }
 
 
-def _expiry(container: Container) -> str:
+def _expiry(container: LiveContainer) -> str:
     return datetime.fromtimestamp(container.state.expires, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 OnPause = Callable[[str, Result], None]
 
 
-class Action:
+class ClientAction:
     """Invariant: it goes on only by decisions that are in the journal, whoever put them there."""
 
     def __init__(self, live: LiveSession, code: str, on_pause: OnPause) -> None:

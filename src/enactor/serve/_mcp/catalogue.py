@@ -12,7 +12,7 @@ from enactor.session import Toolbox, make_calls
 _MATCHES = 5
 
 
-class Catalogue:
+class ServedTools:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._counts: dict[Hashable, CallCounts] = {}

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from enactor._errors import UsageError
 from enactor._threads import to_thread
-from enactor.serve._mcp.action import Action
+from enactor.serve._mcp.action import ClientAction
 from enactor.serve._mcp.questions import Round
 from enactor.session import LiveSession, SessionPool
 
@@ -20,7 +20,7 @@ _IDLE_SECONDS_WHEN_FULL = 5 * 60.0
 _REMEMBERED_ENDINGS = 1000
 
 
-class Key(NamedTuple):
+class ClientKey(NamedTuple):
     """With its kind, so that no handle can name another client's MCP session."""
 
     kind: Literal["connection", "session", "handle"]
@@ -28,12 +28,12 @@ class Key(NamedTuple):
 
 
 class Client:
-    def __init__(self, key: Key, open_live: Callable[[], LiveSession]) -> None:
+    def __init__(self, key: ClientKey, open_live: Callable[[], LiveSession]) -> None:
         self.key, self._open_live = key, open_live
         self.turn = asyncio.Lock()
-        self.action: Action | None = None  # until its outcome has been delivered
+        self.action: ClientAction | None = None  # until its outcome has been delivered
         self.round: Round | None = None  # the questions that the client has yet to answer
-        self.cancelled: Action | None = None  # until the model has been told what it had done
+        self.cancelled: ClientAction | None = None  # until the model has been told what it had done
         self.notes: list[str] = []  # for the model, with its next result
         self._live: asyncio.Task[LiveSession] | None = None
 
@@ -76,28 +76,28 @@ def _cancel_pause(live: LiveSession, attempts: int = 50) -> None:
     return None
 
 
-class Clients:
-    def __init__(self, open_live: Callable[[Key], LiveSession]) -> None:
+class ClientPool:
+    def __init__(self, open_live: Callable[[ClientKey], LiveSession]) -> None:
         self._open_live = open_live
-        self._pool: SessionPool[Key, Client] = SessionPool(
+        self._pool: SessionPool[ClientKey, Client] = SessionPool(
             idle_seconds=IDLE_SECONDS, is_busy=lambda client: client.is_busy
         )
-        self._expired: deque[Key] = deque(maxlen=_REMEMBERED_ENDINGS)
+        self._expired: deque[ClientKey] = deque(maxlen=_REMEMBERED_ENDINGS)
         self._closing: set[asyncio.Task[None]] = set()
 
     def __iter__(self) -> Iterator[Client]:
         return iter(self._pool)
 
-    def find(self, key: Key) -> Client | None:
+    def find(self, key: ClientKey) -> Client | None:
         return self._pool.get(key)
 
-    def has_just_expired(self, key: Key) -> bool:
+    def has_just_expired(self, key: ClientKey) -> bool:
         """True once, so that the client is told before it starts again."""
         if found := key in self._expired:
             self._expired.remove(key)
         return found
 
-    def add(self, key: Key) -> Client:
+    def add(self, key: ClientKey) -> Client:
         if len(self._pool) >= MAX_CLIENTS:
             if (idlest := self._pool.take_idlest(_IDLE_SECONDS_WHEN_FULL)) is None:
                 raise UsageError(
@@ -111,7 +111,7 @@ class Clients:
     def use(self, client: Client) -> contextlib.AbstractContextManager[Client]:
         return self._pool.use(client.key, lambda: client)
 
-    def drop(self, key: Key) -> None:
+    def drop(self, key: ClientKey) -> None:
         is_awaited = self._pool.is_in_use(key)
         if client := self._pool.take(key):
             self._close(client, is_awaited=is_awaited)

@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from enactor._errors import UsageError
-from enactor.serve._mcp.clients import IDLE_SECONDS, Key
+from enactor.serve._mcp.clients import IDLE_SECONDS, ClientKey
 from enactor.serve._mcp.server import ToolServer
 from enactor.serve._web import (
     SignalFreeServer,
@@ -30,7 +30,7 @@ _MAX_MCP_SESSIONS = 1000  # one costs little until it runs code
 _GRACE_SECONDS = 2
 
 
-class McpListener:
+class HttpTransport:
     def __init__(self, port: int, key: str) -> None:
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
@@ -82,7 +82,7 @@ class McpListener:
 
         async def send_and_forget_session(message: Message) -> None:
             if message.get("status") == 200:
-                server.clients.drop(Key("session", headers.get(MCP_SESSION_ID_HEADER, "")))
+                server.clients.drop(ClientKey("session", headers.get(MCP_SESSION_ID_HEADER, "")))
             await send(message)
 
         if refusal := self._refusal(scope, headers):

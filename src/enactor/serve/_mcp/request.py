@@ -18,7 +18,7 @@ from enactor._threads import to_thread
 from enactor.agent import with_shown
 from enactor.models import Image
 from enactor.serve._mcp import wording
-from enactor.serve._mcp.action import Action, OnPause
+from enactor.serve._mcp.action import ClientAction, OnPause
 from enactor.serve._mcp.clients import Client
 from enactor.serve._mcp.questions import Context, Round, ask_now, can_be_asked
 from enactor.session import Result
@@ -27,7 +27,7 @@ WAIT_SECONDS = 25.0  # well inside the minute after which many clients cancel a 
 _PROGRESS_SECONDS = 5.0
 _MAX_ROUNDS = 8  # the official client gives up on a request after ten
 
-Reply = types.CallToolResult | types.InputRequiredResult
+ToolReply = types.CallToolResult | types.InputRequiredResult
 
 
 def text_result(*texts: str, is_error: bool) -> types.CallToolResult:
@@ -51,7 +51,7 @@ def is_stateless(context: Context) -> bool:
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-class Request:
+class RunPythonRequest:
     def __init__(
         self, context: Context, client: Client, arguments: Mapping[str, Any], rounds: int = 0
     ) -> None:
@@ -61,7 +61,7 @@ class Request:
         self._ticks = itertools.count(1)
         self._doing = wording.RUNNING
 
-    async def serve(self, on_pause: OnPause) -> Reply:
+    async def serve(self, on_pause: OnPause) -> ToolReply:
         client, code = self._client, None if self._rounds else self._arguments.get("code")
         beating = asyncio.create_task(self._beat())
         try:
@@ -76,7 +76,7 @@ class Request:
         finally:
             beating.cancel()
 
-    async def _start(self, code: str, on_pause: OnPause) -> Reply:
+    async def _start(self, code: str, on_pause: OnPause) -> ToolReply:
         """A cancelled request has no reply, so the next one says which writes it had made."""
         client = self._client
         cancelled, client.cancelled = client.cancelled, None
@@ -84,10 +84,10 @@ class Request:
             client.notes.append(f"{wording.WAS_CANCELLED} {effects}")
             if code == cancelled.code:
                 return text_result(wording.NOT_REPEATED, is_error=True)
-        client.action = Action(await client.live(), code, on_pause)
+        client.action = ClientAction(await client.live(), code, on_pause)
         return await self._follow_or_cancel(client.action)
 
-    async def _refuse_new_code(self, action: Action) -> Reply:
+    async def _refuse_new_code(self, action: ClientAction) -> ToolReply:
         """It may be the same code again, whose writes must not run twice."""
         if action.has_ended and action.state:
             self._client.action = self._client.round = None
@@ -95,7 +95,7 @@ class Request:
         advice = await self._how_to_wait(action) if action.state else wording.KEEP_WAITING
         return text_result(wording.STILL_OPEN, advice, is_error=True)
 
-    async def _follow_or_cancel(self, action: Action) -> Reply:
+    async def _follow_or_cancel(self, action: ClientAction) -> ToolReply:
         try:
             return await self._follow(action)
         except asyncio.CancelledError:
@@ -103,7 +103,7 @@ class Request:
                 await self._client.cancel()
             raise
 
-    async def _follow(self, action: Action) -> Reply:
+    async def _follow(self, action: ClientAction) -> ToolReply:
         while True:
             self._doing = wording.RUNNING
             await action.moved_on(None)
@@ -127,7 +127,7 @@ class Request:
             except TimeoutError:
                 return text_result(str(state), await self._how_to_wait(action), is_error=False)
 
-    async def _ask(self, action: Action, pause: Result) -> None:
+    async def _ask(self, action: ClientAction, pause: Result) -> None:
         """The question is withdrawn if a person decides elsewhere first."""
         asking = asyncio.create_task(ask_now(self._context, pause))
         elsewhere = asyncio.create_task(action.moved_on(pause))
@@ -141,7 +141,7 @@ class Request:
             asking.cancel()
             elsewhere.cancel()
 
-    async def _how_to_wait(self, action: Action) -> str:
+    async def _how_to_wait(self, action: ClientAction) -> str:
         journal = (await self._client.live()).toolbox.journal
         return wording.how_to_wait(action.run_id, journal.path)
 

@@ -16,10 +16,10 @@ from enactor._errors import EnactorError, UsageError
 from enactor._threads import to_thread
 from enactor.serve._mcp import wording
 from enactor.serve._mcp.action import OnPause
-from enactor.serve._mcp.catalogue import Catalogue
-from enactor.serve._mcp.clients import Client, Clients, Key
+from enactor.serve._mcp.catalogue import ServedTools
+from enactor.serve._mcp.clients import Client, ClientKey, ClientPool
 from enactor.serve._mcp.questions import Context
-from enactor.serve._mcp.request import Reply, Request, is_stateless, text_result
+from enactor.serve._mcp.request import RunPythonRequest, ToolReply, is_stateless, text_result
 from enactor.session import LiveSession, Toolbox
 
 _MAX_PROBLEM_CHARS = 300
@@ -27,10 +27,10 @@ _MAX_PROBLEM_CHARS = 300
 
 class ToolServer:
     def __init__(self, toolbox: Toolbox, on_pause: OnPause) -> None:
-        self._catalogue = catalogue = Catalogue(toolbox)
+        self._tools = tools = ServedTools(toolbox)
         self._on_pause = on_pause
-        self.clients = Clients(
-            lambda key: LiveSession.open(toolbox, counts=catalogue.counts(key), is_kept=True)
+        self.clients = ClientPool(
+            lambda key: LiveSession.open(toolbox, counts=tools.counts(key), is_kept=True)
         )
         self.protocol: Server[Any] = Server(
             "enactor",
@@ -50,18 +50,16 @@ class ToolServer:
             await self.clients.close()
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
-        toolbox = await to_thread(self._catalogue.current)
+        toolbox = await to_thread(self._tools.current)
         run_python = wording.run_python(toolbox, takes_handle=_takes_handle(context))
         return types.ListToolsResult(tools=[wording.search_tools(), run_python])
 
-    async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> Reply:
+    async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> ToolReply:
         arguments = request.arguments or {}
         try:
             if request.name == "search_tools":
                 _check(arguments, wording.search_tools().input_schema)
-                found = await to_thread(
-                    self._catalogue.search, arguments["query"], _key(context, "")
-                )
+                found = await to_thread(self._tools.search, arguments["query"], _key(context, ""))
                 return text_result(found, is_error=False)
             if request.name == "run_python":
                 _check(arguments, wording.run_python_schema(takes_handle=_takes_handle(context)))
@@ -73,7 +71,9 @@ class ToolServer:
             f"There is no tool {request.name[:100]!r}. Use search_tools and run_python.",
         )
 
-    async def _run_python(self, context: Context, request: types.CallToolRequestParams) -> Reply:
+    async def _run_python(
+        self, context: Context, request: types.CallToolRequestParams
+    ) -> ToolReply:
         arguments = request.arguments or {}
         if request.request_state is None and not request.input_responses:
             client, rounds = self._client_of(context, arguments), 0
@@ -82,7 +82,9 @@ class ToolServer:
         has_handle = client.key.kind == "handle"
         try:
             with self.clients.use(client):
-                reply = await Request(context, client, arguments, rounds).serve(self._on_pause)
+                reply = await RunPythonRequest(context, client, arguments, rounds).serve(
+                    self._on_pause
+                )
         except BaseException:
             if has_handle and "session" not in arguments:  # so nobody will ever learn its handle
                 self.clients.drop(client.key)
@@ -116,13 +118,13 @@ class ToolServer:
         raise UsageError(wording.STALE_ANSWER)
 
 
-def _key(context: Context, handle: str) -> Key:
+def _key(context: Context, handle: str) -> ClientKey:
     if context.request is None:
-        return Key("connection")
+        return ClientKey("connection")
     if is_stateless(context):
-        return Key("handle", handle)
+        return ClientKey("handle", handle)
     # The transport has checked that this session is open.
-    return Key("session", context.request.headers[MCP_SESSION_ID_HEADER])
+    return ClientKey("session", context.request.headers[MCP_SESSION_ID_HEADER])
 
 
 def _takes_handle(context: Context) -> bool:

@@ -15,7 +15,7 @@ from enactor.serve._mcp.server import ToolServer
 T = TypeVar("T")
 
 
-class Wire:
+class StdioTransport:
     """Private copies of stdin and stdout. Make it before stdout is reserved or any tool loaded."""
 
     def __init__(self) -> None:

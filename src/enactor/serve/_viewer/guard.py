@@ -23,7 +23,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class ViewerGuard:
     """The token travels in a header: a cookie would go to every other port of the machine too."""
 
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:

@@ -9,7 +9,7 @@ from enactor._errors import UsageError, missing_extra
 try:
     import uvicorn
 
-    from enactor.serve._viewer.guard import Guard
+    from enactor.serve._viewer.guard import ViewerGuard
     from enactor.serve._viewer.routes import create_app
     from enactor.serve._web import web_config
 except ModuleNotFoundError as missing:
@@ -34,7 +34,7 @@ class Viewer:
         self._port: int = self._socket.getsockname()[1]
         self._token = secrets.token_urlsafe(32)
         config = web_config(
-            Guard(create_app(location), self._token, self._port),
+            ViewerGuard(create_app(location), self._token, self._port),
             log_level="error",
             server_header=False,
             timeout_graceful_shutdown=2,
