@@ -12,7 +12,7 @@ import enactor
 import enactor.evals
 import enactor.models
 from enactor.cli._main import app
-from enactor.serve._api.app import create_app
+from enactor.serve._rest.app import create_app
 
 PROMISED = Path(__file__).with_name("public_surface.txt")
 

@@ -49,10 +49,10 @@ SOURCES = {
     "A field of a YAML": ["evals/_suite_files _MOST_VALUES"],
     "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
     "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],
-    "`nesting`": ["serve/_api/limits _DEEPEST"],
-    "An integer in a body": ["serve/_api/bodies _MOST_DIGITS"],
+    "`nesting`": ["serve/_http/limits _DEEPEST"],
+    "An integer in a body": ["serve/_http/guard _MOST_DIGITS"],
     "Runs of code": ["serve/_gateway/exchange _MOST_RUNS"],
-    "A body over HTTP": ["serve/_mcp/http _MAX_BODY_BYTES"],
+    "A body over HTTP": ["serve/_mcp/transports _MAX_BODY_BYTES"],
     "Sessions": ["serve/_mcp/clients MAX_CLIENTS"],
 }
 SETTINGS = {

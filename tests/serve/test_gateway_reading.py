@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor.models._adapter.history import to_messages
-from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.history import check_history
-from enactor.serve._gateway.params import read_params
+from enactor.serve._gateway.params import check_history, read_params
 from enactor.serve._gateway.transcript import transcript
+from enactor.serve._http.errors import ApiError
 from enactor.session import Options, Toolbox
 from tests.support.gateway import CODE, request, tool
 

@@ -14,7 +14,7 @@ from PIL import Image
 from enactor import Agent, Session
 from enactor.cli._main import dispatch
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.serve._viewer.values import highlight, show_value
+from enactor.serve._viewer.timeline import highlight, show_value
 from tests.resume.kit import lines
 from tests.support.viewer import (
     FILES,

@@ -1,4 +1,4 @@
-"""What Enactor serves over HTTP."""
+"""The front ends that are servers: REST, the gateway, MCP and the viewer."""
 
 import lazy_loader
 

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from enactor import UsageError
 from enactor.cli._config import load_config
-from enactor.serve._api.bodies import parse
-from enactor.serve._api.errors import ApiError
-from enactor.serve._api.rate import Rate
+from enactor.serve._http.errors import ApiError
+from enactor.serve._http.guard import Rate, parse
 
 TEXT = st.lists(st.sampled_from([*'[]{}"\\a😀', "ud800", "u0000"])).map("".join)
 VALUES = st.recursive(

@@ -1,18 +1,67 @@
-"""A request's `tools`, checked and compiled."""
+"""A request's `tools`: checked, compiled, and offered to the model."""
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from enactor._errors import UsageError
 from enactor._text import clip
-from enactor.serve._api.errors import ApiError
-from enactor.serve._gateway import prompts
+from enactor.agent import RUN_PYTHON, Offer, about_sandbox, typed_spec
 from enactor.serve._gateway.blocks import CODE_TOOL
 from enactor.serve._gateway.params import ToolChoice, ToolParam
+from enactor.serve._http.errors import ApiError
 from enactor.session import Options, Toolbox
-from enactor.tools import Caller, Provenance, Tool, referent, schema_tool, subschemas
+from enactor.tools import (
+    Caller,
+    Provenance,
+    Tool,
+    overview,
+    referent,
+    render_stubs,
+    schema_tool,
+    subschemas,
+)
+
+# What the gateway says to the model, beside the client's own words.
+_WITH_TOOL = "You can run Python with your run_python tool. Code in a reply does not run."
+_WITH_BLOCKS = (
+    "You can run Python: write it in a ```python block, then stop and wait. Every such block is "
+    "run, and you get its output."
+)
+_CALLING = """\
+The code has functions that reach the user's real data; do not import or redefine them. Each \
+returns a str (parse JSON with json.loads) and raises ToolError on failure. To run many calls at \
+once, use `await asyncio.gather(...)` after `import asyncio`. Never guess what a function can tell \
+you."""
+_DEFERRED = """\
+There are {count:,} functions that are not shown. {overview}
+In code, search_tools(query, limit=5) returns the best matches as dicts with `name` and `stub`. \
+Print the stubs, then call those functions."""
+
+
+def _offer(
+    toolbox: Toolbox, deferred: Collection[str], runs_code: bool, text_actions: bool
+) -> Offer:
+    """A deferred tool is held back only if code can call it, since the search is in code."""
+    functions = toolbox.tools.for_caller("code")
+    hidden = [entry for entry in functions if entry.name in deferred]
+    shown = [entry for entry in functions if entry.name not in deferred]
+    typed = [
+        typed_spec(entry) for entry in toolbox.tools.for_caller("direct") if entry not in hidden
+    ]
+    if not runs_code:
+        return Offer("", tuple(typed))
+    parts = [f"{_WITH_BLOCKS if text_actions else _WITH_TOOL}\n{about_sandbox(toolbox)}"]
+    if functions:
+        parts.append(_CALLING)
+    if shown:
+        parts.append(f"```python\n{render_stubs(shown)}\n```")
+    if hidden:
+        names = [entry.python_name for entry in hidden]
+        parts.append(_DEFERRED.format(count=len(names), overview=overview(names)))
+    return Offer("\n\n".join(parts), () if text_actions else (RUN_PYTHON, *typed))
+
 
 # Each version of the code tool, with the `caller` type of its calls.
 _CODE_TOOLS = {
@@ -50,7 +99,7 @@ class Catalogue:
         except UsageError as error:
             raise ApiError(400, f"tools: {error}") from None
         deferred = {each.name for each in declared if each.defer_loading}
-        self.offer = prompts.offer(self.toolbox, deferred, self.runs_code, options.text_actions)
+        self.offer = _offer(self.toolbox, deferred, self.runs_code, options.text_actions)
 
     def allows(self, name: str, caller: Caller) -> bool:
         entry = self.toolbox.tools.find(name)
@@ -76,7 +125,7 @@ class Catalogue:
 
     def forced_name(self, choice: ToolChoice) -> str:
         is_code = choice.name == CODE_TOOL and self.runs_code
-        return prompts.RUN_PYTHON.name if is_code else self.api_name(choice.name)
+        return RUN_PYTHON.name if is_code else self.api_name(choice.name)
 
     def _client_tool(self, declared: ToolParam, options: Options) -> Tool:
         name, schema = declared.name, declared.input_schema

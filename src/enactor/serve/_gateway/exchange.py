@@ -11,19 +11,17 @@ from enactor._threads import to_thread
 from enactor.agent import EMPTY_REPLY, MALFORMED, WRITTEN_CALL
 from enactor.gate import CallCounts
 from enactor.models import Message, ProviderModel, Reply, Request, ToolResult, UserMessage
-from enactor.serve._api.capacity import Slot
-from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway import params, upstream
 from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.container import LiveContainer
-from enactor.serve._gateway.containers import ContainerPool
-from enactor.serve._gateway.history import check_history, listed
-from enactor.serve._gateway.originals import Original, Originals
-from enactor.serve._gateway.state import ContainerState, Draft, StopReason
-from enactor.serve._gateway.stops import UntilStop, first_stop
-from enactor.serve._gateway.stream import EventStream
+from enactor.serve._gateway.containers import ContainerPool, LiveContainer
+from enactor.serve._gateway.params import check_history, listed
+from enactor.serve._gateway.response import EventStream
+from enactor.serve._gateway.state import ContainerState, Draft, Original, Originals, StopReason
 from enactor.serve._gateway.transcript import transcript
+from enactor.serve._gateway.upstream import UntilStop, first_stop
+from enactor.serve._http.capacity import Slot
+from enactor.serve._http.errors import ApiError
 from enactor.session import make_calls
 
 _MOST_RUNS = 20  # of code in one response, after which the turn is paused

@@ -12,17 +12,16 @@ from starlette.responses import Response, StreamingResponse
 from enactor._errors import EnactorError, JournalError, UsageError
 from enactor._threads import to_thread
 from enactor.models import ProviderModel, resolve_endpoint
-from enactor.serve._api.capacity import Capacity
-from enactor.serve._api.errors import ApiError
-from enactor.serve._api.limits import ServerLimits
-from enactor.serve._gateway import wire
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.containers import ContainerPool
 from enactor.serve._gateway.exchange import Asked, Exchange, Shared
-from enactor.serve._gateway.originals import Originals
 from enactor.serve._gateway.params import ToolParam, read_params
-from enactor.serve._gateway.stream import EventStream
+from enactor.serve._gateway.response import EventStream, as_message
+from enactor.serve._gateway.state import Originals
+from enactor.serve._http.capacity import Capacity
+from enactor.serve._http.errors import ApiError
+from enactor.serve._http.limits import ServerLimits
 from enactor.session import Toolbox
 
 _log = logging.getLogger("enactor.serve")
@@ -78,7 +77,7 @@ class Gateway:
     ) -> _Outcome:
         try:
             await exchange.complete()
-            message = wire.message(exchange.draft, model, exchange.container)
+            message = as_message(exchange.draft, model, exchange.container)
             if stream:
                 stream.finish(exchange.draft, message)
             return message

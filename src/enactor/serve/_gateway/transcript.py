@@ -19,7 +19,6 @@ from enactor.models import (
     ToolResult,
     UserMessage,
 )
-from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway import params
 from enactor.serve._gateway.blocks import (
     Block,
@@ -35,7 +34,8 @@ from enactor.serve._gateway.blocks import (
     ToolUse,
 )
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.originals import Original
+from enactor.serve._gateway.state import Original
+from enactor.serve._http.errors import ApiError
 from enactor.session import NO_OUTPUT
 
 

@@ -10,11 +10,11 @@ from enactor.gate import Request as CallRequest
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord
 from enactor.models import ContextOverflow, ProviderModel, Reply, Request, RequestSettings
-from enactor.serve._api.errors import ApiError
 from enactor.serve._gateway.blocks import CODE_TOOL, DIRECT, CodeUse, ToolUse, new_id
 from enactor.serve._gateway.catalogue import Catalogue
-from enactor.serve._gateway.originals import Original
 from enactor.serve._gateway.params import Params
+from enactor.serve._gateway.state import Original
+from enactor.serve._http.errors import ApiError
 from enactor.session import Style
 
 # Any other is a 502: a provider's 401 or 404 is about the server's key or model, not the client's.
@@ -91,3 +91,38 @@ def sort_calls(
             else:
                 original.refusals[call.id] = record.error or ""
     return blocks, original
+
+
+# Stop sequences are matched here, as most providers do not say if one was.
+
+
+def first_stop(text: str, sequences: Sequence[str]) -> tuple[str, str | None]:
+    """The text before the sequence that is complete first, and that sequence."""
+    found = [(at + len(each), at, each) for each in sequences if (at := text.find(each)) >= 0]
+    if not found:
+        return text, None
+    _, at, sequence = min(found)
+    return text[:at], sequence
+
+
+class UntilStop:
+    """Passes streamed text on, but for an end that may turn out to begin a stop sequence."""
+
+    def __init__(self, sequences: Sequence[str], on_text: Callable[[str], None]) -> None:
+        self._sequences, self._on_text = sequences, on_text
+        self._margin = max(map(len, sequences), default=1) - 1
+        self._held = ""
+        self._has_stopped = False
+
+    def add(self, text: str) -> None:
+        if not self._has_stopped:
+            text, sequence = first_stop(self._held + text, self._sequences)
+            self._has_stopped = sequence is not None
+            safe = len(text) if self._has_stopped else max(0, len(text) - self._margin)
+            self._held = text[safe:]
+            if safe:
+                self._on_text(text[:safe])
+
+    def finish(self) -> None:
+        if self._held:
+            self._on_text(self._held)

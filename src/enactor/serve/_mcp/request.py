@@ -18,9 +18,8 @@ from enactor._threads import to_thread
 from enactor.agent import with_shown
 from enactor.models import Image
 from enactor.serve._mcp import wording
-from enactor.serve._mcp.action import ClientAction, OnPause
-from enactor.serve._mcp.clients import Client
-from enactor.serve._mcp.questions import Context, Round, ask_now, can_be_asked
+from enactor.serve._mcp.clients import Client, ClientAction, OnPause
+from enactor.serve._mcp.elicitation import Context, Round, ask_now, can_be_asked
 from enactor.session import Result
 
 WAIT_SECONDS = 25.0  # well inside the minute after which many clients cancel a request

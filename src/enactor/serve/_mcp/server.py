@@ -1,11 +1,11 @@
-"""The two tools: checking a request, and finding whose it is."""
+"""The tools as all clients see them. A search needs no session, and waits for no action."""
 
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 import jsonschema
 from mcp import MCPError, types
@@ -14,13 +14,45 @@ from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 
 from enactor._errors import EnactorError, UsageError
 from enactor._threads import to_thread
+from enactor.gate import Call, CallCounts, Refusal, Request
+from enactor.guest.wire.values import decode
 from enactor.serve._mcp import wording
-from enactor.serve._mcp.action import OnPause
-from enactor.serve._mcp.catalogue import ServedTools
-from enactor.serve._mcp.clients import Client, ClientKey, ClientPool
-from enactor.serve._mcp.questions import Context
+from enactor.serve._mcp.clients import Client, ClientKey, ClientPool, OnPause
+from enactor.serve._mcp.elicitation import Context
 from enactor.serve._mcp.request import RunPythonRequest, ToolReply, is_stateless, text_result
-from enactor.session import LiveSession, Toolbox
+from enactor.session import LiveSession, Toolbox, make_calls
+
+_MATCHES = 5
+
+
+class ServedTools:
+    """The tools as all clients see them. A search needs no session, and waits for no action."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._counts: dict[Hashable, CallCounts] = {}
+
+    def current(self) -> Toolbox:
+        self._toolbox.refresh()
+        return self._toolbox
+
+    def counts(self, client: Hashable) -> CallCounts:
+        """A client's searches and its code spend one budget."""
+        new = CallCounts(self._toolbox.options.budget, self._toolbox.tools)
+        return self._counts.setdefault(client, new) if self._toolbox.options.budget.calls else new
+
+    def search(self, query: str, client: Hashable) -> str:
+        """As code would find them, since that is the only way to call them here."""
+        request = Request("code", "search_tools", [], {"query": query, "limit": _MATCHES})
+        (call,) = make_calls(self.current(), self.counts(client), [request], _refuse)
+        if call.result is None:
+            raise UsageError(call.error)
+        return "\n\n".join(match["stub"] for match in decode(call.result)) or wording.NO_MATCH
+
+
+def _refuse(_: Call) -> NoReturn:
+    raise Refusal("denied", wording.SEARCH_ASKS, by="the policy")
+
 
 _MAX_PROBLEM_CHARS = 300
 

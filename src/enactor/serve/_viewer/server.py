@@ -9,9 +9,8 @@ from enactor._errors import UsageError, missing_extra
 try:
     import uvicorn
 
-    from enactor.serve._viewer.guard import ViewerGuard
-    from enactor.serve._viewer.routes import create_app
-    from enactor.serve._web import web_config
+    from enactor.serve._http.listening import web_config
+    from enactor.serve._viewer.app import ViewerGuard, create_app
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
         raise

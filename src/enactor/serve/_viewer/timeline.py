@@ -1,13 +1,107 @@
-"""Runs and traces as the page gets them: calls in groups, whose members come a page at a time."""
+"""Runs, traces, values and artifacts as the page gets them. Nothing here makes markup."""
 
+import base64
+import codecs
+import json
+import re
 from typing import Any
 
-from enactor.agent import Trace, TracedAction, TracedCall, TracedStep, group_calls
-from enactor.gate import public_runs
-from enactor.journal import Journal, RunFilter, RunSummary
-from enactor.models import Usage
-from enactor.serve._viewer.values import highlight, shorten, show_value
+from pygments.lexers.python import PythonLexer
+from pygments.token import Token, is_token_subtype
+
+from enactor._errors import UsageError
+from enactor.agent import (
+    Trace,
+    TracedAction,
+    TracedCall,
+    TracedStep,
+    group_calls,
+    read_message,
+    source_lines,
+)
+from enactor.gate import Vault, public_runs
+from enactor.journal import Journal, MessageRecord, RunFilter, RunSummary, read_contents
+from enactor.models import Image, Usage, UserMessage
 from enactor.session import Artifact, hidden_last
+from enactor.tools import in_order, to_jsonable
+
+_MAX_TEXT = 20_000
+_MAX_ONE_LINE = 100
+_MAX_IMAGES = 24
+MAX_IMAGE_BYTES = 16 * 2**20  # of one value
+# No SVG: it is a document, which can hold script.
+_MAGIC = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
+    re.DOTALL,
+)
+_STYLES = {
+    Token.Comment: "comment",
+    Token.Keyword: "keyword",
+    Token.Operator.Word: "keyword",
+    Token.String: "string",
+    Token.Number: "number",
+    Token.Name.Builtin: "name",
+    Token.Name.Function: "name",
+    Token.Name.Class: "name",
+}
+
+
+def show_value(value: object) -> dict[str, Any] | None:
+    """Its text, and its images as data URLs."""
+    if value is None:
+        return None
+    images = _Images()
+    plain = to_jsonable(images.extract(value))
+    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    if not isinstance(plain, str) and _MAX_ONE_LINE < len(text) < _MAX_TEXT:
+        text = json.dumps(plain, ensure_ascii=False, indent=2)
+    return {"text": shorten(text), "images": images.urls}
+
+
+def image_url(data: bytes) -> str | None:
+    """A data URL, if the bytes begin as a raster image does."""
+    magic = _MAGIC.match(data)
+    return magic and f"data:image/{magic.lastgroup};base64,{base64.b64encode(data).decode()}"
+
+
+def shorten(text: str | None, limit: int = _MAX_TEXT) -> str | None:
+    if text is None or len(text) <= limit:
+        return text
+    return f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+
+
+def highlight(code: str) -> list[list[tuple[str, str]]]:
+    """For each line, its pieces as (style, text)."""
+    lines: list[list[tuple[str, str]]] = [[]]
+    source = "\n".join(source_lines(code)).rstrip("\n")
+    for _, token, text in PythonLexer().get_tokens_unprocessed(f"{source}\n"):
+        style = next((name for kind, name in _STYLES.items() if is_token_subtype(token, kind)), "")
+        first, *rest = text.split("\n")
+        lines[-1].append((style, first))
+        lines += ([(style, piece)] for piece in rest)
+    return lines[:-1]
+
+
+class _Images:
+    def __init__(self) -> None:
+        self.urls: list[str] = []
+        self._room = MAX_IMAGE_BYTES
+
+    def extract(self, value: object) -> object:
+        """The value with a label in place of each image."""
+        if isinstance(value, dict):
+            return {key: self.extract(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self.extract(item) for item in in_order(value)]
+        if not isinstance(value, bytes) or not (magic := _MAGIC.match(value)):
+            return value
+        label = f"image/{magic.lastgroup}, {len(value):,} bytes"
+        if len(value) > self._room or len(self.urls) == _MAX_IMAGES:
+            return f"<{label}, not shown>"
+        self._room -= len(value)
+        self.urls.append(image_url(value) or "")
+        return f"<{label}>"
+
 
 _MAX_RUNS = 200
 _MAX_ARTIFACTS = 100  # of one action
@@ -119,3 +213,48 @@ def _call(call: TracedCall) -> dict[str, Any]:
         "reason": call.reason,
         "seconds": call.seconds,
     }
+
+
+_SHOWN_CHARACTERS = 4_000
+_SCRUBBED_BYTES = 2**18  # far more than is shown, so that the cut splits no private value
+
+
+def contents_of(journal: Journal, trace: Trace, sha256: str) -> bytes:
+    """Only of an artifact: the journal also holds files that the run never touched."""
+    actions = (action for step in trace.steps for action in step.results)
+    if not any(each.sha256 == sha256 for action in actions for each in action.artifacts):
+        raise UsageError("This run has no such artifact. Reload the page.")
+    if (contents := read_contents(journal, sha256)) is None:
+        raise UsageError("The journal has no copy of this file. Look for it in the workspace.")
+    return contents
+
+
+def preview(journal: Journal, trace: Trace, sha256: str) -> dict[str, Any]:
+    """An image, the start of a text, or nothing. A name never decides which."""
+    contents = contents_of(journal, trace, sha256)
+    if len(contents) <= MAX_IMAGE_BYTES and (url := image_url(contents)):
+        return {"image": url}
+    if (text := _start_as_text(contents)) is None:
+        return {}
+    vault = Vault.of(journal, journal.run(trace.id))
+    text = vault.scrub(text) if vault else text
+    is_cut = len(text) > _SHOWN_CHARACTERS or len(contents) > _SCRUBBED_BYTES
+    return {"text": text[:_SHOWN_CHARACTERS], "isCut": is_cut}
+
+
+def task_images(journal: Journal, run_id: str) -> list[str]:
+    """As the model got them."""
+    images: list[Image] = []
+    for record in journal.find(MessageRecord, run=run_id, kind="user", limit=1):
+        if isinstance(message := read_message(record)[0], UserMessage):
+            images += message.images
+    return [url for image in images if (url := image_url(image.data))]
+
+
+def _start_as_text(contents: bytes) -> str | None:
+    start = contents[:_SCRUBBED_BYTES]
+    decoder = codecs.getincrementaldecoder("utf-8-sig")()  # the cut may fall inside a character
+    try:
+        return None if b"\0" in start else decoder.decode(start, final=start == contents)
+    except UnicodeDecodeError:
+        return None

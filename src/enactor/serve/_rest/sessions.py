@@ -10,9 +10,9 @@ from typing import Any
 from enactor._errors import UsageError
 from enactor._threads import to_thread
 from enactor.journal import RunRecord, standing
-from enactor.serve._api import owners
-from enactor.serve._api.capacity import Capacity, Slot
-from enactor.serve._api.errors import ApiError
+from enactor.serve._http.capacity import Capacity, Slot
+from enactor.serve._http.errors import ApiError
+from enactor.serve._rest import owners
 from enactor.session import (
     Approvals,
     Denials,

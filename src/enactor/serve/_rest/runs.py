@@ -8,9 +8,9 @@ from enactor import _threads
 from enactor._threads import Origin, to_thread
 from enactor.agent import Event, Listener, Run, Runner, load_run
 from enactor.journal import RunRecord, list_owned_runs, standing
-from enactor.serve._api import owners
-from enactor.serve._api.capacity import Capacity
-from enactor.serve._api.errors import ApiError
+from enactor.serve._http.capacity import Capacity
+from enactor.serve._http.errors import ApiError
+from enactor.serve._rest import owners
 from enactor.session import Approvals, Denials, Toolbox, cancel_at_rest
 from enactor.tools import public_fields
 

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from enactor._threads import to_thread
 from enactor.journal import Journal
-from enactor.serve._api import owners, shapes
-from enactor.serve._api.runs import Runs
-from enactor.serve._api.sessions import Sessions
+from enactor.serve._rest import owners, shapes
+from enactor.serve._rest.runs import Runs
+from enactor.serve._rest.sessions import Sessions
 from enactor.tools import to_json
 
 

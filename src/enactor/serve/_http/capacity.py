@@ -3,7 +3,7 @@
 import threading
 
 from enactor._text import counted
-from enactor.serve._api.errors import ApiError
+from enactor.serve._http.errors import ApiError
 
 
 class Capacity:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from enactor.gate import Call, as_call
 from enactor.journal import Journal, RunRecord, standing
-from enactor.serve._api.errors import ApiError
+from enactor.serve._http.errors import ApiError
 from enactor.session import undecided_calls
 
 Kind = Literal["agent", "session"]

@@ -1,7 +1,8 @@
-"""What the page can ask for. These routes are private to it."""
+"""What the page can ask for, and the guard that keeps other sites and users away from it."""
 
 import json
 import os
+import secrets
 import threading
 from importlib.resources import files
 from typing import TypeVar
@@ -9,14 +10,16 @@ from typing import TypeVar
 from pydantic import BaseModel, NonNegativeInt, StrictBool, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
 from enactor.journal import Journal, reading, revision
-from enactor.serve._viewer import approvals, artifacts, timeline
+from enactor.serve._viewer import approvals, timeline
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -97,20 +100,20 @@ class _Api:
     def preview(self, request: Request) -> Response:
         query = _query(_ArtifactQuery, request)
         with reading(self._location) as journal:
-            return _json(artifacts.preview(journal, self._trace(journal, query.run), query.sha256))
+            return _json(timeline.preview(journal, self._trace(journal, query.run), query.sha256))
 
     def download(self, request: Request) -> Response:
         """The page names the file, so no name is ever in a header."""
         query = _query(_ArtifactQuery, request)
         with reading(self._location) as journal:
-            contents = artifacts.contents_of(journal, self._trace(journal, query.run), query.sha256)
+            contents = timeline.contents_of(journal, self._trace(journal, query.run), query.sha256)
         headers = {"Content-Disposition": "attachment"}
         return Response(contents, headers=headers, media_type="application/octet-stream")
 
     def images(self, request: Request) -> Response:
         query = _query(_RunQuery, request)
         with reading(self._location) as journal:
-            return _json(artifacts.task_images(journal, query.run))
+            return _json(timeline.task_images(journal, query.run))
 
     async def decision(self, request: Request) -> Response:
         await run_in_threadpool(self._decide, _parsed(_Decision, await request.body()))
@@ -156,3 +159,48 @@ def _explain(request: Request, error: Exception) -> Response:
 def _json(data: object, status: int = 200) -> Response:
     """In ASCII, which can spell a lone surrogate."""
     return Response(json.dumps(data), status, media_type="application/json")
+
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class ViewerGuard:
+    """The token travels in a header: a cookie would go to every other port of the machine too."""
+
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self._app, self._credential = app, f"Bearer {token}".encode()
+        suffix = "" if port == 80 else f":{port}"
+        self._hosts = {f"127.0.0.1{suffix}", f"localhost{suffix}"}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, send_guarded)
+
+    def _refusal(self, scope: Scope) -> ASGIApp | None:
+        headers = Headers(scope=scope)
+        host, origin = headers.get("host"), headers.get("origin")
+        if host not in self._hosts:  # another site's name can be pointed at loopback
+            return JSONResponse({"error": "Use the address that `enactor view` printed."}, 403)
+        if origin != f"http://{host}" and (origin is not None or scope["method"] != "GET"):
+            return JSONResponse({"error": "Only the viewer's own page may ask this."}, 403)
+        given = headers.get("authorization", "").encode()
+        if scope["path"] not in ASSETS and not secrets.compare_digest(given, self._credential):
+            error = "Open the whole link that `enactor view` printed. Each start makes a new one."
+            return JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
+        return None

@@ -10,16 +10,15 @@ from collections.abc import Iterable
 from types import FrameType
 
 from enactor._errors import UsageError, missing_extra
-from enactor.serve._api.limits import ServerLimits
+from enactor.serve._http.limits import ServerLimits
 from enactor.session import Toolbox
 
 try:
     import uvicorn
 
-    from enactor.serve._api.app import create_app
-    from enactor.serve._api.keys import Keys
-    from enactor.serve._api.service import Service
-    from enactor.serve._web import SignalFreeServer, web_config
+    from enactor.serve._http.guard import Keys
+    from enactor.serve._http.listening import SignalFreeServer, web_config
+    from enactor.serve._rest.app import Service, create_app
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] == "enactor":
         raise

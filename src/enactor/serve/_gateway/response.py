@@ -1,13 +1,40 @@
-"""A response as server-sent events."""
+"""A response as Anthropic's API spells it: whole, or as server-sent events."""
 
 import asyncio
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from typing import Any
 
-from enactor.serve._api.errors import ApiError
-from enactor.serve._gateway import wire
 from enactor.serve._gateway.blocks import CodeResult, Sent, Text, as_json
+from enactor.serve._gateway.containers import LiveContainer
 from enactor.serve._gateway.state import Draft
+from enactor.serve._http.errors import ApiError
+
+
+def as_message(draft: Draft, model: str, container: LiveContainer | None) -> dict[str, Any]:
+    usage = draft.usage
+    return {
+        "id": draft.id,
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": draft.blocks,
+        "stop_reason": draft.stop_reason,
+        "stop_sequence": draft.stop_sequence,
+        "container": container and {"id": container.id, "expires_at": _expiry(container)},
+        "usage": {
+            # Unlike ours, this count leaves out the tokens of the cache.
+            "input_tokens": usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_input_tokens": usage.cache_read_tokens,
+            "cache_creation_input_tokens": usage.cache_write_tokens,
+        },
+    }
+
+
+def _expiry(container: LiveContainer) -> str:
+    return datetime.fromtimestamp(container.state.expires, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
 
 _PING_SECONDS = 15
 
@@ -30,7 +57,7 @@ class EventStream:
         """Add the blocks that the draft has gained."""
         if not self._has_begun:
             self._has_begun = True
-            self._add("message_start", message=wire.message(Draft(id=draft.id), self._model, None))
+            self._add("message_start", message=as_message(Draft(id=draft.id), self._model, None))
         gained, self._followed = draft.blocks[self._followed :], len(draft.blocks)
         if self._is_in_text:
             self._is_in_text = False

@@ -1,1 +1,0 @@
-"""`enactor serve`: the keys, limits and REST routes around the gateway."""

@@ -1,0 +1,1 @@
+"""What the servers share: errors, keys, the guard, limits, capacity and listening."""

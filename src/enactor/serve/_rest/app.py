@@ -1,0 +1,132 @@
+"""The application: every route behind the guard, what they share, and their OpenAPI document."""
+
+import asyncio
+import logging
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import TypeAdapter
+
+from enactor.serve._gateway import Gateway
+from enactor.serve._gateway.params import Params
+from enactor.serve._http.capacity import Capacity
+from enactor.serve._http.guard import MESSAGES, Guard, Keys
+from enactor.serve._http.limits import ServerLimits
+from enactor.serve._rest import routes, shapes
+from enactor.serve._rest.middleware import Measured, Metrics, explain_failures
+from enactor.serve._rest.runs import Runs
+from enactor.serve._rest.sessions import Sessions
+from enactor.session import Toolbox
+
+# What the OpenAPI document says that FastAPI cannot read from the routes.
+_OPTIONS: dict[str, Any] = {
+    "title": "Enactor",
+    "version": version("enactor"),
+    "generate_unique_id_function": lambda route: route.name,
+    "responses": {
+        "4XX": {"model": shapes.Error, "description": "Refused. The message says why."},
+        "5XX": {
+            "model": shapes.Error,
+            "description": "The model, a sandbox or the journal failed.",
+        },
+    },
+}
+_METRICS_EXTRA: dict[str, Any] = {"responses": {"200": {"content": {"text/plain": {}}}}}
+
+# The gateway reads its own body. The prefix keeps its names apart from those of `shapes`.
+_REQUEST = TypeAdapter(Params).json_schema(ref_template="#/components/schemas/Messages{model}")
+_PARTS = {f"Messages{name}": schema for name, schema in _REQUEST.pop("$defs").items()}
+_EXAMPLE = {
+    "model": "openai:NAME",
+    "max_tokens": 1024,
+    "messages": [{"role": "user", "content": "Who is over budget?"}],
+    "tools": [
+        {"type": "code_execution_20260120", "name": "code_execution"},
+        {
+            "name": "get_expenses",
+            "input_schema": {"type": "object", "properties": {"employee_id": {"type": "string"}}},
+            "allowed_callers": ["code_execution_20260120"],
+        },
+    ],
+}
+_BODY = {"application/json": {"schema": _REQUEST, "example": _EXAMPLE}}
+_MESSAGES_EXTRA = {
+    "requestBody": {"required": True, "content": _BODY},
+    "responses": {"200": {"content": {"text/event-stream": {}}}},
+}
+
+
+def _complete_document(app: FastAPI) -> None:
+    """Call it once all routes are added."""
+    document = app.openapi()
+    document["components"]["schemas"] |= _PARTS
+    document["security"] = [{"key": []}, {"bearer": []}]
+    document["components"]["securitySchemes"] = {
+        "key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+        "bearer": {"type": "http", "scheme": "bearer"},
+    }
+
+
+_log = logging.getLogger(__name__)
+
+
+class Service:
+    """What the routes share, and its life from start to shutdown."""
+
+    def __init__(self, toolbox: Toolbox, limits: ServerLimits) -> None:
+        """The toolbox has the server's own tools. Its journal must be a file."""
+        self.limits, self.journal = limits, toolbox.journal
+        self.capacity = Capacity(limits.live_sessions)
+        self.sessions = Sessions(toolbox, self.capacity, limits.idle_seconds)
+        self.runs = Runs(toolbox, self.capacity)
+        self.gateway = Gateway(toolbox, self.capacity, limits)
+
+    async def keep_expiring(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self.limits.idle_seconds / 4))
+            try:
+                await self.sessions.expire_idle()
+                await self.gateway.expire_idle()
+            except Exception:  # or else nothing would ever expire again
+                _log.exception("An idle session could not be ended.")
+
+    def interrupt(self) -> None:
+        """From now on what is running is left for the next server, even if its request ends."""
+        self.sessions.interrupt()
+        self.runs.interrupt()
+
+    async def close(self) -> None:
+        """Wait for the calls in flight, and end every sandbox. All unfinished work is resumable."""
+        self.interrupt()
+        await asyncio.gather(self.sessions.close(), self.runs.close(), self.gateway.close())
+
+
+def create_app(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(**_OPTIONS, docs_url=None, redoc_url=None, redirect_slashes=False)
+    metrics = Metrics(service.capacity)
+
+    @app.post(MESSAGES, openapi_extra=_MESSAGES_EXTRA)
+    async def create_message(request: Request) -> Response:
+        """Anthropic's Messages API, with programmatic tool calling."""
+        return await service.gateway.messages(request)
+
+    @app.get("/health", openapi_extra={"security": []})
+    async def get_health() -> shapes.Health:
+        return shapes.Health(status="ok")
+
+    @app.get("/metrics", response_class=Response, openapi_extra=_METRICS_EXTRA)
+    async def get_metrics() -> Response:
+        """For Prometheus. The counts are of all keys together."""
+        return metrics.response()
+
+    app.include_router(routes.session_routes(service.sessions))
+    app.include_router(routes.run_routes(service.runs))
+    app.include_router(routes.approval_routes(service.journal, service.runs))
+    _complete_document(app)
+
+    # The last is the outermost.
+    app.add_middleware(Guard, keys=keys, limits=service.limits)
+    explain_failures(app)
+    app.add_middleware(Measured, metrics=metrics)
+    return app
