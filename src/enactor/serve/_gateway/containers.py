@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import AsyncIterator
 from weakref import WeakValueDictionary
 
 from enactor._errors import JournalError, UsageError
@@ -167,10 +168,17 @@ class ContainerPool:
             is_busy=lambda live: live[0].is_paused or self._is_in_use(live[0].id),
         )
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._users: list[str] = []  # an id for each task that holds or awaits its lock
         self._left_behind: dict[str, float] | None = None  # by an earlier server, with expiries
 
-    def lock(self, id: str) -> asyncio.Lock:
-        return self._locks.setdefault(id, asyncio.Lock())
+    @contextlib.asynccontextmanager
+    async def lock(self, id: str) -> AsyncIterator[None]:
+        self._users.append(id)
+        try:
+            async with self._locks.setdefault(id, asyncio.Lock()):
+                yield
+        finally:
+            self._users.remove(id)
 
     async def slot(self) -> Slot:
         """Idle containers make way. Raises a 429 if none is left to."""
@@ -221,7 +229,8 @@ class ContainerPool:
         await asyncio.gather(*(self._close(*live) for live in self._pool.take_all()))
 
     def _is_in_use(self, id: str) -> bool:
-        return (lock := self._locks.get(id)) is not None and lock.locked()
+        """Not `locked()`, which is false while a lock passes to the next request."""
+        return id in self._users
 
     async def _close(self, container: LiveContainer, slot: Slot) -> None:
         async with self.lock(container.id):

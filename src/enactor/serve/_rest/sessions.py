@@ -92,11 +92,11 @@ class Sessions:
 
     async def delete(self, owner: str, session_id: str) -> None:
         await to_thread(self._record, owner, session_id)
-        if held := self._pool.take(session_id):
-            if held.turn.locked():  # closing alone would wait for its calls
-                with contextlib.suppress(UsageError):  # another process has gone on with it
-                    await to_thread(held.live.cancel)
-            await _close(held)
+        held = self._pool.get(session_id)
+        if held and held.turn.locked():  # closing alone would wait for its calls
+            with contextlib.suppress(UsageError):  # another process has gone on with it
+                await to_thread(held.live.cancel)
+        await _close(self._pool.take(session_id))
         await to_thread(cancel_at_rest, self._journal, session_id)
 
     async def expire_idle(self) -> None:
