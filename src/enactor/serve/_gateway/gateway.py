@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import logging
 from functools import lru_cache
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from enactor._errors import EnactorError, JournalError, UsageError
+from enactor._errors import JournalError, UsageError
 from enactor._threads import to_thread
 from enactor.models import ProviderModel, resolve_endpoint
 from enactor.serve._gateway.blocks import as_json
@@ -20,11 +19,10 @@ from enactor.serve._gateway.params import ToolParam, read_params
 from enactor.serve._gateway.response import EventStream, as_message
 from enactor.serve._gateway.state import Originals
 from enactor.serve._http.capacity import Capacity
-from enactor.serve._http.errors import ApiError
+from enactor.serve._http.errors import ApiError, as_api_error
 from enactor.serve._http.limits import ServerLimits
 from enactor.session import Toolbox
 
-_log = logging.getLogger("enactor.serve")
 _CACHED = 64  # catalogues, and models
 _IDLE_SHARE = 4  # one in so many live sessions may be a container that waits for nothing
 _Outcome = dict[str, Any] | ApiError
@@ -82,7 +80,7 @@ class Gateway:
                 stream.finish(exchange.draft, message)
             return message
         except Exception as failure:
-            error = _as_api_error(failure)
+            error = as_api_error(failure, can_be_repeated=True)
             if stream:
                 stream.fail(error)
             return error
@@ -112,12 +110,3 @@ class Gateway:
         except UsageError as error:
             cause = "The server has no --model, so the request must name one."
             raise ApiError(400, f"model: {cause} {error}") from None
-
-
-def _as_api_error(failure: Exception) -> ApiError:
-    if isinstance(failure, ApiError):
-        return failure
-    if isinstance(failure, EnactorError):
-        return ApiError(503, f"{failure} Then send the same request again.")
-    _log.error("A request to the gateway failed.", exc_info=failure)
-    return ApiError(500, "The server failed; its log has the cause. The request can be sent again.")

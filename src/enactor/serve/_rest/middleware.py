@@ -10,27 +10,26 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from enactor._errors import EnactorError, UsageError
+from enactor._errors import EnactorError
 from enactor._text import clip
 from enactor.serve._http.capacity import Capacity
-from enactor.serve._http.errors import ApiError
+from enactor.serve._http.errors import ApiError, as_api_error
 
 _NAMED_FAULTS = 5
 
 
 def explain_failures(app: FastAPI) -> None:
     async def respond(_: Request, error: Exception) -> Response:
-        return _as_api_error(error).response()
+        return _explained(error).response()
 
     for kind in (ApiError, RequestValidationError, HTTPException, EnactorError, Exception):
         app.add_exception_handler(kind, respond)
     app.add_middleware(_CutShort)
 
 
-def _as_api_error(error: Exception) -> ApiError:
+def _explained(error: Exception) -> ApiError:
+    """With FastAPI's own refusals."""
     match error:
-        case ApiError():
-            return error
         case RequestValidationError():
             faults = (
                 f"{clip('.'.join(map(str, fault['loc'])), 200)}: {fault['msg']}."
@@ -40,9 +39,7 @@ def _as_api_error(error: Exception) -> ApiError:
         case HTTPException():
             message = f"{error.detail}. GET /openapi.json describes the routes."
             return ApiError(error.status_code, message, headers=error.headers)
-        case EnactorError():
-            return ApiError(400 if isinstance(error, UsageError) else 503, str(error))
-    return ApiError(500, "This is a bug in Enactor. The server's log has the details.")
+    return as_api_error(error)
 
 
 class _CutShort:
