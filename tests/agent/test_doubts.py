@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from enactor import Limits, tool
 from enactor.agent import load_trace
-from enactor.agent._doubts.unobserved import stated_figures, texts_in, unobserved
+from enactor.agent._figures import stated_figures, texts_in, unobserved
 from enactor.journal import reading
 from enactor.models import Reply
 from tests.agent.kit import block, call, code

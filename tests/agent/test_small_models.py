@@ -3,7 +3,7 @@
 import pytest
 
 from enactor import Agent, tool
-from enactor.agent._prompts.feedback import FAILED_AGAIN, FIX_IT
+from enactor.agent._feedback import FAILED_AGAIN, FIX_IT
 from enactor.models import ScriptedModel
 from tests.agent.kit import block, code
 

@@ -10,7 +10,7 @@ from enactor import Agent, Session, Tool
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import CallRecord, reading
 from enactor.models import ScriptedModel
-from enactor.session._playback import Playback
+from enactor.session._replay import Playback
 from tests.agent.kit import as_turn, code
 
 pd = pytest.importorskip("pandas")

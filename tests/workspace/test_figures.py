@@ -7,7 +7,7 @@ import pytest
 
 from enactor import Session
 from enactor.journal import prune, read_contents, reading
-from enactor.session import _pictures, contents_of
+from enactor.session import _executor, contents_of
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("pandas")
@@ -33,7 +33,7 @@ def test_open_figures_are_kept_once_and_closed(session):
     result = session.run(
         "show(plt.subplots()[1])\nplt.figure().gca().bar([1], [2])\nplt.figure()\n1/0"
     )
-    assert [picture.is_shown for picture in result._pictures] == [True, False]
+    assert [picture.is_shown for picture in result._executor] == [True, False]
     assert [artifact.media_type for artifact in result.artifacts] == ["image/png"] * 2
     assert all(artifact.data.startswith(b"\x89PNG") for artifact in result.artifacts)
     assert "Files written" not in str(result)
@@ -117,8 +117,8 @@ def test_a_picture_outlives_the_pruning_of_another_run_that_has_it(journal_path,
         assert prune(journal, math.inf, contents_of, dry_run=False).runs == [earlier.id]
         return kept
 
-    keep = _pictures.keep_pictures
-    monkeypatch.setattr(_pictures, "keep_pictures", keep_then_prune)
+    keep = _executor.keep_pictures
+    monkeypatch.setattr(_executor, "keep_pictures", keep_then_prune)
     with Session() as session:
         [picture] = session.run(source).artifacts
     with reading(str(journal_path)) as journal:

@@ -11,7 +11,7 @@ from enactor._errors import UsageError
 from enactor._threads import Origin
 from enactor.agent._events import Stream
 from enactor.agent._images import ImageLike
-from enactor.agent._router.custom import Router
+from enactor.agent._router.routing import Router
 from enactor.agent._run import Run
 from enactor.agent._runner import Runner
 from enactor.gate import Approver, Budget, Policy

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from enactor._errors import JournalError
-from enactor.agent._prompts import feedback
+from enactor.agent import _feedback as feedback
 from enactor.guest.wire.images import GIVEN
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import CallRecord, MessageKind, MessageRecord, RunLog

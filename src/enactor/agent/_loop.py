@@ -14,20 +14,18 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from enactor.agent import _feedback as feedback
 from enactor.agent._answers import InvalidAnswer
-from enactor.agent._context.window import Context
+from enactor.agent._asking import chat_span, next_reply
+from enactor.agent._context import Context
 from enactor.agent._conversation import Conversation
-from enactor.agent._doubts.signs import warn_of_doubts
 from enactor.agent._events import Event, Kind, Listener
 from enactor.agent._images import Opening
 from enactor.agent._observations import Observer
-from enactor.agent._prompts import feedback
-from enactor.agent._prompts.instructions import Offer, Offers
-from enactor.agent._replies import next_reply
+from enactor.agent._prompts import Offer, Offers
+from enactor.agent._reply import Batch, Code, Turn, is_written_call
 from enactor.agent._router.routing import Routing
-from enactor.agent._spans import chat_span
-from enactor.agent._turn import Batch, Code, Turn
-from enactor.agent._written_calls import is_written_call
+from enactor.agent._warnings import warn_of_doubts
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
 from enactor.session import Driver, LiveSession, Report

@@ -1,16 +1,52 @@
-"""A run as users see it. It is read from the journal, so it says what was recorded."""
+"""A run as users see it, with its routes. It is read from the journal."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from enactor.agent._conversation import read_message
-from enactor.agent._router.routes import Routes
 from enactor.gate import Call
 from enactor.guest.wire.values import decode
-from enactor.journal import Journal, RunHistory
+from enactor.journal import Journal, RouteRecord, RunHistory, RunLog, RunRecord
 from enactor.models import Reply, Usage
-from enactor.session import Result, RunSpec, stored_result
+from enactor.session import Result, RunSpec, Style, stored_result
+
+
+@dataclass(frozen=True)
+class Route:
+    """What the model is offered. An action by the other route is honoured too, unless refused."""
+
+    mode: Style
+    reason: str = ""  # empty where no router chose
+    refuses_code: bool = False
+
+
+class Routes:
+    """Of one run."""
+
+    def __init__(self, spec: RunSpec, rows: Iterable[RouteRecord]) -> None:
+        self.is_routed, self._unrouted = spec.is_routed, Route(spec.style)
+        self.by_first_step = {
+            row.step: Route(row.mode, row.reason, bool(row.refuses_code)) for row in rows
+        }
+
+    @classmethod
+    def of(cls, journal: Journal, run: RunRecord) -> Self:
+        return cls(RunSpec.of(run), journal.find(RouteRecord, run=run.id))
+
+    @property
+    def latest(self) -> Route:
+        return self.at(max(self.by_first_step, default=0))
+
+    def at(self, step: int) -> Route:
+        begun = [first for first in self.by_first_step if first <= step]
+        return self.by_first_step[max(begun)] if begun else self._unrouted
+
+    def record(self, log: RunLog, step: int, route: Route) -> None:
+        self.by_first_step[step] = route
+        log.save(RouteRecord(log.run.id, step, route.mode, route.reason, route.refuses_code))
+
 
 Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
 

@@ -12,13 +12,13 @@ from enactor._errors import EnactorError, JournalError, UsageError
 from enactor._threads import Origin
 from enactor._waiting import wait_in_spells
 from enactor.agent._answers import AnswerType
+from enactor.agent._asking import run_span
 from enactor.agent._events import Event, Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Ending, Loop
-from enactor.agent._prompts.instructions import Offers
+from enactor.agent._prompts import Offers
 from enactor.agent._router.routing import out_of_reach
 from enactor.agent._run import Run, as_run, load_run
-from enactor.agent._spans import run_span
 from enactor.gate import Call
 from enactor.guest.wire.values import CannotCross, encode
 from enactor.models import ContextOverflow, Model, model_name, resolve_model

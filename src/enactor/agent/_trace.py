@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from enactor.agent._conversation import read_message
-from enactor.agent._router.routes import Routes
+from enactor.agent._run import Routes
 from enactor.gate import Vault
 from enactor.guest.wire.values import decode
 from enactor.journal import (

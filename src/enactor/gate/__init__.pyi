@@ -5,12 +5,12 @@ from ._budget import Budget as Budget
 from ._budget import CallCounts as CallCounts
 from ._call import Call as Call
 from ._call import as_call as as_call
+from ._call import current_asker as current_asker
+from ._call import idempotency_key as idempotency_key
 from ._gate import Approver as Approver
 from ._gate import Authority as Authority
 from ._gate import Gate as Gate
 from ._handoffs import Handoff as Handoff
-from ._idempotency import current_asker as current_asker
-from ._idempotency import idempotency_key as idempotency_key
 from ._ledger import Account as Account
 from ._ledger import Ledger as Ledger
 from ._policy import Decision as Decision
@@ -21,4 +21,4 @@ from ._policy import matches as matches
 from ._policy import refuse_near_misses as refuse_near_misses
 from ._policy import restricts as restricts
 from ._privacy import Vault as Vault
-from ._public_runs import public_runs as public_runs
+from ._privacy import public_runs as public_runs

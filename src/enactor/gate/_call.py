@@ -1,10 +1,12 @@
-"""A call as users, policies and approvers see it."""
+"""A call as users, policies, approvers and the tool itself see it."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from enactor._errors import UsageError
 from enactor.guest.wire.values import decode
-from enactor.journal import Caller, CallRecord, CallStatus
+from enactor.journal import Caller, CallRecord, CallStatus, RunLog
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,3 +39,15 @@ def as_call(record: CallRecord, *, revealed: bool = False) -> Call:
         record.error,
         record.line or None,
     )
+
+
+current_call: ContextVar[str] = ContextVar("enactor_call")
+current_asker: ContextVar[tuple[RunLog, Caller]] = ContextVar("enactor_asker")  # for built-in tools
+
+
+def idempotency_key() -> str:
+    """Inside a tool: a key that is unique to this call, and the same if the call is run again."""
+    try:
+        return current_call.get()
+    except LookupError:
+        raise UsageError("idempotency_key() works only inside a tool that Enactor calls.") from None

@@ -8,12 +8,21 @@ import json
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
-from enactor._errors import JournalError, ToolError
+from enactor._errors import EnactorError, JournalError, ToolError
 from enactor.gate._execution import describe
 from enactor.guest.wire.values import decode, encode
-from enactor.journal import Journal, PrivateRecord, RunLog, RunRecord
+from enactor.journal import (
+    Journal,
+    PrivateRecord,
+    RunFilter,
+    RunLog,
+    RunRecord,
+    RunSummary,
+    list_runs,
+)
 from enactor.tools import Tool
 
 _TOKEN = re.compile(r"<private:[0-9a-f]{16}>")
@@ -207,3 +216,16 @@ def _spellings(text: str) -> set[str]:
 def _lower(text: str) -> str:
     """With every character left in its place. Only the dotted capital I grows when lowered."""
     return text.replace("\u0130", "i").lower()
+
+
+def public_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSummary]:
+    runs = list_runs(journal, wanted, limit)
+    return [replace(run, task=run.task and _public_task(journal, run)) for run in runs]
+
+
+def _public_task(journal: Journal, run: RunSummary) -> str | None:
+    try:
+        vault = Vault.of(journal, journal.run(run.id))
+    except EnactorError:  # opening this run says why
+        return None
+    return str(vault.scrub(run.task)) if vault else run.task

@@ -7,8 +7,8 @@ from typing import Any
 
 from enactor import _threads
 from enactor._errors import JournalError, ToolError
+from enactor.gate._call import current_asker, current_call
 from enactor.gate._execution import Execution, describe
-from enactor.gate._idempotency import current_asker, current_call
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.guest.wire.values import CannotCross, encode_foreign

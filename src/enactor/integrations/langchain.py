@@ -11,8 +11,7 @@ from pydantic import BaseModel, PrivateAttr
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor.agent import RUN_PYTHON
-from enactor.integrations._callers import arguments_of
-from enactor.integrations._missing import needing
+from enactor.integrations._frameworks import arguments_of, needing
 from enactor.integrations._sessions import (
     VARIABLES_LOST,
     Conversations,

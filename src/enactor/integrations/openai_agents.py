@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 
 from enactor import _threads
 from enactor.agent import RUN_PYTHON
-from enactor.integrations._missing import needing
+from enactor.integrations._frameworks import needing
 from enactor.integrations._sessions import (
     VARIABLES_LOST,
     Conversations,

@@ -7,8 +7,7 @@ from typing import Any, Unpack
 from enactor._errors import UsageError
 from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.integrations._callers import arguments_of
-from enactor.integrations._missing import needing
+from enactor.integrations._frameworks import arguments_of, needing
 from enactor.integrations._sessions import (
     ChangingTools,
     LazySession,

@@ -1,3 +1,8 @@
+from ._artifacts import Artifact as Artifact
+from ._artifacts import artifacts_of as artifacts_of
+from ._artifacts import hidden_last as hidden_last
+from ._builtins.search import declares_result as declares_result
+from ._builtins.skills import SkillsFolder as SkillsFolder
 from ._decisions import Approvals as Approvals
 from ._decisions import Denials as Denials
 from ._decisions import as_left_behind as as_left_behind
@@ -7,9 +12,6 @@ from ._decisions import is_kept as is_kept
 from ._decisions import undecided_calls as undecided_calls
 from ._driver import Driver as Driver
 from ._driver import Interrupted as Interrupted
-from ._files.artifacts import Artifact as Artifact
-from ._files.artifacts import artifacts_of as artifacts_of
-from ._files.artifacts import hidden_last as hidden_last
 from ._files.history import Change as Change
 from ._files.history import contents_of as contents_of
 from ._files.undo import RunChanges as RunChanges
@@ -20,12 +22,11 @@ from ._options import Mode as Mode
 from ._options import Options as Options
 from ._options import SessionKeywords as SessionKeywords
 from ._options import Style as Style
-from ._past_results import declares_result as declares_result
 from ._pool import SessionPool as SessionPool
 from ._preflight import parse_quietly as parse_quietly
-from ._rerun.conversation import Findings as Findings
-from ._rerun.conversation import Rerun as Rerun
-from ._rerun.reads import LiveReads as LiveReads
+from ._rerun import Findings as Findings
+from ._rerun import LiveReads as LiveReads
+from ._rerun import Rerun as Rerun
 from ._result import NO_OUTPUT as NO_OUTPUT
 from ._result import Report as Report
 from ._result import Result as Result
@@ -40,5 +41,4 @@ from ._settings import Launch as Launch
 from ._settings import RunSpec as RunSpec
 from ._settings import Settings as Settings
 from ._settings import WorkspaceSettings as WorkspaceSettings
-from ._skills._library import SkillsFolder as SkillsFolder
 from ._toolbox import Toolbox as Toolbox

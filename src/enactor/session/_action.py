@@ -1,21 +1,122 @@
 """One action from start to end: it carries requests to the gate and answers back."""
 
+import contextvars
+import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from enactor import _threads
 from enactor._errors import SandboxError
 from enactor._threads import Job, spawn
+from enactor._waiting import wait_in_spells
 from enactor.gate import Call, Gate, Refusal, Request, as_call
 from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord
 from enactor.sandbox import CallRequest, Outcome
 from enactor.session._driver import Interrupted
-from enactor.session._relay import Relay
 
 if TYPE_CHECKING:
     from enactor.session._files.tracking import Files
+
+
+_GLANCE = 0.002  # seconds between looks, shared by all callers: each look takes the GIL
+_watched: set["Relay"] = set()
+
+
+class Relay:
+    """Runs a series of quick calls with no switch of thread between them.
+
+    A tool cannot run on the caller's thread, which must stay free to time it out. Handing each
+    call to another thread would cost more than the rest of the call. So one worker takes over the
+    driving too, and the caller only watches, and takes it back when a tool turns out to be slow.
+
+    Invariant: only the holder of the baton calls `next_job`. It is free while a job runs.
+    """
+
+    def __init__(self, next_job: Callable[[], Job | None]) -> None:
+        self._next_job = next_job
+        self._baton = threading.Lock()
+        self._finished = threading.Lock()
+        self._laps = 0
+        self._recalled = False
+        self._error: BaseException | None = None
+
+    def run(self, job: Job) -> None:
+        """Run `job` and those that follow. Returns when there is none, or one is slow."""
+        self._finished.acquire()
+        context = contextvars.copy_context()
+        _threads.spawn(lambda: context.run(self._carry, job))
+        try:
+            self._watch()
+        except BaseException:  # Ctrl-C: two threads must not drive at once
+            self._recalled = True
+            self._watch()
+            raise
+        if self._error:
+            raise self._error
+
+    def _watch(self) -> None:
+        seen = self._laps
+        try:
+            _watched.add(self)
+            while not self._finished.acquire(timeout=_GLANCE * len(_watched)):
+                if self._laps == seen and self._baton.acquire(blocking=False):
+                    return
+                seen = self._laps
+        finally:
+            _watched.discard(self)
+
+    def _carry(self, job: Job | None) -> None:
+        try:
+            while job:
+                job()
+                if not self._baton.acquire(blocking=False):
+                    return
+                if job := None if self._recalled else self._next_job():
+                    self._laps += 1
+                    self._baton.release()
+        except BaseException as error:
+            self._error = error
+        self._finished.release()
+
+
+class TypedCalls:
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self._unasked = deque(requests)
+        self._unanswered = len(requests)
+        self._cancelled = False
+        self._changed = threading.Condition()
+
+    def next_event(self, timeout: float | None = None) -> Request | Outcome | None:
+        with self._changed:
+            if self._unasked and not self._cancelled:
+                return self._unasked.popleft()
+            wait_in_spells(self._wait_for_end, timeout)
+            if not self._unanswered:
+                return Outcome("ok")
+            return (
+                Outcome("cancelled", error="The action was cancelled.") if self._cancelled else None
+            )
+
+    def reply(self, request: object, *, ok: bool, body: bytes) -> None:
+        with self._changed:
+            self._unanswered -= 1
+            self._changed.notify()
+
+    def suspend(self) -> bool:
+        return True
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._cancelled = True
+            self._changed.notify()
+
+    def _wait_for_end(self, seconds: float) -> bool:
+        return self._changed.wait_for(lambda: self._cancelled or not self._unanswered, seconds)
+
 
 _QUIET = 0.002  # seconds without a request, after which the code may have asked all that it will
 _SERIES = 2  # calls answered in an action, after which more are likely

@@ -14,13 +14,12 @@ from enactor.gate import Account, Call, CallCounts, Gate, Ledger, Request, Vault
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, RunLog
 from enactor.sandbox import Outcome, Sandbox, SandboxLost, shorten
-from enactor.session._action import ActionRun, Source
+from enactor.session._action import ActionRun, Source, TypedCalls
+from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
 from enactor.session._decisions import void_calls
-from enactor.session._differences import Diverged
 from enactor.session._driver import Driver
-from enactor.session._files.artifacts import artifacts_of, as_stored
 from enactor.session._interpreter import Interpreter
-from enactor.session._replay import replay_so_far
+from enactor.session._replay import Diverged, replay_so_far
 from enactor.session._restore import ActionChain, Restorer, Waiting
 from enactor.session._result import (
     Place,
@@ -31,7 +30,6 @@ from enactor.session._result import (
     stored_report,
 )
 from enactor.session._toolbox import Toolbox
-from enactor.session._typed_calls import TypedCalls
 
 if TYPE_CHECKING:
     from enactor.session._files.tracking import Files
@@ -222,8 +220,6 @@ class Executor:
             result = as_result(record, action.calls, value=record.value and outcome.value)
         self._log.save(record)
         if outcome and outcome.pictures:
-            from enactor.session._pictures import secure_pictures
-
             secure_pictures(self._log, record, outcome.pictures)
         answers = [answer for _, answer in sorted(action.answers.items())]
         return self._commit(Report(result, answers))
@@ -242,8 +238,6 @@ class Executor:
         record.text = outcome.text and shorten(outcome.text, limit)
         record.stdout, record.stderr = outcome.stdout, outcome.stderr
         if outcome.pictures:
-            from enactor.session._pictures import keep_pictures
-
             record.pictures = encode(outcome.pictures)
             try:
                 kept = keep_pictures(self._log.journal, record.number, outcome.pictures)

@@ -13,8 +13,7 @@ from enactor.session._preflight import Preflight
 from enactor.session._toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from enactor.session._files.inputs import Inputs
-    from enactor.session._files.private_copy import PrivateCopy
+    from enactor.session._files.staging import Inputs, PrivateCopy
 
 KILLED = ("timeout", "memory", "crashed", "cancelled")
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
@@ -89,8 +88,7 @@ class Interpreter:
         journal, access = self.toolbox.journal, self.toolbox.access
         if access.folder is None:
             return
-        from enactor.session._files.inputs import Inputs
-        from enactor.session._files.private_copy import PrivateCopy
+        from enactor.session._files.staging import Inputs, PrivateCopy
 
         if access.read_only:
             self._inputs = self._inputs or Inputs(journal, access.folder, access.expose)

@@ -14,7 +14,7 @@ from enactor.workspace import Workspace, WorkspaceLike, as_workspace, remembered
 
 if TYPE_CHECKING:
     from enactor.models import Model
-    from enactor.session._skills import SkillsFolder
+    from enactor.session._builtins.skills import SkillsFolder
 
 Mode = Literal["direct", "code", "hybrid", "auto"]
 Style = Literal["direct", "code", "hybrid", "text"]  # how a model acts in one step

@@ -1,15 +1,190 @@
-"""Running an action again against its recorded answers. No tool runs here."""
+"""Running an action again against its recorded answers, and checking all that it shows."""
 
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Literal
 
+from enactor.gate import fingerprint
+from enactor.guest.wire.incidentals import without_incidentals
+from enactor.guest.wire.tables import unlabelled_call
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord, CallRecord
 from enactor.sandbox import Outcome
 from enactor.session._action import Asked, Source, reply_with
-from enactor.session._differences import Diverged, compare_beginnings, compare_outcome
-from enactor.session._playback import Playback
 from enactor.session._result import spell_call
+from enactor.tools import to_text
+
+Kind = Literal["calls", "status", "value", "stdout", "stderr", "error", "pictures", "files"]
+# By its length, or by its place in a repr: "found at 0x1f" is a value.
+_ADDRESS = re.compile(r"(?<= at )0x(?:[0-9A-Fa-f]{12}\b|[0-9A-Fa-f]+(?=[>;]|, file |\.\.\.))")
+_CUT = re.compile(r"\n\[\.\.\. [\d,]+ characters cut \.\.\.\]\n")
+_HOSTS_NOTICE = re.compile(r"\AAfter the previous action had ended: .*\n")
+# These depend on the tools and the settings. Other hints show values, such as a dict's keys.
+_ADVICE = re.compile(
+    r"""\n(?: Hint:\ (?:the\ nearest\ defined\ name|this\ code\ runs\ in|.*`expose`\.$).*
+    | Variables:\ (?:none$|\w+\ \().* | These\ calls\ (?s:.*) )""",
+    re.MULTILINE | re.VERBOSE,
+)
+# It sets no variable. What other actions get from the shell, the tape gives back.
+_LONE_COMMAND = re.compile(r"""run_shell\((['"])(?:\\.|(?!\1)[^\\])*+\1, capture=False\)\s*""")
+_ADDRESS_CHARS = 24  # a cut may go through an address
+_BEFORE, _AFTER = 40, 80  # characters that are quoted around a difference
+
+
+class Diverged(Exception):
+    """The code did not do what the journal says that it did."""
+
+    def __init__(self, message: str, kind: Kind = "calls") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
+    """Raises `Diverged`. Where an object lies in memory is no difference."""
+    value = None if action.value is None else decode(action.value)
+    then, now = _without_addresses(value), _without_addresses(outcome.value)
+    if fingerprint(then) != fingerprint(now):
+        raise _diverged(action, "value", "had another value", to_text(then), to_text(now))
+    # Equal values can still be shown in another order.
+    _compare(action, "value", "had another value", action.text or "", outcome.text or "")
+    _compare(action, "stdout", "printed something else", action.stdout, outcome.stdout)
+    stderr = _HOSTS_NOTICE.sub("", action.stderr)
+    _compare(action, "stderr", "printed something else", stderr, outcome.stderr)
+    raised = (_ADVICE.sub("", error or "").rstrip() for error in (action.error, outcome.error))
+    _compare(action, "error", "raised something else", *raised)
+    shown = [row[0] for row in decode(action.pictures)] if action.pictures else []
+    if shown != [picture.data for picture in outcome.pictures]:
+        raise Diverged(f"Action {action.number} drew other pictures.", "pictures")
+
+
+def compare_beginnings(action: ActionRecord, outcome: Outcome) -> None:
+    """For an action that was killed, which a replay stops at another moment."""
+    for kind in ("stdout", "stderr"):
+        then = _HOSTS_NOTICE.sub("", getattr(action, kind))
+        _compare(action, kind, "printed something else", then, getattr(outcome, kind), whole=False)
+
+
+def contrast(then: str, now: str) -> str:
+    """Both texts, around the first place at which they differ."""
+    unequal = (at for at, (old, new) in enumerate(zip(then, now, strict=False)) if old != new)
+    at = next(unequal, min(len(then), len(now)))
+    return f"{_around(now, at)}, where the journal has {_around(then, at)}."
+
+
+def _compare(
+    action: ActionRecord, kind: Kind, what: str, then: str, now: str, *, whole: bool = True
+) -> None:
+    """Either text may have lost its middle, each to its own limit on output."""
+    old, new = (_CUT.split(_ADDRESS.sub("0x", text)) for text in (then, now))
+    if action.source and _LONE_COMMAND.fullmatch(action.source):
+        gists = ([without_incidentals(action.source, part) for part in text] for text in (old, new))
+        if next(gists) == next(gists):
+            return
+    if whole and len(old) == len(new) == 1:
+        is_same = old == new
+    else:
+        margin = _ADDRESS_CHARS if " at 0x" in then else 0
+        is_same = _agree(old[0], new[0], margin if whole else 0) and (
+            not whole or (bool(then) == bool(now) and _agree(old[-1][::-1], new[-1][::-1], margin))
+        )
+    if not is_same:
+        raise _diverged(action, kind, what, "...".join(old), "...".join(new))
+
+
+def _agree(one: str, other: str, margin: int) -> bool:
+    length = max(min(len(one), len(other)) - margin, 0)
+    return one[:length] == other[:length]
+
+
+def _diverged(action: ActionRecord, kind: Kind, what: str, then: str, now: str) -> Diverged:
+    return Diverged(f"Action {action.number} {what}: {contrast(then, now)}", kind)
+
+
+def _around(text: str, at: int) -> str:
+    start, end = max(at - _BEFORE, 0), at + _AFTER
+    return f"{'...' if start else ''}{text[start:end]!r}{'...' if end < len(text) else ''}"
+
+
+def _without_addresses(value: Any) -> Any:
+    if type(value) is str:
+        return _ADDRESS.sub("0x", value)
+    if type(value) is dict:
+        return {_without_addresses(key): _without_addresses(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_without_addresses, value))
+    return value
+
+
+class Playback:
+    """Matches what code asks for now against what it asked for before. A pure state machine.
+
+    Invariants: a recorded call is matched at most once, by its request and its turn among equal
+    requests. Answers are released in their recorded order, each once the code has asked as many
+    calls as it had then. Nothing is left over for the gate until every recorded call is matched
+    and every recorded answer released.
+    """
+
+    def __init__(self, recorded: Sequence[CallRecord]) -> None:
+        self._unmatched: dict[Hashable, deque[CallRecord]] = defaultdict(deque)
+        for record in recorded:
+            self._unmatched[fingerprint(decode(record.request))].append(record)
+        answered = (record for record in recorded if record.answered is not None)
+        self._unreleased = deque(sorted(answered, key=lambda record: record.answered or 0))
+        self._matched: dict[int, Asked] = {}  # by the record's number, until its answer is released
+        self.asked = 0
+        self.new_tape = bytearray()  # taken from the requests, in their order
+        self.leftovers: list[tuple[Asked, CallRecord | None]] = []  # with no recorded answer
+
+    def ask(self, asked: Asked) -> bool:
+        """False if the record has no such call."""
+        self.asked += 1
+        if asked.tape:
+            self.new_tape += asked.tape
+            asked.tape = None
+        key = fingerprint([asked.name, asked.args, asked.kwargs])
+        if key not in self._unmatched and (unlabelled := unlabelled_call(asked.kwargs)):
+            key = fingerprint([asked.name, *unlabelled])  # as journals of format 1 hold it
+        if key not in self._unmatched:
+            self.leftovers.append((asked, None))
+            return False
+        record = self._unmatched[key].popleft()
+        if not self._unmatched[key]:
+            del self._unmatched[key]
+        if record.answered is None:
+            self.leftovers.append((asked, record))
+        else:
+            self._matched[record.number] = asked
+        return True
+
+    def release(self) -> Iterator[tuple[Asked, CallRecord]]:
+        while self._unreleased:
+            record = self._unreleased[0]
+            if record.number not in self._matched or self.asked < (record.asked_by_then or 0):
+                return
+            yield self._matched.pop(record.number), self._unreleased.popleft()
+
+    @property
+    def is_holding(self) -> bool:
+        """The code has asked for something that it has not been given."""
+        return bool(self._matched or self.leftovers)
+
+    @property
+    def is_used_up(self) -> bool:
+        return not self._unmatched and not self._unreleased
+
+    @property
+    def expected(self) -> CallRecord | None:
+        """The earliest recorded call that has not been asked for."""
+        waiting = (records[0] for records in self._unmatched.values())
+        return min(waiting, key=lambda record: record.number, default=None)
+
+    @property
+    def unexpected(self) -> Asked | None:
+        """The earliest request that the record lacks."""
+        return next((asked for asked, record in self.leftovers if record is None), None)
+
 
 # Puts back what a call had done for the sandbox. It can have the code come to rest first.
 BeforeAnswer = Callable[[CallRecord, Callable[[], None]], None]

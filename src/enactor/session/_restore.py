@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Sandbox
 from enactor.session._action import Asked
-from enactor.session._differences import Diverged
 from enactor.session._interpreter import KILLED, Interpreter
-from enactor.session._replay import replay_killed, replay_so_far, replay_whole
+from enactor.session._replay import Diverged, replay_killed, replay_so_far, replay_whole
 
 Waiting = list[tuple[Asked, CallRecord | None]]  # requests, each with its unanswered record
 

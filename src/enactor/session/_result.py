@@ -11,7 +11,7 @@ from enactor.gate import Call, as_call
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
 from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not
-from enactor.session._files.artifacts import Artifact, artifacts_of, describe_artifacts
+from enactor.session._artifacts import Artifact, artifacts_of, describe_artifacts, with_data
 from enactor.tools import result_text
 
 Status = Literal[
@@ -133,8 +133,6 @@ def as_result(
     artifacts = artifacts_of(action)
     pictures = [Picture(*row) for row in decode(action.pictures)] if action.pictures else ()
     if pictures:
-        from enactor.session._pictures import with_data
-
         artifacts = with_data(artifacts, pictures)
     return Result(
         "paused" if action.status == "running" else action.status,

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from enactor.gate import Approver, Budget, Policy
     from enactor.journal import Location
     from enactor.sandbox import Container, Limits
+    from enactor.session._builtins.skills import SkillsFolder
     from enactor.session._decisions import Approvals, Denials
     from enactor.session._result import Result
-    from enactor.session._skills import SkillsFolder
     from enactor.tools import ToolSearch
     from enactor.workspace import WorkspaceLike
 

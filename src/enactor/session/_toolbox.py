@@ -20,14 +20,14 @@ from enactor.sandbox import (
     preloaded_modules,
     refuse_if_readable,
 )
+from enactor.session._builtins.search import Finder
 from enactor.session._options import Options
-from enactor.session._search import Finder
 from enactor.tools import Entry, Tool, Toolset, Validated, check_is_list, merge, split
 
 if TYPE_CHECKING:
     from enactor.gate import Handoff
-    from enactor.session._packages import Environment, Packages
-    from enactor.session._skills import SkillLibrary
+    from enactor.session._builtins.packages import Environment, Packages
+    from enactor.session._builtins.skills import SkillLibrary
 
 
 _OWNER = object()
@@ -141,7 +141,7 @@ class Toolbox:
     def _skill_tools(self) -> list[Tool]:
         if self.options.skills is None:
             return []
-        from enactor.session._skills import SkillLibrary
+        from enactor.session._builtins.skills import SkillLibrary
 
         self.skills = SkillLibrary(self.options.skills, self.options.backend)
         self.finder.extras.append(self.skills.documents)
@@ -161,7 +161,7 @@ class Toolbox:
         )
         self.predefined.append("run_shell")
         if str(options.backend).startswith("native"):
-            from enactor.session._packages import Packages
+            from enactor.session._builtins.packages import Packages
 
             self.packages = Packages(workspace, partial(preloaded_modules, options.preload))
             tools.append(self.packages.tool)
@@ -169,7 +169,7 @@ class Toolbox:
         elif workspace.packages:
             raise UsageError("`packages` needs the native backend. A container has its image's.")
         if workspace.egress:
-            from enactor.session._egress import egress_tools
+            from enactor.session._builtins.egress import egress_tools
 
             tools += egress_tools(workspace, options.backend)
         return tools
@@ -180,7 +180,7 @@ class Toolbox:
         refuse_near_misses(options.policy, options.budget.calls, tools)
         self._lists = lists
         if self.access.egress:
-            from enactor.session._egress import refuse_clashes
+            from enactor.session._builtins.egress import refuse_clashes
 
             refuse_clashes(tools)
         self.authority = Authority(tools, Rulebook(options.policy), options.approver, self._handoff)

@@ -1,27 +1,56 @@
 """Keeping one run on its route: asking the router, recording its choice, and applying it."""
 
 import inspect
+import reprlib
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from enactor._errors import JournalError, UsageError
+from enactor.agent import _feedback as feedback
 from enactor.agent._conversation import Conversation
-from enactor.agent._prompts import feedback
-from enactor.agent._prompts.actions import RUN_PYTHON
-from enactor.agent._prompts.instructions import Offer
-from enactor.agent._router import builtin
-from enactor.agent._router.custom import Router, RouterView, as_route
+from enactor.agent._prompts import RUN_PYTHON, Offer
+from enactor.agent._reply import Batch, Turn, read_turn
 from enactor.agent._router.profiles import Profile, load_profile
-from enactor.agent._router.routes import Route, Routes
-from enactor.agent._router.signs import Signs
-from enactor.agent._router.task import route_for_task
-from enactor.agent._run import load_run
-from enactor.agent._turn import Batch, Turn, read_turn
+from enactor.agent._router.rules import Signs, choose, continuing, route_for_task
+from enactor.agent._run import Route, Routes, Step, load_run
 from enactor.gate import Refusal
 from enactor.journal import RouteRecord
 from enactor.models import Reply
 from enactor.session import Driver, LiveSession, RunSpec, Style
-from enactor.tools import Toolset
+from enactor.tools import Tool, Toolset
+
+
+@dataclass(frozen=True, slots=True)
+class RouterView:
+    """What a `router` is shown before each turn of the model."""
+
+    task: str
+    step: int
+    """The number of the turn to come, from 1."""
+    steps: tuple[Step, ...]
+    tools: tuple[Tool, ...]
+    mode: str | None
+    """The current one; None until the first has been chosen."""
+    suggestion: tuple[str, str]
+    """The built-in router's mode and reason."""
+
+
+_Choice: TypeAlias = str | tuple[str, str] | None
+Router: TypeAlias = Callable[[RouterView], _Choice | Awaitable[_Choice]]
+
+
+def as_route(choice: object, suggested: Route) -> Route:
+    match (choice, "") if isinstance(choice, str) else choice:
+        case ("direct" | "code" | "hybrid" as mode, str(reason)):
+            refuses_code = suggested.refuses_code and mode == suggested.mode
+            return Route(mode, reason.strip() or "chosen by your router", refuses_code)
+    raise UsageError(
+        f"The router returned {reprlib.repr(choice)}. It must return 'direct', 'code' or 'hybrid', "
+        "a pair of one of them and a reason, or None to keep the mode."
+    )
 
 
 class Routing:
@@ -98,10 +127,10 @@ class Routing:
     def _suggestion(self, conversation: Conversation, current: Route | None) -> Route:
         opening = route_for_task(self._log.run.task or "", self._toolbox, bool(conversation.given))
         if self._earlier:
-            opening = builtin.continuing(self._earlier, opening)
+            opening = continuing(self._earlier, opening)
         signs = self._signs
         signs.catch_up(conversation)
-        chosen = builtin.choose(opening, signs, self._profile, self._toolbox)
+        chosen = choose(opening, signs, self._profile, self._toolbox)
         if current is None or self._router:
             return chosen
         # Tools and profiles can change under a run, which must not bring code back or drop it.

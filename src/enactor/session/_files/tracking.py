@@ -7,22 +7,29 @@ replay goes on in its private copy, and at those same moments the two are brough
 import contextlib
 import dataclasses
 import inspect
+import os
+import re
 import threading
 import time
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Collection, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from enactor import _threads
 from enactor._errors import EnactorError
+from enactor._text import encodable
 from enactor.gate import Account, Authority, Call
-from enactor.journal import ActionRecord, Author, CallRecord
+from enactor.journal import ActionRecord, Author, CallRecord, read_contents
 from enactor.sandbox import paths_to_protect
-from enactor.session._files import history
-from enactor.session._files.artifacts import Artifact
-from enactor.session._files.conflicts import needed, news, objection, set_aside
-from enactor.session._files.private_copy import PrivateCopy
-from enactor.session._files.recorder import Recorder
-from enactor.session._interpreter import Interpreter
+from enactor.session._artifacts import Artifact
+from enactor.session._files.history import (
+    HEARTBEAT_SECONDS,
+    FileHistory,
+    Recorder,
+    author_after_crash,
+    named,
+)
+from enactor.session._files.staging import PrivateCopy
 from enactor.session._toolbox import Toolbox
 from enactor.workspace import (
     Changes,
@@ -33,9 +40,19 @@ from enactor.workspace import (
     chunks_of,
     differences,
     is_database_log,
+    is_git_index,
+    is_in_repository,
     is_same,
+    put,
+    starts_with,
+    status_of,
     store_of,
 )
+
+if TYPE_CHECKING:
+    from enactor.session._interpreter import Interpreter
+
+_TOLD = 30  # files of each kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +67,7 @@ class FileReport:
 
 
 class Files:
-    def __init__(self, toolbox: Toolbox, account: Account, interpreter: Interpreter) -> None:
+    def __init__(self, toolbox: Toolbox, account: Account, interpreter: "Interpreter") -> None:
         self._toolbox, self._account, self._interpreter = toolbox, account, interpreter
         self._recorder = Recorder(toolbox, account)
         self._folder, self._read_only = self._recorder.folder, toolbox.access.read_only
@@ -70,7 +87,7 @@ class Files:
         """What others have changed since the conversation's last action, for the model."""
         with self._lock:
             log = self._account.log
-            if not history.FileHistory(log.journal, log.run.parent).folders:
+            if not FileHistory(log.journal, log.run.parent).folders:
                 return ""
             self.prepare()
             before = self._recorder.tree
@@ -202,7 +219,7 @@ class Files:
     def _author(self, action: ActionRecord, path: str) -> Author:
         assert self._recorder.record
         was_killed = action.status == "running"
-        return history.author_after_crash(self._recorder.record, path) if was_killed else "user"
+        return author_after_crash(self._recorder.record, path) if was_killed else "user"
 
     def _beat(self) -> None:
         """After a crash, the last beat tells the run's own changes from later ones."""
@@ -210,7 +227,7 @@ class Files:
         if self._is_running and self._recorder.record:
             self._recorder.record.seen = time.time()
             self._account.log.save(self._recorder.record)
-            _threads.call_later(history.HEARTBEAT_SECONDS, self._flush_and_beat)
+            _threads.call_later(HEARTBEAT_SECONDS, self._flush_and_beat)
 
     def _flush_and_beat(self) -> None:
         self._beat()
@@ -271,7 +288,7 @@ class Files:
         databases = {store_of(path) for path in (*changes, *others) if is_database_log(path)}
         clashing = databases & set(map(store_of, changes)) & set(map(store_of, others))
         if torn := copy.torn | clashing:
-            raise FileRefused(f"{history.named(torn)} changed while the code had it open.")
+            raise FileRefused(f"{named(torn)} changed while the code had it open.")
         whole = {store_of(path) for path in changes if not is_same(old.get(path), changes[path])}
         changes = {
             path: entry
@@ -312,9 +329,75 @@ def _as_allowed(entry: Entry | None, old: Entry | None) -> Entry | None:
 
 
 def _torn(copy: PrivateCopy) -> str | None:
-    return f"{history.named(copy.torn)} changed while the code had it open." if copy.torn else None
+    return f"{named(copy.torn)} changed while the code had it open." if copy.torn else None
 
 
 def _held_the_code_up(call: CallRecord) -> bool:
     """Code can get the answer to a read, and go on, before the journal has it."""
     return call.answered is None and call.effect != "read"
+
+
+def needed(
+    recorder: Recorder, action: ActionRecord, copy: PrivateCopy | None, paths: list[str]
+) -> list[str]:
+    """Those that the run has changed, that its code names, or that its replay used."""
+    actions = recorder.journal.find(ActionRecord, run=action.run)
+    code = "\n".join(each.source or "" for each in (action, *actions))
+    written = {row.path for row in recorder.rows if row.author == "code"}
+
+    def is_needed(path: str) -> bool:
+        entry = recorder.tree.get(path) or recorder.scanner.tree[path]
+        name = re.escape(os.path.basename(path))
+        is_named = re.search(rf"""["'/]{name}["']""", code)
+        is_used = path in written or is_named or (copy and copy.was_used(path))
+        return entry.kind != "folder" and bool(is_used)
+
+    return [path for path in paths if is_needed(path) and not is_git_index(path)]
+
+
+def news(changes: Mapping[str, Entry | None], before: Tree) -> str:
+    """For a model, whose variables may hold what these files used to."""
+    kinds: dict[str, list[str]] = {"changed": [], "added": [], "removed": []}
+    for path, entry in changes.items():
+        known = entry or before[path]
+        if known.kind != "folder" and not is_in_repository(path):
+            kinds["removed" if not entry else "changed" if path in before else "added"].append(path)
+    listed = "; ".join(f"{kind} {named(paths, _TOLD)}" for kind, paths in kinds.items() if paths)
+    advice = "Variables still hold what was read before."
+    return listed and encodable(f"Since your last action, someone else {listed}. {advice}")
+
+
+def objection(disputed: Collection[str], *, is_session: bool) -> str:
+    remedy = "Put back what you changed, or start a new run."
+    if is_session:
+        remedy = "Run the rest again, with the files as they are now."
+    return (
+        f"The workspace changed while the run was paused: {named(disputed)}, which the "
+        f"run also uses. It was stopped with nothing new run, and your edits stand. {remedy}"
+    )
+
+
+def set_aside(
+    recorder: Recorder, path: str, edit: Entry, new: Entry | None, new_folder: str
+) -> None:
+    """Keep the user's edit in sight when code replaces it. Raises `FileRefused`."""
+    if edit.kind != "file" or is_git_index(path):  # git builds on the index that it finds
+        return
+    contents = read_contents(recorder.journal, edit.identity)
+    with contextlib.suppress(FileRefused):
+        if contents is not None and new and starts_with(new_folder, path, contents):
+            return
+    stem, suffix = os.path.splitext(path)
+    aside, count = f"{stem}.yours{suffix}", 1
+    while status_of(recorder.folder, aside):
+        aside = f"{stem}.yours{(count := count + 1)}{suffix}"
+    try:
+        if contents is None:
+            raise FileRefused("It is too large.")
+        put(recorder.folder, aside, edit, [contents])
+    except FileRefused as refusal:
+        raise FileRefused(
+            f"The run and you both changed {path!r}. No copy could be made: {refusal}"
+        ) from None
+    recorder.save({aside: edit}, "user")
+    recorder.warn(f"The run changed {path!r} after you did. Your version is now {aside!r}.")

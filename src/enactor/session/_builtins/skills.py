@@ -1,18 +1,142 @@
-"""A folder of skills: what is in it, and the built-in tools that read and add to it."""
+"""A folder of skills. A skill is text here: it is parsed, and never imported or run."""
 
+import ast
 import contextlib
 import os
 import re
+import secrets
+import stat
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TypeAlias
 
 from enactor._errors import ToolError, UsageError
+from enactor._user_text import NotText, decode_python
 from enactor.guest.wire.skills import LOAD, SAVE
-from enactor.session._skills import _files
-from enactor.session._skills._source import Skill, SkillError, parse
 from enactor.tools import Document, Tool, Toolset, is_free_name, tool
+
+_FILENAME = "<skill>"
+_MAX_DOCSTRING = 2000
+
+
+class SkillError(ValueError):
+    """Its text says what is wrong with a skill or its file."""
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    parameters: tuple[str, ...]
+    stub: str
+
+
+def parse(name: str, source: str) -> Skill:
+    # Unlike `catch_warnings`, a filter for our own file name is safe among threads.
+    warnings.filterwarnings("ignore", module=_FILENAME)
+    try:
+        tree = ast.parse(source, _FILENAME)
+        compile(tree, _FILENAME, "exec", dont_inherit=True)  # finds a stray `return` or `await`
+        for node in reversed(tree.body):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+                return _describe(node)
+    except SyntaxError as error:
+        where = f" on line {error.lineno}" if error.lineno else ""
+        raise SkillError(f"it has a syntax error{where}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SkillError(f"it cannot be parsed ({type(error).__name__})") from None
+    raise SkillError(f"it has no top-level function named {name}")
+
+
+def _describe(node: ast.FunctionDef | ast.AsyncFunctionDef) -> Skill:
+    description = (ast.get_docstring(node) or "")[:_MAX_DOCSTRING]
+    node.body, node.decorator_list = [ast.Expr(ast.Constant(description or ...))], []
+    parameters = tuple(each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
+    return Skill(node.name, description, parameters, ast.unparse(node))
+
+
+MAX_BYTES = 200_000
+_MARK = "# A skill saved by Enactor."
+_HEADER = f"{_MARK} A model wrote it: run it only in the sandbox.\n\n"
+# Not blocking, in case a pipe takes the file's place after it was looked at.
+_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+def read_skill(path: Path) -> str:
+    try:
+        return decode_python(_read_bytes(path))
+    except OSError as error:
+        raise SkillError(f"it cannot be read: {error.strerror}") from None
+    except NotText as error:
+        raise SkillError(f"it {error}. Save it as UTF-8") from None
+
+
+def write_skill(path: Path, source: str) -> Path | None:
+    """Returns where the earlier version is kept, if there was another."""
+    text = _HEADER + source
+    data = text.encode()
+    if len(data) > MAX_BYTES:
+        raise SkillError(f"it is larger than {MAX_BYTES:,} bytes")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.parent):
+            earlier = read_skill(path) if os.path.lexists(path) else None
+            if earlier == text:
+                return None
+            if earlier is not None and not earlier.startswith(_MARK):
+                raise SkillError(f"{path.name} is a file of the user's. Choose another name")
+            backup = None if earlier is None else _free_backup(path)
+            if backup:
+                _replace(backup, _read_bytes(path))
+            _replace(path, data)
+            return backup
+    except OSError as error:
+        raise SkillError(f"the skills folder cannot be written: {error.strerror}") from None
+
+
+def _read_bytes(path: Path) -> bytes:
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise SkillError(f"{path.name} is a link, or not a regular file")
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY)) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise SkillError(f"it is larger than {MAX_BYTES:,} bytes")
+    return data
+
+
+def _free_backup(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Of two sessions that save one name at once, the second must see the first's version."""
+    with contextlib.ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
 
 SkillsFolder: TypeAlias = str | os.PathLike[str]
 _MAX_NAME = 64
@@ -69,10 +193,10 @@ class SkillLibrary:
                 raise SkillError(f"{fault}. Rename the function")
             if any(os.path.realpath(place) == str(self.folder) for place in sys.path):
                 raise SkillError("the host imports from the skills folder. The user must move it")
-            if len(source) > _files.MAX_BYTES:
-                raise SkillError(f"it is larger than {_files.MAX_BYTES:,} bytes")
+            if len(source) > MAX_BYTES:
+                raise SkillError(f"it is larger than {MAX_BYTES:,} bytes")
             parse(name, source)
-            backup = _files.write(self._path(name), source)
+            backup = write_skill(self._path(name), source)
         except SkillError as error:
             raise ToolError(f"The skill {name[:_MAX_NAME]!r} was not saved: {error}.") from None
         kept = f" Its earlier version is kept as {backup.name}." if backup else ""
@@ -83,7 +207,7 @@ class SkillLibrary:
         try:
             if fault := self._fault_in_name(name):
                 raise SkillError(fault)
-            source = _files.read(self._path(name))
+            source = read_skill(self._path(name))
             parse(name, source)
         except SkillError as error:
             raise ToolError(f"The skill file {name[:_MAX_NAME]}.py is unusable: {error}.") from None
@@ -113,7 +237,7 @@ class SkillLibrary:
             state = (status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size)
         if name not in self._examined or self._examined[name][0] != state:
             try:
-                self._examined[name] = state, parse(name, _files.read(path))
+                self._examined[name] = state, parse(name, read_skill(path))
             except SkillError as error:
                 self._examined[name] = state, str(error)
         return self._examined[name][1]

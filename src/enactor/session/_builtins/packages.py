@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,8 +13,8 @@ from enactor.gate import current_asker
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord, Journal, RunLog
 from enactor.sandbox import Access
-from enactor.session._packages_folder import AddedFolder, take_folder
 from enactor.session._settings import RunSpec
+from enactor.session._temporary import ClaimedFolder
 from enactor.tools import tool
 from enactor.workspace import (
     SECONDS,
@@ -25,6 +26,32 @@ from enactor.workspace import (
     modules_in,
     name_of,
 )
+
+
+class AddedFolder:
+    def __init__(self) -> None:
+        try:
+            claimed = ClaimedFolder("enactor-packages-", "added")
+        except OSError as error:
+            raise SandboxError(f"No temporary folder is writable ({error}). Set TMPDIR.") from None
+        self.path = Path(claimed.path)
+        self.remove = weakref.finalize(self, claimed.remove)
+
+
+_next: dict[int, AddedFolder] = {}  # by process, since a forked host must not share its parent's
+_next_lock = threading.Lock()
+
+
+def take_folder(*, look_ahead: bool) -> tuple[AddedFolder, Path | None]:
+    """An empty folder; and the one after it, with which a spare sandbox can be started."""
+    if not look_ahead:
+        return AddedFolder(), None
+    with _next_lock:
+        taken, following = _next.get(os.getpid()), AddedFolder()
+        _next[os.getpid()] = following
+    is_usable = taken and taken.path.parents[1] == following.path.parents[1] and taken.path.is_dir()
+    return taken if taken and is_usable else AddedFolder(), following.path
+
 
 INSTALL = "install_packages"
 _NOTABLE = (

@@ -1,4 +1,4 @@
-"""`search_tools`: the built-in tool by which a model finds the others."""
+"""`search_tools`: how a model finds the other tools, and what they have returned before."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
 from enactor.gate import Policy, current_asker, restricts
-from enactor.journal import Caller, RunLog
-from enactor.session._past_results import past_shape
+from enactor.guest.wire.values import decode
+from enactor.journal import Caller, RunLog, damaged_column
 from enactor.tools import (
     NAME,
     Document,
@@ -18,10 +18,46 @@ from enactor.tools import (
     ToolSearch,
     Toolset,
     fields_of,
+    shape_of,
+    words,
 )
 
 if TYPE_CHECKING:
     from enactor.tools import Embedder, Index
+
+
+_SAMPLES = 3
+_MAX_RESULT_BYTES = 5_000_000
+
+
+def past_shape(log: RunLog, entry: Entry) -> str | None:
+    """None if the tool says what it returns, or has not returned of late."""
+    if declares_result(entry):
+        return None
+    latest = log.journal.latest_results(entry.name, _SAMPLES, _MAX_RESULT_BYTES)
+    calls = [call for call in latest if not damaged_column(call)]  # they may be of other runs
+    fields = fields_of(entry)
+    vocabulary = words(f"{fields.name} {fields.description} {fields.parameters}")
+    shapes = (
+        shape_of(
+            decode(call.result), vocabulary, decode(call.arguments), is_own=call.run == log.run.id
+        )
+        for call in calls
+        if call.result and call.arguments
+    )
+    # An empty result says least, and one whose keys are hidden little more.
+    return max(shapes, key=lambda shape: (shape.count(":"), len(shape)), default=None)
+
+
+def declares_result(entry: Entry) -> bool:
+    """A bare `dict` or `list[dict]` says nothing of the fields, so it does not count."""
+    schema = entry.tool.output_schema
+    while isinstance(schema, dict) and schema.get("type") in ("array", "object"):
+        if schema.keys() & {"properties", "prefixItems"}:
+            return True
+        schema = schema.get("items" if schema["type"] == "array" else "additionalProperties")
+    return isinstance(schema, dict) and bool(schema)
+
 
 _TIMEOUT = 1800  # a first search may have to download a model and embed every tool
 _MAX_QUERY_CHARS = 10_000

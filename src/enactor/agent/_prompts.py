@@ -1,7 +1,4 @@
-"""What comes before the task in each request: the instructions, and the tools on offer.
-
-What `offer` returns depends only on the agent's options, so that a provider can cache it.
-"""
+"""What comes before the task in each request: the instructions, and the tools on offer."""
 
 import json
 from collections.abc import Iterator
@@ -10,10 +7,44 @@ from itertools import accumulate
 from typing import Any
 
 from enactor.agent._answers import AnswerType
-from enactor.agent._prompts.actions import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.models import ToolSpec
 from enactor.session import Style, Toolbox, declares_result
 from enactor.tools import Entry, Toolset, is_async, overview, render_stubs, to_text
+
+RUN_PYTHON = ToolSpec(
+    "run_python",
+    "Run Python in the sandbox. Returns what it prints and the value of its last expression.",
+    {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+        "additionalProperties": False,
+    },
+)
+RUN_SHELL = ToolSpec(
+    "run_shell",
+    "Run a shell command in the sandbox, in the workspace. Returns its output and exit status.",
+    {
+        "type": "object",
+        "properties": {"command": {"type": "string"}},
+        "required": ["command"],
+        "additionalProperties": False,
+    },
+)
+CALL_TOOL = ToolSpec(
+    "call_tool",
+    "Call a tool that search_tools found, with arguments that fit its input_schema.",
+    {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string"},
+            "arguments": {"type": "object", "additionalProperties": True},
+        },
+        "required": ["name", "arguments"],
+        "additionalProperties": False,
+    },
+)
+
 
 _HOW_TO_ACT = {
     "code": "Work by calling run_python.",
@@ -110,7 +141,7 @@ class Offer:
 
 
 class Offers:
-    """Each offer is made once, and again when the tools change."""
+    """An offer depends only on the options and the tools, so that a provider can cache it."""
 
     def __init__(self, toolbox: Toolbox, answer_type: AnswerType) -> None:
         self._toolbox, self.answer_type = toolbox, answer_type
@@ -226,3 +257,31 @@ def typed_spec(entry: Entry) -> ToolSpec:
 
 def _compact(schema: dict[str, Any]) -> str:
     return json.dumps(schema, separators=(",", ":"), ensure_ascii=False)
+
+
+_RUN_PYTHON = """\
+Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \
+filter and aggregate in code and print little. Variables persist between calls.
+The user's tools are already defined as functions: do not import them. They return plain data \
+(records are dicts) and raise ToolError on failure. Run many at once with \
+`await asyncio.gather(...)` after `import asyncio`."""
+
+
+def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
+    parts = [
+        _RUN_PYTHON.format(network=network(toolbox)),
+        *notes,
+        toolbox.options.backend == "monty" and MONTY,
+        toolbox.skills is not None and SKILLS,
+        about_workspace(toolbox),
+        functions,
+    ]
+    return "\n".join(part for part in parts if part)
+
+
+def list_functions(toolbox: Toolbox) -> str:
+    """Their stubs or, if those are too many, how to search for them."""
+    functions = [entry for entry in toolbox.tools if toolbox.finder.may_use(entry, "code")]
+    if not fits([], functions, toolbox.finder.options.budget_tokens):
+        return how_to_search(toolbox, [], functions)
+    return f"```python\n{render_stubs(functions)}\n```" if functions else ""

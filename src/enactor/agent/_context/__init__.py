@@ -1,1 +1,0 @@
-"""Shortening a history that outgrows the model's context window. Start at `window`."""

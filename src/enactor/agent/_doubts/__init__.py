@@ -1,1 +1,0 @@
-"""Warnings that an answer may be wrong although its run ended well. Start at `signs`."""

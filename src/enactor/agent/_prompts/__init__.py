@@ -1,1 +1,0 @@
-"""All the words that Enactor itself says to a model."""

@@ -1,0 +1,1 @@
+"""Enactor's own tools, which pass the gate like any other. `Toolbox` adds them."""

@@ -1,1 +1,0 @@
-"""`enactor replay`: checking a conversation against its record. Start at `conversation`."""
