@@ -5,7 +5,7 @@ import pytest
 
 from enactor import Session
 from enactor.journal import Contents, _sqlite, read_contents, reading
-from enactor.session._files.tracking import history as files_history
+from enactor.session._files import history as files_history
 from enactor.workspace import _scan
 from tests.agent.kit import Desk, call, code
 from tests.cli.test_trace import EMAIL, agent, change, record

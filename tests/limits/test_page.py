@@ -45,7 +45,7 @@ SOURCES = {
     "Images shown": ["guest/wire/images MAX_SHOWN"],
     "An action's pictures": ["guest/wire/images MAX_FIGURES MAX_ACTION_BYTES"],
     "Workspace contents": ["journal/_contents MAX_FILE_BYTES MAX_NEW_BYTES"],
-    "A skill": ["session/_skills/_files MAX_BYTES"],
+    "A skill": ["session/_builtins/skills MAX_BYTES"],
     "A field of a YAML": ["evals/_suite_files _MOST_VALUES"],
     "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
     "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],

@@ -14,7 +14,8 @@ import errno, importlib, os, runpy, struct, sys
 fd, temporary, preload, *folders = sys.argv[1:]
 server = runpy.run_path({boot!r})["load"](folders)
 from _enactor_guest import limits, worker
-from _enactor_guest.confine import cell, identity, landlock, libc, namespaces, seccomp, syscalls
+from _enactor_guest import cell
+from _enactor_guest.confine import identity, landlock, libc, namespaces, seccomp, syscalls
 
 def deny(**numbers):
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)

@@ -11,8 +11,8 @@ import sys
 from typing import NoReturn
 
 from . import broker, limits, process_tree, scratch
+from .cell import Cell, Machine, UnsupportedKernel, open_cell
 from .confine import libc
-from .confine.cell import Cell, Machine, UnsupportedKernel, open_cell
 from .confine.libc import close_all_but
 from .limits import Watchdog
 from .wire import control

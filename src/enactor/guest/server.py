@@ -12,8 +12,8 @@ import sys
 from typing import NoReturn
 
 from . import process_tree, scratch
+from .cell import Machine, UnsupportedKernel, open_cell
 from .confine import libc
-from .confine.cell import Machine, UnsupportedKernel, open_cell
 from .confine.libc import close_all_but
 from .interpreter.actions import prepare
 from .supervisor import Supervisor

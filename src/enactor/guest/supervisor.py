@@ -15,9 +15,9 @@ from typing import NoReturn
 
 from . import broker, process_tree, scratch, worker
 from .broker import FileBroker
+from .cell import Cell
 from .checkpoint import CHECK, PARKED, REPORT, SKIPPED, Parked
 from .confine import libc, namespaces
-from .confine.cell import Cell
 from .limits import Watchdog
 from .wire import control
 

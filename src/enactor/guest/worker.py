@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from . import checkpoint, environment, limits, shell
+from .cell import Cell
 from .checkpoint import Checkpoints
 from .confine import libc
-from .confine.cell import Cell
 from .confine.libc import close_all_but
 from .interpreter import loop, tracebacks
 from .interpreter.actions import Interpreter

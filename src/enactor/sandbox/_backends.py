@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from functools import partial
 from importlib.util import find_spec
 
 from enactor._errors import SandboxError, UsageError, missing_extra
@@ -85,8 +84,6 @@ def open_sandbox(
         return open_ray(limits, preload, journal)
     if sys.platform != "linux":
         raise SandboxError("The native sandbox needs Linux. Use backend='monty' or 'container'.")
-    from enactor.sandbox._native.fork_server import shared_server
-    from enactor.sandbox._supervised.sandbox import SupervisedSandbox
+    from enactor.sandbox._native.fork_server import open_native
 
-    tier = backend.partition(":")[2] or None
-    return SupervisedSandbox(partial(shared_server(preload).launch, limits, tier, access), limits)
+    return open_native(limits, preload, backend.partition(":")[2] or None, access)

@@ -1,4 +1,3 @@
-from ._adapters import framework_of as framework_of
 from ._adapters.common import PATIENT_SECONDS as PATIENT_SECONDS
 from ._adapters.common import new_call_id as new_call_id
 from ._adapters.langchain import current_runtime as current_runtime
@@ -10,6 +9,7 @@ from ._contract import Arguments as Arguments
 from ._contract import InvalidArguments as InvalidArguments
 from ._file import File as File
 from ._file import Unread as Unread
+from ._frameworks import framework_of as framework_of
 from ._hints import WordedSchema as WordedSchema
 from ._hints import described as described
 from ._hints import wording as wording

@@ -1,5 +1,7 @@
 """What a tool takes and returns, whether annotations or a JSON Schema say so."""
 
+import keyword
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -115,3 +117,13 @@ def _spell(path: Path) -> str:
         f".{clip(step, 60)}" if isinstance(step, str) else f"[{glimpse(step)}]" for step in path
     )
     return clip("".join(steps).removeprefix("."), 200)
+
+
+def identifier(name: str) -> str:
+    """`name` if Python can use it as it is, else the closest name that it can."""
+    if not (name.isascii() and name.isidentifier()):
+        # The parser normalises identifiers, so any other form could never be typed.
+        letters = unicodedata.normalize("NFKC", name)
+        name = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in letters)
+        name = name if name.isidentifier() else f"_{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name

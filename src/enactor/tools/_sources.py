@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
 from enactor._errors import ToolError, UsageError
-from enactor.tools._adapters import adopt_all, framework_of
+from enactor.tools._frameworks import adopt_all, framework_of
 from enactor.tools._tool import Tool, as_tool, provenance_of, renamed
 
 # From a command line and the paths that it may read, to one that runs it in the sandbox.

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema
+from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema, identifier
 from enactor.tools._render import in_order
 from enactor.tools._schemas import facets, referent, types_of
-from enactor.tools._toolset import identifier
 
 if TYPE_CHECKING:
     from enactor.tools._toolset import Entry

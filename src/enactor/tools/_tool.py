@@ -25,8 +25,8 @@ from typing import (
 from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.tools._adapters import adopted_one
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
+from enactor.tools._frameworks import adopted_one
 from enactor.tools._functions import contract_of, name_of, takes_receiver
 
 Caller: TypeAlias = Literal["direct", "code"]

@@ -4,7 +4,6 @@ import builtins
 import keyword
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +11,14 @@ from typing import Any, NamedTuple
 from enactor._errors import UsageError
 from enactor._spelling import nearest
 from enactor.guest.wire.tables import UNLABELLED, unlabelled_call
-from enactor.tools._contract import Arguments, InvalidArguments, Schema, glimpse, unknown_key
+from enactor.tools._contract import (
+    Arguments,
+    InvalidArguments,
+    Schema,
+    glimpse,
+    identifier,
+    unknown_key,
+)
 from enactor.tools._schemas import edited, facets, types_of
 from enactor.tools._tool import Caller, FunctionTool, Tool, as_tool, is_async, provenance_of
 
@@ -36,16 +42,6 @@ def tool_aliases(names: Collection[str]) -> tuple[dict[str, str], dict[str, str]
 def parameter_aliases(names: Collection[str]) -> dict[str, str]:
     """Each parameter's keyword in code."""
     return _assign(names, identifier, {name: name for name in names})
-
-
-def identifier(name: str) -> str:
-    """`name` if Python can use it as it is, else the closest name that it can."""
-    if not (name.isascii() and name.isidentifier()):
-        # The parser normalises identifiers, so any other form could never be typed.
-        letters = unicodedata.normalize("NFKC", name)
-        name = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in letters)
-        name = name if name.isidentifier() else f"_{name}"
-    return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name
 
 
 def is_free_name(name: str) -> bool:

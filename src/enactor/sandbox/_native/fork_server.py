@@ -16,7 +16,7 @@ from typing import Any
 from enactor import _threads
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
-from enactor.sandbox._contract import GUEST_ENVIRONMENT, NOTHING, Access, Limits
+from enactor.sandbox._contract import GUEST_ENVIRONMENT, NOTHING, Access, Limits, Sandbox
 from enactor.sandbox._native.errors import CannotConfine, TierUnavailable
 from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
 
@@ -307,6 +307,16 @@ class ForkServer:
 
 _servers: dict[tuple[str, ...], ForkServer] = {}
 _servers_lock = threading.Lock()
+
+
+def open_native(
+    limits: Limits, preload: tuple[str, ...], tier: str | None = None, access: Access = NOTHING
+) -> Sandbox:
+    # Imported here, so that the server starts meanwhile.
+    from enactor.sandbox._supervised.sandbox import SupervisedSandbox
+
+    server = shared_server(preload)
+    return SupervisedSandbox(lambda: server.launch(limits, tier, access), limits)
 
 
 def shared_server(preload: tuple[str, ...]) -> ForkServer:

@@ -10,8 +10,8 @@ from typing import Any
 
 from enactor._errors import SandboxError
 from enactor.guest.wire.values import encode
-from enactor.sandbox import _backends
 from enactor.sandbox._contract import Action, CallRequest, Limits, Sandbox
+from enactor.sandbox._native.fork_server import open_native, shared_server
 from enactor.sandbox._ray.messages import Mailbox, fields_of, pack_error, pack_outcome, unbatch
 
 _POLL_SECONDS = 30.0
@@ -89,10 +89,10 @@ class _HostedSandbox:
     def _open(self, limits: dict[str, Any], modules: list[str], journal: str) -> dict[str, Any]:
         preload = tuple(modules)
         # The node may be the driver's machine, or share its disks.
-        _backends.refuse_if_readable("native", preload, "journal", journal)
+        shared_server(preload).refuse_if_readable("journal", journal)
         if token := os.environ.get("RAY_AUTH_TOKEN_PATH"):
-            _backends.refuse_if_readable("native", preload, "Ray token", os.path.realpath(token))
-        self._sandbox = _backends.open_sandbox("native", Limits(**limits), preload)
+            shared_server(preload).refuse_if_readable("Ray token", os.path.realpath(token))
+        self._sandbox = open_native(Limits(**limits), preload)
         self._is_open = True
         return dict(self._sandbox.config)
 

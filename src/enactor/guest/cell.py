@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..file_guard import FileGuard
-from ..scratch import Scratch
-from ..wire.control import Spec
-from ..wire.protection import Protection
-from . import identity, landlock, libc, namespaces, paths, seccomp
-from .syscalls import AUDIT_ARCH, MACHINE
+from .confine import identity, landlock, libc, namespaces, paths, seccomp
+from .confine.syscalls import AUDIT_ARCH, MACHINE
+from .file_guard import FileGuard
+from .scratch import Scratch
+from .wire.control import Spec
+from .wire.protection import Protection
 
 
 class UnsupportedKernel(Exception):
