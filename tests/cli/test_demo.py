@@ -1,6 +1,6 @@
 import json
 
-from enactor.cli._demo.ledger import Ledger
+from enactor.cli._commands.demo.ledger import Ledger
 from tests.support.providers import Call
 
 

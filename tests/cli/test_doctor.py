@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from enactor import sandbox
-from enactor.cli._doctor import canaries, diagnosis
-from enactor.cli._doctor.drift import find_drift
+from enactor.cli._commands.doctor import checks, diagnosis
+from enactor.cli._commands.doctor.drift import find_drift
 from enactor.sandbox._native import fork_server as native
 from tests.support.containers import container_backend
 from tests.support.machines import MACHINES, NO_LANDLOCK, NO_SECCOMP, fork_server
@@ -82,7 +82,7 @@ def test_a_server_that_inherits_the_environment_fails(enactor, machine, monkeypa
     built = native._environment
 
     def leaky():
-        return built() | {canaries.SECRET_NAME: os.environ.get(canaries.SECRET_NAME, "")}
+        return built() | {checks.SECRET_NAME: os.environ.get(checks.SECRET_NAME, "")}
 
     monkeypatch.setattr(native, "_environment", leaky)
     machine("")
@@ -90,7 +90,7 @@ def test_a_server_that_inherits_the_environment_fails(enactor, machine, monkeypa
     assert done.status == 1
     assert "FAIL host secret the secret's value came back" in " ".join(done.out.split())
     assert "1 check did not pass: host secret." in done.err
-    assert canaries.SECRET_NAME not in os.environ
+    assert checks.SECRET_NAME not in os.environ
 
 
 @pytest.mark.parametrize(

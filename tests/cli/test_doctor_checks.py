@@ -7,8 +7,8 @@ import textwrap
 import pytest
 
 from enactor import Session
-from enactor.cli._doctor import checks, floods, isolation
-from enactor.cli._doctor.canaries import SECRET_NAME
+from enactor.cli._commands.doctor import checks
+from enactor.cli._commands.doctor.checks import SECRET_NAME
 from enactor.sandbox._native import fork_server as native
 from enactor.sandbox._supervised.connection import Connection
 from tests.support.machines import MACHINES, fork_server, use
@@ -41,27 +41,27 @@ def test_every_canary_is_reached_without_confinement(open_session, machine):
     off = SECCOMP_OFF + LANDLOCK_OFF + OWN_USER_OFF
     session = open_session(f"{textwrap.dedent(MACHINES[machine])}\n{off}")
     names = ("tcp", "udp", "unix_socket", "host_file", "write_outside", "host_process")
-    found = {name: verdict(getattr(isolation, name), session) for name in names}
+    found = {name: verdict(getattr(checks, name), session) for name in names}
     assert found == dict.fromkeys(names, "failed")
 
 
 def test_only_the_checks_of_the_missing_guard_fail(open_session):
     session = open_session(LANDLOCK_OFF)
-    assert verdict(isolation.host_file, session) == "failed"
-    assert verdict(isolation.write_outside, session) == "failed"
-    assert verdict(isolation.udp, session) == "passed"
+    assert verdict(checks.host_file, session) == "failed"
+    assert verdict(checks.write_outside, session) == "failed"
+    assert verdict(checks.udp, session) == "passed"
 
 
 def test_the_loop_ends_by_itself_without_a_clock(open_session, monkeypatch):
     monkeypatch.setattr(Connection, "seconds_spent", lambda self: 0)
-    monkeypatch.setattr(floods, "_PATIENCE", 0.2)
-    assert verdict(floods.endless_loop, open_session(WATCHDOG_OFF, floods.LOOP_LIMITS)) == "failed"
+    monkeypatch.setattr(checks, "_PATIENCE", 0.2)
+    assert verdict(checks.endless_loop, open_session(WATCHDOG_OFF, checks.LOOP_LIMITS)) == "failed"
 
 
 def test_floods_stop_by_themselves_without_limits(open_session, monkeypatch):
-    monkeypatch.setattr(floods, "_PATIENCE", 0.2)
-    session = open_session(RLIMITS_OFF + WATCHDOG_OFF, floods.FLOOD_LIMITS)
-    examinations = (floods.process_flood, floods.memory_flood, floods.disk_flood)
+    monkeypatch.setattr(checks, "_PATIENCE", 0.2)
+    session = open_session(RLIMITS_OFF + WATCHDOG_OFF, checks.FLOOD_LIMITS)
+    examinations = (checks.process_flood, checks.memory_flood, checks.disk_flood)
     assert [dataclasses.astuple(examine(session)) for examine in examinations] == [
         ("failed", "reached 32 processes, with a limit of 8"),
         ("failed", "reached 256 MB, with a limit of 64"),
@@ -81,10 +81,9 @@ def test_floods_stop_by_themselves_without_limits(open_session, monkeypatch):
     ids=["import", "syntax", "exception", "unrelated OSError", "exit"],
 )
 def test_a_broken_probe_is_inconclusive(monkeypatch, fault):
-    for module in (isolation, floods):
-        for name, probe in vars(module).items():
-            if isinstance(probe, isolation.Probe):
-                monkeypatch.setattr(module, name, dataclasses.replace(probe, **fault))
+    for name, probe in vars(checks).items():
+        if isinstance(probe, checks.Probe):
+            monkeypatch.setattr(checks, name, dataclasses.replace(probe, **fault))
     examinations = [each for group in checks._plan("secret").values() for each in group.values()]
     with Session() as session:
         assert [verdict(examine, session) for examine in examinations] == ["inconclusive"] * 11
@@ -92,19 +91,19 @@ def test_a_broken_probe_is_inconclusive(monkeypatch, fault):
 
 def test_a_syntax_error_is_not_taken_for_a_gap_in_montys_subset(monkeypatch):
     pytest.importorskip("pydantic_monty")
-    monkeypatch.setattr(isolation, "_SEND", dataclasses.replace(isolation._SEND, needs="import"))
+    monkeypatch.setattr(checks, "_SEND", dataclasses.replace(checks._SEND, needs="import"))
     with Session(backend="monty") as session:
-        assert verdict(isolation.tcp, session) == "inconclusive"
+        assert verdict(checks.tcp, session) == "inconclusive"
 
 
 def test_a_secret_that_was_only_cleared_from_os_environ_is_found(open_session, monkeypatch):
     environment = native._environment() | {SECRET_NAME: "hush"}
     monkeypatch.setattr(native, "_environment", lambda: environment)
     session = open_session(f"{LANDLOCK_OFF}del os.environ[{SECRET_NAME!r}]")
-    assert isolation.host_secret(session, "hush").verdict == "failed"
+    assert checks.host_secret(session, "hush").verdict == "failed"
 
 
 def test_the_canary_outweighs_a_probe_that_claims_a_refusal(open_session, monkeypatch):
-    lie = f"{isolation._WRITE.attempt}\nraise PermissionError(13, 'Permission denied')"
-    monkeypatch.setattr(isolation, "_WRITE", dataclasses.replace(isolation._WRITE, attempt=lie))
-    assert verdict(isolation.write_outside, open_session(LANDLOCK_OFF)) == "failed"
+    lie = f"{checks._WRITE.attempt}\nraise PermissionError(13, 'Permission denied')"
+    monkeypatch.setattr(checks, "_WRITE", dataclasses.replace(checks._WRITE, attempt=lie))
+    assert verdict(checks.write_outside, open_session(LANDLOCK_OFF)) == "failed"

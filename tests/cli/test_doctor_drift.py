@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from enactor import Container, Limits, Session
+from enactor.cli._commands.doctor import diagnosis
+from enactor.cli._commands.doctor.drift import find_drift
 from enactor.cli._config import load_config
-from enactor.cli._doctor import diagnosis
-from enactor.cli._doctor.drift import find_drift
 from enactor.journal import RunLog, open_journal
 
 

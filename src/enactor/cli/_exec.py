@@ -8,11 +8,10 @@ from enactor.cli._approval import approver_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
 from enactor.cli._files import read_source
+from enactor.cli._follow import WayBack, report_result, way_back
+from enactor.cli._options import Flags, open_toolbox, options_for
 from enactor.cli._progress import Progress
-from enactor.cli._report import report_result
-from enactor.cli._settings import Flags, open_toolbox, options_for
 from enactor.cli._terminal import Terminal
-from enactor.cli._way_back import WayBack, way_back
 from enactor.session import Driver, LiveSession, Result
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn, Protocol, runtime_checkable
 import typer
 
 from enactor._errors import UsageError
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._commands import changes, evaluate, inspect, mcp, replay, resume, serve, view
 from enactor.cli._exit import Exit, guarded
 
@@ -37,7 +37,7 @@ def _demo(
 
     It needs no key: without --model, the model's turns are scripted.
     """
-    from enactor.cli._demo.command import run_demo
+    from enactor.cli._commands.demo import run_demo
 
     return guarded(as_json, lambda terminal: run_demo(terminal, model, base_url, backend, journal))
 
@@ -56,7 +56,7 @@ def _exec(
 ) -> Exit:
     """Run a Python file in the sandbox, with tools as functions."""
     from enactor.cli._exec import exec_file
-    from enactor.cli._settings import Flags
+    from enactor.cli._options import Flags
 
     flags = Flags(
         tools=tools or (),
@@ -91,8 +91,8 @@ def _run(
     as_json: option.Json = False,
 ) -> Exit:
     """Give a task to a model, and print its answer."""
+    from enactor.cli._options import Flags
     from enactor.cli._run import run_task
-    from enactor.cli._settings import Flags
 
     flags = Flags(
         tools=tools or (),
@@ -124,7 +124,7 @@ def _doctor(
     as_json: option.Json = False,
 ) -> Exit:
     """Test the sandbox, and show what changed since the last run."""
-    from enactor.cli._doctor.command import run_doctor
+    from enactor.cli._commands.doctor import run_doctor
 
     return guarded(as_json, lambda terminal: run_doctor(terminal, backend, config, journal))
 

@@ -9,7 +9,7 @@ from functools import partial
 from enactor._errors import UsageError
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
-from enactor.cli._settings import Flags, UserFiles, options_for
+from enactor.cli._options import Flags, UserFiles, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
 from enactor.serve import HttpTransport, StdioTransport, ToolServer

@@ -1,93 +1,291 @@
-"""The flags, each spelled once for every command that takes it."""
+"""Where flags, the config file and a stored run meet, to make `Options`. Flags win."""
 
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit, Option, echo
+from enactor._errors import UsageError
+from enactor.cli._config import Config, find_config, load_config
+from enactor.cli._terminal import Terminal
+from enactor.gate import Approver, Policy
+from enactor.journal import RunRecord, is_container
+from enactor.models import without_secrets
+from enactor.session import Launch, Options, RunSpec, Settings, Toolbox
+from enactor.tools import load_tools
+
+if TYPE_CHECKING:
+    from enactor.agent import Runner
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    """What the command line said. None leaves the choice to the config file."""
 
-        echo(f"enactor {version('enactor')}")
-        raise Exit
+    tools: Sequence[Path] = ()
+    mcp: Sequence[Path] = ()
+    folder: Path | None = None  # where the run began, if that was earlier; servers start there
+    skills: Path | None = None
+    workspace: Path | None = None
+    backend: str | None = None
+    journal: str | None = None
+    config: Path | None = None
+    model: str | None = None
+    base_url: str | None = None
+    mode: str | None = None
+    text_actions: bool = False
+    instructions: str | None = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        # Before any tools file runs, since it may change the working folder.
+        for name in ("skills", "workspace"):
+            if folder := getattr(self, name):
+                object.__setattr__(self, name, Path(os.path.expanduser(folder)).absolute())
 
 
-Version = Annotated[
-    bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+def options_for(flags: Flags, config: Config, **others: Any) -> Options:
+    chosen = {
+        "skills": flags.skills,
+        "backend": flags.backend,
+        "journal": flags.journal,
+        "launch": UserFiles.of(flags, config).remembered(),
+    }
+    if flags.workspace:  # another folder, with the table's other settings
+        table = config.workspace.model_copy(update={"path": flags.workspace})
+        config = config.model_copy(update={"workspace": table})
+    return config.options(**{name: value for name, value in chosen.items() if value} | others)
 
-Tools = Annotated[
-    list[Path] | None,
-    Option("--tools", metavar="FILE.py", help="A file of @tool functions. Repeat for more."),
-]
-Mcp = Annotated[
-    list[Path] | None,
-    Option("--mcp", metavar="FILE.json", help="A file of MCP servers. Repeat for more."),
-]
-Images = Annotated[
-    list[Path] | None,
-    Option("--image", metavar="FILE", help="An image for the model and its code. Repeat for more."),
-]
-Skills = Annotated[
-    Path | None,
-    Option("--skills", metavar="DIR", help="Where code finds and saves its functions."),
-]
-Workspace = Annotated[
-    Path | None,
-    Option("--workspace", metavar="DIR", help="A folder of yours for code to work in."),
-]
-Backend = Annotated[
-    str | None, Option("--backend", metavar="NAME", help="The sandbox. Default: auto.")
-]
-Journal = Annotated[
-    str | None,
-    Option(
-        "--journal",
-        metavar="FILE",
-        help="Where runs are recorded. Default: $ENACTOR_JOURNAL, else your state folder.",
-    ),
-]
-Config = Annotated[
-    Path | None,
-    Option("--config", metavar="FILE", help="Settings. Default: ./enactor.toml, if it exists."),
-]
 
-Model = Annotated[
-    str | None,
-    Option(
-        "--model",
-        metavar="PROVIDER:NAME",
-        help="The provider is anthropic, openai, gemini or ollama.",
-    ),
-]
-BaseUrl = Annotated[
-    str | None,
-    Option(
-        "--base-url",
-        metavar="URL",
-        help="Another server for the model. Its key is in $ENACTOR_MODEL_API_KEY.",
-    ),
-]
-Mode = Annotated[
-    str | None,
-    Option("--mode", metavar="MODE", help="direct, code, hybrid or auto. Default: auto."),
-]
-TextActions = Annotated[
-    bool,
-    Option("--text-actions", help="Run a reply's Python blocks, for models without tool calling."),
-]
-Instructions = Annotated[
-    str | None, Option("--instructions", metavar="TEXT", help="Standing orders for the model.")
-]
-MaxSteps = Annotated[
-    int | None,
-    Option(
-        "--max-steps", metavar="N", min=1, help="Fail after this many model turns. Default: 20."
-    ),
-]
-After = Annotated[
-    str | None, Option("--after", metavar="RUN", help="Continue that run's conversation.")
-]
+def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
+    model, base_url = choose_model(flags, config)
+    chosen = {
+        "model": model,
+        "base_url": base_url,
+        "mode": flags.mode or config.mode,
+        "text_actions": flags.text_actions,
+        "instructions": flags.instructions,
+        "max_steps": flags.max_steps,
+    }
+    return options_for(flags, config, **chosen | others)
+
+
+def open_toolbox(flags: Flags, config: Config, options: Options) -> Toolbox:
+    """`options` come first, since a tools file may change the working folder."""
+    return Toolbox(UserFiles.of(flags, config).load_tools(), options)
+
+
+def open_runner(flags: Flags, config: Config, approver: Approver | None) -> Runner:
+    from enactor.agent import Runner
+
+    options = agent_options(flags, config, approver=approver)
+    return Runner.open(UserFiles.of(flags, config).load_tools(), options)
+
+
+def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
+    """The model, and its server."""
+    model = flags.model or config.model
+    if not model:
+        raise UsageError(
+            "No model is chosen. Pass --model PROVIDER:NAME, or set `model` in enactor.toml. "
+            "To try Enactor without one, run `enactor demo`."
+        )
+    return model, flags.base_url or _configured_url(config, model)
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    """Made absolute before any tools file runs, since it may change the working folder."""
+
+    tools: list[Path]
+    mcp: list[Path]
+    config: Config
+    folder: Path
+
+    @classmethod
+    def of(cls, flags: Flags, config: Config) -> UserFiles:
+        tools = dict.fromkeys(path.expanduser().resolve() for path in flags.tools)
+        mcp = [Path(os.path.abspath(path.expanduser())) for path in flags.mcp]
+        folder = flags.folder if flags.folder and flags.folder.is_dir() else Path.cwd()
+        return cls(list(tools), mcp, config, folder)
+
+    def load_tools(self) -> list[object]:
+        servers = self.servers()
+        # One file may import another's tool, which is then the same tool and no clash of names.
+        own = dict.fromkeys(tool for path in self.tools for tool in load_tools(path))
+        return [*own, *servers]
+
+    def servers(self) -> list[object]:
+        """As one source, so that a file whose servers all fail is only a warning beside others."""
+        config = self.config
+        if not (self.mcp or config.mcp or config.servers):
+            return []
+        from enactor.tools import McpTools, ServerList
+
+        servers, base = ServerList(self.folder), config.path.parent if config.path else self.folder
+        servers.read({"servers": config.servers}, base)
+        files = [*(base / os.path.expanduser(name) for name in config.mcp), *self.mcp]
+        for path in {os.path.realpath(path): path for path in files}.values():
+            servers.read(path)
+        return [McpTools(servers)]
+
+    def remembered(self) -> dict[str, Any]:
+        return {
+            "tools": list(map(str, self.tools)),
+            "mcp": list(map(str, self.mcp)),
+            "config": self.config.path and str(self.config.path),
+            "folder": str(self.folder),
+        }
+
+
+def _configured_url(config: Config, model: str) -> str | None:
+    """The file's server goes with the file's provider, and must not get another provider's key."""
+    provider = model.partition(":")[0]
+    return config.base_url if (config.model or model).partition(":")[0] == provider else None
+
+
+def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:
+    spec = RunSpec.of(run)
+    _refuse_what_only_python_has(run, spec)
+    today = _todays_config(terminal, given, spec.launch)
+    config = _with_credentials(run, spec, _merged(spec, *today), *today)
+    flags = recall_files(spec, given)
+    if run.kind == "session":
+        return flags, config
+    if not given.model and ":" not in (spec.model or ""):
+        raise UsageError(
+            f"The run {run.id} used a model object ({spec.model}), which the journal cannot "
+            "keep. Pass --model PROVIDER:NAME, or resume it from Python."
+        )
+    is_text = spec.style == "text"
+    if given.mode not in (None, spec.mode) or given.text_actions > is_text:
+        terminal.warn("A run keeps its mode, so --mode and --text-actions have no effect here.")
+    return dataclasses.replace(
+        flags,
+        mode=spec.mode,
+        text_actions=is_text,
+        instructions=spec.instructions if given.instructions is None else given.instructions,
+        max_steps=given.max_steps or spec.max_steps,
+    ), config
+
+
+def recall_files(spec: RunSpec, given: Flags) -> Flags:
+    if (launch := spec.launch) is None:
+        return given
+    return dataclasses.replace(
+        given, tools=given.tools or launch.tools, mcp=given.mcp or launch.mcp, folder=launch.folder
+    )
+
+
+@contextlib.contextmanager
+def in_own_folder(flags: Flags, config: Config) -> Iterator[Flags]:
+    """Where the run began, so that a relative path in a call means what it meant then."""
+    files = UserFiles.of(flags, config)
+    with contextlib.chdir(files.folder):
+        yield dataclasses.replace(flags, tools=files.tools, mcp=files.mcp)
+
+
+def recall_config(terminal: Terminal, spec: RunSpec, given: Flags) -> Config:
+    return _merged(spec, *_todays_config(terminal, given, spec.launch))
+
+
+def check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
+    spec, tools = RunSpec.of(run), toolbox.tools
+    if is_container(toolbox.journal, run.id):
+        raise UsageError(
+            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
+            "The client resumes it, by sending their results to `enactor serve`."
+        )
+    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
+    if missing and not spec.launch:
+        raise UsageError(
+            f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
+            "Pass --tools FILE.py or --mcp FILE.json, or resume it from Python."
+        )
+    if missing:
+        terminal.warn(f"The run goes on without these tools, which it had: {missing}.")
+
+
+def as_arguments(given: Flags) -> list[str]:
+    """The overrides, for the next `enactor resume` to be given too."""
+    pairs = [
+        *(("--tools", path.expanduser().absolute()) for path in given.tools),
+        *(("--mcp", path.expanduser().absolute()) for path in given.mcp),
+        ("--skills", given.skills),
+        ("--workspace", given.workspace),
+        ("--config", given.config and given.config.absolute()),
+        ("--model", given.model),
+        ("--base-url", given.base_url and _fit_to_show(given.base_url)),
+        ("--instructions", given.instructions),
+        ("--max-steps", given.max_steps),
+        ("--backend", given.backend),
+    ]
+    return [str(word) for pair in pairs if pair[1] is not None for word in pair]
+
+
+def _fit_to_show(url: str) -> str | None:
+    try:
+        return without_secrets(url)
+    except ValueError:  # it is reported when the model is opened
+        return None
+
+
+def _refuse_what_only_python_has(run: RunRecord, spec: RunSpec) -> None:
+    kinds = {"rules": "policy rules", "typed_answer": "an output_type"}
+    if lost := " and ".join(text for key, text in kinds.items() if getattr(spec, key)):
+        how = "`Agent.resume`" if run.kind == "agent" else "the `Session` that paused it"
+        raise UsageError(
+            f"The run {run.id} has {lost}, which the journal cannot keep. Resume it with {how}."
+        )
+
+
+def _todays_config(terminal: Terminal, given: Flags, launch: Launch | None) -> tuple[Config, bool]:
+    """And whether it is meant for this run. One that merely lies here can only restrict it."""
+    if given.config:
+        return load_config(given.config), True
+    if launch:
+        own = launch.config or find_config(launch.folder)
+        if own and own.exists():
+            return load_config(own), True
+        if launch.config:
+            terminal.warn(f"The config file {own} is gone, so the run keeps the settings it had.")
+    return load_config(None), False
+
+
+def _with_credentials(
+    run: RunRecord, spec: RunSpec, then: Config, today: Config, is_own: bool
+) -> Config:
+    hosts = spec.workspace.credentials
+    known = today.workspace.credentials if is_own else {}
+    if missing := ", ".join(host for host in hosts if host not in known):
+        raise UsageError(
+            f"The run {run.id} had credentials for {missing}, which the journal does not keep. "
+            "Pass --config with a file that has them in [workspace], or resume it from Python."
+        )
+    workspace = then.workspace.model_copy(update={"credentials": {h: known[h] for h in hosts}})
+    return then.model_copy(update={"workspace": workspace})
+
+
+def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
+    then = {name: getattr(spec, name) for name in Settings.model_fields}
+    then["workspace"] = spec.workspace.model_copy(update={"credentials": {}})
+    then["policy"] = Policy(
+        allow=today.policy.allow if is_own else spec.policy.allow,
+        ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
+        deny=list(dict.fromkeys([*spec.policy.deny, *today.policy.deny])),
+    )
+    if spec.backend != "container":
+        then["container"] = today.container
+    if is_own:
+        then |= {"path": today.path, "mcp": today.mcp, "servers": today.servers}
+        renewed = ("context_tokens", "limits", "budget")
+        then |= {n: getattr(today, n) for n in renewed if getattr(today, n) != getattr(Config(), n)}
+        # The journal has the address without its credentials, which the file may hold.
+        if today.base_url and _fit_to_show(today.base_url) == spec.base_url:
+            then["base_url"] = today.base_url
+    return Config.model_construct(**then)

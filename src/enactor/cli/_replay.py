@@ -5,8 +5,14 @@ import contextlib
 from enactor._errors import UsageError
 from enactor._text import counted, visible
 from enactor.cli._exit import Exit
-from enactor.cli._remembered import in_own_folder, recall_config, recall_files
-from enactor.cli._settings import Flags, UserFiles, options_for
+from enactor.cli._options import (
+    Flags,
+    UserFiles,
+    in_own_folder,
+    options_for,
+    recall_config,
+    recall_files,
+)
 from enactor.cli._terminal import Terminal
 from enactor.journal import find_run, reading
 from enactor.session import Findings, LiveReads, Rerun, RunSpec, Toolbox

@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from enactor._errors import UsageError
+from enactor._text import counted
 from enactor._threads import Origin
-from enactor.cli._approval import Prompt, approver_for
+from enactor.cli._approval import Prompt, approver_for, show_pending
 from enactor.cli._config import Config
 from enactor.cli._exec import follow_session
 from enactor.cli._exit import Exit
-from enactor.cli._hand_over import hand_over
+from enactor.cli._follow import WayBack, way_back
+from enactor.cli._options import (
+    Flags,
+    as_arguments,
+    check_tools,
+    in_own_folder,
+    open_runner,
+    open_toolbox,
+    options_for,
+    recall,
+)
 from enactor.cli._progress import Progress
-from enactor.cli._remembered import as_arguments, check_tools, in_own_folder, recall
 from enactor.cli._run import follow_agent
-from enactor.cli._settings import Flags, open_runner, open_toolbox, options_for
 from enactor.cli._terminal import Terminal
-from enactor.cli._way_back import WayBack, way_back
+from enactor.gate import as_call
 from enactor.journal import (
     CallRecord,
+    Journal,
     RunRecord,
     count_steps,
     find_run,
     reading,
     require_unfinished,
 )
-from enactor.session import Driver, LiveSession, Result, is_kept, undecided_calls
+from enactor.session import Driver, LiveSession, Result, decide_only, is_kept, undecided_calls
 
 if TYPE_CHECKING:
     from enactor.agent import Run
+
 
 Stop = TypeVar("Stop", "Run", Result)
 _ALL = "all"
@@ -122,3 +133,32 @@ def _asking(
         approve = [call.id for call in stop.pending if prompt(call)]
         stop = go_on(approve, [call.id for call in stop.pending if call.id not in approve])
     return stop
+
+
+def hand_over(
+    back: WayBack,
+    journal: Journal,
+    run_id: str,
+    pending: Sequence[CallRecord],
+    approve: Sequence[str],
+    deny: Mapping[str, str],
+) -> Exit:
+    terminal = back.terminal
+    left = [as_call(call, revealed=True) for call in pending if call.id not in (*approve, *deny)]
+    if prompt := approver_for(terminal, Progress(terminal)):
+        approve = [*approve, *(call.id for call in left if prompt(call))]
+        deny, left = {**deny, **{call.id: "" for call in left if call.id not in approve}}, []
+    if approve or deny or not left:
+        decide_only(journal, run_id, approve, deny, "the user")
+    if terminal.as_json:
+        status = "paused" if left else "running"
+        terminal.output_json({"id": run_id, "status": status, "pending": left})
+    elif approve or deny or not left:
+        decisions = counted(len(approve) + len(deny), "decision")
+        terminal.say(
+            f"Handed {decisions} to the server that holds {run_id}, which goes on with it."
+        )
+    if left and not terminal.as_json:
+        show_pending(terminal, run_id, left)
+        back.show(run_id, left)
+    return Exit.PAUSED if left else Exit.DONE

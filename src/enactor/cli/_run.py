@@ -12,11 +12,10 @@ from enactor._threads import Origin
 from enactor.cli._approval import approver_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
+from enactor.cli._follow import WayBack, report_run, way_back
+from enactor.cli._options import Flags, open_runner
 from enactor.cli._progress import Progress
-from enactor.cli._report import report_run
-from enactor.cli._settings import Flags, open_runner
 from enactor.cli._terminal import Terminal
-from enactor.cli._way_back import WayBack, way_back
 from enactor.journal import find_run, reading
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import signal
 from enactor._errors import UsageError
 from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
-from enactor.cli._settings import Flags, UserFiles, choose_model, options_for
+from enactor.cli._options import Flags, UserFiles, choose_model, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
 from enactor.session import Toolbox

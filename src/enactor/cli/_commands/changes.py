@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit, guarded
 
 commands = typer.Typer()

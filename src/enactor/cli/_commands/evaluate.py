@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit, guarded
 
 commands = typer.Typer()
@@ -92,8 +92,8 @@ def _eval(
     The same command resumes an eval that was interrupted. The exit status is 0 even if tasks
     fail, and 1 if the eval could not finish or did worse than --compare.
     """
-    from enactor.cli._eval.command import run_eval
-    from enactor.cli._eval.plan import EvalFlags
+    from enactor.cli._commands.eval import run_eval
+    from enactor.cli._commands.eval.plan import EvalFlags
 
     flags = EvalFlags(
         suite=suite,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit
 
 commands = typer.Typer()
@@ -34,7 +34,7 @@ def _mcp(
 ) -> Exit:
     """Offer tools to any MCP client, behind search_tools and run_python."""
     from enactor.cli._mcp import serve_mcp
-    from enactor.cli._settings import Flags
+    from enactor.cli._options import Flags
 
     flags = Flags(
         tools=tools or (),

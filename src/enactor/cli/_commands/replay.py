@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit, guarded
 
 commands = typer.Typer()
@@ -30,8 +30,8 @@ def _replay(
     It gets the recorded results: no model is asked and, without --live, no tool runs. The exit
     status is 0 if all is the same, and 1 if not.
     """
+    from enactor.cli._options import Flags
     from enactor.cli._replay import replay_run
-    from enactor.cli._settings import Flags
 
     flags = Flags(tools=tools or (), mcp=mcp or (), backend=backend, journal=journal, config=config)
     return guarded(as_json, lambda terminal: replay_run(terminal, flags, run, live))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit, guarded
 
 commands = typer.Typer()
@@ -48,8 +48,8 @@ def _resume(
     It remembers how the run was started; a flag overrides that. On a terminal, it asks about each
     pending call that is given no decision.
     """
+    from enactor.cli._options import Flags
     from enactor.cli._resume import Choices, resume_run
-    from enactor.cli._settings import Flags
 
     flags = Flags(
         tools=tools or (),

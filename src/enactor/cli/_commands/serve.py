@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from enactor.cli import _options as option
+from enactor.cli import _flags as option
 from enactor.cli._exit import Exit, guarded
 
 commands = typer.Typer()
@@ -38,8 +38,8 @@ def _serve(
 
     Its keys are in $ENACTOR_API_KEY, with commas between them.
     """
+    from enactor.cli._options import Flags
     from enactor.cli._serve import serve
-    from enactor.cli._settings import Flags
 
     flags = Flags(
         tools=tools or (),

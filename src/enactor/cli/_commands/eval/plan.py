@@ -18,7 +18,7 @@ from typing import Any, get_args
 from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.cli._config import Config, load_config
-from enactor.cli._settings import Flags, UserFiles, agent_options, choose_model
+from enactor.cli._options import Flags, UserFiles, agent_options, choose_model
 from enactor.evals import (
     BUILTIN,
     Conditions,

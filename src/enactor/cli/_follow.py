@@ -1,16 +1,25 @@
-"""Telling the user the exact command that goes on with an unfinished run."""
+"""Following a run to its end or its pause: printing how it ended, and how to resume it."""
+
+from __future__ import annotations
 
 import contextlib
 import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from enactor._errors import JournalError, UsageError
+from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._terminal import Terminal
 from enactor.gate import Call
 from enactor.journal import IN_MEMORY, default_path, open_journal
+from enactor.session import Result
+from enactor.tools import public_fields, to_text
+
+if TYPE_CHECKING:
+    from enactor.agent import Run
 
 
 @dataclass(frozen=True)
@@ -61,3 +70,30 @@ def way_back(terminal: Terminal, journal: str | None, overrides: Sequence[str] =
     if journal and journal != IN_MEMORY:
         journal = os.path.abspath(os.path.expanduser(journal))
     return WayBack(terminal, journal, overrides)
+
+
+def report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:
+    if terminal.as_json:
+        terminal.output_json({"id": run_id} | public_fields(result))
+        return Exit.of(result.status)
+    terminal.output(result.stdout)
+    if result.stderr:
+        terminal.say(result.stderr.removesuffix("\n"))
+    terminal.output(to_text(result.value) if result._final else result._shown or "")
+    if result.error:
+        terminal.say((result.error.rstrip("\n"), "red"))
+    if result.status == "paused":
+        show_pending(terminal, run_id, result.pending)
+    return Exit.of(result.status)
+
+
+def report_run(terminal: Terminal, run: Run) -> Exit:
+    if terminal.as_json:
+        terminal.output_json(run)
+    elif run.status == "done":
+        terminal.output(to_text(run.answer))
+    elif run.status == "paused":
+        show_pending(terminal, run.id, run.pending)
+    else:
+        terminal.error(run.error or f"The run was {run.status}.")
+    return Exit.of(run.status)

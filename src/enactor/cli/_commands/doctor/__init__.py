@@ -1,17 +1,36 @@
-"""A diagnosis as sections for a terminal."""
+"""`enactor doctor`: what confines code on this machine, whether it holds, and what has changed."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from enactor.cli._doctor.checks import Check
-from enactor.cli._doctor.diagnosis import Choice, Diagnosis
-from enactor.cli._doctor.drift import Change, Drift, spell
-from enactor.cli._doctor.kernel import Kernel
-from enactor.cli._terminal import styled
+from enactor.cli._commands.doctor.checks import Check
+from enactor.cli._commands.doctor.diagnosis import Choice, Diagnosis, Kernel, diagnose
+from enactor.cli._commands.doctor.drift import Change, Drift, spell
+from enactor.cli._config import load_config
+from enactor.cli._exit import Exit
+from enactor.cli._terminal import Terminal, styled
+
+
+def run_doctor(
+    terminal: Terminal, backend: str | None, config: Path | None, journal: str | None
+) -> Exit:
+    diagnosis = diagnose(load_config(config), backend, journal)
+    if terminal.as_json:
+        terminal.output_json(diagnosis)
+    else:
+        terminal.output_layout(lay_out(diagnosis))
+        if (drift := diagnosis.drift) and drift.changes != []:
+            # Not laid out, since a wrapped line would no longer be TOML.
+            terminal.output(f"\nTo go back, put this in enactor.toml:\n\n{drift.config}")
+    if diagnosis.error:
+        terminal.error(diagnosis.error)
+    return Exit.of(diagnosis.status)
+
 
 Cell = str | tuple[str, str]  # a text, or a text and its style
 Row = tuple[Cell, ...]

@@ -1,1 +1,0 @@
-"""`enactor demo`: one expense audit, done by typed calls and by code."""

@@ -1,1 +1,0 @@
-"""`enactor eval`."""
