@@ -6,12 +6,10 @@ import inspect
 from pathlib import Path
 from unittest.mock import Mock
 
-import typer.main
-
 import enactor
 import enactor.evals
 import enactor.models
-from enactor.cli._main import app
+from enactor.cli._main import COMMANDS, load_command
 from enactor.serve._rest.app import create_app
 
 PROMISED = Path(__file__).with_name("public_surface.txt")
@@ -48,8 +46,8 @@ def integrations():
 
 
 def command_line():
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
-        for parameter in command.params:
+    for name in sorted(COMMANDS):
+        for parameter in load_command(name).params:
             for spelling in (*parameter.opts, *parameter.secondary_opts):
                 yield f"$ enactor {name} {spelling}"
 

@@ -89,8 +89,8 @@ def _serve():
     import pydantic_ai.models.openai  # noqa: F401
 
     import enactor.agent._agent
+    import enactor.cli._commands.resume
     import enactor.cli._main
-    import enactor.cli._resume
     import enactor.models._adapter.client  # noqa: F401
 
     gc.freeze()

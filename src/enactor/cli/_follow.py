@@ -5,28 +5,41 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from enactor._errors import JournalError, UsageError
+from enactor._errors import JournalError, SandboxError, UsageError
 from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
+from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
 from enactor.gate import Call
 from enactor.journal import IN_MEMORY, default_path, open_journal
-from enactor.session import Result
+from enactor.session import Driver, LiveSession, Result
 from enactor.tools import public_fields, to_text
 
 if TYPE_CHECKING:
-    from enactor.agent import Run
+    from enactor.agent import Run, Runner
 
 
 @dataclass(frozen=True)
-class WayBack:
+class ResumeHint:
+    """Tells the user the exact command that goes on with an unfinished run."""
+
     terminal: Terminal
     journal: str | None
     overrides: Sequence[str] = ()  # flags that the run does not remember
+
+    @classmethod
+    def of(cls, terminal: Terminal, journal: str | None, overrides: Sequence[str] = ()) -> Self:
+        """Call it before any tools file runs, since that may change the working folder."""
+        default = os.path.expanduser(default_path())
+        if not journal and default != IN_MEMORY and not os.path.isabs(default):
+            journal = default
+        if journal and journal != IN_MEMORY:
+            journal = os.path.abspath(os.path.expanduser(journal))
+        return cls(terminal, journal, overrides)
 
     def show(self, run_id: str, pending: Sequence[Call] = ()) -> None:
         if self.journal == IN_MEMORY and pending:
@@ -62,17 +75,61 @@ class WayBack:
             return True
 
 
-def way_back(terminal: Terminal, journal: str | None, overrides: Sequence[str] = ()) -> WayBack:
-    """Call it before any tools file runs, since that may change the working folder."""
-    default = os.path.expanduser(default_path())
-    if not journal and default != IN_MEMORY and not os.path.isabs(default):
-        journal = default
-    if journal and journal != IN_MEMORY:
-        journal = os.path.abspath(os.path.expanduser(journal))
-    return WayBack(terminal, journal, overrides)
+def follow_session(
+    session: LiveSession, act: Callable[[Driver], Result], progress: Progress, hint: ResumeHint
+) -> Exit:
+    """Show an action to its end or its pause, and close the session."""
+    terminal, run_id = hint.terminal, session.id
+    driver = Driver(on_call=lambda _, call: progress.count_call(call), ends_process=True)
+    try:
+        with contextlib.closing(session):
+            for warning in session.toolbox.warnings:
+                terminal.warn(warning)
+            with progress:
+                result = act(driver)
+    except KeyboardInterrupt:
+        return hint.interrupted(run_id)
+    except (JournalError, SandboxError) as error:
+        terminal.fail(str(error), id=run_id)
+        hint.show(run_id)
+        return Exit.FAILED
+    for warning in session.log.warnings:
+        terminal.warn(warning)
+    progress.show_calls(result.calls)
+    if terminal.is_live:
+        terminal.say((f"{run_id}: {progress.totals()}", "dim"))
+    status = _report_result(terminal, run_id, result)
+    hint.show(run_id, result.pending)
+    return status
 
 
-def report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:
+def follow_agent(
+    runner: Runner, work: Callable[[], Run], progress: Progress, hint: ResumeHint
+) -> Exit:
+    """Show a run to its end or its pause, and close the agent."""
+    terminal = hint.terminal
+    # A misspelt policy is worth knowing about before the model acts.
+    early_warnings = runner.warnings
+    try:
+        with contextlib.closing(runner):
+            for warning in early_warnings:
+                terminal.warn(warning)
+            with progress:
+                run = work()
+    except KeyboardInterrupt:
+        if progress.run_id is None:
+            raise
+        return hint.interrupted(progress.run_id)
+    for warning in run.warnings:
+        if warning not in early_warnings:
+            terminal.warn(warning)
+    terminal.say((f"{run.id}: {progress.totals()}", "dim"))
+    status = _report_run(terminal, run)
+    hint.show(run.id, run.pending if run.status == "paused" else ())
+    return status
+
+
+def _report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:
     if terminal.as_json:
         terminal.output_json({"id": run_id} | public_fields(result))
         return Exit.of(result.status)
@@ -87,7 +144,7 @@ def report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:
     return Exit.of(result.status)
 
 
-def report_run(terminal: Terminal, run: Run) -> Exit:
+def _report_run(terminal: Terminal, run: Run) -> Exit:
     if terminal.as_json:
         terminal.output_json(run)
     elif run.status == "done":

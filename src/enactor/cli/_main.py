@@ -1,17 +1,59 @@
-"""The commands and their flags. Each imports its work when it runs, so that `--help` is quick."""
+"""The list of commands. Only the one that is asked for is imported, so that starting is quick."""
 
+import inspect
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn, Protocol, runtime_checkable
+from importlib import import_module
+from typing import Annotated, Any, NoReturn, Protocol, runtime_checkable
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from enactor._errors import UsageError
-from enactor.cli import _flags as option
-from enactor.cli._commands import changes, evaluate, inspect, mcp, replay, resume, serve, view
-from enactor.cli._exit import Exit, guarded
+from enactor.cli._exit import guarded
+
+# Each is the function `main` of the module with its name in `_commands`.
+COMMANDS = {
+    "demo": "Compare typed calls with code on an expense audit.",
+    "exec": "Run a Python file in the sandbox, with tools as functions.",
+    "run": "Give a task to a model, and print its answer.",
+    "doctor": "Test the sandbox, and show what changed since the last run.",
+    "resume": "Go on with a paused or interrupted run.",
+    "runs": "List the recorded runs, count their calls, or remove old ones.",
+    "trace": "Show a run's steps and calls, and who allowed each call.",
+    "replay": "Run a run's code again, and report the first difference.",
+    "changes": "List what a run created, changed and deleted in its workspace.",
+    "undo": "Put back what a run changed in its workspace.",
+    "view": "Browse runs, and approve or deny calls, on a local page.",
+    "eval": "Measure which mode does best on your tasks.",
+    "mcp": "Offer tools to any MCP client, behind search_tools and run_python.",
+    "serve": "Serve programmatic tool calling, sessions and runs over HTTP.",
+}
+
+
+def load_command(name: str) -> Any:
+    """Typer's parser for one command."""
+    work = import_module(f"enactor.cli._commands.{name}").main
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name, help=f"{COMMANDS[name]}\n\n{inspect.getdoc(work) or ''}".strip())(work)
+    return typer.main.get_command(single)
+
+
+class _LazyGroup(TyperGroup):
+    """It holds only the summaries, until a command is chosen."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, summary in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -20,113 +62,23 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"enactor {version('enactor')}")
+        raise typer.Exit
+
+
+_Version = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+]
+
+
 @app.callback()
-def _root(version: option.Version = False) -> None:
+def _root(version: _Version = False) -> None:
     """Run an LLM agent's actions: typed tool calls and sandboxed Python, behind one gate."""
-
-
-@app.command("demo")
-def _demo(
-    model: option.Model = None,
-    base_url: option.BaseUrl = None,
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    as_json: option.Json = False,
-) -> Exit:
-    """Compare typed calls with code on an expense audit.
-
-    It needs no key: without --model, the model's turns are scripted.
-    """
-    from enactor.cli._commands.demo import run_demo
-
-    return guarded(as_json, lambda terminal: run_demo(terminal, model, base_url, backend, journal))
-
-
-@app.command("exec")
-def _exec(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Python source, or - for stdin.")],
-    tools: option.Tools = None,
-    mcp: option.Mcp = None,
-    skills: option.Skills = None,
-    workspace: option.Workspace = None,
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    config: option.Config = None,
-    as_json: option.Json = False,
-) -> Exit:
-    """Run a Python file in the sandbox, with tools as functions."""
-    from enactor.cli._exec import exec_file
-    from enactor.cli._options import Flags
-
-    flags = Flags(
-        tools=tools or (),
-        mcp=mcp or (),
-        skills=skills,
-        workspace=workspace,
-        backend=backend,
-        journal=journal,
-        config=config,
-    )
-    return guarded(as_json, lambda terminal: exec_file(terminal, flags, file))
-
-
-@app.command("run")
-def _run(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="What the agent is to do.")],
-    images: option.Images = None,
-    tools: option.Tools = None,
-    mcp: option.Mcp = None,
-    skills: option.Skills = None,
-    workspace: option.Workspace = None,
-    model: option.Model = None,
-    base_url: option.BaseUrl = None,
-    mode: option.Mode = None,
-    text_actions: option.TextActions = False,
-    instructions: option.Instructions = None,
-    max_steps: option.MaxSteps = None,
-    after: option.After = None,
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    config: option.Config = None,
-    as_json: option.Json = False,
-) -> Exit:
-    """Give a task to a model, and print its answer."""
-    from enactor.cli._options import Flags
-    from enactor.cli._run import run_task
-
-    flags = Flags(
-        tools=tools or (),
-        mcp=mcp or (),
-        skills=skills,
-        workspace=workspace,
-        model=model,
-        base_url=base_url,
-        mode=mode,
-        text_actions=text_actions,
-        instructions=instructions,
-        max_steps=max_steps,
-        backend=backend,
-        journal=journal,
-        config=config,
-    )
-    return guarded(as_json, lambda terminal: run_task(terminal, flags, task, after, images or ()))
-
-
-for _group in (resume, inspect, replay, changes, view, evaluate, mcp, serve):
-    app.add_typer(_group.commands)
-
-
-@app.command("doctor")
-def _doctor(
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    config: option.Config = None,
-    as_json: option.Json = False,
-) -> Exit:
-    """Test the sandbox, and show what changed since the last run."""
-    from enactor.cli._commands.doctor import run_doctor
-
-    return guarded(as_json, lambda terminal: run_doctor(terminal, backend, config, journal))
 
 
 @runtime_checkable

@@ -5,48 +5,22 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import UsageError
 from enactor.cli._config import Config, find_config, load_config
+from enactor.cli._flags import AgentFlags, Flags
 from enactor.cli._terminal import Terminal
 from enactor.gate import Approver, Policy
-from enactor.journal import RunRecord, is_container
-from enactor.models import without_secrets
+from enactor.journal import RunRecord
 from enactor.session import Launch, Options, RunSpec, Settings, Toolbox
 from enactor.tools import load_tools
 
 if TYPE_CHECKING:
     from enactor.agent import Runner
-
-
-@dataclass(frozen=True, kw_only=True)
-class Flags:
-    """What the command line said. None leaves the choice to the config file."""
-
-    tools: Sequence[Path] = ()
-    mcp: Sequence[Path] = ()
-    folder: Path | None = None  # where the run began, if that was earlier; servers start there
-    skills: Path | None = None
-    workspace: Path | None = None
-    backend: str | None = None
-    journal: str | None = None
-    config: Path | None = None
-    model: str | None = None
-    base_url: str | None = None
-    mode: str | None = None
-    text_actions: bool = False
-    instructions: str | None = None
-    max_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        # Before any tools file runs, since it may change the working folder.
-        for name in ("skills", "workspace"):
-            if folder := getattr(self, name):
-                object.__setattr__(self, name, Path(os.path.expanduser(folder)).absolute())
 
 
 def options_for(flags: Flags, config: Config, **others: Any) -> Options:
@@ -64,15 +38,9 @@ def options_for(flags: Flags, config: Config, **others: Any) -> Options:
 
 def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
     model, base_url = choose_model(flags, config)
-    chosen = {
-        "model": model,
-        "base_url": base_url,
-        "mode": flags.mode or config.mode,
-        "text_actions": flags.text_actions,
-        "instructions": flags.instructions,
-        "max_steps": flags.max_steps,
-    }
-    return options_for(flags, config, **chosen | others)
+    given = {flag.name: getattr(flags, flag.name) for flag in dataclasses.fields(AgentFlags)}
+    chosen = {"model": model, "base_url": base_url, "mode": flags.mode or config.mode}
+    return options_for(flags, config, **given | chosen | others)
 
 
 def open_toolbox(flags: Flags, config: Config, options: Options) -> Toolbox:
@@ -194,41 +162,9 @@ def recall_config(terminal: Terminal, spec: RunSpec, given: Flags) -> Config:
     return _merged(spec, *_todays_config(terminal, given, spec.launch))
 
 
-def check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
-    spec, tools = RunSpec.of(run), toolbox.tools
-    if is_container(toolbox.journal, run.id):
-        raise UsageError(
-            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
-            "The client resumes it, by sending their results to `enactor serve`."
-        )
-    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
-    if missing and not spec.launch:
-        raise UsageError(
-            f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
-            "Pass --tools FILE.py or --mcp FILE.json, or resume it from Python."
-        )
-    if missing:
-        terminal.warn(f"The run goes on without these tools, which it had: {missing}.")
+def url_to_show(url: str) -> str | None:
+    from enactor.models import without_secrets
 
-
-def as_arguments(given: Flags) -> list[str]:
-    """The overrides, for the next `enactor resume` to be given too."""
-    pairs = [
-        *(("--tools", path.expanduser().absolute()) for path in given.tools),
-        *(("--mcp", path.expanduser().absolute()) for path in given.mcp),
-        ("--skills", given.skills),
-        ("--workspace", given.workspace),
-        ("--config", given.config and given.config.absolute()),
-        ("--model", given.model),
-        ("--base-url", given.base_url and _fit_to_show(given.base_url)),
-        ("--instructions", given.instructions),
-        ("--max-steps", given.max_steps),
-        ("--backend", given.backend),
-    ]
-    return [str(word) for pair in pairs if pair[1] is not None for word in pair]
-
-
-def _fit_to_show(url: str) -> str | None:
     try:
         return without_secrets(url)
     except ValueError:  # it is reported when the model is opened
@@ -286,6 +222,6 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         renewed = ("context_tokens", "limits", "budget")
         then |= {n: getattr(today, n) for n in renewed if getattr(today, n) != getattr(Config(), n)}
         # The journal has the address without its credentials, which the file may hold.
-        if today.base_url and _fit_to_show(today.base_url) == spec.base_url:
+        if today.base_url and url_to_show(today.base_url) == spec.base_url:
             then["base_url"] = today.base_url
-    return Config.model_construct(**then)
+    return Config().model_copy(update=then)

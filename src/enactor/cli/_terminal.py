@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import IO, Any, BinaryIO, TextIO, cast
 
 from rich.console import Console, RenderableType
@@ -131,6 +132,18 @@ def status_style(status: str) -> str:
 def styled(*parts: str | tuple[str, str]) -> Text:
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
     return Text.assemble(*((visible(text), style) for text, style in pairs))
+
+
+def spell_moment(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}"
+
+
+def spell_seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
+
+
+def spell_path(path: str) -> str:
+    return visible(path.replace("\n", "\\n"))
 
 
 @contextlib.contextmanager

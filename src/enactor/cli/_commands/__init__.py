@@ -1,1 +1,1 @@
-"""The flags of each command. It imports its work when it runs, so that `--help` is quick."""
+"""One module for each command, with its flags and its work. `_main` lists them."""

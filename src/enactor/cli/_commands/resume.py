@@ -1,70 +1,226 @@
-"""The flags of `enactor resume`."""
+"""`enactor resume`: going on with a run that another process left."""
 
-from typing import Annotated
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-import typer
+from typer import Argument, Option
 
-from enactor.cli import _flags as option
-from enactor.cli._exit import Exit, guarded
+from enactor._errors import UsageError
+from enactor._text import counted
+from enactor._threads import Origin
+from enactor.cli._approval import Prompt, approver_for, show_pending
+from enactor.cli._config import Config
+from enactor.cli._exit import Exit
+from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, ToolFlags, command
+from enactor.cli._follow import ResumeHint, follow_agent, follow_session
+from enactor.cli._options import (
+    in_own_folder,
+    open_runner,
+    open_toolbox,
+    options_for,
+    recall,
+    url_to_show,
+)
+from enactor.cli._progress import Progress
+from enactor.cli._terminal import Terminal
+from enactor.gate import as_call
+from enactor.journal import (
+    CallRecord,
+    Journal,
+    RunRecord,
+    count_steps,
+    find_run,
+    is_container,
+    reading,
+    require_unfinished,
+)
+from enactor.session import (
+    Driver,
+    LiveSession,
+    Result,
+    RunSpec,
+    Toolbox,
+    decide_only,
+    is_kept,
+    undecided_calls,
+)
 
-commands = typer.Typer()
+if TYPE_CHECKING:
+    from enactor.agent import Run
 
+
+Stop = TypeVar("Stop", "Run", Result)
+_ALL = "all"
+
+
+_Run = Annotated[str, Argument(metavar="RUN", help="The id of the run.")]
 _Approve = Annotated[
     list[str] | None,
-    typer.Option("--approve", metavar="ID|all", help="Let a pending call run. Repeat for more."),
+    Option("--approve", metavar="ID|all", help="Let a pending call run. Repeat for more."),
 ]
 _Deny = Annotated[
     list[str] | None,
-    typer.Option("--deny", metavar="ID|all", help="Refuse a pending call. Repeat for more."),
+    Option("--deny", metavar="ID|all", help="Refuse a pending call. Repeat for more."),
 ]
 _Reason = Annotated[
-    str | None, typer.Option("--reason", metavar="TEXT", help="Why the calls are denied.")
+    str | None, Option("--reason", metavar="TEXT", help="Why the calls are denied.")
 ]
 
 
-@commands.command("resume")
-def _resume(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The id of the run.")],
+@command(ToolFlags, ModelFlags, AgentFlags, CommonFlags, "as_json")
+def main(
+    terminal: Terminal,
+    flags: Flags,
+    run: _Run,
     approve: _Approve = None,
     deny: _Deny = None,
     reason: _Reason = None,
-    tools: option.Tools = None,
-    mcp: option.Mcp = None,
-    skills: option.Skills = None,
-    workspace: option.Workspace = None,
-    model: option.Model = None,
-    base_url: option.BaseUrl = None,
-    mode: option.Mode = None,
-    text_actions: option.TextActions = False,
-    instructions: option.Instructions = None,
-    max_steps: option.MaxSteps = None,
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    config: option.Config = None,
-    as_json: option.Json = False,
 ) -> Exit:
-    """Go on with a paused or interrupted run.
-
-    It remembers how the run was started; a flag overrides that. On a terminal, it asks about each
-    pending call that is given no decision.
+    """It remembers how the run was started; a flag overrides that. On a terminal, it asks about
+    each pending call that is given no decision.
     """
-    from enactor.cli._options import Flags
-    from enactor.cli._resume import Choices, resume_run
+    hint = ResumeHint.of(terminal, flags.journal, _as_arguments(flags))
+    with reading(hint.journal) as journal:
+        run_id = find_run(journal, run)
+        record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
+        approved, denied = _decisions(terminal, pending, approve or (), deny or (), reason)
+        if is_kept(journal, run_id):
+            return _decide_for_server(hint, journal, run_id, pending, approved, denied)
+        steps = count_steps(journal, record)
+    flags, config = recall(terminal, record, flags)
+    progress = Progress(terminal)
+    progress.run_id, progress.earlier_steps = run_id, steps
+    with in_own_folder(replace(flags, journal=hint.journal), config) as flags:
+        return _go_on(record, flags, config, approved, denied, progress, hint)
 
-    flags = Flags(
-        tools=tools or (),
-        mcp=mcp or (),
-        skills=skills,
-        workspace=workspace,
-        model=model,
-        base_url=base_url,
-        mode=mode,
-        text_actions=text_actions,
-        instructions=instructions,
-        max_steps=max_steps,
-        backend=backend,
-        journal=journal,
-        config=config,
-    )
-    choices = Choices(approve or (), deny or (), reason)
-    return guarded(as_json, lambda terminal: resume_run(terminal, flags, run, choices))
+
+def _go_on(
+    record: RunRecord,
+    flags: Flags,
+    config: Config,
+    approve: list[str],
+    deny: dict[str, str],
+    progress: Progress,
+    hint: ResumeHint,
+) -> Exit:
+    terminal, run_id = hint.terminal, record.id
+    prompt = approver_for(terminal, progress)
+    if record.kind == "session":
+        options = options_for(flags, config, approver=prompt)
+        with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
+            _check_tools(terminal, record, toolbox)
+            session = LiveSession.attach(toolbox, run_id, approve, deny)
+
+        def act(driver: Driver) -> Result:
+            return _asking(prompt, session.go_on(driver), partial(session.resume, driver=driver))
+
+        return follow_session(session, act, progress, hint)
+    with contextlib.closing(open_runner(flags, config, prompt)) as runner:
+        _check_tools(terminal, record, runner.toolbox)
+        go_on = partial(runner.resume, run_id, origin=Origin(), listener=progress)
+        return follow_agent(
+            runner, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, hint
+        )
+
+
+def _decisions(
+    terminal: Terminal,
+    pending: Sequence[CallRecord],
+    to_approve: Sequence[str],
+    to_deny: Sequence[str],
+    reason: str | None,
+) -> tuple[list[str], dict[str, str]]:
+    """`all` stands for the calls that are pending now and are not named."""
+    if _ALL in to_approve and _ALL in to_deny:
+        raise UsageError("--approve all and --deny all contradict each other. Choose one.")
+    if reason is not None and not to_deny:
+        raise UsageError("--reason explains a denial. Add --deny ID, or --deny all.")
+    approve, deny = ([i for i in ids if i != _ALL] for ids in (to_approve, to_deny))
+    for call in [call for call in pending if call.id not in (*approve, *deny)]:
+        if _ALL in to_deny:
+            deny.append(call.id)
+        elif _ALL in to_approve and call.status == "unknown":
+            terminal.warn(
+                f"--approve all does not cover {call.id} ({call.tool}), whose outcome is unknown. "
+                "To run it again, approve it by its id."
+            )
+        elif _ALL in to_approve:
+            approve.append(call.id)
+    return approve, dict.fromkeys(deny, reason or "")
+
+
+def _asking(
+    prompt: Prompt | None, stop: Stop, go_on: Callable[[list[str], list[str]], Stop]
+) -> Stop:
+    """The gate never puts an unknown outcome to an approver, so those are asked about here."""
+    while prompt and stop.status == "paused" and stop.pending:
+        approve = [call.id for call in stop.pending if prompt(call)]
+        stop = go_on(approve, [call.id for call in stop.pending if call.id not in approve])
+    return stop
+
+
+def _decide_for_server(
+    hint: ResumeHint,
+    journal: Journal,
+    run_id: str,
+    pending: Sequence[CallRecord],
+    approve: Sequence[str],
+    deny: Mapping[str, str],
+) -> Exit:
+    """A live server keeps the run: record the decisions, and leave the running to it."""
+    terminal = hint.terminal
+    left = [as_call(call, revealed=True) for call in pending if call.id not in (*approve, *deny)]
+    if prompt := approver_for(terminal, Progress(terminal)):
+        approve = [*approve, *(call.id for call in left if prompt(call))]
+        deny, left = {**deny, **{call.id: "" for call in left if call.id not in approve}}, []
+    if approve or deny or not left:
+        decide_only(journal, run_id, approve, deny, "the user")
+    if terminal.as_json:
+        status = "paused" if left else "running"
+        terminal.output_json({"id": run_id, "status": status, "pending": left})
+    elif approve or deny or not left:
+        decisions = counted(len(approve) + len(deny), "decision")
+        terminal.say(
+            f"Handed {decisions} to the server that holds {run_id}, which goes on with it."
+        )
+    if left and not terminal.as_json:
+        show_pending(terminal, run_id, left)
+        hint.show(run_id, left)
+    return Exit.PAUSED if left else Exit.DONE
+
+
+def _as_arguments(given: Flags) -> list[str]:
+    """The overrides, for the next `enactor resume` to be given too."""
+    pairs = [
+        *(("--tools", path.expanduser().absolute()) for path in given.tools),
+        *(("--mcp", path.expanduser().absolute()) for path in given.mcp),
+        ("--skills", given.skills),
+        ("--workspace", given.workspace),
+        ("--config", given.config and given.config.absolute()),
+        ("--model", given.model),
+        ("--base-url", given.base_url and url_to_show(given.base_url)),
+        ("--instructions", given.instructions),
+        ("--max-steps", given.max_steps),
+        ("--backend", given.backend),
+    ]
+    return [str(word) for pair in pairs if pair[1] is not None for word in pair]
+
+
+def _check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
+    spec, tools = RunSpec.of(run), toolbox.tools
+    if is_container(toolbox.journal, run.id):
+        raise UsageError(
+            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
+            "The client resumes it, by sending their results to `enactor serve`."
+        )
+    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
+    if missing and not spec.launch:
+        raise UsageError(
+            f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
+            "Pass --tools FILE.py or --mcp FILE.json, or resume it from Python."
+        )
+    if missing:
+        terminal.warn(f"The run goes on without these tools, which it had: {missing}.")

@@ -1,56 +1,85 @@
-"""The flags of `enactor serve`."""
+"""`enactor serve`: from flags, keys and the config file to a running server."""
 
+import contextlib
+import os
+import signal
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from enactor.cli import _flags as option
-from enactor.cli._exit import Exit, guarded
-
-commands = typer.Typer()
+from enactor._errors import UsageError
+from enactor.cli._config import Config, load_config
+from enactor.cli._exit import Exit
+from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
+from enactor.cli._options import UserFiles, choose_model, options_for
+from enactor.cli._terminal import Terminal
+from enactor.journal import IN_MEMORY, open_journal
+from enactor.session import Toolbox
 
 _Port = Annotated[
     int,
-    typer.Option("--port", metavar="N", min=0, max=65535, help="0 takes any free one."),
+    Option("--port", metavar="N", min=0, max=65535, help="0 takes any free one."),
 ]
 _Host = Annotated[
     str,
-    typer.Option("--host", metavar="ADDRESS", help="Any but loopback lets other machines connect."),
+    Option("--host", metavar="ADDRESS", help="Any but loopback lets other machines connect."),
 ]
 
 
-@commands.command("serve")
-def _serve(
-    port: _Port = 8400,
-    host: _Host = "127.0.0.1",
-    tools: option.Tools = None,
-    mcp: option.Mcp = None,
-    workspace: option.Workspace = None,
-    model: option.Model = None,
-    base_url: option.BaseUrl = None,
-    mode: option.Mode = None,
-    text_actions: option.TextActions = False,
-    backend: option.Backend = None,
-    journal: option.Journal = None,
-    config: option.Config = None,
-) -> Exit:
-    """Serve programmatic tool calling, sessions and runs over HTTP.
+@command("tools", "mcp", "workspace", ModelFlags, "mode", "text_actions", CommonFlags)
+def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "127.0.0.1") -> Exit:
+    """Its keys are in $ENACTOR_API_KEY, with commas between them."""
+    keys = _keys()
+    # Here, so that a missing extra is explained.
+    from enactor.serve import ListeningSocket, RestServer
 
-    Its keys are in $ENACTOR_API_KEY, with commas between them.
-    """
-    from enactor.cli._options import Flags
-    from enactor.cli._serve import serve
+    with contextlib.ExitStack() as cleanup:
+        # While starting, it interrupts, so that what has been started is ended too.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        listener = cleanup.enter_context(contextlib.closing(ListeningSocket(host, port)))
+        config = load_config(flags.config)
+        toolbox = _open_toolbox(flags, config, len(keys), cleanup)
+        for warning in toolbox.warnings:
+            terminal.warn(warning)
+        if not listener.is_loopback:
+            terminal.warn(
+                "This address is not loopback: other machines can connect, and keys travel "
+                "unencrypted. Put a proxy with TLS in front."
+            )
+        server = RestServer(toolbox, config.serve, keys)
+        terminal.say(f"Serving on {listener.url}")
+        server.run([listener.socket])
+    return Exit.DONE
 
-    flags = Flags(
-        tools=tools or (),
-        mcp=mcp or (),
-        workspace=workspace,
-        model=model,
-        base_url=base_url,
-        mode=mode,
-        text_actions=text_actions,
-        backend=backend,
-        journal=journal,
-        config=config,
+
+def _keys() -> set[str]:
+    if keys := {key.strip() for key in os.environ.get("ENACTOR_API_KEY", "").split(",")} - {""}:
+        return keys
+    raise UsageError(
+        "The server needs a key, since any program on this machine could connect. Set "
+        "ENACTOR_API_KEY to a long random text, such as that of `openssl rand -hex 32`."
     )
-    return guarded(False, lambda terminal: serve(terminal, flags, host, port))
+
+
+def _open_toolbox(
+    flags: Flags, config: Config, keys: int, cleanup: contextlib.ExitStack
+) -> Toolbox:
+    """Whatever would fail every request is said now, to the user."""
+    acting = {"mode": flags.mode or config.mode, "text_actions": flags.text_actions}
+    model, base_url = None, flags.base_url or config.base_url
+    if flags.model or config.model:
+        model, base_url = choose_model(flags, config)
+    options = options_for(flags, config, model=model, base_url=base_url, skills=None, **acting)
+    if options.workspace and keys > 1 and not options.workspace.read_only:
+        raise UsageError(
+            "With several keys, each could read and change the others' files in the workspace. "
+            "Start a server for each key, or set `read_only = true` in [workspace]."
+        )
+    journal = open_journal(flags.journal)
+    cleanup.callback(journal.release)
+    if journal.path == IN_MEMORY:
+        raise UsageError("The server keeps owners and paused runs in its journal. Name a file.")
+    toolbox = Toolbox(UserFiles.of(flags, config).load_tools(), options, journal)
+    cleanup.callback(toolbox.close)
+    toolbox.check_sandbox()
+    return toolbox

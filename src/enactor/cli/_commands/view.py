@@ -1,27 +1,33 @@
-"""The flags of `enactor view`."""
+"""`enactor view`: serve the viewer until Ctrl-C."""
 
+import contextlib
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from enactor.cli import _flags as option
-from enactor.cli._exit import Exit, guarded
+from enactor.cli._exit import Exit
+from enactor.cli._flags import Flags, command
+from enactor.cli._terminal import Terminal
+from enactor.journal import find_run, reading
 
-commands = typer.Typer()
+_Run = Annotated[
+    str | None, Argument(metavar="[RUN]", help="The run to open. Default: the newest.")
+]
+_Port = Annotated[
+    int, Option("--port", metavar="N", min=0, max=65535, help="Default: any free port.")
+]
 
 
-@commands.command("view")
-def _view(
-    run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="The run to open. Default: the newest.")
-    ] = None,
-    port: Annotated[
-        int, Option("--port", metavar="N", min=0, max=65535, help="Default: any free port.")
-    ] = 0,
-    journal: option.Journal = None,
-) -> Exit:
-    """Browse runs, and approve or deny calls, on a local page."""
-    from enactor.cli._view import view
+@command("journal")
+def main(terminal: Terminal, flags: Flags, run: _Run = None, port: _Port = 0) -> Exit:
+    from enactor.serve import Viewer  # here, so a missing extra is explained
 
-    return guarded(False, lambda terminal: view(terminal, run, port, journal))
+    with reading(flags.journal, may_be_absent=run is None) as journal:
+        run_id = None if run is None else find_run(journal, run)
+    with contextlib.closing(Viewer(flags.journal, port)) as viewer:
+        with contextlib.suppress(KeyboardInterrupt):
+            terminal.output(viewer.url(run_id))
+            terminal.say(("Open it in a browser. Whoever has it can approve calls.", "dim"))
+            terminal.say(("Ctrl-C stops the viewer.", "dim"))
+            viewer.serve()
+        return Exit.DONE

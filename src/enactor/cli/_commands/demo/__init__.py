@@ -18,6 +18,7 @@ from enactor.agent import Runner
 from enactor.cli._commands.demo.ledger import Ledger
 from enactor.cli._commands.demo.model import BYTES_PER_TOKEN, SCRIPTS, Meter
 from enactor.cli._exit import Exit
+from enactor.cli._flags import Flags, ModelFlags, command
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal, styled
 from enactor.models import resolve_model
@@ -107,18 +108,14 @@ _SCRIPTED_COUNTING = (
 _PROVIDER_COUNTING = f"Input tokens are the provider's count. Tool-result tokens are {_ESTIMATE}."
 
 
-def run_demo(
-    terminal: Terminal,
-    model: str | None,
-    base_url: str | None,
-    backend: str | None,
-    journal: str | None,
-) -> Exit:
-    if base_url and not model:
+@command(ModelFlags, "backend", "journal", "as_json")
+def main(terminal: Terminal, flags: Flags) -> Exit:
+    """It needs no key: without --model, the model's turns are scripted."""
+    if flags.base_url and not flags.model:
         raise UsageError("--base-url needs --model, such as --model openai:NAME.")
     with tempfile.TemporaryDirectory(prefix="enactor-demo-") as folder:
         ledger = Ledger(Path(folder, "expenses.db"))
-        found = _Audit(terminal, ledger, model, base_url, backend or "auto", journal).compare()
+        found = _Audit(terminal, ledger, flags).compare()
     if terminal.as_json:
         terminal.output_json(found)
     else:
@@ -132,10 +129,7 @@ def run_demo(
 class _Audit:
     terminal: Terminal
     ledger: Ledger
-    model: str | None
-    base_url: str | None
-    backend: str
-    journal: str | None
+    flags: Flags
 
     def compare(self) -> Comparison:
         expected = self.ledger.over_budget()
@@ -146,8 +140,8 @@ class _Audit:
         return Comparison(
             status="done" if is_right else "failed",
             error=None if is_right else f"An answer differs from SQL's: {' '.join(expected)}.",
-            model=self.model or "scripted",
-            scripted=not self.model,
+            model=self.flags.model or "scripted",
+            scripted=not self.flags.model,
             employees=self.ledger.employee_count,
             line_items=self.ledger.item_count,
             expected=expected,
@@ -157,20 +151,20 @@ class _Audit:
                 kind: share_saved(getattr(direct, kind), getattr(code, kind))
                 for kind in ("tool_result_tokens", "input_tokens")
             },
-            counting=_PROVIDER_COUNTING if self.model else _SCRIPTED_COUNTING,
+            counting=_PROVIDER_COUNTING if self.flags.model else _SCRIPTED_COUNTING,
         )
 
     def _run(self, mode: Mode, title: str, expected: list[str]) -> Side:
-        model = resolve_model(self.model or SCRIPTS[mode](), self.base_url)
-        meter = Meter(model, estimate_usage=not self.model)
+        model = resolve_model(self.flags.model or SCRIPTS[mode](), self.flags.base_url)
+        meter = Meter(model, estimate_usage=not self.flags.model)
         options = Options.of(
             model=meter,
             mode=mode,
             output_type=list[str],
-            backend=self.backend,
-            journal=self.journal,
+            backend=self.flags.backend or "auto",
+            journal=self.flags.journal,
         )
-        runner = Runner.open(self.ledger.tools(), options, self.model or "scripted")
+        runner = Runner.open(self.ledger.tools(), options, self.flags.model or "scripted")
         with contextlib.closing(runner):
             self.terminal.say((title, "bold underline"))
             with Progress(self.terminal) as progress:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -13,13 +12,13 @@ from enactor.cli._commands.doctor.diagnosis import Choice, Diagnosis, Kernel, di
 from enactor.cli._commands.doctor.drift import Change, Drift, spell
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
+from enactor.cli._flags import CommonFlags, Flags, command
 from enactor.cli._terminal import Terminal, styled
 
 
-def run_doctor(
-    terminal: Terminal, backend: str | None, config: Path | None, journal: str | None
-) -> Exit:
-    diagnosis = diagnose(load_config(config), backend, journal)
+@command(CommonFlags, "as_json")
+def main(terminal: Terminal, flags: Flags) -> Exit:
+    diagnosis = diagnose(load_config(flags.config), flags.backend, flags.journal)
     if terminal.as_json:
         terminal.output_json(diagnosis)
     else:

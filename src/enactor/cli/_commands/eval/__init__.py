@@ -10,8 +10,16 @@ from rich import progress
 from enactor._errors import EnactorError, UsageError
 from enactor._text import counted, one_line
 from enactor.agent import save_profile
-from enactor.cli._commands.eval.plan import EvalFlags, Plan, plan_eval
+from enactor.cli._commands.eval.plan import (
+    EvalFlags,
+    ExtentFlags,
+    Plan,
+    ReportFlags,
+    TrialFlags,
+    plan_eval,
+)
 from enactor.cli._exit import Exit
+from enactor.cli._flags import CommonFlags, ModelFlags, command
 from enactor.cli._terminal import Terminal
 from enactor.evals import (
     NOT_APPROVED,
@@ -36,7 +44,25 @@ from enactor.journal import IN_MEMORY
 _RESUME = "Run the same command to resume."
 
 
-def run_eval(terminal: Terminal, flags: EvalFlags) -> Exit:
+@command(
+    "suite",
+    "tools",
+    "mcp",
+    "workspace",
+    ModelFlags,
+    "modes",
+    "text_actions",
+    ExtentFlags,
+    "max_steps",
+    TrialFlags,
+    ReportFlags,
+    CommonFlags,
+    "as_json",
+)
+def main(terminal: Terminal, flags: EvalFlags) -> Exit:
+    """The same command resumes an eval that was interrupted. The exit status is 0 even if tasks
+    fail, and 1 if the eval could not finish or did worse than --compare.
+    """
     check_allowed_drop(flags.allowed_drop)
     if flags.allowed_drop and not flags.compare:
         raise UsageError("--allowed-drop needs --compare, with the earlier result.")

@@ -13,12 +13,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
+
+from typer import Argument, Option
 
 from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.cli._config import Config, load_config
-from enactor.cli._options import Flags, UserFiles, agent_options, choose_model
+from enactor.cli._flags import Flags
+from enactor.cli._options import UserFiles, agent_options, choose_model
 from enactor.evals import (
     BUILTIN,
     Conditions,
@@ -37,28 +40,76 @@ from enactor.session import Mode, Options
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalFlags(Flags):
-    suite: str
-    modes: str
-    only: str | None
-    seed: int | None
-    repeats: int
-    concurrency: int
-    max_cost: float | None
-    temperature: float | None
-    max_tokens: int | None
-    approve_writes: bool
-    out: Path | None
-    html: Path | None
-    csv: Path | None
-    compare: Path | None
-    allowed_drop: float
+class ExtentFlags:
+    only: Annotated[
+        str | None, Option("--only", metavar="ID,ID", help="Run only these tasks. Globs work.")
+    ] = None
+    seed: Annotated[
+        int | None, Option("--seed", metavar="N", help="For the built-in suite's data. Default: 0.")
+    ] = None
+    repeats: Annotated[
+        int, Option("--repeats", metavar="N", min=1, help="Trials of each task in each mode.")
+    ] = 1
+    concurrency: Annotated[
+        int, Option("--concurrency", metavar="N", min=1, help="Trials that run at once.")
+    ] = 1
+    max_cost: Annotated[
+        float | None,
+        Option("--max-cost", metavar="DOLLARS", help="Start no trial once the eval has cost this."),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialFlags:
+    temperature: Annotated[
+        float | None,
+        Option("--temperature", metavar="T", help="For every mode. Default: the provider's."),
+    ] = None
+    max_tokens: Annotated[
+        int | None, Option("--max-tokens", metavar="N", min=1, help="The longest reply.")
+    ] = None
+    approve_writes: Annotated[
+        bool, Option("--approve-writes", help="Approve the calls that ask. Else they are denied.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportFlags:
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out", metavar="PATH", help="The result's folder or file. Default: by the journal."
+        ),
+    ] = None
+    html: Annotated[Path | None, Option("--html", metavar="FILE", help="Copy the report here.")] = (
+        None
+    )
+    csv: Annotated[Path | None, Option("--csv", metavar="FILE", help="Export the trials.")] = None
+    compare: Annotated[
+        Path | None,
+        Option("--compare", metavar="EARLIER", help="A stored result, or saved --json output."),
+    ] = None
+    allowed_drop: Annotated[
+        float,
+        Option(
+            "--allowed-drop", metavar="SHARE", help="The fall in success that --compare accepts."
+        ),
+    ] = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalFlags(Flags, ExtentFlags, TrialFlags, ReportFlags):
+    suite: Annotated[
+        str,
+        Argument(metavar="SUITE", help="A JSONL, CSV, YAML or Python file of tasks, or builtin."),
+    ]
+    modes: Annotated[str, Option("--modes", metavar="MODE,MODE", help="The modes to compare.")] = (
+        "direct,code,hybrid,auto"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("out", "html", "csv", "compare"):
-            if path := getattr(self, name):
-                object.__setattr__(self, name, Path(os.path.expanduser(path)).absolute())
+        self._make_absolute("out", "html", "csv", "compare")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
 """`enactor runs`: list runs, count their calls, or prune them."""
 
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from datetime import datetime
+from typing import Annotated, get_args
 
 from rich.cells import cell_len
 from rich.text import Text
+from typer import Option
 
 from enactor._errors import UsageError
 from enactor._text import counted, one_line, visible
 from enactor.cli._exit import Exit
-from enactor.cli._terminal import Terminal, status_style, styled
-from enactor.cli._times import parse_cutoff, parse_moment, spell_moment
+from enactor.cli._flags import Flags, command
+from enactor.cli._terminal import Terminal, spell_moment, status_style, styled
 from enactor.gate import public_runs
 from enactor.journal import Journal, RunFilter, RunStatus, RunSummary, count_calls, prune, reading
 from enactor.session import contents_of
@@ -19,27 +23,46 @@ from enactor.tools import public_fields
 
 _STATUSES = (*get_args(RunStatus), "interrupted")
 _DEFAULT_LIMIT = _NAMED_RUNS = 20
+_AGE = re.compile(r"([0-9]+(?:\.[0-9]+)?)(s|min|m|h|d|w)")
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-@dataclass(frozen=True)
-class RunsFlags:
-    status: str | None
-    tool: str | None
-    since: str | None
-    limit: int | None
-    counts: bool
-    prune: str | None
-    dry_run: bool
-    journal: str | None
+@dataclass(frozen=True, kw_only=True)
+class RunsFlags(Flags):
+    status: Annotated[
+        str | None,
+        Option(
+            "--status",
+            metavar="STATUS",
+            help="running, paused, interrupted, done, failed or cancelled.",
+        ),
+    ] = None
+    tool: Annotated[
+        str | None, Option("--tool", metavar="GLOB", help="Only runs that called such a tool.")
+    ] = None
+    since: Annotated[
+        str | None,
+        Option("--since", metavar="AGE|DATE", help="Only runs started since: 7d, 2026-01-31."),
+    ] = None
+    limit: Annotated[
+        int | None, Option("--limit", metavar="N", min=1, help="List the newest N. Default: 20.")
+    ] = None
+    counts: Annotated[bool, Option("--counts", help="Count calls by tool and status.")] = False
+    prune: Annotated[
+        str | None,
+        Option("--prune", metavar="AGE", help="Remove runs that finished this long ago: 30d."),
+    ] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what --prune would remove.")] = False
 
 
-def run_runs(terminal: Terminal, flags: RunsFlags) -> Exit:
+@command(RunsFlags, "journal", "as_json")
+def main(terminal: Terminal, flags: RunsFlags) -> Exit:
     _check(flags)
-    since = None if flags.since is None else parse_moment("--since", flags.since)
+    since = None if flags.since is None else _parse_moment("--since", flags.since)
     wanted = RunFilter(flags.status, flags.tool, since)
     with reading(flags.journal, may_be_absent=True) as journal:
         if flags.prune is not None:
-            return _prune(terminal, journal, parse_cutoff("--prune", flags.prune), flags.dry_run)
+            return _prune(terminal, journal, _parse_cutoff("--prune", flags.prune), flags.dry_run)
         if flags.counts:
             _count(terminal, journal, wanted)
         else:
@@ -59,6 +82,31 @@ def _check(flags: RunsFlags) -> None:
         raise UsageError(
             "--prune goes by age alone. Leave out --status, --tool, --since, --limit and --counts."
         )
+
+
+def _parse_moment(flag: str, text: str) -> float:
+    """The time that an age or an ISO date names. A date without a zone is local."""
+    if age := _AGE.fullmatch(text):
+        return time.time() - float(age[1]) * _UNITS[age[2]]
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise UsageError(
+            f"{flag} takes an age such as 90min, 12h, 7d or 2w, or a date such as 2026-01-31, "
+            f"not {text!r}."
+        ) from None
+
+
+def _parse_cutoff(flag: str, text: str) -> float:
+    """A moment before which things are removed, so that a likely slip is refused."""
+    if (age := _AGE.fullmatch(text)) and age[2] == "m":
+        raise UsageError(
+            f"{flag} {text} could mean minutes or months. Write {age[1]}min, or days such as 90d."
+        )
+    moment = _parse_moment(flag, text)
+    if not age and moment > time.time():
+        raise UsageError(f"{flag} {text} is in the future. To remove every finished run, give 0s.")
+    return moment
 
 
 def _list(terminal: Terminal, journal: Journal, wanted: RunFilter, limit: int) -> None:

@@ -16,8 +16,8 @@ from enactor.agent import (
     source_lines,
 )
 from enactor.cli._exit import Exit
-from enactor.cli._terminal import Terminal, status_style, styled
-from enactor.cli._times import spell_moment, spell_seconds
+from enactor.cli._flags import Flags, RunId, command
+from enactor.cli._terminal import Terminal, spell_moment, spell_seconds, status_style, styled
 from enactor.journal import find_run, is_container, reading
 from enactor.models import Usage
 from enactor.session import Artifact, hidden_last
@@ -30,14 +30,15 @@ _ARTIFACTS = 20
 _LABEL_WIDTH = 10
 
 
-def show_trace(terminal: Terminal, run: str, location: str | None) -> Exit:
-    with reading(location) as journal:
+@command("journal", "as_json")
+def main(terminal: Terminal, flags: Flags, run: RunId) -> Exit:
+    with reading(flags.journal) as journal:
         trace = load_trace(journal, find_run(journal, run))
         is_gateways = is_container(journal, trace.id)
     if terminal.as_json:
         terminal.output_json(trace)
     else:
-        ending = _ending(trace, location, is_gateways)
+        ending = _ending(trace, flags.journal, is_gateways)
         terminal.output_lines([*_heading(trace), *_steps(trace.steps), Text(), *ending])
     return Exit.DONE
 
