@@ -56,6 +56,12 @@ def test_the_configured_server_is_not_used_for_another_provider(enactor, serve, 
         ('[policy]\ndeny = "x"', "`deny` in [policy] must be a list"),
         ("[limits]\nseconds = true", "must be a number"),
         ("[limits]\nseconds = -1", "must be a positive number"),
+        ('[limits]\nseconds = "5"', "must be a number, not '5'"),
+        ("[limits]\ncpus = 1.5", "`cpus` in [limits] must be a positive whole number"),
+        ("[workspace]\nread_only = 1", "must be true or false"),
+        ("model = 2026-01-31", "`model` must be text in quotes"),
+        ('path = "data"', "Did you mean `path` in [workspace]?"),
+        ('[policy]\nrules = ["x"]', "There is no setting `rules` in [policy]."),
         ("limits = 3", "must be a table"),
         ("[servers.git]\nsandbx = true", "Did you mean `sandbox` in [servers.git]?"),
         ('[servers.git]\ncommand = "x"\ndeny = ["x"]', "Did you mean `deny` in [policy]?"),
@@ -78,3 +84,23 @@ def test_a_servers_table_may_hold_another_clients_keys(tmp_path):
     path = tmp_path / "enactor.toml"
     path.write_text('[servers.git]\ncommand = "x"\ndescription = "Git"\nalwaysAllow = []')
     assert load_config(path).servers["git"]["command"] == "x"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'workspace = "hunter2"',
+        'workspace.credentials = { "api.example.com" = "hunter2" }',
+        'servers = { git = "hunter2" }',
+    ],
+)
+def test_what_may_be_a_secret_is_not_echoed(execute, text):
+    configure(text)
+    done = execute("1")
+    assert (done.status, "must be a table" in done.err, "hunter2" in done.err) == (2, True, False)
+
+
+def test_numbers_mean_what_they_say():
+    configure('limits.calls = 1e4\n[servers.git]\ncommand = "x"\nenv = { VERSION = 1.0 }')
+    config = load_config(None)
+    assert (config.limits.calls, str(config.servers["git"]["env"]["VERSION"])) == (10_000, "1.0")

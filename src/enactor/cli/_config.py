@@ -2,22 +2,31 @@
 
 import contextlib
 import dataclasses
+import functools
+import json
+import operator
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
-from pydantic import Field
+from pydantic import (
+    BaseModel,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_core import ErrorDetails
 
 from enactor._errors import UsageError
 from enactor._spelling import meant_key
 from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
-from enactor.gate import Budget, Policy
-from enactor.sandbox import Container, Limits
 from enactor.serve import ServerLimits
 from enactor.session import Settings, WorkspaceSettings
 from enactor.tools import ToolSearch
@@ -30,74 +39,62 @@ _TOML_SLIPS = {
     r",\s*}": "Remove the comma before the }.",
     r"=\s*\[?\s*(?!true\b|false\b)[A-Za-z/~.*]": "Put text in quotes.",
 }
+_TOO_BIG = "It is nested too deeply, or has a number that is too long."
+# What a person is told to write, by the type of the setting.
+_EXPECTED: dict[Any, str] = {
+    str: "text in quotes",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    Path: "a folder's path in quotes",
+    **dict.fromkeys((list[str], Sequence[str]), 'a list of names, like ["a", "b"]'),
+    Mapping[str, int]: "a table of whole numbers, like { send_notice = 5 }",
+    dict[str, dict[str, Any]]: "a table for each server, like [servers.NAME]",
+    dict[str, dict[str, str]]: (
+        'a table of headers for each host, like { "api.example.com" = { X-Key = "${KEY}" } }'
+    ),
+}
+_MAY_BE_SECRET = (("servers",), ("workspace",), ("workspace", "credentials"))
+_NOT_SETTINGS = (("path",), ("policy", "rules"))
+
+Key = tuple[str, ...]
+
+
+def _beside_file(path: object, info: ValidationInfo) -> Path:
+    if not (isinstance(path, str) and path):
+        raise ValueError("not a path")
+    return Path(cast(Path, info.context), os.path.expanduser(path))
+
+
+_Folder = Annotated[Path | None, PlainValidator(_beside_file)]
+
+
+class _WorkspaceTable(WorkspaceSettings):
+    path: _Folder = None
 
 
 class Config(Settings):
-    path: Path | None = None
+    skills: _Folder = None
+    workspace: _WorkspaceTable = Field(default_factory=_WorkspaceTable)
     mcp: list[str] = Field(default=[])  # relative to the file
-    servers: dict[str, Any] = Field(default={}, repr=False)
+    servers: dict[str, dict[str, Any]] = Field(default={}, repr=False)
     serve: ServerLimits = ServerLimits()
+    path: Path | None = None  # of the file itself
 
+    @field_validator("path", mode="before")
+    @classmethod
+    def _is_no_setting(cls, _: object) -> None:
+        raise ValueError("not a setting")
 
-@dataclass(frozen=True)
-class _Kind:
-    description: str
-    fits: Callable[[Any], bool]
-
-
-_TABLE = _Kind("a table", lambda value: isinstance(value, dict))
-_TEXT = _Kind("text in quotes", lambda value: isinstance(value, str))
-_FOLDER = _Kind("a folder's path in quotes", lambda value: isinstance(value, str) and value != "")
-_NUMBER = _Kind("a number", lambda value: type(value) in (int, float))
-_NAMES = _Kind(
-    'a list of names, like ["a", "b"]',
-    lambda value: isinstance(value, list) and all(map(_TEXT.fits, value)),
-)
-_COUNTS = _Kind(
-    "a table of whole numbers, like { send_notice = 5 }",
-    lambda value: isinstance(value, dict) and all(type(most) is int for most in value.values()),
-)
-_SERVERS = _Kind(
-    "a table for each server, like [servers.NAME]",
-    lambda value: isinstance(value, dict) and all(map(_TABLE.fits, value.values())),
-)
-_SWITCH = _Kind("true or false", lambda value: isinstance(value, bool))
-_HEADERS = _Kind(
-    'a table of headers for each host, like { "api.example.com" = { X-Key = "${KEY}" } }',
-    lambda value: (
-        isinstance(value, dict)
-        and all(
-            _TABLE.fits(each) and all(map(_TEXT.fits, each.values())) for each in value.values()
-        )
-    ),
-)
-_KEYS: dict[tuple[str, ...], _Kind] = {
-    **{(name,): _TEXT for name in ("model", "base_url", "mode", "backend")},
-    ("skills",): _FOLDER,
-    ("context_tokens",): _NUMBER,
-    ("preload",): _NAMES,
-    ("mcp",): _NAMES,
-    ("servers",): _SERVERS,
-    ("limits",): _TABLE,
-    **{("limits", limit.name): _NUMBER for limit in dataclasses.fields(Limits)},
-    ("policy",): _TABLE,
-    **{("policy", decision): _NAMES for decision in ("allow", "ask", "deny")},
-    ("budget",): _TABLE,
-    **{("budget", cap): _NUMBER for cap in ("tokens", "cost")},
-    ("budget", "calls"): _COUNTS,
-    ("search",): _TABLE,
-    ("search", "budget_tokens"): _NUMBER,
-    ("search", "embeddings"): _TEXT,
-    ("workspace",): _TABLE,
-    ("workspace", "path"): _FOLDER,
-    ("workspace", "read_only"): _SWITCH,
-    **{("workspace", name): _NAMES for name in ("packages", "egress", "expose")},
-    ("workspace", "credentials"): _HEADERS,
-    ("container",): _TABLE,
-    **{("container", choice.name): _TEXT for choice in dataclasses.fields(Container)},
-    ("serve",): _TABLE,
-    **{("serve", limit.name): _NUMBER for limit in dataclasses.fields(ServerLimits)},
-}
+    @field_validator("search")
+    @classmethod
+    def _model_beside_file(cls, search: ToolSearch, info: ValidationInfo) -> ToolSearch:
+        """A model's folder is looked for beside the file, wherever the command is run."""
+        if isinstance(model := search.embeddings, str):
+            folder = cast(Path, info.context) / model
+            if folder.is_dir():
+                return dataclasses.replace(search, embeddings=folder)
+        return search
 
 
 def find_config(folder: Path) -> Path | None:
@@ -120,27 +117,12 @@ def load_config(path: Path | None) -> Config:
     text = read_config_text(path)
     try:
         table = _parse(text)
-        _check(table)
-        built = {"limits": Limits, "policy": Policy, "container": Container, "budget": Budget}
-        table |= {name: kind(**table.get(name, {})) for name, kind in built.items()}
-        table["search"] = _search(table.get("search", {}), path.absolute().parent)
-        table["serve"] = ServerLimits(**table.get("serve", {}))
-        workspace = table.get("workspace", {})
-        if "path" in workspace:
-            workspace["path"] = path.absolute().parent / os.path.expanduser(workspace["path"])
-        table["workspace"] = WorkspaceSettings(**workspace)
-        if "skills" in table:
-            table["skills"] = path.absolute().parent / os.path.expanduser(table["skills"])
+        config = _validate(table, path.absolute().parent)
+        _check_servers(config.servers)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Config.model_construct(path=path.absolute(), **table)
-
-
-def _search(table: dict[str, Any], folder: Path) -> ToolSearch:
-    """A model's folder is looked for beside the file, wherever the command is run."""
-    if (model := table.get("embeddings")) and (folder / model).is_dir():
-        table = table | {"embeddings": folder / model}
-    return ToolSearch(**table)
+    # A server's numbers become arguments and variables, so 1.0 must stay as it was written.
+    return config.model_copy(update={"path": path.absolute(), "servers": table.get("servers", {})})
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -153,50 +135,85 @@ def _parse(text: str) -> dict[str, Any]:
         hint = syntax_hint(text, int(line[1]), _TOML_SLIPS) if line else ""
         raise UsageError(f"This is not valid TOML: {cause}.{hint}") from None
     except (RecursionError, ValueError):
-        raise UsageError("It is nested too deeply, or has a number that is too long.") from None
+        raise UsageError(_TOO_BIG) from None
 
 
-def _check(table: Mapping[str, Any], parents: tuple[str, ...] = ()) -> None:
-    for name, value in table.items():
-        key = (*parents, name)
-        if key not in _KEYS:
-            raise UsageError(
-                f"There is no setting {_spelled(key)}. {_suggestion(key, list(_KEYS))}"
-            )
-        if not _KEYS[key].fits(value):
-            may_be_secret = _KEYS[key] in (_SERVERS, _HEADERS) or key == ("workspace",)
-            given = "" if may_be_secret else f", not {value!r}"
-            raise UsageError(f"{_spelled(key)} must be {_KEYS[key].description}{given}.")
-        if _KEYS[key] is _TABLE:
-            _check(value, key)
-        elif _KEYS[key] is _SERVERS:
-            _check_servers(value)
+def _validate(table: dict[str, Any], folder: Path) -> Config:
+    """As JSON, in which strict mode takes a table for a dataclass, and still no "1" for a 1."""
+    try:
+        # No setting takes a date, nor the [null] that stands for one.
+        written = json.dumps(table, default=lambda _: [None])
+        plain = json.dumps(json.loads(written, parse_float=_whole_if_exact))
+        return Config.model_validate_json(plain, strict=True, extra="forbid", context=folder)
+    except ValidationError as errors:
+        raise UsageError(_explain(errors.errors()[0], table)) from None
+    except (RecursionError, ValueError):
+        raise UsageError(_TOO_BIG) from None
+
+
+def _whole_if_exact(text: str) -> float:
+    """1e4 is a fair way to write a count."""
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _explain(error: ErrorDetails, table: dict[str, Any]) -> str:
+    """Pydantic's own message would echo secrets, and speak of Python's types."""
+    if isinstance(cause := error.get("ctx", {}).get("error"), UsageError):
+        return str(cause)
+    if not error["loc"]:
+        return _TOO_BIG
+    types, key = _types(Config), tuple(map(str, error["loc"][:2]))
+    if types.get(key[:1]) in _EXPECTED:  # the rest is a place inside the value
+        key = key[:1]
+    if key not in types:
+        return _no_such_setting(key, list(types))
+    value: Any = functools.reduce(operator.getitem, key, table)
+    expected = _EXPECTED.get(types[key], "a table")
+    if types[key] is int and isinstance(value, float):
+        expected = "a positive whole number"
+    given = "" if key in _MAY_BE_SECRET else f", not {value!r}"
+    return f"{_spelled(key)} must be {expected}{given}."
+
+
+@functools.cache
+def _types(table: type, parent: Key = ()) -> dict[Key, Any]:
+    """Every setting and its type. Of a union, the first is the one that TOML can spell."""
+    hints = get_type_hints(table)
+    is_model = issubclass(table, BaseModel)
+    types = {}
+    for name in cast(BaseModel, table).model_fields if is_model else hints:
+        if (key := (*parent, name)) not in _NOT_SETTINGS:
+            is_union = get_origin(hint := hints[name]) in (Union, UnionType)
+            types[key] = get_args(hint)[0] if is_union else hint
+            if types[key] not in _EXPECTED:
+                types |= _types(types[key], key)
+    return types
 
 
 def _check_servers(servers: Mapping[str, Mapping[str, Any]]) -> None:
     """Refuse slips and misplaced settings. Other keys may have come with a copied entry."""
-    from enactor.tools import ENTRY_KEYS
-
-    names = [*ENTRY_KEYS, *(key[-1] for key in _KEYS)]
     for name, entry in servers.items():
+        from enactor.tools import ENTRY_KEYS
+
+        table = f"servers.{name}"
+        known = [*((table, key) for key in ENTRY_KEYS), *_types(Config)]
         for typed in entry:
-            if typed not in ENTRY_KEYS and meant_key(typed, names, 0.8):
-                table = f"servers.{name}"
-                known = [*((table, key) for key in ENTRY_KEYS), *_KEYS]
-                key = (table, typed)
-                raise UsageError(f"There is no setting {_spelled(key)}. {_suggestion(key, known)}")
+            if typed not in ENTRY_KEYS and meant_key(typed, [key[-1] for key in known], 0.8):
+                raise UsageError(_no_such_setting((table, typed), known))
 
 
-def _suggestion(key: tuple[str, ...], keys: list[tuple[str, ...]]) -> str:
+def _no_such_setting(key: Key, keys: list[Key]) -> str:
     # Of two keys with one name, the first is meant, unless the other is in the table at hand.
     siblings = [known for known in keys if known[:-1] == key[:-1]]
     by_name = {known[-1]: known for known in (*reversed(keys), *siblings)}
+    advice = f"Use one of: {', '.join(known[-1] for known in siblings)}."
     if close := meant_key(key[-1], by_name):
         meant = by_name[close]
-        is_too_low = len(meant) < len(key) and _KEYS[meant] not in (_TABLE, _SERVERS)
-        return f"Did you mean {_spelled(meant)}{', above the first table' if is_too_low else ''}?"
-    return f"Use one of: {', '.join(known[-1] for known in siblings)}."
+        is_table = meant == ("servers",) or any(known[:-1] == meant for known in keys)
+        place = ", above the first table" if len(meant) < len(key) and not is_table else ""
+        advice = f"Did you mean {_spelled(meant)}{place}?"
+    return f"There is no setting {_spelled(key)}. {advice}"
 
 
-def _spelled(key: tuple[str, ...]) -> str:
+def _spelled(key: Key) -> str:
     return f"`{key[-1]}`" + "".join(f" in [{table}]" for table in key[:-1])
