@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor.cli._main import dispatch
+from tests.support.command_line import dispatch
 from tests.support.providers import FakeProvider
 
 

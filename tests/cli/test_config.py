@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor.cli._config import load_config
+from tests.support.command_line import load_config
 
 
 def configure(text, encoding="utf-8"):

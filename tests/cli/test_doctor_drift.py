@@ -8,8 +8,8 @@ import pytest
 from enactor import Container, Limits, Session
 from enactor.cli._commands.doctor import diagnosis
 from enactor.cli._commands.doctor.drift import find_drift
-from enactor.cli._config import load_config
 from enactor.journal import RunLog, open_journal
+from tests.support.command_line import load_config
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from enactor import Budget
-from enactor.cli._config import load_config
+from tests.support.command_line import load_config
 
 
 def test_the_budget_table():

@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from enactor import ModelError, UsageError, mcp_tools
-from enactor.cli._main import dispatch
 from enactor.guest.wire.values import plain
 from enactor.models import Request, UserMessage, resolve_model
 from enactor.tools import to_text
 from enactor.tools._mcp.transports import LineReader
 from tests.limits import oversized
+from tests.support.command_line import dispatch
 from tests.support.mcp_servers import session_with, unruly
 from tests.support.mcp_servers.unruly_http import UnrulyHttp
 from tests.support.providers import FakeProvider

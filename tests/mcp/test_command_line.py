@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor.cli._main import dispatch
+from tests.support.command_line import dispatch
 from tests.support.mcp_servers import FOLDER
 from tests.support.providers import Call, FakeProvider
 

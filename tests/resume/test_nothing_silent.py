@@ -12,8 +12,8 @@ import sys
 import pytest
 
 from enactor import Agent, File, Limits, Session, Workspace, tool
-from enactor.cli._main import dispatch
 from enactor.models import Reply, ScriptedModel, ToolCall
+from tests.support.command_line import dispatch
 
 DRAW = "import sqlite3\nX = sqlite3.connect(':memory:').execute('select random()').fetchone()[0]\n"
 FILL = """import sqlite3

@@ -3,10 +3,10 @@
 import pytest
 
 from enactor import Policy, Session, Tool, ToolSearch, UsageError
-from enactor.cli._config import load_config
 from enactor.tools import Document
 from tests.agent.kit import run_script
 from tests.search.kit import catalogue
+from tests.support.command_line import load_config
 from tests.support.internals import toolbox_of, variables_of
 
 

@@ -16,8 +16,8 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from enactor.cli._main import dispatch
 from enactor.journal import CallRecord, open_journal
+from tests.support.command_line import dispatch
 from tests.support.processes import eventually, is_gone
 
 pytestmark = pytest.mark.anyio

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 from enactor import Agent, Session
-from enactor.cli._main import dispatch
 from enactor.models import Reply, ScriptedModel, ToolCall
 from enactor.serve._viewer.timeline import highlight, show_value
 from tests.resume.kit import lines
+from tests.support.command_line import dispatch
 from tests.support.viewer import (
     FILES,
     bank,

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 import pytest
 
 from enactor import Agent, Limits, Session, tool
-from enactor.cli._main import dispatch
 from enactor.guest.wire.tape import MAX_CLOCK_READINGS
 from enactor.journal import open_journal
 from enactor.models import ScriptedModel
 from enactor.session import _replay
 from tests.agent.kit import PATIENCE, as_turn, code, echo
+from tests.support.command_line import dispatch
 
 
 class World:

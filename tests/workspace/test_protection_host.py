@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from enactor import Agent, File, SandboxError, Session, UsageError, Workspace, tool
-from enactor.cli._main import dispatch
 from enactor.guest.wire import protection
 from enactor.journal import read_contents, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support import workspaces
+from tests.support.command_line import dispatch
 from tests.support.machines import fork_server, use
 
 folder = workspaces.folder

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from enactor import Agent, Session, tool
-from enactor.cli._main import dispatch
 from enactor.journal import reading
 from enactor.models import Reply, ScriptedModel, ToolCall
+from tests.support.command_line import dispatch
 from tests.support.processes import eventually
 
 LOG = "def log(text):\n    with open('log.txt', 'a') as file: file.write(text)\n"

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from enactor import Agent, Limits, Workspace
-from enactor.cli._main import dispatch
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support import workspaces
+from tests.support.command_line import dispatch
 from tests.support.workspaces import BOTH_TIERS, value
 
 server, folder, work = workspaces.server, workspaces.folder, workspaces.work

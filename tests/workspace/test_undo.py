@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from enactor import Session, tool
-from enactor.cli._main import dispatch
 from enactor.journal import _contents
+from tests.support.command_line import dispatch
 
 CHANGES = """
 import os, shutil

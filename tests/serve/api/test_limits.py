@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import UsageError
-from enactor.cli._config import load_config
 from enactor.serve._http.errors import ApiError
 from enactor.serve._http.guard import Rate, parse
+from tests.support.command_line import load_config
 
 TEXT = st.lists(st.sampled_from([*'[]{}"\\a😀', "ud800", "u0000"])).map("".join)
 VALUES = st.recursive(
