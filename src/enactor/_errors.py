@@ -2,7 +2,18 @@
 
 
 class EnactorError(Exception):
-    """Base of every error that Enactor raises on purpose."""
+    """Base of every error that Enactor raises on purpose.
+
+    Example:
+        ```python
+        from enactor import EnactorError, Session
+
+        try:
+            Session(backend="chroot")
+        except EnactorError as error:
+            print(type(error).__name__)  # UsageError
+        ```
+    """
 
 
 class UsageError(EnactorError, ValueError):
@@ -24,7 +35,19 @@ class ModelError(EnactorError):
 
 
 class ToolError(EnactorError):
-    """A call failed, was invalid or was denied. Raise it in a tool to send just your message."""
+    """A call failed, was invalid or was denied. Raise it in a tool to send just your message.
+
+    Example:
+        ```python
+        from enactor import Session, ToolError
+
+        def order(number: int) -> dict:
+            raise ToolError("There is no such order.")
+
+        with Session([order]) as session:
+            print(session.call("order", {"number": 7}).error)  # There is no such order.
+        ```
+    """
 
 
 def with_http_status(error: ModelError, status: int | None) -> ModelError:

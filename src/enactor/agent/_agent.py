@@ -60,7 +60,7 @@ class Agent:
         from enactor.models import ScriptedModel
 
         with Agent(ScriptedModel(["There are 12."])) as agent:  # or "anthropic:MODEL"
-            print(agent.run("How many bolts are in stock?").answer)
+            print(agent.run("How many bolts are in stock?").answer)  # There are 12.
         ```
     """
 

@@ -29,6 +29,15 @@ class Event:
     `start`; `text`, a piece of the model's `text`; `reply`, a whole turn with its `usage`, and
     its step's `mode` and `reason`; `code`, with the source that is about to run as `text`; `call`,
     a `call` that was answered; `result`, an action's `result`; and last `end`, with the `run`.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import ScriptedModel
+
+        events = Agent(ScriptedModel(["Hello."])).stream("Greet me.")
+        print([event.run.answer for event in events if event.kind == "end"])  # ['Hello.']
+        ```
     """
 
     kind: Kind

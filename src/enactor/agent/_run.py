@@ -53,7 +53,23 @@ Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
 
 @dataclass(frozen=True)
 class Step:
-    """One turn of the model, and what came of it."""
+    """One turn of the model, and what came of it.
+
+    Attributes:
+        number: Its place in the run, from 1.
+        text: What the model said.
+        usage: The tokens and cost of this turn.
+        seconds: For the model and its actions together.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import ScriptedModel
+
+        [step] = Agent(ScriptedModel(["Hello."]), mode="direct").run("Greet me.").steps
+        print(step.number, step.mode, step.calls)  # 1 direct []
+        ```
+    """
 
     number: int
     text: str
@@ -73,7 +89,27 @@ class Step:
 
 @dataclass(frozen=True)
 class Run:
-    """An agent's work on one task."""
+    """An agent's work on one task.
+
+    Attributes:
+        id: Names it in the journal, for `resume`, `after` and the commands.
+        status: How it stands.
+        answer: Text, or a value of the agent's `output_type`, once it is `done`.
+        error: Why it failed.
+        pending: The calls that wait for a decision.
+        steps: The model's turns.
+        usage: Tokens and cost, over all steps.
+        warnings: What a person should check, such as figures that no tool gave.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import ScriptedModel
+
+        run = Agent(ScriptedModel(["Hello."])).run("Greet me.")
+        print(run.status, run.answer)  # done Hello.
+        ```
+    """
 
     id: str
     status: Status

@@ -13,7 +13,20 @@ from enactor.tools import Entry, Toolset
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Caps on one run, however often it is paused and resumed. `max_steps` caps its steps."""
+    """Caps on one run, however often it is paused and resumed. `max_steps` caps its steps.
+
+    Example:
+        ```python
+        from enactor import Budget, Session
+
+        def ping() -> str:
+            return "pong"
+
+        with Session([ping], budget=Budget(calls={"ping": 1})) as session:
+            result = session.run("ping(); ping()")
+        print([call.status for call in result.calls])  # ['ok', 'denied']
+        ```
+    """
 
     tokens: int | float | None = None
     """Input and output together. Once they are spent, the model is not asked again."""

@@ -11,7 +11,26 @@ from enactor.journal import Caller, CallRecord, CallStatus, RunLog
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One call of a tool, typed or from code."""
+    """One call of a tool, typed or from code.
+
+    Attributes:
+        id: Names it in `approve` and `deny`.
+        caller: `direct` for a typed call, else `code`.
+        error: What its caller was told, if it did not succeed.
+
+    Example:
+        ```python
+        from enactor import Session, tool
+
+        @tool(effect="write")
+        def pay(cents: int) -> str:
+            return "paid"
+
+        with Session([pay]) as session:
+            [call] = session.run("pay(500)").pending
+        print(call.tool, call.arguments)  # pay {'cents': 500}
+        ```
+    """
 
     id: str
     tool: str
@@ -46,7 +65,20 @@ current_asker: ContextVar[tuple[RunLog, Caller]] = ContextVar("enactor_asker")  
 
 
 def idempotency_key() -> str:
-    """Inside a tool: a key that is unique to this call, and the same if the call is run again."""
+    """Inside a tool: a key that is unique to this call, and the same if the call is run again.
+
+    Example:
+        ```python
+        from enactor import Session, idempotency_key
+
+        def charge(cents: int) -> bool:
+            headers = {"Idempotency-Key": idempotency_key()}  # for the bank's API
+            return bool(headers)
+
+        with Session([charge]) as session:
+            print(session.run("charge(500)").value)  # True
+        ```
+    """
     try:
         return current_call.get()
     except LookupError:

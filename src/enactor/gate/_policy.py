@@ -20,7 +20,28 @@ _BY_STRICTNESS: tuple[Decision, ...] = ("allow", "ask", "deny")
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The strictest match wins. With none, a tool with `effect="write"` asks and the rest run."""
+    """The strictest match wins. With none, a tool with `effect="write"` asks and the rest run.
+
+    Attributes:
+        allow: Names or globs of the tools that run unasked.
+        ask: Of those that need an approval.
+        deny: Of those that never run.
+
+    Example:
+        ```python
+        from enactor import Policy, Session, tool
+
+        @tool(effect="write")
+        def pay(cents: int) -> str:
+            return "paid"
+
+        def small(call):
+            return "allow" if call.arguments["cents"] < 1000 else None
+
+        with Session([pay], policy=Policy(rules=[small])) as session:
+            print(session.run("pay(500)").status, session.run("pay(5000)").status)  # ok paused
+        ```
+    """
 
     allow: Sequence[str] = ()
     ask: Sequence[str] = ()

@@ -46,8 +46,25 @@ class _Arguments(BaseModel):
 class RunPython(StructuredTool):
     """The tool `run_python`, in which `tools` are functions. Each conversation has a session.
 
-    The options are those of `Session`. Middleware cannot see the calls in code, so an agent with
+    Middleware cannot see the calls in code, so an agent with
     any that may be meant to guard them is refused, unless it is among `outer_middleware`.
+
+    Args:
+        tools: What code may call.
+        outer_middleware: The agent's middleware that need not see the calls in code.
+        **options: Any keyword of `Session`.
+
+    Example:
+        ```python
+        from enactor.integrations.langchain import RunPython
+
+        def stock(item: str) -> int:
+            "How many are on the shelf."
+            return 12
+
+        run_python = RunPython([stock])  # for create_agent(model, [run_python])
+        print(run_python.invoke({"code": "stock('bolt')"}))  # 12
+        ```
     """
 
     _pool: Conversations = PrivateAttr()

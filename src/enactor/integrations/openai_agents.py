@@ -33,7 +33,22 @@ _BAD_ARGUMENTS = 'Nothing ran. The arguments must be a JSON object such as {"cod
 class RunPython(FunctionTool):
     """The tool `run_python`, in which `tools` are functions. Each run has a session of its own.
 
-    The options are those of `Session`.
+    Args:
+        tools: What code may call.
+        **options: Any keyword of `Session`.
+
+    Example:
+        ```python
+        from agents import Agent
+        from enactor.integrations.openai_agents import RunPython
+
+        def stock(item: str) -> int:
+            "How many are on the shelf."
+            return 12
+
+        agent = Agent("Clerk", tools=[RunPython([stock])])
+        print(agent.tools[0].name)  # run_python
+        ```
     """
 
     def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:

@@ -61,7 +61,23 @@ _VALIDATOR = SchemaValidator(TypeAdapter(_Arguments).core_schema)
 class CodeToolset(WrapperToolset[Any]):
     """Offers `run_python`, in which `tools` are functions. Each run has a session of its own.
 
-    `tools` holds toolsets, tools and functions. The options are those of `Session`.
+    `tools` holds toolsets, tools and functions.
+
+    Args:
+        tools: What code may call.
+        **options: Any keyword of `Session`.
+
+    Example:
+        ```python
+        from pydantic_ai import Agent
+        from enactor.integrations.pydantic_ai import CodeToolset
+
+        def stock(item: str) -> int:
+            "How many are on the shelf."
+            return 12
+
+        agent = Agent(toolsets=[CodeToolset([stock])])
+        ```
     """
 
     def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:

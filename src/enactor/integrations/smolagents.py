@@ -37,7 +37,19 @@ def final_answer(*args, _end=final_answer, **kwargs):
 class Executor(PythonExecutor):  # type: ignore[misc]
     """Runs one agent's code in a sandbox: `CodeAgent(..., executor=Executor())`.
 
-    The options are those of `Session`. Variables last until a run resets the agent, or `cleanup`.
+    Variables last until a run resets the agent, or `cleanup`.
+
+    Args:
+        **options: Any keyword of `Session`.
+
+    Example:
+        ```python
+        from enactor.integrations.smolagents import Executor
+
+        executor = Executor()  # for CodeAgent(tools, model, executor=executor)
+        print(executor("6 * 7").output)  # 42
+        executor.cleanup()
+        ```
     """
 
     def __init__(self, **options: Unpack[SessionKeywords]) -> None:

@@ -33,7 +33,21 @@ _MISSING_TYPES = {
 
 @dataclass(frozen=True)
 class Artifact:
-    """A file that an action created or changed, as the action left it."""
+    """A file that an action created or changed, as the action left it.
+
+    Attributes:
+        media_type: Such as `text/csv`.
+        sha256: Of its contents, in hexadecimal.
+
+    Example:
+        ```python
+        from enactor import Session
+
+        with Session(workspace=".") as session:
+            [made] = session.run("open('a.txt', 'w').write('hi')").artifacts
+        print(made.path, made.size)  # a.txt 2
+        ```
+    """
 
     path: str
     """Relative to the workspace."""

@@ -29,7 +29,25 @@ _FATES = {
 
 @dataclass(frozen=True)
 class Result:
-    """The outcome of one action. `str(result)` is the text to show a model."""
+    """The outcome of one action. `str(result)` is the text to show a model.
+
+    Attributes:
+        status: `ok`; `paused` for a decision; or how it failed.
+        value: The last expression's value, or a typed call's result, as plain data.
+        stdout: What the code printed.
+        stderr: What it wrote to standard error.
+        error: The traceback, or why it was ended.
+        calls: Every call that it made, in order.
+
+    Example:
+        ```python
+        from enactor import Session
+
+        with Session() as session:
+            result = session.run("6 * 7")
+        print(result.status, result.value)  # ok 42
+        ```
+    """
 
     status: Status
     value: Any = None

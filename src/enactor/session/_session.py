@@ -54,7 +54,7 @@ class Session:
 
         with Session([stock]) as session:
             session.run("bolts = stock('bolt')")
-            print(session.run("bolts * 2").value)
+            print(session.run("bolts * 2").value)  # 24
         ```
     """
 

@@ -25,7 +25,25 @@ from enactor.tools import Tool, Toolset
 
 @dataclass(frozen=True, slots=True)
 class RouterView:
-    """What a `router` is shown before each turn of the model."""
+    """What a `router` is shown before each turn of the model.
+
+    Attributes:
+        task: The run's task.
+        steps: The turns so far.
+        tools: The agent's tools.
+
+    Example:
+        ```python
+        from enactor import Agent
+        from enactor.models import ScriptedModel
+
+        def careful(view):
+            return "direct" if "refund" in view.task else view.suggestion
+
+        agent = Agent(ScriptedModel(["None is due."]), router=careful)
+        print(agent.run("Check every refund.").steps[0].mode)  # direct
+        ```
+    """
 
     task: str
     step: int
