@@ -45,13 +45,13 @@ class Echo:
 
 def gate_alone(session):
     """The real gate and journal, fed by a loop in place of a sandbox."""
-    from enactor._threads import Origin
+    from enactor._threads import CallerContext
     from enactor.gate import Gate, Ledger, Request
     from tests.support.internals import executor_of, toolbox_of
 
     executor = executor_of(session)
     authority = toolbox_of(session).authority
-    gate = Gate(authority, Ledger(executor.account, time.time_ns()), Origin())
+    gate = Gate(authority, Ledger(executor.account, time.time_ns()), CallerContext())
     started = time.perf_counter()
     for number in range(BATCH):
         gate.submit(Request("code", "add", [number, 1], {}), lambda record: None)()

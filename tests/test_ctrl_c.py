@@ -66,5 +66,5 @@ def test_while_a_request_is_being_handed_to_the_loop(monkeypatch):
 
     monkeypatch.setattr(loop, "call_soon_threadsafe", hand_over)
     with pytest.raises(KeyboardInterrupt):
-        _threads.Origin().submit(model.respond(None))
+        _threads.CallerContext().submit(model.respond(None))
     assert model.interrupted.wait(PATIENCE)

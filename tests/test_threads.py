@@ -40,15 +40,15 @@ def test_the_timer_outlives_a_shortage_of_threads(monkeypatch):
 
 
 def test_an_origin_knows_whose_work_asked_for_it():
-    outer = _threads.Origin()
-    inner = outer.call(_threads.Origin)
-    assert inner.call(_threads.Origin).is_within(outer)
+    outer = _threads.CallerContext()
+    inner = outer.call(_threads.CallerContext)
+    assert inner.call(_threads.CallerContext).is_within(outer)
     assert not outer.is_within(inner)
-    assert not _threads.Origin().is_within(outer)
+    assert not _threads.CallerContext().is_within(outer)
 
 
 def test_a_loop_that_needs_the_callers_lock_is_not_taken_for_blocked():
-    origin, lock, loops = _threads.Origin(), threading.Lock(), queue.SimpleQueue()
+    origin, lock, loops = _threads.CallerContext(), threading.Lock(), queue.SimpleQueue()
 
     def note_loop():
         loops.put(asyncio.get_running_loop())

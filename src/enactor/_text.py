@@ -1,7 +1,8 @@
-"""Making text fit to show: harmless on a terminal, short enough, and in good English."""
+"""Text for people and models: harmless on a terminal, short enough, and what a slip meant."""
 
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
 
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 # Controls, invisible formatting (bidi overrides, tags), surrogates, line and paragraph breaks.
@@ -45,3 +46,23 @@ def _spell(match: re.Match[str]) -> str:
     if character in _JOINERS or unicodedata.category(character) not in _HIDDEN_CATEGORIES:
         return character
     return character.encode("unicode_escape").decode()
+
+
+_MAX_COMPARED = 100  # characters; the name may come from a model, and be of any length
+
+
+def nearest(name: object, names: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
+    """The `names` most like `name`, best first, ignoring case."""
+    import difflib
+
+    if not isinstance(name, str):
+        return []
+    spellings = {candidate.lower(): candidate for candidate in names}
+    matches = difflib.get_close_matches(name[:_MAX_COMPARED].lower(), spellings, count, cutoff)
+    return [spellings[match] for match in matches]
+
+
+def meant_key(typed: str, keys: Collection[str], cutoff: float = 0.6) -> str | None:
+    """Swapped letters come first: by similarity alone, `modle` is nearer to `mode` than `model`."""
+    swapped = [key for key in keys if sorted(key.lower()) == sorted(typed.lower())]
+    return next(iter(swapped or nearest(typed, keys, cutoff=cutoff)), None)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from enactor._background_loop import BackgroundLoop
+
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -130,7 +133,7 @@ def cancel_call(ticket: object) -> None:
     _state.timer.cancel(ticket)
 
 
-class Origin:
+class CallerContext:
     """Where work was asked for: the context that user code sees, and the loop that awaits it.
 
     An async caller lends its own loop. Sync callers share one in the background, so that async
@@ -149,7 +152,7 @@ class Origin:
         self._context = contextvars.copy_context()
         self._context.run(_lineage.set, (self._marks, self._depth))
 
-    def is_within(self, other: Origin) -> bool:
+    def is_within(self, other: CallerContext) -> bool:
         """Whether this work was asked for by user code, such as a tool, that `other` runs."""
         return other._marks[-1] in self._marks[:-1]
 
@@ -271,13 +274,15 @@ async def to_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> 
     return await in_thread(lambda _: work(*arguments), interrupt=lambda _: None)
 
 
-async def in_thread(job: Callable[[Origin], T], interrupt: Callable[[Origin], object]) -> T:
+async def in_thread(
+    job: Callable[[CallerContext], T], interrupt: Callable[[CallerContext], object]
+) -> T:
     """Await blocking work. Cancellation calls `interrupt` and waits for the work to wind down."""
     import asyncio
     import concurrent.futures
 
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-    origin = Origin(asyncio.get_running_loop())
+    origin = CallerContext(asyncio.get_running_loop())
 
     def work() -> None:
         try:
@@ -296,3 +301,38 @@ async def in_thread(job: Callable[[Origin], T], interrupt: Callable[[Origin], ob
         interrupt(origin)
         await asyncio.wait([waiting], timeout=_WIND_DOWN_SECONDS)
         raise
+
+
+_MAIN_THREAD_SPELL = 0.1
+_LONGEST_SPELL = 3600.0  # the system's calls overflow on an endless timeout
+
+
+def spell(seconds: float = _LONGEST_SPELL) -> float:
+    """How much of a wait of `seconds` this thread may spend in one call, so Ctrl-C ends it.
+
+    Python runs a signal's handler in the main thread, between two instructions. A signal does not
+    wake that thread if it comes just before a wait, if another thread receives it, or on Windows.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    return min(seconds, _MAIN_THREAD_SPELL if is_main else _LONGEST_SPELL)
+
+
+def wait_in_spells(wait: Callable[[float], object], timeout: float | None = None) -> None:
+    """Call `wait`, such as an event's, until it returns true or `timeout` has passed."""
+    left = float("inf") if timeout is None else timeout
+    give_up = time.monotonic() + left
+    while not wait(spell(left)) and (left := give_up - time.monotonic()) > 0:
+        pass
+
+
+def result_of(future: Future[T]) -> T:
+    while not future.done():
+        with suppress(TimeoutError):  # `result` would mix this up with the work's own
+            future.exception(spell())
+    return future.result()
+
+
+def next_in(items: queue.SimpleQueue[T]) -> T:
+    while True:
+        with suppress(queue.Empty):
+            return items.get(timeout=spell())

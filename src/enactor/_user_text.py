@@ -1,9 +1,10 @@
-"""The text of a file that a user wrote, whichever editor or shell saved it."""
+"""The text of a file that a user wrote, whichever editor or shell saved it, and its JSON."""
 
 import io
 import json
 import re
 import tokenize
+from typing import Any
 
 # What a parser reports as a mere "invalid value", in TOML and JSON alike.
 _SLIPS = {
@@ -56,3 +57,19 @@ def _decoded(data: bytes, encoding: str) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise NotText(f"has zero bytes at line {line}, as when PowerShell's >> adds UTF-16")
     return text
+
+
+class RepeatedKey(ValueError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the key {key[:100]!r} appears twice")
+        self.key = key
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`. By itself, `json` keeps a key's last value in silence."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise RepeatedKey(key)
+        mapping[key] = value
+    return mapping

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from enactor import Session, ToolError, tool
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from tests.support.internals import call_from
 
 
@@ -113,7 +113,7 @@ def test_a_call_that_timed_out_behind_a_blocked_loop_never_starts():
 
     async def main():
         with Session([late]) as session:
-            origin = Origin(asyncio.get_running_loop())
+            origin = CallerContext(asyncio.get_running_loop())
             result = call_from(origin, session, "late")  # which blocks the loop that it lends
             for _ in range(3):
                 await asyncio.sleep(0)

@@ -1,6 +1,6 @@
 """The one place where tests look beneath the public interface of a session or an agent."""
 
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.session import Driver
 
 
@@ -34,4 +34,4 @@ def call_from(origin, session, name):
 
 def run_with_listener(agent, task, listener):
     """The listener is called on the run's own thread, so it can act at an exact moment."""
-    return agent._runner.start(task, Origin(), listener)
+    return agent._runner.start(task, CallerContext(), listener)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.agent._events import Stream
 from enactor.agent._images import ImageLike
 from enactor.agent._router.routing import Router
@@ -123,7 +123,7 @@ class Agent:
             images: Paths, bytes or PIL images. The model sees them, and code has them as `images`.
             after: A finished run whose conversation this continues, with its variables.
         """
-        return self._runner.start(task, Origin(), images=images, after=_id_if_any(after))
+        return self._runner.start(task, CallerContext(), images=images, after=_id_if_any(after))
 
     async def arun(
         self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
@@ -152,7 +152,7 @@ class Agent:
             approve: The pending calls that may run, or their ids.
             deny: Those that may not; or a dict from each id to a reason, which the model is told.
         """
-        return self._runner.resume(_id_of(run_id), approve, deny, Origin())
+        return self._runner.resume(_id_of(run_id), approve, deny, CallerContext())
 
     async def aresume(self, run_id: Run | str, approve: Approvals = (), deny: Denials = ()) -> Run:
         """`resume`, with async tools and the model awaited in the caller's event loop."""

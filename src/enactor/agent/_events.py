@@ -12,8 +12,7 @@ from typing import Literal
 
 from enactor import _threads
 from enactor._errors import UsageError
-from enactor._threads import Origin
-from enactor._waiting import next_in
+from enactor._threads import CallerContext, next_in
 from enactor.agent._run import Run
 from enactor.gate import Call
 from enactor.models import Usage
@@ -58,14 +57,16 @@ class Stream:
     """A run's events, for `for` or `async for`. Leaving the loop early cancels the run."""
 
     def __init__(
-        self, work: Callable[[Listener, Origin], Run], cancel: Callable[[Origin], None]
+        self,
+        work: Callable[[Listener, CallerContext], Run],
+        cancel: Callable[[CallerContext], None],
     ) -> None:
         self._work, self._cancel = work, cancel
         self._process: int | None = None  # the one in which it was started
 
     def __iter__(self) -> Iterator[Event]:
         events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
-        origin = self._start(Origin(), events.put)
+        origin = self._start(CallerContext(), events.put)
         last: Event | BaseException | None = None
         try:
             while not _is_last(last):
@@ -86,7 +87,7 @@ class Stream:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(events.put_nowait, item)
 
-        origin = self._start(Origin(loop), put)
+        origin = self._start(CallerContext(loop), put)
         last: Event | BaseException | None = None
         try:
             while not _is_last(last):
@@ -102,7 +103,9 @@ class Stream:
         if self._process != os.getpid():
             raise UsageError("This run began before a fork, so only the parent can follow it.")
 
-    def _start(self, origin: Origin, put: Callable[[Event | BaseException], None]) -> Origin:
+    def _start(
+        self, origin: CallerContext, put: Callable[[Event | BaseException], None]
+    ) -> CallerContext:
         if self._process:  # a second loop would do the task again, writes included
             raise UsageError("A stream can be read only once. Call `stream` again for a new run.")
         self._process = os.getpid()
@@ -117,7 +120,7 @@ class Stream:
         _threads.spawn(work)
         return origin
 
-    def _stop(self, origin: Origin) -> None:
+    def _stop(self, origin: CallerContext) -> None:
         origin.abandoned = True
         self._cancel(origin)
 

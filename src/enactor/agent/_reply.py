@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from enactor._json import without_repeats
-from enactor._spelling import nearest
+from enactor._text import nearest
+from enactor._user_text import without_repeats
 from enactor.agent import _feedback as feedback
 from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.gate import Refusal, Request

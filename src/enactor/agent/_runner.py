@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self, cast
 
 from enactor._errors import EnactorError, JournalError, UsageError
-from enactor._threads import Origin
-from enactor._waiting import wait_in_spells
+from enactor._threads import CallerContext, wait_in_spells
 from enactor.agent._answers import AnswerType
 from enactor.agent._asking import run_span
 from enactor.agent._events import Event, Listener
@@ -74,7 +73,7 @@ class Runner:
     def start(
         self,
         task: str,
-        origin: Origin,
+        origin: CallerContext,
         listener: Listener | None = None,
         *,
         images: Iterable[ImageLike] = (),
@@ -99,7 +98,7 @@ class Runner:
         run_id: str,
         approve: Approvals,
         deny: Denials,
-        origin: Origin,
+        origin: CallerContext,
         listener: Listener | None = None,
     ) -> Run:
         with self._working(origin, listener) as driver:
@@ -121,13 +120,13 @@ class Runner:
                     if run_id in (None, session.id):
                         session.cancel_driver()
                 return
-            with self._working(Origin(), None):
+            with self._working(CallerContext(), None):
                 cancel_at_rest(self.toolbox.journal, run_id)
             if (warm := self._warm.get(run_id)) and warm.state is State.PAUSED:
                 self._warm.take(run_id)
                 warm.close()
 
-    def cancel_for(self, origin: Origin) -> None:
+    def cancel_for(self, origin: CallerContext) -> None:
         with self._lock:
             for session in self._active.values():
                 session.cancel_driver(origin)
@@ -214,7 +213,7 @@ class Runner:
         return dataclasses.replace(run, status="failed", error=cause)
 
     @contextlib.contextmanager
-    def _working(self, origin: Origin, listener: Listener | None) -> Iterator[Driver]:
+    def _working(self, origin: CallerContext, listener: Listener | None) -> Iterator[Driver]:
         def on_call(run_id: str, call: Call) -> None:
             assert listener
             listener(Event("call", run_id, call=call))

@@ -24,7 +24,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from enactor._errors import UsageError
-from enactor._spelling import meant_key
+from enactor._text import meant_key
 from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
 from enactor.serve import ServerLimits

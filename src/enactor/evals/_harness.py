@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from enactor import _threads
 from enactor._errors import EnactorError, ModelError, UsageError
-from enactor._threads import Origin
-from enactor._waiting import next_in, result_of
+from enactor._threads import CallerContext, next_in, result_of
 from enactor.agent import Run, Runner
 from enactor.evals._failures import classify
 from enactor.evals._results import Results, Store, Trial
@@ -72,7 +71,9 @@ class TrialRunner:
     def rehearse(self, slot: Slot) -> list[str]:
         """Set a trial up without asking the model. Returns the warnings about the toolbox."""
         model = _WatchedModel(self._conditions)
-        result_of(Origin().submit(model.client()))  # or loading the SDK would count against a mode
+        result_of(
+            CallerContext().submit(model.client())
+        )  # or loading the SDK would count against a mode
         with (
             self._suite.environment(slot.task) as environment,
             self._runner(environment, slot, model, []) as runner,
@@ -92,9 +93,11 @@ class TrialRunner:
             if self._is_cancelled:
                 return None
             started = time.monotonic()
-            run = runner.start(environment.task.task, Origin(), images=environment.task.images)
+            run = runner.start(
+                environment.task.task, CallerContext(), images=environment.task.images
+            )
             while run.status == "paused":  # only a person may repeat a call of unknown outcome
-                run = runner.resume(run.id, (), run.pending, Origin())
+                run = runner.resume(run.id, (), run.pending, CallerContext())
             seconds = time.monotonic() - started
             if self._is_cancelled and run.status != "done":
                 return None

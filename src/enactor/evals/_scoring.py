@@ -18,8 +18,7 @@ from types import CodeType
 
 from enactor._errors import UsageError
 from enactor._text import clip
-from enactor._threads import Origin
-from enactor._waiting import result_of
+from enactor._threads import CallerContext, result_of
 from enactor.agent import Figure, Run, figures_in
 from enactor.evals._task import Expected, Member, Number, Task, as_decimal, read_expect
 
@@ -40,7 +39,7 @@ def run_check(
     try:
         verdict = task.check(run, **({"workspace": workspace} if wants_workspace(task) else {}))
         if inspect.isawaitable(verdict):
-            verdict = result_of(Origin().submit(verdict))
+            verdict = result_of(CallerContext().submit(verdict))
         if _holds(verdict) or (verdict is None and not _returns_a_value(task.check)):
             return None
     except AssertionError as error:

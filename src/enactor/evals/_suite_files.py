@@ -13,9 +13,8 @@ from typing import Any
 import yaml
 
 from enactor._errors import UsageError
-from enactor._json import RepeatedKey, without_repeats
-from enactor._spelling import nearest
-from enactor._user_text import NotText, decode_text
+from enactor._text import nearest
+from enactor._user_text import NotText, RepeatedKey, decode_text, without_repeats
 from enactor.evals._task import Task
 
 REQUIRED = ("id", "task", "expect")

@@ -23,7 +23,7 @@ class Execution:
     def __init__(
         self,
         function: Callable[[], Any],
-        origin: _threads.Origin,
+        origin: _threads.CallerContext,
         done: Done,
         enter: _threads.Job = lambda: None,
     ) -> None:

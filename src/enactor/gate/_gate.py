@@ -53,7 +53,9 @@ class Authority:
 class Gate:
     """The calls of one action. One thread drives it, and never waits for a tool or a person."""
 
-    def __init__(self, authority: Authority, ledger: Ledger, origin: _threads.Origin) -> None:
+    def __init__(
+        self, authority: Authority, ledger: Ledger, origin: _threads.CallerContext
+    ) -> None:
         self.ledger, self.origin = ledger, origin
         self._authority = authority
         self._waiting: dict[str, Ticket] = {}  # the open calls that wait for `decide`

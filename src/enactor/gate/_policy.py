@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase, translate
 from typing import Literal
 
 from enactor._errors import UsageError
-from enactor._spelling import nearest
+from enactor._text import nearest
 from enactor.gate._call import Call
 from enactor.tools import Arguments, Entry, Toolset
 

@@ -17,7 +17,10 @@ from enactor.tools import ByCaller, NeedsApproval, OutcomeUnknown
 
 
 def start(
-    ledger: Ledger, ticket: Ticket, origin: _threads.Origin, ask: Callable[[NeedsApproval], None]
+    ledger: Ledger,
+    ticket: Ticket,
+    origin: _threads.CallerContext,
+    ask: Callable[[NeedsApproval], None],
 ) -> _threads.Job | None:
     """Returns at once, with the part that may block if there is one. That needs another thread."""
     record, is_read = ticket.record, ticket.entry.tool.effect == "read"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from enactor._errors import UsageError, missing_extra
-from enactor._spelling import nearest
+from enactor._text import nearest
 from enactor.models._endpoint import Api, Endpoint, RequestSettings
 from enactor.models._scripted import ScriptedModel
 from enactor.models._types import ContextOverflow, Model, Reply, Request

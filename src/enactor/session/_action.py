@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor import _threads
 from enactor._errors import SandboxError
-from enactor._threads import Job, spawn
-from enactor._waiting import wait_in_spells
+from enactor._threads import Job, spawn, wait_in_spells
 from enactor.gate import Call, Gate, Refusal, Request, as_call
 from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord

@@ -6,8 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from enactor._threads import Origin
-from enactor._waiting import result_of
+from enactor._threads import CallerContext, result_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -28,7 +27,7 @@ class Driver:
 
     def __init__(
         self,
-        origin: Origin | None = None,
+        origin: CallerContext | None = None,
         on_call: Callable[[str, Call], None] | None = None,
         *,
         ends_process: bool = False,
@@ -37,7 +36,11 @@ class Driver:
 
         Ctrl-C cancels an action, unless it `ends_process` too: then it is left for a resume.
         """
-        self.origin, self.on_call, self.ends_process = origin or Origin(), on_call, ends_process
+        self.origin, self.on_call, self.ends_process = (
+            origin or CallerContext(),
+            on_call,
+            ends_process,
+        )
         self.stop: Stop | None = None
         self._thread = threading.get_ident()
         self._awaited: Future[Any] | None = None
@@ -67,7 +70,7 @@ class Driver:
             awaited.cancel()
             self._awaited = None
 
-    def is_waiting_for(self, origin: Origin) -> bool:
+    def is_waiting_for(self, origin: CallerContext) -> bool:
         """Whether `origin` is one of this driver's own tools, rules or signal handlers."""
         return origin.is_within(self.origin) or self._thread == threading.get_ident()
 

@@ -27,7 +27,7 @@ from typing import Any, Self
 
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError, UsageError
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.gate import CallCounts, Refusal, Request
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.journal import UNFINISHED, Record, RunHistory, RunLog, RunStatus
@@ -446,7 +446,7 @@ class LiveSession:
             self._see_through(lambda: self._decide_and_resume((), ()), driver)
         return None
 
-    def cancel_driver(self, origin: Origin | None = None) -> None:
+    def cancel_driver(self, origin: CallerContext | None = None) -> None:
         """Cancel the work in progress, if there is any; with `origin`, only if it asked for it."""
         with self._changed:
             if self._driver and origin in (None, self._driver.origin):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from queue import SimpleQueue
 
-from enactor._threads import Origin, spawn
+from enactor._threads import CallerContext, spawn
 from enactor.gate import Account, Approver, CallCounts, Gate, Ledger, Request, Vault
 from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord, RunLog
@@ -28,7 +28,9 @@ def make_calls(
         action = ActionRecord(log.run.id, 1, None, None, None, 0, 0, time.time())
         log.save(action)
         ledger = Ledger(Account(log, Vault(log), counts), action.number)
-        gate = Gate(dataclasses.replace(toolbox.authority, approver=approver), ledger, Origin())
+        gate = Gate(
+            dataclasses.replace(toolbox.authority, approver=approver), ledger, CallerContext()
+        )
         answers: SimpleQueue[CallRecord] = SimpleQueue()
         for request in requests:
             spawn(gate.submit(request, answers.put))

@@ -14,8 +14,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
-from enactor._spelling import nearest
-from enactor._text import clip
+from enactor._text import clip, nearest
 from enactor.tools import Entry
 
 # The guest may be another version of Python, or may have been started with other options.

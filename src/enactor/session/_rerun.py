@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from enactor._threads import Origin, spawn
-from enactor._waiting import wait_in_spells
+from enactor._threads import CallerContext, spawn, wait_in_spells
 from enactor.gate import Account, CallCounts, Gate, Ledger, Request, Vault, fingerprint
 from enactor.guest.wire.values import decode
 from enactor.journal import IN_MEMORY, ActionRecord, CallRecord, RunLog, RunRecord, open_journal
@@ -119,7 +118,7 @@ class LiveReads:
         vault = Vault.of(journal, journal.run(run_id))
         self._log = log = RunLog.begin(open_journal(IN_MEMORY), "session", {})
         account = Account(log, vault, CallCounts(toolbox.options.budget, toolbox.tools, log))
-        self._gate = Gate(toolbox.authority, Ledger(account, 1), Origin())
+        self._gate = Gate(toolbox.authority, Ledger(account, 1), CallerContext())
 
     def check(self, then: CallRecord) -> Difference | None:
         if then.effect != "read" or then.status not in ("ok", "error"):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from enactor import _text
-from enactor._spelling import nearest
+from enactor._text import nearest
 
 Schema: TypeAlias = dict[str, Any]
 Arguments: TypeAlias = dict[str, Any]

@@ -23,7 +23,7 @@ from typing import (
 )
 
 from enactor._errors import UsageError
-from enactor._spelling import nearest
+from enactor._text import nearest
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
 from enactor.tools._frameworks import adopted_one

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor._spelling import nearest
+from enactor._text import nearest
 from enactor.guest.wire.tables import UNLABELLED, unlabelled_call
 from enactor.tools._contract import (
     Arguments,

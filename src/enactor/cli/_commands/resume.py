@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from enactor._errors import UsageError
 from enactor._text import counted
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.cli._approval import Prompt, approver_for, show_pending
 from enactor.cli._config import Config
 from enactor.cli._exit import Exit
@@ -120,7 +120,7 @@ def _go_on(
         return follow_session(session, act, progress, hint)
     with contextlib.closing(open_runner(flags, config, prompt)) as runner:
         _check_tools(terminal, record, runner.toolbox)
-        go_on = partial(runner.resume, run_id, origin=Origin(), listener=progress)
+        go_on = partial(runner.resume, run_id, origin=CallerContext(), listener=progress)
         return follow_agent(
             runner, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, hint
         )

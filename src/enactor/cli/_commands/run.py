@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.cli._approval import approver_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit
@@ -36,5 +36,5 @@ def main(
         with reading(hint.journal) as journal:
             after = find_run(journal, after)
     runner = open_runner(flags, load_config(flags.config), approver_for(terminal, progress))
-    work = partial(runner.start, task, Origin(), progress, images=images or (), after=after)
+    work = partial(runner.start, task, CallerContext(), progress, images=images or (), after=after)
     return follow_agent(runner, work, progress, hint)

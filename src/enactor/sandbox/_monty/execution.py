@@ -23,7 +23,7 @@ from pydantic_monty import (
 )
 
 from enactor._text import encodable
-from enactor._waiting import spell
+from enactor._threads import spell
 from enactor.guest.wire.frames import MAX_CALLS_IN_FLIGHT
 from enactor.guest.wire.tape import MAX_CLOCK_READINGS, Tape
 from enactor.guest.wire.values import CannotCross, decode

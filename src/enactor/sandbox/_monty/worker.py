@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pydantic_monty import Monty, MontyError, OSPolicy, PrintCallback, ResourceLimits, SyncSnapshot
 
 from enactor._errors import SandboxError
-from enactor._waiting import result_of
+from enactor._threads import result_of
 from enactor.sandbox._contract import Limits
 
 _NO_CAP = 2**31 - 1  # Monty's cap on round trips cannot be turned off

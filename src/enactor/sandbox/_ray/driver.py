@@ -16,7 +16,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from enactor._errors import EnactorError, SandboxError
-from enactor._waiting import result_of
+from enactor._threads import result_of
 from enactor.guest.wire.values import decode
 from enactor.sandbox._contract import Action, CallRequest, Limits, Outcome, SandboxLost
 from enactor.sandbox._ray.messages import Mailbox, fields_of, unbatch, unpack_error, unpack_outcome

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from enactor._waiting import spell
+from enactor._threads import spell
 from enactor.guest.wire import control
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status

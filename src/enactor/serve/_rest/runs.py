@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from enactor import _threads
-from enactor._threads import Origin, to_thread
+from enactor._threads import CallerContext, to_thread
 from enactor.agent import Event, Listener, Run, Runner, load_run
 from enactor.journal import RunRecord, list_owned_runs, standing
 from enactor.serve._http.capacity import Capacity
@@ -14,7 +14,7 @@ from enactor.serve._rest import owners
 from enactor.session import Approvals, Denials, Toolbox, cancel_at_rest
 from enactor.tools import public_fields
 
-_Work = Callable[[Runner, Origin, Listener], Run]
+_Work = Callable[[Runner, CallerContext, Listener], Run]
 
 
 class Runs:
@@ -98,7 +98,7 @@ class Runs:
             if event.kind == "start":
                 loop.call_soon_threadsafe(register, event.run_id)
 
-        def drive(origin: Origin) -> Run:
+        def drive(origin: CallerContext) -> Run:
             try:
                 return work(runner, origin, listen)
             finally:

@@ -17,7 +17,7 @@ from mcp import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, CallToolResult
 
 from enactor._errors import ToolError, UsageError
-from enactor._waiting import result_of
+from enactor._threads import result_of
 from enactor.tools._contract import Arguments, InvalidArguments, Path
 from enactor.tools._mcp.config import ServerConfig, ServerList
 from enactor.tools._mcp.connection import Connection

@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from enactor._errors import UsageError
-from enactor._json import RepeatedKey, without_repeats
-from enactor._spelling import meant_key
-from enactor._user_text import NotText, decode_text, syntax_hint
+from enactor._text import meant_key
+from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
 
 # An unclosed string or comment matches to the end, so that no text is scanned twice.
 _STRING = r'"(?:[^"\\]|\\.?)*+"?'

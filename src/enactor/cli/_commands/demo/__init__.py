@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from enactor._errors import EnactorError, UsageError
-from enactor._threads import Origin
+from enactor._threads import CallerContext
 from enactor.agent import Runner
 from enactor.cli._commands.demo.ledger import Ledger
 from enactor.cli._commands.demo.model import BYTES_PER_TOKEN, SCRIPTS, Meter
@@ -169,7 +169,7 @@ class _Audit:
             self.terminal.say((title, "bold underline"))
             with Progress(self.terminal) as progress:
                 started = time.perf_counter()
-                run = runner.start(_TASK, Origin(), progress)
+                run = runner.start(_TASK, CallerContext(), progress)
                 seconds = time.perf_counter() - started
         if run.status != "done":
             raise EnactorError(run.error or f"The run {run.id} was {run.status}.")
