@@ -59,3 +59,15 @@ def test_a_stub_has_the_types_that_code_gets():
         with Session([wrap(today)]) as session:
             assert session.run("today()").value == today()
             assert "-> list[date]" in session.run("search_tools('today')[0]['stub']").value
+
+
+def test_a_tool_outlives_its_close_and_its_journal(journal_path):
+    run_python = RunPython()
+    assert run_python.invoke({"code": "1"}) == "1"
+    run_python.close()
+    assert run_python.invoke({"code": "2"}) == "2"
+    for file in journal_path.parent.iterdir():
+        file.unlink()
+    assert run_python.invoke({"code": "3"}) == "3"
+    assert journal_path.exists()
+    run_python.close()

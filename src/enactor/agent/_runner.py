@@ -56,9 +56,9 @@ class Runner:
         self.warnings = toolbox.warnings + out_of_reach(toolbox.tools, options.style)
         if toolbox.skills and options.style == "direct":
             self.warnings.append("Skills are not offered: mode 'direct' runs no code.")
-        toolbox.journal  # noqa: B018
+        journal = toolbox.journal
         if options.style != "direct":
-            toolbox.check_workspace()
+            toolbox.check_workspace(journal)
         self._kept, self._is_closed, self._is_closing = kept, False, False
         self._forget_work()
         self._let_go = toolbox.hold()
@@ -87,7 +87,7 @@ class Runner:
         first = opening(task, images, options.limits.memory_mb if has_pillow else None)
         with self._working(origin, listener) as driver:
             session = LiveSession.begin(
-                self.toolbox, self._name, task=task, after=after, owner=owner, warm=self._warm
+                self.toolbox, self._name, task=task, after=after, owner=owner, warm=self._take_warm
             )
             for warning in self.warnings:
                 session.log.warn(warning)
@@ -106,7 +106,7 @@ class Runner:
                 raise UsageError(
                     f"The run {run_id} is a session's. Resume it with `enactor resume`."
                 )
-            session = LiveSession.attach(self.toolbox, run_id, approve, deny, self._warm)
+            session = LiveSession.attach(self.toolbox, run_id, approve, deny, self._take_warm)
             return self._drive(session, driver, listener)
 
     # Cancelling and finishing both hold the lock, so a cancellation finds a run either active or
@@ -127,16 +127,15 @@ class Runner:
                 warm.close()
 
     def cancel_for(self, origin: CallerContext) -> None:
-        with self._lock:
-            for session in self._active.values():
-                session.cancel_driver(origin)
+        """Call once `origin` is marked as abandoned, which a run that is just starting sees."""
+        for session in list(self._active.values()):
+            session.cancel_driver(origin)
 
     def interrupt(self) -> None:
         """Leave each run for a resume, also one that is just starting. It does not wait."""
-        with self._lock:
-            self._is_closing = True
-            for session in self._active.values():
-                session.interrupt()
+        self._is_closing = True
+        for session in list(self._active.values()):
+            session.interrupt()
 
     def close(self) -> None:
         """Wait for the runs to be left, unless that would keep one of them from getting there."""
@@ -193,13 +192,19 @@ class Runner:
             history = session.finish(ending.status, answer, ending.error, loop.take_unsaved())
             del self._active[session.id]
             # Without a sandbox, a session holds nothing that the journal lacks.
-            if session.sandbox is None or self._is_closing:
-                session.close()
-            else:
+            surplus = [session]
+            if session.sandbox is not None and not self._is_closing:
                 self._warm.add(session.id, session)
-            for surplus in self._warm.take_surplus():
-                surplus.close()
+                surplus = list(self._warm.take_surplus())
+        for each in surplus:
+            each.close()
         return dataclasses.replace(as_run(history), answer=ending.answer)
+
+    def _take_warm(self, run_id: str) -> LiveSession | None:
+        with (
+            self._lock
+        ):  # a run that is just finishing is in the pool by the time that this is free
+            return self._warm.take(run_id)
 
     def _cut_short(self, session: LiveSession, error: EnactorError) -> Run:
         """It failed for its caller, and stays open in the journal."""

@@ -134,13 +134,24 @@ class LazySession:
 class Conversations:
     """Sessions by conversation, for frameworks that do not say when one has ended."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self.toolbox = toolbox
+    def __init__(self, tools: Iterable[object], keywords: SessionKeywords, framework: str) -> None:
+        check_is_list(tools)
+        self._open = partial(open_toolbox, [*tools], keywords, framework)
+        self._lock = threading.Lock()
+        self._toolbox: Toolbox | None = None
         self._pool: SessionPool[Hashable, LazySession] = SessionPool(
             most_idle=MAX_IDLE, idle_seconds=IDLE_SECONDS
         )
         self._alarm: object = None
-        weakref.finalize(self, _threads.spawn, toolbox.close).atexit = False
+
+    @property
+    def toolbox(self) -> Toolbox:
+        """It is opened again if it is needed after `close`."""
+        with self._lock:
+            if self._toolbox is None:
+                self._toolbox = self._open()
+                weakref.finalize(self, _threads.spawn, self._toolbox.close).atexit = False
+            return self._toolbox
 
     @contextlib.contextmanager
     def use(self, key: Hashable, *, after: Hashable = None) -> Iterator[tuple[LazySession, bool]]:
@@ -160,7 +171,9 @@ class Conversations:
         _threads.cancel_call(self._alarm)
         for session in self._pool.take_all():
             session.close()
-        self.toolbox.close()
+        toolbox, self._toolbox = self._toolbox, None
+        if toolbox:
+            toolbox.close()
 
     def _sweep(self) -> None:
         for session in self._pool.take_surplus():

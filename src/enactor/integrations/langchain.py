@@ -17,7 +17,6 @@ from enactor.integrations._sessions import (
     Conversations,
     LazySession,
     description_of,
-    open_toolbox,
 )
 from enactor.session import Result, SessionKeywords
 
@@ -77,7 +76,7 @@ class RunPython(StructuredTool):
         outer_middleware: Iterable[object] = (),
         **options: Unpack[SessionKeywords],
     ) -> None:
-        pool = Conversations(open_toolbox(tools, options, "langchain"))
+        pool = Conversations(tools, options, "langchain")
 
         def run(code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Reply:
             with _turn(pool, config, runtime) as (session, reply):

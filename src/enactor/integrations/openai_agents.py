@@ -15,7 +15,6 @@ from enactor.integrations._sessions import (
     VARIABLES_LOST,
     Conversations,
     description_of,
-    open_toolbox,
 )
 from enactor.session import SessionKeywords
 
@@ -52,7 +51,7 @@ class RunPython(FunctionTool):
     """
 
     def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:
-        self._pool = Conversations(open_toolbox(tools, options, "openai_agents"))
+        self._pool = Conversations(tools, options, "openai_agents")
         self._turns: dict[uuid.UUID, asyncio.Lock] = {}  # so that a run's calls keep their order
         parameters = dict(RUN_PYTHON.parameters)
         super().__init__(

@@ -46,7 +46,7 @@ class Executor:
         self._toolbox = toolbox
         counts = counts or CallCounts(toolbox.options.budget, toolbox.tools, log)
         self.account = Account(log, Vault(log), counts)
-        self.interpreter = Interpreter(toolbox)
+        self.interpreter = Interpreter(toolbox, log.journal)
         self.files: Files | None = None
         if toolbox.options.workspace:
             from enactor.session._files import tracking

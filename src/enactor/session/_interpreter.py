@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from enactor.guest.wire import images, skills
 from enactor.guest.wire.values import decode, encode
-from enactor.journal import ActionRecord, CallRecord
+from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Action, Outcome, Sandbox
 from enactor.session._preflight import Preflight
 from enactor.session._toolbox import Toolbox
@@ -35,8 +35,8 @@ class Started:
 
 
 class Interpreter:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self.toolbox = toolbox
+    def __init__(self, toolbox: Toolbox, journal: Journal) -> None:
+        self.toolbox, self.journal = toolbox, journal
         self.packages = toolbox.packages.environment() if toolbox.packages else None
         self.copy: PrivateCopy | None = None  # the workspace of a sandbox that has replayed
         self.variables: Mapping[str, str] = {}
@@ -85,7 +85,7 @@ class Interpreter:
 
     def _stage(self, action: ActionRecord) -> None:
         """A replay never writes in the user's folder."""
-        journal, access = self.toolbox.journal, self.toolbox.access
+        journal, access = self.journal, self.toolbox.access
         if access.folder is None:
             return
         from enactor.session._files.staging import Inputs, PrivateCopy
@@ -121,7 +121,7 @@ class Interpreter:
     def open(self) -> Sandbox:
         if self._sandbox is None:
             copy = self.copy.path if self.copy else None
-            self._sandbox = self.toolbox.open_sandbox(self.packages, copy)
+            self._sandbox = self.toolbox.open_sandbox(self.journal, self.packages, copy)
         return self._sandbox
 
     def assign(self, name: str, value: Any, *, once: bool) -> None:

@@ -41,11 +41,10 @@ from enactor.session._decisions import (
 )
 from enactor.session._driver import Driver, Interrupted, Stop
 from enactor.session._executor import Executor
-from enactor.session._pool import SessionPool
 from enactor.session._result import Place, Report, Result, last_report, recorded, report_at
 from enactor.session._toolbox import Toolbox
 
-Warm = SessionPool[str, "LiveSession"] | None  # by run
+Warm = Callable[[str], "LiveSession | None"]  # gives up the session that it has of a run
 _QUEUE_CHECK_SECONDS = 0.05
 _NEVER_STARTED = Result("cancelled", error="The action was cancelled.")
 
@@ -94,8 +93,10 @@ class LiveSession:
         `counts` is a budget to share. If it `is_kept`, others may decide on its calls, but no
         other process may resume it.
         """
-        log = RunLog.begin(toolbox.journal, "session", toolbox.spec(), owner=owner)
-        with cls._starting(toolbox, log, counts=counts) as session:
+        held = contextlib.ExitStack()
+        held.callback((journal := toolbox.own_journal()).release)
+        log = RunLog.begin(journal, "session", toolbox.spec(), owner=owner)
+        with cls._starting(toolbox, log, counts=counts, held=held) as session:
             session._executor.prepare()
             if is_kept:
                 session._held.callback(keep(log))
@@ -111,7 +112,7 @@ class LiveSession:
         task: str | None = None,
         after: str | None = None,
         owner: str | None = None,
-        warm: Warm = None,
+        warm: Warm = lambda _: None,
     ) -> Self:
         """A run in which `model` acts: an agent's if it has a `task`. No sandbox starts yet."""
         journal, is_agent = toolbox.journal, task is not None
@@ -121,7 +122,7 @@ class LiveSession:
         log = RunLog.begin(
             journal, "agent" if is_agent else "session", spec, task=task, parent=after, owner=owner
         )
-        earlier = warm.take(after) if warm and after else None
+        earlier = warm(after) if after else None
         if earlier and earlier.state is not State.FINISHED:  # another process finished it
             earlier.close()
             earlier = None
@@ -130,11 +131,16 @@ class LiveSession:
 
     @classmethod
     def attach(
-        cls, toolbox: Toolbox, run_id: str, approve: Approvals, deny: Denials, warm: Warm = None
+        cls,
+        toolbox: Toolbox,
+        run_id: str,
+        approve: Approvals,
+        deny: Denials,
+        warm: Warm = lambda _: None,
     ) -> Self:
         """Take over a paused or interrupted run, with these decisions on record."""
         log = take_over(toolbox.journal, run_id, toolbox.tools, approve, deny)
-        earlier = warm.take(run_id) if warm else None
+        earlier = warm(run_id)
         if earlier and earlier.log.run.epoch + 1 != log.run.epoch:  # another process went on
             earlier.close()
             earlier = None
@@ -158,9 +164,10 @@ class LiveSession:
         log: RunLog,
         earlier: "LiveSession | None" = None,
         counts: CallCounts | None = None,
+        held: contextlib.ExitStack | None = None,
     ) -> Iterator[Self]:
         with contextlib.ExitStack() as on_failure:
-            held = on_failure.enter_context(contextlib.ExitStack())
+            held = on_failure.enter_context(held or contextlib.ExitStack())
             held.callback(log.release)
             held.callback(toolbox.hold())
             executor = earlier._hand_over() if earlier else Executor(toolbox, log, counts)
@@ -192,7 +199,7 @@ class LiveSession:
 
     def is_stale(self) -> bool:
         """Another process has gone on with the run, or ended it, since it was paused here."""
-        stored, known = self.toolbox.journal.run(self.id), self.log.run
+        stored, known = self.log.journal.run(self.id), self.log.run
         return (stored.epoch, stored.status) != (known.epoch, known.status)
 
     def scrub(self, value: Any) -> Any:
@@ -247,7 +254,7 @@ class LiveSession:
         """After `attach`: finish the open action; or, if only its process did not, report it."""
         if self.state is State.PAUSED:
             return self._act(self._executor.resume, driver)
-        if report := last_report(self.toolbox.journal, self.id):
+        if report := last_report(self.log.journal, self.id):
             return report.as_one()
         raise UsageError(f"The session {self.id} ran no action, so it has now ended.")
 
@@ -289,8 +296,8 @@ class LiveSession:
         elif self._executor.is_mid_action:
             driver.ask_to("cancel")
             self._executor.resume()
-        elif self._executor.is_open and self.log.holds_lease:  # no sandbox could be rebuilt
-            self._leave_paused()
+        elif self._executor.is_open and self._is_done_at_close and self.log.holds_lease:
+            self._leave_paused()  # no sandbox could be rebuilt
 
     def _leave_paused(self) -> None:
         with contextlib.suppress(JournalError):  # `reclaim` flushes again, and reports it
@@ -317,7 +324,7 @@ class LiveSession:
         result = _NEVER_STARTED
         with contextlib.suppress(JournalError):
             self.log.flush()
-            if report := last_report(self.toolbox.journal, self.id):
+            if report := last_report(self.log.journal, self.id):
                 result = report.result
         cause = f"The session was closed. `enactor resume {self.id}` goes on with this action."
         return dataclasses.replace(result, status="interrupted", error=cause)
@@ -337,7 +344,7 @@ class LiveSession:
 
     def ended(self, place: Place) -> Report | None:
         """The action at this place of the run, if it ended before the run was last left."""
-        return report_at(self.toolbox.journal, self.id, place) if self.log.run.epoch > 1 else None
+        return report_at(self.log.journal, self.id, place) if self.log.run.epoch > 1 else None
 
     def execute(
         self,
@@ -448,9 +455,11 @@ class LiveSession:
 
     def cancel_driver(self, origin: CallerContext | None = None) -> None:
         """Cancel the work in progress, if there is any; with `origin`, only if it asked for it."""
-        with self._changed:
-            if self._driver and origin in (None, self._driver.origin):
-                self._stop("cancel")
+        # Without the lock first: an event loop must not wait for another run's commit.
+        if (driver := self._driver) and origin in (None, driver.origin):
+            with self._changed:
+                if self._driver is driver:
+                    self._stop("cancel")
 
     def interrupt(self) -> None:
         """Begin to close, without waiting. Work in progress is left for a resume."""

@@ -46,7 +46,7 @@ class Rerun:
         self._journal = journal = toolbox.journal
         self._history = ActionChain(journal, run_id)
         self._tools = {run.id: _tools_of(run) for run in journal.lineage(run_id)}
-        self._interpreter = Interpreter(toolbox)
+        self._interpreter = Interpreter(toolbox, journal)
         self._restorer = Restorer(self._interpreter)
         if packages := self._interpreter.packages:
             packages.recall(journal, run_id)

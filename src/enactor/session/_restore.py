@@ -79,7 +79,7 @@ class Restorer:
             if self._is_cancelled():
                 raise Diverged("The replay was cancelled.")
             action = self._to_replay.popleft()
-            calls = self._interpreter.toolbox.journal.calls_of(action)
+            calls = self._interpreter.journal.calls_of(action)
             if action.status not in KILLED:
                 self.replay(action, calls)
                 continue

@@ -78,6 +78,10 @@ class Toolbox:
                 self._connections.callback(known.release)
             return known
 
+    def own_journal(self) -> Journal:
+        """For one session to release: `:memory:` ends with it, and a removed file is made anew."""
+        return open_journal(self._journal.path if self._journal else self.options.journal)
+
     def hold(self) -> Callable[[], None]:
         """Keep the connections open, even if the owner closes it, until the result is called."""
         with self._lock:
@@ -115,26 +119,26 @@ class Toolbox:
             "skills": self.skills and str(self.skills.folder),
         }
 
-    def check_workspace(self) -> None:
+    def check_workspace(self, journal: Journal) -> None:
         if workspace := self.options.workspace:
             from enactor.sandbox import refuse_if_private
 
-            refuse_if_private(str(workspace.path), self.journal.path)
+            refuse_if_private(str(workspace.path), journal.path)
 
     def check_sandbox(self) -> None:
         """Start one and end it, so that a fault is raised before anything depends on it."""
-        self.open_sandbox().close()
+        self.open_sandbox(self.journal).close()
 
     def open_sandbox(
-        self, packages: "Environment | None" = None, copy: str | None = None
+        self, journal: Journal, packages: "Environment | None" = None, copy: str | None = None
     ) -> Sandbox:
-        options, journal, access = self.options, self.journal.path, self.access
-        self.check_workspace()
-        refuse_if_readable(options.backend, options.preload, "journal", journal)
+        options, access = self.options, self.access
+        self.check_workspace(journal)
+        refuse_if_readable(options.backend, options.preload, "journal", journal.path)
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(options.preload))
         access = dataclasses.replace(access, copy=copy) if copy else access
-        return open_sandbox(options.backend, options.limits, options.preload, access, journal)
+        return open_sandbox(options.backend, options.limits, options.preload, access, journal.path)
 
     # Enactor's own tools, which pass the gate like any other. A new one is added here.
 

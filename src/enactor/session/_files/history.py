@@ -177,7 +177,7 @@ class Recorder:
         log = self._account.log
         if self.record and self.record.run == log.run.id:
             return
-        self._toolbox.check_workspace()
+        self._toolbox.check_workspace(self.journal)
         self._contents.room = MAX_NEW_BYTES
         past = FileHistory(self.journal, log.run.id if log.is_stored else log.run.parent)
         tree = self.scanner.scan(reads_all=False)
