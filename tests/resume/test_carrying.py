@@ -11,6 +11,7 @@ import pytest
 
 from tests.resume.kit import lines
 
+EVERY_STEP = pytest.param(1, marks=[pytest.mark.slow, pytest.mark.timeout(900)])
 BEFORE = {"big": "BIG", "a": "A", "b": "B", "in.csv": "IN", "leaf": "LEAF", "box/x": "X"}
 MOVES = """import os
 pay(1)
@@ -50,7 +51,7 @@ def steps(stride):
             return
 
 
-@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [7, EVERY_STEP])
 @pytest.mark.parametrize("how", ["kill", "full"])
 def test_no_file_is_lost(execute, resume, how, stride):
     for step in steps(stride):
@@ -85,7 +86,7 @@ def test_on_a_disk_that_is_really_full(execute, resume):
         subprocess.run(["umount", "-l", "work"], check=True)
 
 
-@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [9, EVERY_STEP])
 def test_an_undo_that_is_killed_loses_nothing_and_leaves_no_draft(execute, enactor, stride):
     for step in steps(stride):
         run = execute(MOVES.replace("pay", "look"), "--workspace", "work").json["id"]
