@@ -22,6 +22,7 @@ from .session import Result as Result
 from .session import Session as Session
 from .tools import File as File
 from .tools import Tool as Tool
+from .tools import ToolContext as ToolContext
 from .tools import ToolSearch as ToolSearch
 from .tools import mcp_tools as mcp_tools
 from .tools import tool as tool

@@ -57,7 +57,7 @@ def test_typed_calls_of_one_turn_overlap(scripted):
 
     agent, model = scripted([call("meet", n=n) for n in range(8)], "Done.", tools=[meet])
     agent.run("Go.")
-    assert told(model, 1) == list("01234567")
+    assert told(model, 1)[:8] == list("01234567")
 
 
 def test_allowed_callers_limit_what_is_offered_and_what_runs(scripted):
@@ -134,7 +134,7 @@ def test_a_large_result_waits_in_a_variable(scripted, desk):
     turns = call("rows", count=5000), code("sum(row['n'] for row in result_1)"), echo
     agent, model = scripted(*turns)
     assert agent.run("Go.").answer == str(sum(range(5000)))
-    [notice] = told(model, 1)
+    notice, _advice = told(model, 1)
     assert "`result_1`" in notice
     assert '[{"n":0},{"n":1}' in notice
     assert len(notice) < 1000

@@ -1,6 +1,7 @@
 """The router behind `auto`. Model turns are scripted; tools, sandbox and journal are real."""
 
 import asyncio
+import itertools
 import json
 import threading
 
@@ -71,8 +72,10 @@ def test_the_first_choice(scripted, desk, task, mode, reason):
     [step], [request] = agent.run(task).steps, model.requests
     assert step.mode == mode
     assert reason in step.reason
-    assert ("run_python" in offered(request)) == (mode != "direct")
-    assert ("add" in offered(request)) == (mode != "code")
+    assert {"run_python", "add"} <= offered(request)
+    advice = {"direct": "Advice: call the tools directly", "code": "Advice: use run_python"}
+    said = request.messages[0].text.removeprefix(task)
+    assert advice[mode] in said if mode in advice else not said
 
 
 def test_the_other_route_is_honoured_within_allowed_callers(scripted, desk):
@@ -80,20 +83,32 @@ def test_the_other_route_is_honoured_within_allowed_callers(scripted, desk):
     agent, model = scripted([ADD, call("bulk")], "Done.", tools=[*desk.tools, bulk, confirm])
     run = agent.run(FAN_OUT)
     assert [each.status for each in run.steps[0].calls] == ["ok", "denied"]
-    assert offered(model.requests[0]) == {"run_python", "confirm"}
+    assert offered(model.requests[0]) & {"bulk", "confirm"} == {"confirm"}
 
 
 def test_a_large_result_moves_the_run_to_code(scripted):
     agent, model = scripted(call("rows", count=2000), code("len(result_1)"), echo)
     run = agent.run(LOOKUP)
     assert (modes(run), run.answer) == (["direct", "code", "code"], "2000")
-    first, second, third = (request.instructions for request in model.requests)
-    assert (first.count("have changed"), second.count("have changed"), third) == (0, 1, second)
+    assert "Advice: use run_python" in model.requests[1].messages[-1].text
+
+
+def test_a_request_only_adds_to_the_one_before(scripted):
+    """Through a switch, a resume elsewhere and a follow-up, so no cache or signature is lost."""
+    first, before = scripted(call("rows", count=2000), code("publish('x')"))
+    second, after = scripted("Published.", "Counted.")
+    paused = first.run(LOOKUP)
+    second.run(FAN_OUT, after=second.resume(paused, approve=paused.pending))
+    requests = [*before.requests, *after.requests]
+    assert len(requests) == 4
+    for earlier, later in itertools.pairwise(requests):
+        assert (earlier.instructions, earlier.tools) == (later.instructions, later.tools)
+        assert list(earlier.messages) == list(later.messages)[: len(earlier.messages)]
 
 
 @pytest.mark.parametrize("turns", [[ADD] * 3, [[ADD] * 5]])
 def test_a_repeated_call_moves_the_run_to_code(scripted, turns):
-    run = scripted(*turns, echo)[0].run(LOOKUP)
+    run = scripted(*turns, lambda request: request.messages[-2].text)[0].run(LOOKUP)
     assert (modes(run), run.answer) == (["direct"] * len(turns) + ["code"], "5")
     assert "add was repeated" in run.steps[-1].reason
 
@@ -136,7 +151,7 @@ def test_a_resumed_turn_is_read_as_it_began(scripted, desk):
     agent, model = scripted("Done.", mode="code")
     run = agent.resume(paused.id, approve=[each.id for each in paused.pending])
     assert (modes(run)[3:], desk.ran) == (["direct", "direct"], ["publish"])
-    assert "withdrawn" in model.requests[0].instructions
+    assert any("[run_python is withdrawn" in each.text for each in model.requests[0].messages)
 
 
 def test_a_follow_up_keeps_its_variables_in_reach(scripted):

@@ -1,24 +1,23 @@
 """`Agent`: a model, its tools, and the loop between them."""
 
 import contextlib
-import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import CallerContext
-from enactor.agent._events import Stream
+from enactor.agent._events import Stream, Work
 from enactor.agent._images import ImageLike
 from enactor.agent._router.routing import Router
-from enactor.agent._run import Run
+from enactor.agent._run import Run, Status
 from enactor.agent._runner import Runner
 from enactor.gate import Approver, Budget, Policy
 from enactor.journal import Location
 from enactor.models import Model
 from enactor.sandbox import Container, Limits
-from enactor.session import Approvals, Denials, Mode, Options, SkillsFolder
+from enactor.session import Approvals, Decisions, Denials, Mode, Options, RunInputs, SkillsFolder
 from enactor.tools import ToolSearch
 from enactor.workspace import WorkspaceLike
 
@@ -114,7 +113,15 @@ class Agent:
         self._runner = Runner.open(tools, options)
 
     def run(
-        self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
+        self,
+        task: str,
+        images: Iterable[ImageLike] = (),
+        *,
+        after: Run | str | None = None,
+        deps: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        instructions: str | None = None,
     ) -> Run:
         """Work on a task, until the model answers or a call must wait for a decision.
 
@@ -122,42 +129,112 @@ class Agent:
             task: What to do, in words.
             images: Paths, bytes or PIL images. The model sees them, and code has them as `images`.
             after: A finished run whose conversation this continues, with its variables.
+            deps: Any object, which tools get as `ToolContext.deps`. It is never stored.
+            metadata: JSON that is stored with the run, for tools, rules, approvers and `runs`.
+                The model never sees it.
+            variables: Plain data for code, by name. The model is told their names and shapes.
+            instructions: Added to the agent's own, for this run alone.
         """
-        return self._runner.start(task, CallerContext(), images=images, after=_id_if_any(after))
+        return self._starting(task, images, after, deps, metadata, variables, instructions)(
+            CallerContext(), None
+        )
 
     async def arun(
-        self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
+        self,
+        task: str,
+        images: Iterable[ImageLike] = (),
+        *,
+        after: Run | str | None = None,
+        deps: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        instructions: str | None = None,
     ) -> Run:
-        """`run`, with async tools and the model awaited in the caller's event loop."""
-        work = functools.partial(self._runner.start, task, images=images, after=_id_if_any(after))
-        return await _threads.in_thread(work, self._runner.cancel_for)
+        """`run`, with async tools awaited in the caller's event loop."""
+        return await self._awaited(
+            self._starting(task, images, after, deps, metadata, variables, instructions)
+        )
 
     def stream(
-        self, task: str, images: Iterable[ImageLike] = (), *, after: Run | str | None = None
+        self,
+        task: str,
+        images: Iterable[ImageLike] = (),
+        *,
+        after: Run | str | None = None,
+        deps: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        instructions: str | None = None,
     ) -> Stream:
         """`run` as a series of `Event`s, for `for` or `async for`. The last one holds the run."""
-        # The lambda keeps this agent alive for as long as its stream is.
         return Stream(
-            lambda listener, origin: self._runner.start(
-                task, origin, listener, images=images, after=_id_if_any(after)
-            ),
+            self._starting(task, images, after, deps, metadata, variables, instructions),
             self._runner.cancel_for,
         )
 
-    def resume(self, run_id: Run | str, approve: Approvals = (), deny: Denials = ()) -> Run:
+    def resume(
+        self,
+        run_id: Run | str,
+        approve: Approvals = (),
+        deny: Denials = (),
+        *,
+        by: str | None = None,
+        deps: Any = None,
+    ) -> Run:
         """Go on with a paused or interrupted run, in this process or any other.
 
         Args:
             run_id: The run, or its id.
             approve: The pending calls that may run, or their ids.
             deny: Those that may not; or a dict from each id to a reason, which the model is told.
+            by: Who decided, for the trace and for `ToolContext.approved_by`.
+            deps: Needed again, if the run was given any.
         """
-        return self._runner.resume(_id_of(run_id), approve, deny, CallerContext())
+        return self._resuming(run_id, approve, deny, by, deps)(CallerContext(), None)
 
-    async def aresume(self, run_id: Run | str, approve: Approvals = (), deny: Denials = ()) -> Run:
-        """`resume`, with async tools and the model awaited in the caller's event loop."""
-        work = functools.partial(self._runner.resume, _id_of(run_id), approve, deny)
-        return await _threads.in_thread(work, self._runner.cancel_for)
+    async def aresume(
+        self,
+        run_id: Run | str,
+        approve: Approvals = (),
+        deny: Denials = (),
+        *,
+        by: str | None = None,
+        deps: Any = None,
+    ) -> Run:
+        """`resume`, with async tools awaited in the caller's event loop."""
+        return await self._awaited(self._resuming(run_id, approve, deny, by, deps))
+
+    def stream_resume(
+        self,
+        run_id: Run | str,
+        approve: Approvals = (),
+        deny: Denials = (),
+        *,
+        by: str | None = None,
+        deps: Any = None,
+    ) -> Stream:
+        """`resume` as a series of `Event`s, as `stream` gives them."""
+        return Stream(self._resuming(run_id, approve, deny, by, deps), self._runner.cancel_for)
+
+    def get(self, run_id: Run | str) -> Run:
+        """A run as the journal has it now. This runs nothing."""
+        return self._runner.get(_id_of(run_id))
+
+    def runs(
+        self,
+        *,
+        status: Status | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> list[Run]:
+        """The journal's runs, whichever agent or process made them, the newest first.
+
+        Args:
+            status: Only those that stand so, such as `paused`.
+            metadata: Only those whose metadata has these keys, with these values.
+            limit: At most so many.
+        """
+        return self._runner.runs(status, metadata, limit)
 
     def cancel(self, run_id: Run | str | None = None) -> None:
         """End one running or paused run as `cancelled`; or, with no id, all that are running."""
@@ -169,6 +246,40 @@ class Agent:
         Any agent on the same journal can resume them. To end them for good, `cancel` first.
         """
         self._runner.close()
+
+    # The work that these return keeps the agent alive, for as long as a stream holds it.
+
+    def _starting(
+        self,
+        task: str,
+        images: Iterable[ImageLike],
+        after: Run | str | None,
+        deps: Any,
+        metadata: Mapping[str, Any] | None,
+        variables: Mapping[str, Any] | None,
+        instructions: str | None,
+    ) -> Work:
+        inputs = RunInputs(deps=deps, metadata=metadata, instructions=instructions)
+        return lambda origin, listener: self._runner.start(
+            task,
+            origin,
+            listener,
+            images=images,
+            after=_id_if_any(after),
+            variables=variables,
+            inputs=inputs,
+        )
+
+    def _resuming(
+        self, run: Run | str, approve: Approvals, deny: Denials, by: str | None, deps: Any
+    ) -> Work:
+        decisions = Decisions(approve, deny, by)
+        return lambda origin, listener: self._runner.resume(
+            _id_of(run), decisions, origin, listener, deps
+        )
+
+    async def _awaited(self, work: Work) -> Run:
+        return await _threads.in_thread(lambda origin: work(origin, None), self._runner.cancel_for)
 
     def __del__(self) -> None:
         # Not `weakref.finalize`: it would keep alive the tools, whose owner may own this agent.

@@ -12,6 +12,7 @@ from enactor.journal import CallRecord, MessageKind, MessageRecord, RunLog
 from enactor.models import Image, Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 
 _OPTIONAL = ("images", "sources")
+_EXTRAS = ("parked", "call", "files", "inputs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Conversation:
         self._note = ""
         self.parked: dict[str, Any] = {}  # large results that the model has only as variables
         self.given: dict[str, list[bytes]] = {}  # the latest task's images, to assign in code
+        self.inputs: dict[str, tuple[Any, int]] = {}  # the user's variables, each with its `since`
+        self._steers: dict[int, str] = {}  # the router's lines, by the messages that they follow
         self.step = 0  # this run's latest model turn
         self.usage = Usage()
         self._count = 0
@@ -69,13 +72,18 @@ class Conversation:
 
     def shown(self) -> list[Message]:
         """What the model is sent."""
-        shown = dict(self.kept)
+        kept, shown = dict(self.kept), []
         if self._note:
-            # Not a message of its own: some servers refuse a user's turn straight after a result.
-            place = max(place for place in shown if place < self.shortened_at)
-            text = f"{shown[place].text}\n\n{self._note}"
-            shown[place] = dataclasses.replace(shown[place], text=text)
-        return list(shown.values())
+            place = max(place for place in kept if place < self.shortened_at)
+            kept[place] = _with_line(kept[place], self._note)
+        for place, message in kept.items():
+            if (steer := self._steers.get(place)) is None:
+                shown.append(message)
+            elif isinstance(message, UserMessage):
+                shown.append(_with_line(message, f"[{steer}]"))
+            else:  # not inside a result, where a model should obey nothing
+                shown += [message, UserMessage(f"[{steer}]")]
+        return shown
 
     def add(
         self,
@@ -85,14 +93,24 @@ class Conversation:
         parked: Any = None,
         call: CallRecord | None = None,
         files: list[bytes] | None = None,
+        inputs: dict[str, tuple[Any, int]] | None = None,
     ) -> None:
         """It is not in the journal until `commit`. `call` is what a typed result came from."""
         extras = {"parked": parked, "call": call and [call.run, call.action, call.number]}
-        extras = {name: value for name, value in (extras | {"files": files}).items() if value}
+        extras = {
+            name: value
+            for name, value in (extras | {"files": files, "inputs": inputs}).items()
+            if value
+        }
         self._take(message, extras)
         fields = dataclasses.asdict(message)
         fields = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
         self._record(_kind_of(message), fields | extras, seconds)
+
+    def steer(self, text: str) -> None:
+        """Add a line after the latest message, which the model has not been sent yet."""
+        self._take_steer(text)
+        self._record("steer", {"text": text})
 
     def shorten(self, shortening: Shortening, parked: dict[str, Any]) -> None:
         self._apply(shortening, parked)
@@ -118,10 +136,16 @@ class Conversation:
                     fields = decode(record.body)
                     parked = fields.pop("parked")
                     self._apply(Shortening(**fields), parked)
+                elif record.kind == "steer":
+                    self._take_steer(decode(record.body)["text"])
                 else:
                     self._take(*read_message(record))
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise _damaged(record) from None
+
+    def _take_steer(self, text: str) -> None:
+        self._steers[len(self.messages) - 1] = text
+        self._count += 1
 
     def _apply(self, shortening: Shortening, parked: dict[str, Any]) -> None:
         for place, text in shortening.texts.items():
@@ -145,6 +169,7 @@ class Conversation:
         self._count += 1
         for name, value in extras.get("parked", {}).items():
             self.parked[name], self.variables[place] = value, name
+        self.inputs |= extras.get("inputs", {})
         if "files" in extras:
             self.given = {f"{GIVEN}{place}": extras["files"]}
         if "call" in extras:
@@ -164,7 +189,7 @@ class Conversation:
 
 def read_message(record: MessageRecord) -> tuple[Message, dict[str, Any]]:
     fields = decode(record.body)
-    extras = {name: fields.pop(name) for name in ("parked", "call", "files") if name in fields}
+    extras = {name: fields.pop(name) for name in _EXTRAS if name in fields}
     try:
         if record.kind == "reply":
             calls = [ToolCall(**call) for call in fields["calls"]]
@@ -173,6 +198,10 @@ def read_message(record: MessageRecord) -> tuple[Message, dict[str, Any]]:
         return (UserMessage if record.kind == "user" else ToolResult)(**fields), extras
     except (KeyError, TypeError):
         raise _damaged(record) from None
+
+
+def _with_line(message: Message, line: str) -> Message:
+    return dataclasses.replace(message, text=f"{message.text}\n\n{line}")
 
 
 def _damaged(record: MessageRecord) -> JournalError:

@@ -51,6 +51,7 @@ class Event:
 
 
 Listener = Callable[[Event], object]
+Work = Callable[[CallerContext, Listener | None], Run]
 
 
 class Stream:
@@ -58,7 +59,7 @@ class Stream:
 
     def __init__(
         self,
-        work: Callable[[Listener, CallerContext], Run],
+        work: Work,
         cancel: Callable[[CallerContext], None],
     ) -> None:
         self._work, self._cancel = work, cancel
@@ -112,7 +113,7 @@ class Stream:
 
         def work() -> None:
             try:
-                run = origin.call(partial(self._work, put, origin))
+                run = origin.call(partial(self._work, origin, put))
                 put(Event("end", run.id, run=run))
             except BaseException as error:
                 put(error)

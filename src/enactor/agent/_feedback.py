@@ -1,5 +1,6 @@
 """What a model is told during a run: of its turns, its results and its answer."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from enactor.tools import shape
@@ -23,6 +24,12 @@ ANSWER_TOO_EARLY = (
     "final_answer was not accepted, because this turn had other actions whose results you had "
     "not seen. Read them, then answer once."
 )
+# The built-in router changes no tool, so that the start of the prompt stays as it was.
+ADVICE = {
+    "direct": "Advice: call the tools directly for this, and read their results.",
+    "code": "Advice: use run_python for this, with loops, and print little.",
+    "hybrid": "Advice: call a tool directly or use run_python, whichever is simpler.",
+}
 SWITCHED = {
     "direct": "Your tools have changed: from now on, call them directly, without code.",
     "code": "Your tools have changed: do the rest in run_python, with loops, and print little.",
@@ -36,6 +43,11 @@ def parked_result(variable: str, value: Any, text: str) -> str:
         f"The result is large ({len(text):,} characters), so it is in the variable `{variable}` "
         f"of run_python.\nShape: {shape(value)}\nPreview: {text[:_PREVIEW_CHARS]}..."
     )
+
+
+def given_variables(variables: Mapping[str, Any]) -> str:
+    listed = (f"{name}: {shape(value)}" for name, value in variables.items())
+    return "\n".join(["In code, these variables are already set:", *listed])
 
 
 def code_refused(reason: str) -> str:

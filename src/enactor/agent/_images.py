@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, Union
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from enactor._errors import UsageError
 from enactor.guest.wire import images as wire
@@ -24,10 +24,11 @@ _MEMORY_SHARE = 0.75
 
 @dataclass(frozen=True)
 class Opening:
-    """A run's first message, and the files that its code gets as `images`."""
+    """A run's first message, the files that its code gets as `images`, and its variables."""
 
     message: UserMessage
     files: list[bytes]
+    variables: dict[str, Any] = field(default_factory=dict)
 
 
 def opening(task: str, given: Iterable[ImageLike], memory_mb: int | None) -> Opening:

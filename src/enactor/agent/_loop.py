@@ -61,9 +61,15 @@ class Loop:
         self.conversation, run = Conversation(session.log), session.log.run
         if opening:
             message = opening.message
+            if opening.variables:
+                given = feedback.given_variables(opening.variables)
+                message = replace(message, text=f"{message.text}\n\n[{given}]")
             if run.parent and (news := session.file_news()):
                 message = replace(message, text=f"{message.text}\n\n[{news}]")
-            self.conversation.add(message, files=opening.files)
+            inputs = {
+                name: (value, session.next_action) for name, value in opening.variables.items()
+            }
+            self.conversation.add(message, files=opening.files, inputs=inputs)
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(run.task or ""))
         self._observer = Observer(self.conversation, session, driver, self._routing)
@@ -71,7 +77,9 @@ class Loop:
         self._misses: list[str] = []  # what the model was told of each, since its last good turn
         # Code finds large results, and the task's images, in variables.
         for name, value in (self.conversation.parked | self.conversation.given).items():
-            session.assign(name, value, once=True)
+            session.assign(name, value, since=0)
+        for name, (value, since) in self.conversation.inputs.items():
+            session.assign(name, value, since)
 
     def run(self) -> Ending:
         self.conversation.commit()  # so that whoever is told of the run can find it
@@ -118,7 +126,7 @@ class Loop:
         self._routing.choose(self.conversation)
         self._driver.leave_if_interrupted()
         self._offer = self._current_offer()
-        offer, overflows = self._routing.with_note(self._offer), 0
+        offer, overflows = self._offer, 0
         while not self._driver.is_cancelled:
             try:
                 return self._send(self._context.request(offer))
@@ -128,7 +136,13 @@ class Loop:
         return None
 
     def _current_offer(self) -> Offer:
-        return self._offers.current(self._routing.route.mode, self._routing.is_routed)
+        routing = self._routing
+        offer = self._offers.current(routing.offered, routing.is_routed)
+        if not routing.instructions:
+            return offer
+        return replace(
+            offer, instructions=f"{offer.instructions}\n\n{routing.instructions}".lstrip()
+        )
 
     def _send(self, request: Request) -> Reply | None:
         started = time.monotonic()

@@ -187,7 +187,7 @@ class Observer:
             *session.toolbox.docstrings,
         }
         free = next(name for n in count(1) if (name := f"result_{n}") not in taken)
-        session.assign(free, value, once=True)
+        session.assign(free, value, since=0)
         return free
 
 

@@ -2,20 +2,28 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from enactor.agent._conversation import read_message
 from enactor.gate import Call
 from enactor.guest.wire.values import decode
-from enactor.journal import Journal, RouteRecord, RunHistory, RunLog, RunRecord
+from enactor.journal import (
+    UNFINISHED,
+    ActionRecord,
+    Journal,
+    RouteRecord,
+    RunHistory,
+    RunLog,
+    RunRecord,
+)
 from enactor.models import Reply, Usage
-from enactor.session import Result, RunSpec, Style, stored_result
+from enactor.session import Result, RunSpec, Style, as_left_behind, stored_result
 
 
 @dataclass(frozen=True)
 class Route:
-    """What the model is offered. An action by the other route is honoured too, unless refused."""
+    """How the model is to act. An action by the other route is honoured too, unless refused."""
 
     mode: Style
     reason: str = ""  # empty where no router chose
@@ -48,7 +56,7 @@ class Routes:
         log.save(RouteRecord(log.run.id, step, route.mode, route.reason, route.refuses_code))
 
 
-Status = Literal["done", "paused", "failed", "cancelled", "interrupted"]
+Status = Literal["done", "paused", "failed", "cancelled", "interrupted", "running"]
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class Step:
     usage: Usage
     seconds: float
     mode: str = ""
-    """What the model was offered: `direct`, `code`, `hybrid` or `text`."""
+    """The route: `direct`, `code`, `hybrid` or `text`."""
     reason: str = ""
     """Why the router chose that mode; empty if no router did."""
 
@@ -93,13 +101,14 @@ class Run:
 
     Attributes:
         id: Names it in the journal, for `resume`, `after` and the commands.
-        status: How it stands.
+        status: How it stands. One that was `interrupted` has lost its process, and can be resumed.
         answer: Text, or a value of the agent's `output_type`, once it is `done`.
         error: Why it failed.
         pending: The calls that wait for a decision.
         steps: The model's turns.
         usage: Tokens and cost, over all steps.
         warnings: What a person should check, such as figures that no tool gave.
+        metadata: As the run was given it.
 
     Example:
         ```python
@@ -119,6 +128,7 @@ class Run:
     steps: list[Step] = field(default_factory=list, repr=False)
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def load_run(journal: Journal, run_id: str) -> Run:
@@ -131,7 +141,7 @@ def as_run(history: RunHistory) -> Run:
         reply, _ = read_message(message)
         assert isinstance(reply, Reply)
         own = history.steps[message.step]
-        results = [stored_result(action, history.calls[action.number]) for action in own]
+        results = [_result(history, action) for action in own]
         seconds = message.seconds + sum(action.seconds for action in own)
         route = routes.at(message.step)
         steps.append(
@@ -139,11 +149,23 @@ def as_run(history: RunHistory) -> Run:
         )
     return Run(
         record.id,
-        "paused" if record.status == "running" else record.status,
+        history.status,
         decode(record.answer) if record.answer else None,
         record.error,
         [call for step in steps for result in step.results for call in result.pending],
         steps,
         sum((step.usage for step in steps), Usage()),
         json.loads(record.warnings),
+        json.loads(record.metadata),
     )
+
+
+def _result(history: RunHistory, action: ActionRecord) -> Result:
+    calls = history.calls[action.number]
+    if action.status not in UNFINISHED:
+        return stored_result(history.run, action, calls)
+    if history.status == "running":  # what asks is with an approver, or is about to pause
+        return replace(stored_result(history.run, action, calls), status="running", pending=[])
+    left = [call if call.answered is not None else as_left_behind(call) for call in calls]
+    result = stored_result(history.run, action, left)
+    return replace(result, status="interrupted") if history.status == "interrupted" else result

@@ -5,35 +5,40 @@ import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Self, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, cast, get_args
 
 from enactor._errors import EnactorError, JournalError, UsageError
 from enactor._threads import CallerContext, wait_in_spells
-from enactor.agent._answers import AnswerType
+from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.agent._asking import run_span
 from enactor.agent._events import Event, Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Ending, Loop
 from enactor.agent._prompts import Offers
 from enactor.agent._router.routing import out_of_reach
-from enactor.agent._run import Run, as_run, load_run
+from enactor.agent._run import Run, Status, as_run, load_run
 from enactor.gate import Call
 from enactor.guest.wire.values import CannotCross, encode
+from enactor.journal import RunFilter, RunHistory, agent_runs
 from enactor.models import ContextOverflow, Model, model_name, resolve_model
 from enactor.session import (
-    Approvals,
-    Denials,
+    Decisions,
     Driver,
     Interrupted,
     LiveSession,
     Options,
+    RunInputs,
+    RunSpec,
     SessionPool,
     State,
     Toolbox,
     cancel_at_rest,
+    crossing_variables,
+    metadata_as_json,
 )
 
+_NO_INPUTS = RunInputs()
 KEPT_SANDBOXES = 8  # of paused and finished runs; any other is rebuilt from the journal
 
 
@@ -78,16 +83,23 @@ class Runner:
         *,
         images: Iterable[ImageLike] = (),
         after: str | None = None,
-        owner: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        inputs: RunInputs = _NO_INPUTS,
     ) -> Run:
         if not isinstance(task, str) or not task.strip():
             raise UsageError(f"The task must be text that is not blank, not {task!r}.")
         options = self.toolbox.options
         has_pillow = options.style != "direct" and options.backend != "monty"
         first = opening(task, images, options.limits.memory_mb if has_pillow else None)
+        first = dataclasses.replace(first, variables=self._checked(variables, first))
         with self._working(origin, listener) as driver:
             session = LiveSession.begin(
-                self.toolbox, self._name, task=task, after=after, owner=owner, warm=self._take_warm
+                self.toolbox,
+                self._name,
+                task=task,
+                after=after,
+                inputs=inputs,
+                warm=self._take_warm,
             )
             for warning in self.warnings:
                 session.log.warn(warning)
@@ -96,18 +108,54 @@ class Runner:
     def resume(
         self,
         run_id: str,
-        approve: Approvals,
-        deny: Denials,
+        decisions: Decisions,
         origin: CallerContext,
         listener: Listener | None = None,
+        deps: Any = None,
     ) -> Run:
         with self._working(origin, listener) as driver:
             if self.toolbox.journal.run(run_id).kind != "agent":
                 raise UsageError(
                     f"The run {run_id} is a session's. Resume it with `enactor resume`."
                 )
-            session = LiveSession.attach(self.toolbox, run_id, approve, deny, self._take_warm)
+            session = LiveSession.attach(self.toolbox, run_id, decisions, deps, self._take_warm)
             return self._drive(session, driver, listener)
+
+    def get(self, run_id: str) -> Run:
+        with self._working(CallerContext(), None):
+            history = RunHistory(self.toolbox.journal, run_id)
+        if history.run.kind != "agent":
+            raise UsageError(f"The run {run_id} is a session's. `enactor trace` shows it.")
+        run = as_run(history)
+        if run.status == "done" and RunSpec.of(history.run).typed_answer:
+            with contextlib.suppress(InvalidAnswer):  # another agent's type: it stays plain data
+                answer = self._offers.answer_type.from_value(run.answer)
+                return dataclasses.replace(run, answer=answer)
+        return run
+
+    def runs(
+        self, status: str | None, metadata: Mapping[str, Any] | None, limit: int | None
+    ) -> list[Run]:
+        if status not in (None, *(statuses := get_args(Status))):
+            raise UsageError(f"There is no status {status!r}. Use one of: {', '.join(statuses)}.")
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise UsageError(f"`limit` must be a whole number, 0 or more, not {limit!r}.")
+        metadata_as_json(metadata)
+        with self._working(CallerContext(), None):
+            found = agent_runs(self.toolbox.journal, RunFilter(status, metadata=metadata), limit)
+        runs = []
+        for record in found:
+            with contextlib.suppress(UsageError):  # it has just been pruned
+                runs.append(self.get(record.id))
+        return [run for run in runs if status in (None, run.status)]  # it may have moved on
+
+    def _checked(self, given: Mapping[str, Any] | None, first: Opening) -> dict[str, Any]:
+        variables = {} if given is None else crossing_variables(given, self.toolbox)
+        if variables and self.toolbox.options.style == "direct":
+            raise UsageError("Only code reaches `variables`, and mode 'direct' runs none.")
+        if first.files and "images" in variables:
+            raise UsageError("The variable 'images' would hide the task's images. Rename it.")
+        return variables
 
     # Cancelling and finishing both hold the lock, so a cancellation finds a run either active or
     # at rest, and is never lost between the two.
@@ -212,7 +260,7 @@ class Runner:
         if session.log.is_stored:
             with contextlib.suppress(EnactorError):
                 run = load_run(self.toolbox.journal, run.id)
-            if run.status not in ("failed", "paused") or run.error:
+            if run.status not in ("failed", "paused", "interrupted") or run.error:
                 return run  # its end was recorded after all
             cause += f" The run {run.id} can be resumed once that is put right."
         return dataclasses.replace(run, status="failed", error=cause)

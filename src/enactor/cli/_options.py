@@ -172,7 +172,7 @@ def url_to_show(url: str) -> str | None:
 
 
 def _refuse_what_only_python_has(run: RunRecord, spec: RunSpec) -> None:
-    kinds = {"rules": "policy rules", "typed_answer": "an output_type"}
+    kinds = {"rules": "policy rules", "typed_answer": "an output_type", "had_deps": "deps"}
     if lost := " and ".join(text for key, text in kinds.items() if getattr(spec, key)):
         how = "`Agent.resume`" if run.kind == "agent" else "the `Session` that paused it"
         raise UsageError(

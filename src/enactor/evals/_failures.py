@@ -31,7 +31,7 @@ from enactor.agent import (
 )
 from enactor.evals._results import Failure
 from enactor.evals._task import Task
-from enactor.journal import Journal, MessageRecord, Not
+from enactor.journal import Journal, MessageRecord
 from enactor.models import Message, Reply
 from enactor.session import RunSpec, parse_quietly
 
@@ -289,7 +289,7 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
 
 def _evidence(task: Task, run: Run, journal: Journal) -> Evidence:
     record = journal.run(run.id)
-    stored = journal.find(MessageRecord, run=run.id, kind=Not("shortening"))
+    stored = journal.find(MessageRecord, run=run.id, kind=("user", "reply", "result"))
     messages = [read_message(each)[0] for each in stored]
     return Evidence(
         trace=load_trace(journal, run.id),

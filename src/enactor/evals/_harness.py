@@ -31,7 +31,7 @@ from enactor.models import (
     Reply,
     Request,
 )
-from enactor.session import Mode, Options
+from enactor.session import Decisions, Mode, Options
 from enactor.tools import to_text
 
 NOT_APPROVED = "Denied, since --approve-writes was not given:"
@@ -97,7 +97,7 @@ class TrialRunner:
                 environment.task.task, CallerContext(), images=environment.task.images
             )
             while run.status == "paused":  # only a person may repeat a call of unknown outcome
-                run = runner.resume(run.id, (), run.pending, CallerContext())
+                run = runner.resume(run.id, Decisions(deny=run.pending), CallerContext())
             seconds = time.monotonic() - started
             if self._is_cancelled and run.status != "done":
                 return None

@@ -1,12 +1,14 @@
 """A call as users, policies, approvers and the tool itself see it."""
 
+import json
+from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import decode
-from enactor.journal import Caller, CallRecord, CallStatus, RunLog
+from enactor.journal import Caller, CallRecord, CallStatus, RunLog, RunRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +45,15 @@ class Call:
     error: str | None = None
     line: int | None = None
     """The line of the action that made it."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Its run's, so that a rule or an approver knows whose call it is."""
 
 
-def as_call(record: CallRecord, *, revealed: bool = False) -> Call:
-    """`revealed` is for whoever decides on the call, and for nobody else."""
+def as_call(record: CallRecord, run: RunRecord | None = None, *, revealed: bool = False) -> Call:
+    """`revealed` is for whoever decides on the call, and for nobody else.
+
+    `run` gives the metadata.
+    """
     data = (revealed and record.revealed) or record.arguments
     arguments = decode(data) if data else {}
     return Call(
@@ -57,6 +64,7 @@ def as_call(record: CallRecord, *, revealed: bool = False) -> Call:
         record.status,
         record.error,
         record.line or None,
+        json.loads(run.metadata) if run and run.metadata != "{}" else {},
     )
 
 

@@ -99,7 +99,10 @@ class Gate:
 
     def pending(self, *, revealed: bool) -> list[Call]:
         with self.ledger.lock:
-            return [as_call(ticket.record, revealed=revealed) for ticket in self._waiting.values()]
+            return [
+                as_call(ticket.record, self.ledger.log.run, revealed=revealed)
+                for ticket in self._waiting.values()
+            ]
 
     @property
     def has_pending(self) -> bool:
@@ -161,7 +164,7 @@ class Gate:
     def _authorize(self, ticket: Ticket) -> Job | None:
         record = ticket.record
         verdict = self._authority.rulebook.judge(
-            ticket.entry, partial(as_call, record, revealed=True)
+            ticket.entry, partial(as_call, record, self.ledger.log.run, revealed=True)
         )
         if record.decision is None:  # a call counts against the budget once, when it is new
             spent_cap = self.ledger.account.counts.take(ticket.entry)
@@ -245,7 +248,7 @@ class Gate:
         """One question at a time, in order: the approver may be a prompt on a terminal."""
         ticket, approver = self._to_ask[0], self._authority.approver
         assert approver
-        question = partial(approver, as_call(ticket.record, revealed=True))
+        question = partial(approver, as_call(ticket.record, self.ledger.log.run, revealed=True))
         ticket.execution = Execution(question, self.origin, partial(self._hear, ticket))
         _threads.spawn(ticket.execution.run_here)
 

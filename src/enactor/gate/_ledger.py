@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError
@@ -51,6 +51,7 @@ class Account:
     log: RunLog
     vault: Vault
     counts: CallCounts
+    deps: Any = None
     # The outcomes of delegated calls, by id: each an encoded result, or the text of an error.
     handed_in: dict[str, bytes | str] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """The gate's last step: an allowed call runs under its timeout, and its outcome is settled."""
 
+import json
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +13,8 @@ from enactor.gate._execution import Execution, describe
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.guest.wire.values import CannotCross, encode_foreign
-from enactor.journal import MAX_RESULT_BYTES, CallRecord, CallStatus
-from enactor.tools import ByCaller, NeedsApproval, OutcomeUnknown
+from enactor.journal import MAX_RESULT_BYTES, CallStatus
+from enactor.tools import ByCaller, NeedsApproval, OutcomeUnknown, ToolContext, current_context
 
 
 def start(
@@ -35,7 +36,7 @@ def start(
 
     handoff = ticket.handoff
     invoke = partial(handoff.invoke, record.files) if handoff else ticket.validated.invoke
-    ticket.execution = execution = Execution(invoke, origin, done, partial(_enter, ledger, record))
+    ticket.execution = execution = Execution(invoke, origin, done, partial(_enter, ledger, ticket))
     if not is_read:
         return partial(_run_with_intent, ledger, ticket, execution)
     _set_alarm(ledger, ticket)
@@ -54,8 +55,19 @@ def give_up(ledger: Ledger, ticket: Ticket, status_of_read: CallStatus, what: st
         ledger.settle(ticket, "unknown", f"{text} It may or may not have taken effect.")
 
 
-def _enter(ledger: Ledger, record: CallRecord) -> None:
-    current_call.set(f"{record.run}-{record.id}")
+def _enter(ledger: Ledger, ticket: Ticket) -> None:
+    record = ticket.record
+    current_call.set(key := f"{record.run}-{record.id}")
+    if ticket.entry.takes_context:
+        context = ToolContext(
+            deps=ledger.account.deps,
+            metadata=json.loads(ledger.log.run.metadata),
+            run_id=record.run,
+            call_id=record.id,
+            idempotency_key=key,
+            approved_by=record.decided_by if record.schema_hash else None,  # only if it was asked
+        )
+        current_context.set(context)
     current_asker.set((ledger.log, record.caller))
     if span := ledger.spans.get(record.id):
         span.adopt_context()

@@ -14,6 +14,7 @@ from enactor._threads import to_thread
 from enactor.agent import describe, list_functions
 from enactor.gate import Call, Refusal
 from enactor.session import (
+    Decisions,
     Driver,
     LiveSession,
     Options,
@@ -127,7 +128,7 @@ class LazySession:
         live = self._open()
         result = live.run(code, driver)
         while result.status == "paused":  # on whether to repeat a write, which no approver decides
-            result = live.resume((), result.pending, driver)
+            result = live.resume(Decisions(deny=result.pending), driver)
         return result
 
 

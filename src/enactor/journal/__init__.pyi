@@ -33,11 +33,11 @@ from ._runs import RunFilter as RunFilter
 from ._runs import RunHistory as RunHistory
 from ._runs import RunSummary as RunSummary
 from ._runs import Standing as Standing
+from ._runs import agent_runs as agent_runs
 from ._runs import count_calls as count_calls
 from ._runs import count_steps as count_steps
 from ._runs import find_run as find_run
 from ._runs import is_container as is_container
-from ._runs import list_owned_runs as list_owned_runs
 from ._runs import list_runs as list_runs
 from ._runs import prune as prune
 from ._runs import reading as reading

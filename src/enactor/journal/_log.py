@@ -53,12 +53,14 @@ class RunLog:
         task: str | None = None,
         parent: str | None = None,
         owner: str | None = None,
+        metadata: str = "{}",
     ) -> "RunLog":
         while not journal.leases.acquire(run_id := f"run_{os.urandom(6).hex()}"):
             pass
         record = RunRecord(
             run_id, kind, time.time(), json.dumps(options), task=task, parent=parent, owner=owner
         )
+        record.metadata = metadata
         log = cls(journal, record)
         log.holds_lease = True
         log.save(record)

@@ -22,7 +22,7 @@ MAX_REQUEST_BYTES = 128 * 2**20
 Caller = Literal["direct", "code"]
 # "tool" is whatever happened during a call; "unknown", just as the run was killed.
 Author = Literal["code", "tool", "user", "unknown"]
-MessageKind = Literal["user", "reply", "result", "shortening"]
+MessageKind = Literal["user", "reply", "result", "shortening", "steer"]
 
 
 class Stored(Protocol):
@@ -52,6 +52,7 @@ class RunRecord:
     warnings: str = "[]"  # JSON
     owner: str | None = None  # a digest of the REST key that started it
     pins: str = "[]"  # JSON: the exact versions of its workspace's packages
+    metadata: str = "{}"  # JSON: the application's own
 
 
 @dataclass(slots=True)
@@ -255,6 +256,7 @@ _ENCODED: dict[type[Record], dict[str, _Form]] = {
         "warnings": (json.loads, list),
         "answer": _VALUE,
         "pins": (json.loads, list),
+        "metadata": (json.loads, dict),
     },
     MessageRecord: {"body": _FIELDS},
     ActionRecord: {"assigned": _FIELDS, "value": _VALUE, "artifacts": (json.loads, list)},

@@ -1,10 +1,10 @@
 """The runs in a journal: finding them, how they stand, reading one back, and removing old ones."""
 
 import contextlib
-import math
+import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
@@ -107,6 +107,7 @@ class RunFilter:
     status: str | None = None
     tool: str | None = None  # a glob
     since: float | None = None
+    metadata: Mapping[str, Any] | None = None  # keys that a run must have, with these values
 
 
 @dataclass(frozen=True)
@@ -143,15 +144,24 @@ def list_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSummar
     return [_summary(journal, run) for run in runs]
 
 
-def list_owned_runs(
-    journal: Journal, owner: str, limit: int, before: RunRecord | None
+def agent_runs(
+    journal: Journal,
+    wanted: RunFilter,
+    limit: int | None,
+    owner: str | None = None,
+    before: RunRecord | None = None,
 ) -> list[RunRecord]:
-    """One page of an owner's agent runs, the newest first."""
-    pages: list[dict[str, Any]] = [{"started": Below(before.started if before else math.inf)}]
+    """The newest first. A page goes on from `before`."""
+    where = _conditions(journal, wanted)
+    where |= {"kind": "agent", "owner": owner} if owner else {"kind": "agent"}
+    pages: list[dict[str, Any]] = [{}]
     if before:
-        pages.insert(0, {"started": before.started, "id": Below(before.id)})
+        pages = [
+            {"started": before.started, "id": Below(before.id)},
+            {"started": Below(before.started)},
+        ]
     how: dict[str, Any] = {"order": ["-started", "-id"], "limit": limit, "checked": False}
-    found = (journal.find(RunRecord, owner=owner, kind="agent", **how, **page) for page in pages)
+    found = (journal.find(RunRecord, **how, **where | page) for page in pages)
     return [run for runs in found for run in runs][:limit]
 
 
@@ -173,7 +183,23 @@ def _conditions(journal: Journal, wanted: RunFilter) -> dict[str, Any]:
         where["id"] = _marked_running(journal, wanted.status)
     elif wanted.status:
         where["status"] = wanted.status
+    if wanted.metadata:
+        rows = journal.values(RunRecord, ["id", "metadata"], metadata=Not("{}"), **where)
+        where["id"] = [run for run, stored in rows if _has_all(stored, wanted.metadata)]
     return where
+
+
+def _has_all(stored: str, wanted: Mapping[str, Any]) -> bool:
+    try:
+        own = json.loads(stored)
+        # Compared as JSON, in which 1 is not true.
+        return _canonical({key: own[key] for key in wanted}) == _canonical(dict(wanted))
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
 
 
 def _ids(journal: Journal, where: dict[str, Any]) -> list[str]:

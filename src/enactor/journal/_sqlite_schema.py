@@ -87,6 +87,8 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         "ALTER TABLE calls ADD COLUMN files TEXT",
         "ALTER TABLE runs ADD COLUMN owner TEXT",
         "ALTER TABLE runs ADD COLUMN pins TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE runs ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'",
+        "CREATE INDEX runs_by_start ON runs (started)",
         "CREATE INDEX runs_by_owner ON runs (owner, started) WHERE owner IS NOT NULL",
         """CREATE TABLE routes (
             run TEXT NOT NULL, step INTEGER NOT NULL, mode TEXT NOT NULL, reason TEXT NOT NULL,

@@ -4,6 +4,7 @@ from ._artifacts import hidden_last as hidden_last
 from ._builtins.search import declares_result as declares_result
 from ._builtins.skills import SkillsFolder as SkillsFolder
 from ._decisions import Approvals as Approvals
+from ._decisions import Decisions as Decisions
 from ._decisions import Denials as Denials
 from ._decisions import as_left_behind as as_left_behind
 from ._decisions import cancel_at_rest as cancel_at_rest
@@ -15,13 +16,16 @@ from ._driver import Interrupted as Interrupted
 from ._files.history import Change as Change
 from ._files.history import contents_of as contents_of
 from ._files.undo import RunChanges as RunChanges
+from ._interpreter import crossing_variables as crossing_variables
 from ._live import LiveSession as LiveSession
 from ._live import State as State
 from ._lone_calls import make_calls as make_calls
 from ._options import Mode as Mode
 from ._options import Options as Options
+from ._options import RunInputs as RunInputs
 from ._options import SessionKeywords as SessionKeywords
 from ._options import Style as Style
+from ._options import metadata_as_json as metadata_as_json
 from ._pool import SessionPool as SessionPool
 from ._preflight import parse_quietly as parse_quietly
 from ._rerun import Findings as Findings

@@ -196,7 +196,7 @@ class ActionRun:
         return self.gate.submit(request, partial(self._answer, asked), earlier)
 
     def note(self, record: CallRecord) -> Call:
-        call = self._calls[record.number] = as_call(record)
+        call = self._calls[record.number] = as_call(record, self.gate.ledger.log.run)
         if record.effect != "read":
             self._with_effects.append(record.number)
         if record.caller == "direct":

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from enactor._errors import UsageError
 from enactor.gate import Call
@@ -12,6 +13,23 @@ from enactor.tools import Toolset
 Approvals = Iterable[str | Call]
 Denials = Iterable[str | Call] | Mapping[str, str]
 _KEPT = "{}/kept"
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What somebody says of a run's pending calls."""
+
+    approve: Approvals = ()
+    deny: Denials = ()  # it may map each id to a reason
+    by: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.by is not None and not (isinstance(self.by, str) and self.by.strip()):
+            raise UsageError(f"`by` must be the name of whoever decides, not {self.by!r}.")
+        # Each is read more than once.
+        object.__setattr__(self, "approve", _approved_ids(self.approve))
+        if not isinstance(self.deny, Mapping):
+            object.__setattr__(self, "deny", _ids(self.deny))
 
 
 def keep(log: RunLog) -> Callable[[], None]:
@@ -33,13 +51,10 @@ def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
     return [call for call in calls if is_undecided(call)]
 
 
-def take_over(
-    journal: Journal, run_id: str, tools: Toolset, approve: Approvals, deny: Denials
-) -> RunLog:
+def take_over(journal: Journal, run_id: str, tools: Toolset, decisions: Decisions) -> RunLog:
     """Become the process that drives a run, and put decisions about its calls on record."""
     if is_kept(journal, run_id):
         raise UsageError(f"A live server holds the run {run_id}. Decide with `enactor resume`.")
-    deny = deny if isinstance(deny, Mapping) else _ids(deny)  # it is read more than once
     log = RunLog.take_over(journal, run_id)
     try:
         for call in log.journal.unanswered_calls(log.run.id):
@@ -48,7 +63,7 @@ def take_over(
                     f"The run {run_id} waits on the tool {call.tool!r}, which was not given. "
                     "Resume it with the tools that it had."
                 )
-        record_decisions(log, _informed(log, approve, deny), deny)
+        record_decisions(log, _informed(log, decisions))
         log.proceed()
     except BaseException:
         log.release()
@@ -59,9 +74,7 @@ def take_over(
 def decide_only(
     journal: Journal,
     run_id: str,
-    approve: Approvals,
-    deny: Denials,
-    by: str,
+    decisions: Decisions,
     check: Callable[[], None] = lambda: None,
 ) -> None:
     """Put decisions on record without running anything. The next resume acts on them.
@@ -71,16 +84,17 @@ def decide_only(
     log = RunLog.take_over(journal, run_id)
     try:
         check()
-        record_decisions(log, approve, deny, by)
+        record_decisions(log, decisions)
     finally:
         log.release()
 
 
-def record_decisions(log: RunLog, approve: Approvals, deny: Denials, by: str = "the user") -> None:
-    """All of them or, if one is wrong, none. `deny` may map each id to a reason."""
+def record_decisions(log: RunLog, decisions: Decisions) -> None:
+    """All of them or, if one is wrong, none."""
+    deny, by = decisions.deny, decisions.by or "the user"
     calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
     pending = [call.id for call in calls if call.decision == "ask"]
-    approved, denied = _approved_ids(approve), _ids(deny)
+    approved, denied = _ids(decisions.approve), _ids(deny)
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
     stood = {call.id: call.decision for call in calls}
     for call_id in sorted(approved | denied):
@@ -110,9 +124,9 @@ def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: 
     )
 
 
-def _informed(log: RunLog, approve: Approvals, deny: Denials) -> Approvals:
+def _informed(log: RunLog, decisions: Decisions) -> Decisions:
     """An approval that is merely given again after a crash is no consent to a second effect."""
-    approved = _approved_ids(approve)
+    approved, deny = _ids(decisions.approve), decisions.deny
     for call in log.journal.unanswered_calls(log.run.id):
         if call.id in approved - _ids(deny) and call.status == "running" and call.effect != "read":
             approved.remove(call.id)
@@ -120,7 +134,7 @@ def _informed(log: RunLog, approve: Approvals, deny: Denials) -> Approvals:
                 f"The call {call.id} had already started when its process ended, so its outcome "
                 "is unknown. It needs a new approval to run again."
             )
-    return approved
+    return replace(decisions, approve=approved)
 
 
 def as_left_behind(call: CallRecord) -> CallRecord:

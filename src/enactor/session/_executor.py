@@ -53,7 +53,7 @@ class Executor:
 
             self.files = tracking.Files(toolbox, self.account, self.interpreter)
         self._restorer = Restorer(self.interpreter, lambda: self.driver.is_cancelled)
-        self._last_number = 0
+        self.last_number = 0
         self._noted_sandbox: object = None
         self._losses: list[SandboxLost] = []  # since the action started or resumed
         # An open action is one of these. The second has lost its process or its sandbox.
@@ -84,7 +84,7 @@ class Executor:
         chain = ActionChain(log.journal, latest)
         if last := chain.last:
             self._restorer.aim_at(chain.leading_to(last.state))
-            self._last_number = last.number
+            self.last_number = last.number
             if last.run == log.run.id and last.status in UNFINISHED:
                 self._left_open = last
 
@@ -151,11 +151,11 @@ class Executor:
         self._toolbox.refresh()
         for warning in self._toolbox.later_warnings():
             self._log.warn(warning)
-        self._last_number += 1
+        self.last_number += 1
         self._losses.clear()
         state, (step, position) = self.interpreter.state, place
         return ActionRecord(
-            self._log.run.id, self._last_number, step, position, source, state, state, time.time()
+            self._log.run.id, self.last_number, step, position, source, state, state, time.time()
         )
 
     def _start(self, record: ActionRecord, code: str) -> Sandbox | None:

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from enactor._errors import UsageError
 from enactor.guest.wire import images, skills
-from enactor.guest.wire.values import decode, encode
+from enactor.guest.wire.values import CannotCross, decode, encode, plain
 from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Action, Outcome, Sandbox
 from enactor.session._preflight import Preflight
 from enactor.session._toolbox import Toolbox
+from enactor.tools import identifier
 
 if TYPE_CHECKING:
     from enactor.session._files.staging import Inputs, PrivateCopy
@@ -24,6 +26,7 @@ MAX_CODE_CHARS = 5_000_000
 @dataclass
 class _Offer:
     value: Any
+    since: int  # an action before this one set another value of that name
     set_by: int | None = None  # the action that carried it into the sandbox
 
 
@@ -69,7 +72,7 @@ class Interpreter:
         self._check(action.source, self.variables)  # it learns from every source
         assigned = decode(action.assigned) if action.assigned else {}
         for name in assigned.keys() & self._offers.keys():
-            if action.status not in KILLED:
+            if action.status not in KILLED and action.number >= self._offers[name].since:
                 self._offers[name].set_by = action.number
         tools = dict(functions or self.toolbox.docstrings)
         # A tool that has since been removed still has its recorded answers.
@@ -124,12 +127,11 @@ class Interpreter:
             self._sandbox = self.toolbox.open_sandbox(self.journal, self.packages, copy)
         return self._sandbox
 
-    def assign(self, name: str, value: Any, *, once: bool) -> None:
-        """Have a variable set before the next action. It starts no sandbox."""
-        if once:
-            self._offers.setdefault(name, _Offer(value, self._offers_set.get(name)))
-        else:
-            self._offers[name] = _Offer(value)
+    def assign(self, name: str, value: Any, since: int) -> None:
+        """Have a variable set before the next action, unless one from `since` on has set it."""
+        known = self._offers.get(name)
+        set_by = known.set_by if known else self._offers_set.get(name)
+        self._offers[name] = _Offer(value, since, set_by if set_by and set_by >= since else None)
 
     def next_variables(self) -> dict[str, str]:
         """The names that the next action will find, with their types."""
@@ -204,3 +206,22 @@ class Interpreter:
         self.variables = {}
         lost = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
         return f"Variables could not be restored. All are lost{f': {lost}' if lost else ''}."
+
+
+def crossing_variables(given: Mapping[str, Any] | None, toolbox: Toolbox) -> dict[str, Any]:
+    """A user's variables as code will get them."""
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"`variables` must be a dict, not a {type(given).__name__}.")
+    taken, variables = {*_PREDEFINED, *toolbox.predefined, *toolbox.docstrings}, {}
+    for name, value in (given or {}).items():
+        if not isinstance(name, str) or identifier(name) != name or name.startswith("__"):
+            raise UsageError(f"The variable {name!r} needs a name that Python code can use.")
+        if name in taken:
+            raise UsageError(f"The variable {name!r} would hide the function of that name.")
+        try:
+            variables[name] = plain(value, name)
+        except CannotCross as error:
+            raise UsageError(
+                f"The variable {error}. Give plain data, or put the object in `deps` for a tool."
+            ) from None
+    return variables

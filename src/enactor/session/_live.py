@@ -30,10 +30,9 @@ from enactor._errors import JournalError, UsageError
 from enactor._threads import CallerContext
 from enactor.gate import CallCounts, Refusal, Request
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.journal import UNFINISHED, Record, RunHistory, RunLog, RunStatus
+from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunStatus
 from enactor.session._decisions import (
-    Approvals,
-    Denials,
+    Decisions,
     cancel_open_action,
     keep,
     record_decisions,
@@ -41,11 +40,14 @@ from enactor.session._decisions import (
 )
 from enactor.session._driver import Driver, Interrupted, Stop
 from enactor.session._executor import Executor
+from enactor.session._interpreter import crossing_variables
+from enactor.session._options import RunInputs, metadata_as_json
 from enactor.session._result import Place, Report, Result, last_report, recorded, report_at
 from enactor.session._toolbox import Toolbox
 
 Warm = Callable[[str], "LiveSession | None"]  # gives up the session that it has of a run
 _QUEUE_CHECK_SECONDS = 0.05
+_NO_INPUTS = RunInputs()
 _NEVER_STARTED = Result("cancelled", error="The action was cancelled.")
 
 
@@ -83,8 +85,8 @@ class LiveSession:
     def open(
         cls,
         toolbox: Toolbox,
+        inputs: RunInputs | None = None,
         *,
-        owner: str | None = None,
         counts: CallCounts | None = None,
         is_kept: bool = False,
     ) -> Self:
@@ -95,8 +97,10 @@ class LiveSession:
         """
         held = contextlib.ExitStack()
         held.callback((journal := toolbox.own_journal()).release)
-        log = RunLog.begin(journal, "session", toolbox.spec(), owner=owner)
-        with cls._starting(toolbox, log, counts=counts, held=held) as session:
+        options = toolbox.options
+        inputs = inputs or RunInputs(deps=options.deps, metadata=options.metadata)
+        log = _begin_log(journal, toolbox.spec(), inputs)
+        with cls._starting(toolbox, log, inputs.deps, counts=counts, held=held) as session:
             session._executor.prepare()
             if is_kept:
                 session._held.callback(keep(log))
@@ -111,22 +115,20 @@ class LiveSession:
         *,
         task: str | None = None,
         after: str | None = None,
-        owner: str | None = None,
+        inputs: RunInputs = _NO_INPUTS,
         warm: Warm = lambda _: None,
     ) -> Self:
         """A run in which `model` acts: an agent's if it has a `task`. No sandbox starts yet."""
-        journal, is_agent = toolbox.journal, task is not None
+        journal = toolbox.journal
         if after is not None and journal.run(after).status in UNFINISHED:
             raise UsageError(f"The run {after} has not finished. Resume or cancel it first.")
-        spec = toolbox.spec(of_agent=is_agent) | {"model": model}
-        log = RunLog.begin(
-            journal, "agent" if is_agent else "session", spec, task=task, parent=after, owner=owner
-        )
+        spec = toolbox.spec(of_agent=task is not None) | {"model": model}
+        log = _begin_log(journal, spec, inputs, task, after)
         earlier = warm(after) if after else None
         if earlier and earlier.state is not State.FINISHED:  # another process finished it
             earlier.close()
             earlier = None
-        with cls._starting(toolbox, log, earlier) as session:
+        with cls._starting(toolbox, log, inputs.deps, earlier) as session:
             return session
 
     @classmethod
@@ -134,17 +136,24 @@ class LiveSession:
         cls,
         toolbox: Toolbox,
         run_id: str,
-        approve: Approvals,
-        deny: Denials,
+        decisions: Decisions,
+        deps: Any = None,
         warm: Warm = lambda _: None,
     ) -> Self:
         """Take over a paused or interrupted run, with these decisions on record."""
-        log = take_over(toolbox.journal, run_id, toolbox.tools, approve, deny)
+        from enactor.session._settings import RunSpec  # a new session does without pydantic
+
+        if deps is None and RunSpec.of(toolbox.journal.run(run_id)).had_deps:
+            raise UsageError(
+                f"The run {run_id} was given `deps`, which the journal does not keep. Resume it "
+                "from Python, and give them again: agent.resume(run, ..., deps=...)."
+            )
+        log = take_over(toolbox.journal, run_id, toolbox.tools, decisions)
         earlier = warm(run_id)
         if earlier and earlier.log.run.epoch + 1 != log.run.epoch:  # another process went on
             earlier.close()
             earlier = None
-        with cls._starting(toolbox, log, earlier) as session:
+        with cls._starting(toolbox, log, deps, earlier) as session:
             session._is_done_at_close = log.run.kind == "session"
             return session
 
@@ -162,6 +171,7 @@ class LiveSession:
         cls,
         toolbox: Toolbox,
         log: RunLog,
+        deps: Any = None,
         earlier: "LiveSession | None" = None,
         counts: CallCounts | None = None,
         held: contextlib.ExitStack | None = None,
@@ -172,6 +182,7 @@ class LiveSession:
             held.callback(toolbox.hold())
             executor = earlier._hand_over() if earlier else Executor(toolbox, log, counts)
             on_failure.callback(executor.close)
+            executor.account.deps = deps
             if earlier:
                 executor.carry_on(log)
             else:
@@ -216,9 +227,13 @@ class LiveSession:
             self._executor.catch_up_if_possible()
         return self._executor.interpreter.next_variables()
 
-    def assign(self, name: str, value: Any, *, once: bool = False) -> None:
-        """Have a variable set before the next action; with `once`, only if it never was."""
-        self._executor.interpreter.assign(name, value, once=once)
+    @property
+    def next_action(self) -> int:
+        return self._executor.last_number + 1
+
+    def assign(self, name: str, value: Any, since: int | None = None) -> None:
+        """Have a variable set before the next action; unless one from `since` on has set it."""
+        self._executor.interpreter.assign(name, value, self.next_action if since is None else since)
 
     def file_news(self) -> str:
         """What others have changed in the workspace since the conversation's last action."""
@@ -232,10 +247,18 @@ class LiveSession:
 
     # One action at a time, as a bare session runs them
 
-    def run(self, code: str, driver: Driver) -> Result:
+    def run(self, code: str, driver: Driver, variables: Mapping[str, Any] | None = None) -> Result:
         if not isinstance(code, str):
             raise UsageError(f"The code must be text, not {type(code).__name__}.")
-        return self._act(lambda: self._unpaused().execute(code), driver)
+        given = {} if variables is None else crossing_variables(variables, self.toolbox)
+
+        def assign_and_run() -> Report:
+            self._unpaused()
+            for name, value in given.items():
+                self.assign(name, value)
+            return self.execute(code)
+
+        return self._act(assign_and_run, driver)
 
     def call(self, name: str, arguments: Mapping[str, Any] | None, driver: Driver) -> Result:
         request = Request("direct", str(name), [], {})
@@ -247,8 +270,8 @@ class LiveSession:
             request.refusal = Refusal("invalid", f"{error}.")
         return self._act(lambda: self._unpaused().execute([request]), driver)
 
-    def resume(self, approve: Approvals, deny: Denials, driver: Driver) -> Result:
-        return self._act(lambda: self._decide_and_resume(approve, deny), driver)
+    def resume(self, decisions: Decisions, driver: Driver) -> Result:
+        return self._act(lambda: self._decide_and_resume(decisions), driver)
 
     def go_on(self, driver: Driver) -> Result:
         """After `attach`: finish the open action; or, if only its process did not, report it."""
@@ -308,12 +331,12 @@ class LiveSession:
             raise UsageError("An action is paused for approval. Call resume() or cancel() first.")
         return self
 
-    def _decide_and_resume(self, approve: Approvals, deny: Denials) -> Report:
+    def _decide_and_resume(self, decisions: Decisions) -> Report:
         if not self._executor.is_open:
             raise UsageError("No action is paused, so there is nothing to resume.")
         self.log.reclaim()
         try:
-            record_decisions(self.log, approve, deny)
+            record_decisions(self.log, decisions)
             self.log.proceed()
         except BaseException:
             self.log.release()
@@ -395,6 +418,7 @@ class LiveSession:
             log.mark(status, along_with)
             history = RunHistory(log.journal, self.id)  # before another process can go on with it
             log.release()
+            executor.account.deps = None  # a kept sandbox must not keep the caller's objects
             self._dismiss(driver, None if status == "paused" else State.FINISHED)
         return history
 
@@ -450,7 +474,7 @@ class LiveSession:
         if self.log.holds_lease:
             self._see_through(self._executor.resume, driver)
         else:
-            self._see_through(lambda: self._decide_and_resume((), ()), driver)
+            self._see_through(lambda: self._decide_and_resume(Decisions()), driver)
         return None
 
     def cancel_driver(self, origin: CallerContext | None = None) -> None:
@@ -501,6 +525,24 @@ class LiveSession:
 _sessions: weakref.WeakSet[LiveSession] = weakref.WeakSet()
 _toolboxes: weakref.WeakSet[Toolbox] = weakref.WeakSet()
 _parents: list[LiveSession] = []  # never collected, so that nothing of theirs is cleaned up here
+
+
+def _begin_log(
+    journal: Journal,
+    spec: dict[str, Any],
+    inputs: RunInputs,
+    task: str | None = None,
+    after: str | None = None,
+) -> RunLog:
+    return RunLog.begin(
+        journal,
+        "session" if task is None else "agent",
+        spec | inputs.stored(),
+        task=task,
+        parent=after,
+        owner=inputs.owner,
+        metadata=metadata_as_json(inputs.metadata),
+    )
 
 
 def _register(session: LiveSession) -> None:

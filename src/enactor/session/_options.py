@@ -1,6 +1,7 @@
 """`Options`: what the user chose. Python, flags, the config file and the journal all make one."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args
@@ -39,6 +40,8 @@ class Options:
     search: ToolSearch = field(default_factory=ToolSearch)
     skills: "SkillsFolder | None" = None
     workspace: Workspace | None = None
+    deps: Any = field(default=None, repr=False)  # of a bare session, as is `metadata`
+    metadata: Mapping[str, Any] | None = None
     launch: Mapping[str, Any] | None = None  # a command's files, for `enactor resume` to find
 
     # Those that only an agent uses.
@@ -60,6 +63,7 @@ class Options:
 
     def __post_init__(self) -> None:
         self._check_acting()
+        metadata_as_json(self.metadata)
         for name, kind in _CLASSES.items():
             if not isinstance(given := getattr(self, name), kind):
                 raise UsageError(f"`{name}` must be a {kind.__name__}, not {given!r}.")
@@ -128,8 +132,48 @@ class Options:
             given = getattr(self, name)
             if given is not None and (type(given) is not int or given < 1):
                 raise UsageError(f"{name} must be a positive whole number, not {given!r}.")
-        if not isinstance(self.instructions, str | None):
-            raise UsageError(f"instructions must be text, not {type(self.instructions).__name__}.")
+        _check_instructions(self.instructions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInputs:
+    """What one run is given beside its task."""
+
+    deps: Any = None
+    metadata: Mapping[str, Any] | None = None
+    instructions: str | None = None
+    owner: str | None = None  # a digest of the REST key
+
+    def __post_init__(self) -> None:
+        metadata_as_json(self.metadata)
+        _check_instructions(self.instructions)
+
+    def stored(self) -> dict[str, Any]:
+        """Of `deps`, only that it had some."""
+        return {"had_deps": self.deps is not None, "run_instructions": self.instructions}
+
+
+def metadata_as_json(metadata: Mapping[str, Any] | None) -> str:
+    """It must come back from the journal just as it was given."""
+    if metadata is None:
+        return "{}"
+    if not isinstance(metadata, Mapping):
+        raise UsageError(f"`metadata` must be a dict, not a {type(metadata).__name__}.")
+    for key, value in metadata.items():
+        try:
+            if json.loads(json.dumps({key: value}, allow_nan=False)) != {key: value}:
+                raise ValueError("it has a tuple, or a key that is not text")
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(
+                f"`metadata` must be JSON, and that under {key!r} is not ({error}). Give an id, "
+                "and put the object itself in `deps`."
+            ) from None
+    return json.dumps(dict(metadata))
+
+
+def _check_instructions(instructions: object) -> None:
+    if not isinstance(instructions, str | None):
+        raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
 
 
 class SessionKeywords(TypedDict, total=False):
@@ -145,3 +189,5 @@ class SessionKeywords(TypedDict, total=False):
     search: ToolSearch | None
     skills: "SkillsFolder | None"
     workspace: WorkspaceLike | None
+    deps: Any
+    metadata: Mapping[str, Any] | None

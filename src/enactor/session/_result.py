@@ -10,12 +10,12 @@ from enactor._errors import JournalError
 from enactor.gate import Call, as_call
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
-from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not
+from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not, RunRecord
 from enactor.session._artifacts import Artifact, artifacts_of, describe_artifacts, with_data
 from enactor.tools import result_text
 
 Status = Literal[
-    "ok", "error", "timeout", "memory", "crashed", "paused", "cancelled", "interrupted"
+    "ok", "error", "timeout", "memory", "crashed", "paused", "cancelled", "interrupted", "running"
 ]
 Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
 NO_OUTPUT = "(no output)"
@@ -125,7 +125,10 @@ def recorded(action: Callable[[], Report]) -> Result:
 
 def stored_report(journal: Journal, action: ActionRecord) -> Report:
     calls = journal.calls_of(action)
-    return Report(stored_result(action, calls), calls if action.source is None else ())
+    return Report(
+        stored_result(journal.run(action.run), action, calls),
+        calls if action.source is None else (),
+    )
 
 
 def report_at(journal: Journal, run_id: str, place: Place) -> Report | None:
@@ -169,10 +172,12 @@ def as_result(
     )
 
 
-def stored_result(action: ActionRecord, calls: Sequence[CallRecord]) -> Result:
+def stored_result(run: RunRecord, action: ActionRecord, calls: Sequence[CallRecord]) -> Result:
     is_open = action.status in UNFINISHED
-    pending = [as_call(call, revealed=True) for call in calls if is_open and is_undecided(call)]
-    return as_result(action, [as_call(call) for call in calls], pending)
+    pending = [
+        as_call(call, run, revealed=True) for call in calls if is_open and is_undecided(call)
+    ]
+    return as_result(action, [as_call(call, run) for call in calls], pending)
 
 
 def is_undecided(call: CallRecord) -> bool:

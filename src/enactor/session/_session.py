@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from enactor.journal import Location
     from enactor.sandbox import Container, Limits
     from enactor.session._builtins.skills import SkillsFolder
-    from enactor.session._decisions import Approvals, Denials
+    from enactor.session._decisions import Approvals, Decisions, Denials
     from enactor.session._result import Result
     from enactor.tools import ToolSearch
     from enactor.workspace import WorkspaceLike
@@ -43,6 +43,8 @@ class Session:
         search: How `search_tools` ranks tools.
         skills: A folder in which code finds and saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
+        deps: Any object, which tools get as `ToolContext.deps`. It is never stored.
+        metadata: JSON that is stored with the session, for tools, rules and approvers.
 
     Example:
         ```python
@@ -72,6 +74,8 @@ class Session:
         search: ToolSearch | None = None,
         skills: SkillsFolder | None = None,
         workspace: WorkspaceLike | None = None,
+        deps: Any = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         preload = module_names(preload)
         warm_up(backend, preload)
@@ -91,6 +95,8 @@ class Session:
             search=search,
             skills=skills,
             workspace=workspace,
+            deps=deps,
+            metadata=metadata,
         )
         with contextlib.closing(Toolbox(tools, options)) as toolbox:
             for warning in toolbox.warnings:
@@ -111,13 +117,14 @@ class Session:
         """The backend in use, such as `native`."""
         return self._backend
 
-    def run(self, code: str) -> Result:
+    def run(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
         """Run Python. A failing action is a `Result`, not an exception.
 
         Args:
             code: Statements. The value of a last expression becomes the result's `value`.
+            variables: Plain data to set first, by name. They stay set.
         """
-        return self._live.run(code, Driver())
+        return self._live.run(code, Driver(), variables)
 
     def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """Make one typed call through the gate.
@@ -128,26 +135,31 @@ class Session:
         """
         return self._live.call(name, arguments, Driver())
 
-    def resume(self, approve: Approvals = (), deny: Denials = ()) -> Result:
+    def resume(
+        self, approve: Approvals = (), deny: Denials = (), *, by: str | None = None
+    ) -> Result:
         """Go on with a paused action.
 
         Args:
             approve: The pending calls that may run, or their ids.
             deny: Those that may not; or a dict from each id to a reason, which the code is told.
+            by: Who decided, for the trace and for `ToolContext.approved_by`.
         """
-        return self._live.resume(approve, deny, Driver())
+        return self._live.resume(_decisions(approve, deny, by), Driver())
 
-    async def arun(self, code: str) -> Result:
+    async def arun(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
         """`run`, with async tools awaited in the caller's event loop."""
-        return await self._live.in_thread(partial(self._live.run, code))
+        return await self._live.in_thread(partial(self._live.run, code, variables=variables))
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """`call`, with an async tool awaited in the caller's event loop."""
         return await self._live.in_thread(partial(self._live.call, name, arguments))
 
-    async def aresume(self, approve: Approvals = (), deny: Denials = ()) -> Result:
+    async def aresume(
+        self, approve: Approvals = (), deny: Denials = (), *, by: str | None = None
+    ) -> Result:
         """`resume`, with async tools awaited in the caller's event loop."""
-        return await self._live.in_thread(partial(self._live.resume, approve, deny))
+        return await self._live.in_thread(partial(self._live.resume, _decisions(approve, deny, by)))
 
     def cancel(self) -> None:
         """End the running or paused action as `cancelled`. The session goes on."""
@@ -169,3 +181,9 @@ class Session:
 
     async def __aexit__(self, *exception: object) -> None:
         await _threads.to_thread(self.close)
+
+
+def _decisions(approve: Approvals, deny: Denials, by: str | None) -> Decisions:
+    from enactor.session._decisions import Decisions  # not above: see `Session.__init__`
+
+    return Decisions(approve, deny, by)

@@ -83,11 +83,13 @@ class RunSpec(Settings):
     launch: Launch | None = Field(default=None, alias="cli")  # None if it was started from Python
     style: Style = "code"
     instructions: str | None = None
+    run_instructions: str | None = None  # beside the agent's own
     max_steps: int = DEFAULT_MAX_STEPS
     # What it had that the journal cannot keep.
     rules: int = 0
     typed_answer: bool = False
     router: bool = False
+    had_deps: bool = False
 
     @classmethod
     def of(cls, run: RunRecord) -> Self:

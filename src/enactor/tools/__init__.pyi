@@ -5,8 +5,11 @@ from ._adapters.openai_agents import Run as Run
 from ._adapters.openai_agents import current_run as current_run
 from ._adapters.pydantic_ai import from_definition as from_definition
 from ._adapters.smolagents import as_data as as_data
+from ._context import ToolContext as ToolContext
+from ._context import current_context as current_context
 from ._contract import Arguments as Arguments
 from ._contract import InvalidArguments as InvalidArguments
+from ._contract import identifier as identifier
 from ._file import File as File
 from ._file import Unread as Unread
 from ._frameworks import framework_of as framework_of

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import CannotCross, plain
+from enactor.tools._context import CONTEXT_TO_COME, is_context
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, check_keys
 from enactor.tools._schemas import edited, without_marks
 
@@ -116,8 +117,10 @@ class FunctionContract:
         source = _source(function)
         signature = _signature(function, source)
         declared = _offered(function, list(signature.parameters.values())[skip_receiver:])
-        self._declared = [_with_hint(parameter, source) for parameter in declared]
-        self._positional = _positional_only(self._declared)
+        hinted = [_with_hint(parameter, source) for parameter in declared]
+        self.contexts = [each.name for each in hinted if is_context(each.annotation)]
+        self._declared = [each for each in hinted if each.name not in self.contexts]
+        self._positional = _positional_only(hinted)
         self._doc = _doc(function, source)
         self._returns = _return_hint(signature.return_annotation, source)
         self._exact = {
@@ -165,6 +168,9 @@ class FunctionContract:
         else:
             check_keys(self, arguments)
             canonical, keywords = self._annotated.check(_copy(arguments))
+        for name in self.contexts:
+            canonical.pop(name, None)  # where any keyword is accepted, a model could give one
+            keywords[name] = CONTEXT_TO_COME
         return canonical, self._take_positional(keywords) if self._positional else (), keywords
 
     @cached_property

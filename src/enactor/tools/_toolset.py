@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from enactor._errors import UsageError
 from enactor._text import nearest
 from enactor.guest.wire.tables import UNLABELLED, unlabelled_call
+from enactor.tools._context import with_context
 from enactor.tools._contract import (
     Arguments,
     InvalidArguments,
@@ -231,7 +232,12 @@ class Entry:
         """Check and coerce the arguments of a call by either route, or raise InvalidArguments."""
         if not isinstance(arguments, Mapping):
             raise InvalidArguments(f"the arguments must be an object, got {glimpse(arguments)}")
-        return Validated(self.tool._function, *self._contract.check(arguments))
+        function = with_context(self.tool._function) if self.takes_context else self.tool._function
+        return Validated(function, *self._contract.check(arguments))
+
+    @cached_property
+    def takes_context(self) -> bool:
+        return bool(getattr(self._contract, "contexts", ()))
 
     def _holds_all(self, value: object) -> bool:
         """False for a dict that can only be meant for a first parameter that is an object."""

@@ -308,3 +308,24 @@ def test_a_declared_size_is_refused_before_the_body_is_sent(server):
     with connect(server) as connection:
         connection.sendall(head("/v1/messages", 10**12))
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_a_run_has_metadata_variables_and_a_named_approver(client):
+    session = f"/v1/sessions/{ok(client.post('/v1/sessions', json={'metadata': {'u': 1}}))['id']}"
+    assert (
+        ok(client.post(f"{session}/run", json={"code": "a", "variables": {"a": 5}}))["value"] == 5
+    )
+    paused = start_run(client, "pay(1)", metadata={"user": "u17"}, instructions="Be brief.")
+    [call] = paused["pending"]
+    assert (paused["metadata"], call["metadata"]) == ({"user": "u17"},) * 2
+    wanted = {"status": "paused", "metadata": '{"user": "u17"}'}
+    assert [run["id"] for run in ok(client.get("/v1/runs", params=wanted))["runs"]] == [
+        paused["id"]
+    ]
+    assert "JSON object" in refusal(client.get("/v1/runs?metadata=u17"), 400)
+    assert "needs a name" in refusal(
+        client.post("/v1/runs", json={"task": "1", "variables": {"a b": 1}}), 400
+    )
+    decisions = {"deny": [call["id"]], "by": "u02"}
+    done = ok(client.post(f"/v1/runs/{paused['id']}/resume?wait=60", json=decisions))
+    assert "denied by u02" in done["answer"]

@@ -11,10 +11,10 @@ from typing import TypeAlias
 from enactor._errors import JournalError, UsageError
 from enactor.agent import _feedback as feedback
 from enactor.agent._conversation import Conversation
-from enactor.agent._prompts import RUN_PYTHON, Offer
+from enactor.agent._prompts import RUN_PYTHON
 from enactor.agent._reply import Batch, Turn, read_turn
 from enactor.agent._router.profiles import Profile, load_profile
-from enactor.agent._router.rules import Signs, choose, continuing, route_for_task
+from enactor.agent._router.rules import Signs, choose, continuing, need_for_code, route_for_task
 from enactor.agent._run import Route, Routes, Step, load_run
 from enactor.gate import Refusal
 from enactor.journal import RouteRecord
@@ -80,23 +80,32 @@ class Routing:
         self._spec = RunSpec.of(self._log.run)
         self._routes = Routes(self._spec, self._log.journal.find(RouteRecord, run=session.id))
         self._signs, self._was_custom = Signs(self._log), self._spec.router
-        self.is_routed = self._spec.is_routed
+        self.is_routed, self.instructions = self._spec.is_routed, self._spec.run_instructions
 
     @property
     def route(self) -> Route:
         return self._routes.latest
 
     @property
+    def offered(self) -> Style:
+        """The built-in router keeps both routes in reach, until it withdraws code."""
+        route, tools = self.route, self._toolbox.tools
+        if not self.is_routed or self._is_custom or route.refuses_code:
+            return route.mode
+        return "hybrid" if tools.for_caller("direct") or not len(tools) else "code"
+
+    @property
     def runs_code(self) -> bool:
-        return self.route.mode != "direct"
+        return self.offered != "direct"
 
     @property
     def parks_results(self) -> bool:
         """Only where the model's next turn is sure to have `run_python`, to read the variable."""
-        if not self.is_routed:
-            return self.route.mode == "hybrid"
-        is_custom = self._router is not None or self._was_custom
-        return self.runs_code or not (self.route.refuses_code or is_custom)
+        return self.runs_code if self.is_routed else self.route.mode == "hybrid"
+
+    @property
+    def _is_custom(self) -> bool:
+        return self._router is not None or self._was_custom
 
     def choose(self, conversation: Conversation) -> None:
         """The route of the next turn. The conversation must be in the journal."""
@@ -113,18 +122,25 @@ class Routing:
             chosen = current or chosen
         if chosen != current:
             self._routes.record(self._log, step, chosen)
-            self._log.flush()
+            if line := self._line_for(current, chosen):
+                conversation.steer(line)
+            conversation.commit()
         if not self.runs_code:
             for warning in out_of_reach(self._toolbox.tools, "direct"):
                 self._log.warn(warning)
 
-    def with_note(self, offer: Offer) -> Offer:
-        """A switch changes the prompt's start anyway, so its note goes there, not in a result."""
-        route = self.route
-        if all(_is_alike(route, each) for each in self._routes.by_first_step.values()):
-            return offer
-        note = feedback.CODE_WITHDRAWN if route.refuses_code else feedback.SWITCHED[route.mode]
-        return Offer(f"{offer.instructions}\n\n{note}".lstrip(), offer.tools)
+    def _line_for(self, current: Route | None, chosen: Route) -> str | None:
+        """What the model is told of a choice."""
+        if current and _is_alike(current, chosen):
+            return None
+        if chosen.refuses_code or self._is_custom:  # at the start, the offer says it all
+            if current is None:
+                return None
+            return (
+                feedback.CODE_WITHDRAWN if chosen.refuses_code else feedback.SWITCHED[chosen.mode]
+            )
+        has_choice = self.offered == "hybrid" and (current or chosen.mode != "hybrid")
+        return feedback.ADVICE[chosen.mode] if has_choice else None
 
     def read(self, reply: Reply) -> Turn:
         """No route is chosen while a turn is open, so it is read as it began."""
@@ -143,12 +159,14 @@ class Routing:
         return turn
 
     def _suggestion(self, conversation: Conversation, current: Route | None) -> Route:
-        opening = route_for_task(self._log.run.task or "", self._toolbox, bool(conversation.given))
+        need = need_for_code(self._toolbox, has_variables=bool(conversation.inputs))
+        task, has_images = self._log.run.task or "", bool(conversation.given)
+        opening = route_for_task(task, self._toolbox, need, has_images)
         if self._earlier:
             opening = continuing(self._earlier, opening)
         signs = self._signs
         signs.catch_up(conversation)
-        chosen = choose(opening, signs, self._profile, self._toolbox)
+        chosen = choose(opening, signs, self._profile, self._toolbox, need)
         if current is None or self._router:
             return chosen
         # Tools and profiles can change under a run, which must not bring code back or drop it.

@@ -55,7 +55,7 @@ _MORE_THAN_A_LOOKUP = re.compile(
 )
 
 
-def route_for_task(task: str, toolbox: Toolbox, has_images: bool) -> Route:
+def route_for_task(task: str, toolbox: Toolbox, need: str | None, has_images: bool) -> Route:
     if not toolbox.tools.for_caller("direct"):
         return Route("code" if len(toolbox.tools) else "hybrid", _NO_TYPED_TOOL)
     if len(task) > 2 * _LONGEST_READ:
@@ -70,18 +70,20 @@ def route_for_task(task: str, toolbox: Toolbox, has_images: bool) -> Route:
         return Route("code", for_code)
     if not (for_direct := for_direct or _lookup(task)):
         return Route("hybrid", "nothing in the task favours typed calls or code")
-    if need := need_for_code(toolbox) or (has_images and "its images may need code"):
+    if need := need or ("its images may need code" if has_images else None):
         return Route("hybrid", f"{for_direct}, but {need}")
     return Route("direct", for_direct)
 
 
-def need_for_code(toolbox: Toolbox) -> str | None:
+def need_for_code(toolbox: Toolbox, *, has_variables: bool) -> str | None:
     """What would be out of reach without `run_python`."""
     for entry in toolbox.tools:
         if "direct" not in entry.tool.allowed_callers:
             return f"{entry.name} can only be called from code"
     if toolbox.options.workspace:
         return "only code reaches the workspace"
+    if has_variables:
+        return "only code reaches the variables"
     if toolbox.skills:
         return "only code can use skills"
     return None if len(toolbox.tools) else _NO_TYPED_TOOL
@@ -208,11 +210,13 @@ def _is_broken(status: str, error: str, calls: list[tuple[str, str]]) -> bool:
     return status in ("error", "timeout", "memory", "crashed") and not is_excused
 
 
-def choose(opening: Route, signs: Signs, profile: Profile | None, toolbox: Toolbox) -> Route:
+def choose(
+    opening: Route, signs: Signs, profile: Profile | None, toolbox: Toolbox, need: str | None
+) -> Route:
     if profile and profile.is_poor_at_code:
-        return _away_from_code(f"the model's profile shows it poor at code ({profile})", toolbox)
+        return _away_from_code(f"the model's profile shows it poor at code ({profile})", need)
     if reason := signs.broken_code():
-        return _away_from_code(reason, toolbox)
+        return _away_from_code(reason, need)
     if opening.mode == "code":
         return opening
     if reason := signs.swollen_results():
@@ -231,7 +235,7 @@ def continuing(earlier: Route, own: Route) -> Route:
     return Route("hybrid", "the run continues a conversation that may have variables")
 
 
-def _away_from_code(reason: str, toolbox: Toolbox) -> Route:
-    if need := need_for_code(toolbox):
+def _away_from_code(reason: str, need: str | None) -> Route:
+    if need:
         return Route("hybrid", f"{reason}, but {need}")
     return Route("direct", reason, refuses_code=True)

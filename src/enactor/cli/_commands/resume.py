@@ -38,6 +38,7 @@ from enactor.journal import (
     require_unfinished,
 )
 from enactor.session import (
+    Decisions,
     Driver,
     LiveSession,
     Result,
@@ -68,6 +69,9 @@ _Deny = Annotated[
 _Reason = Annotated[
     str | None, Option("--reason", metavar="TEXT", help="Why the calls are denied.")
 ]
+_By = Annotated[
+    str | None, Option("--by", metavar="NAME", help="Who decided, for the trace and the tools.")
+]
 
 
 @command(ToolFlags, ModelFlags, AgentFlags, CommonFlags, "as_json")
@@ -78,6 +82,7 @@ def main(
     approve: _Approve = None,
     deny: _Deny = None,
     reason: _Reason = None,
+    by: _By = None,
 ) -> Exit:
     """It remembers how the run was started; a flag overrides that. On a terminal, it asks about
     each pending call that is given no decision.
@@ -88,21 +93,20 @@ def main(
         record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
         approved, denied = _decisions(terminal, pending, approve or (), deny or (), reason)
         if is_kept(journal, run_id):
-            return _decide_for_server(hint, journal, run_id, pending, approved, denied)
+            return _decide_for_server(hint, journal, record, pending, approved, denied, by)
         steps = count_steps(journal, record)
     flags, config = recall(terminal, record, flags)
     progress = Progress(terminal)
     progress.run_id, progress.earlier_steps = run_id, steps
     with in_own_folder(replace(flags, journal=hint.journal), config) as flags:
-        return _go_on(record, flags, config, approved, denied, progress, hint)
+        return _go_on(record, flags, config, Decisions(approved, denied, by), progress, hint)
 
 
 def _go_on(
     record: RunRecord,
     flags: Flags,
     config: Config,
-    approve: list[str],
-    deny: dict[str, str],
+    decisions: Decisions,
     progress: Progress,
     hint: ResumeHint,
 ) -> Exit:
@@ -112,17 +116,19 @@ def _go_on(
         options = options_for(flags, config, approver=prompt)
         with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
             _check_tools(terminal, record, toolbox)
-            session = LiveSession.attach(toolbox, run_id, approve, deny)
+            session = LiveSession.attach(toolbox, run_id, decisions)
 
         def act(driver: Driver) -> Result:
-            return _asking(prompt, session.go_on(driver), partial(session.resume, driver=driver))
+            return _asking(
+                prompt, session.go_on(driver), partial(session.resume, driver=driver), decisions.by
+            )
 
         return follow_session(session, act, progress, hint)
     with contextlib.closing(open_runner(flags, config, prompt)) as runner:
         _check_tools(terminal, record, runner.toolbox)
         go_on = partial(runner.resume, run_id, origin=CallerContext(), listener=progress)
         return follow_agent(
-            runner, lambda: _asking(prompt, go_on(approve, deny), go_on), progress, hint
+            runner, lambda: _asking(prompt, go_on(decisions), go_on, decisions.by), progress, hint
         )
 
 
@@ -153,31 +159,35 @@ def _decisions(
 
 
 def _asking(
-    prompt: Prompt | None, stop: Stop, go_on: Callable[[list[str], list[str]], Stop]
+    prompt: Prompt | None, stop: Stop, go_on: Callable[[Decisions], Stop], by: str | None
 ) -> Stop:
     """The gate never puts an unknown outcome to an approver, so those are asked about here."""
     while prompt and stop.status == "paused" and stop.pending:
         approve = [call.id for call in stop.pending if prompt(call)]
-        stop = go_on(approve, [call.id for call in stop.pending if call.id not in approve])
+        deny = [call.id for call in stop.pending if call.id not in approve]
+        stop = go_on(Decisions(approve, deny, by))
     return stop
 
 
 def _decide_for_server(
     hint: ResumeHint,
     journal: Journal,
-    run_id: str,
+    run: RunRecord,
     pending: Sequence[CallRecord],
     approve: Sequence[str],
     deny: Mapping[str, str],
+    by: str | None,
 ) -> Exit:
     """A live server keeps the run: record the decisions, and leave the running to it."""
-    terminal = hint.terminal
-    left = [as_call(call, revealed=True) for call in pending if call.id not in (*approve, *deny)]
+    terminal, run_id = hint.terminal, run.id
+    left = [
+        as_call(call, run, revealed=True) for call in pending if call.id not in (*approve, *deny)
+    ]
     if prompt := approver_for(terminal, Progress(terminal)):
         approve = [*approve, *(call.id for call in left if prompt(call))]
         deny, left = {**deny, **{call.id: "" for call in left if call.id not in approve}}, []
     if approve or deny or not left:
-        decide_only(journal, run_id, approve, deny, "the user")
+        decide_only(journal, run_id, Decisions(approve, deny, by))
     if terminal.as_json:
         status = "paused" if left else "running"
         terminal.output_json({"id": run_id, "status": status, "pending": left})

@@ -14,6 +14,7 @@ from enactor.gate import as_call
 from enactor.journal import AtLeast, CallRecord, Not
 from enactor.serve._mcp.elicitation import Round
 from enactor.session import (
+    Decisions,
     LiveSession,
     Result,
     SessionPool,
@@ -90,7 +91,7 @@ class ClientAction:
         self._show(None)
         while True:
             try:
-                return await self._live.in_thread(partial(self._live.resume, (), ()))
+                return await self._live.in_thread(partial(self._live.resume, Decisions()))
             except UsageError:
                 # Whoever decided may hold the lease for a moment yet.
                 if self._live.state is not State.PAUSED or self._live.is_stale():
@@ -104,7 +105,9 @@ class ClientAction:
             approved = {call_id for call_id in given if answers[call_id]}
             with contextlib.suppress(UsageError):  # someone else is deciding: look again later
                 by = "the user of the MCP client"
-                decide_only(self._log.journal, self.run_id, approved, given - approved, by)
+                decide_only(
+                    self._log.journal, self.run_id, Decisions(approved, given - approved, by)
+                )
                 return True
         return any(call.id not in undecided for call in pause.pending)
 

@@ -35,10 +35,10 @@ def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[s
             RunRecord, owner=owner, ended=None, order=["started"], checked=False
         )
         if run.id not in driven and standing(journal, run) != "running"
-        if (calls := pending(journal, run.id))
+        if (calls := _pending(journal, run))
     ]
 
 
-def pending(journal: Journal, run_id: str) -> list[Call]:
+def _pending(journal: Journal, run: RunRecord) -> list[Call]:
     """With the calls that a crash left with an unknown outcome."""
-    return [as_call(call, revealed=True) for call in undecided_calls(journal, run_id)]
+    return [as_call(call, run, revealed=True) for call in undecided_calls(journal, run.id)]

@@ -1,14 +1,17 @@
 """The REST routes. Their names and docstrings are those of the OpenAPI document."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import TypeAdapter, ValidationError
 
 from enactor._threads import to_thread
-from enactor.journal import Journal
+from enactor.journal import Journal, RunFilter, Standing
+from enactor.serve._http.errors import ApiError
 from enactor.serve._rest import owners, shapes
 from enactor.serve._rest.runs import Runs
 from enactor.serve._rest.sessions import Sessions
+from enactor.session import Decisions, RunInputs
 from enactor.tools import to_json
 
 
@@ -16,6 +19,7 @@ async def _owner(request: Request) -> str:
     return str(request.state.owner)
 
 
+_JSON_OBJECT = TypeAdapter(dict[str, Any])
 Owner = Annotated[str, Depends(_owner)]
 Wait = Annotated[
     float, Query(ge=0, le=600, description="Seconds to wait for the run to end or to pause.")
@@ -30,9 +34,10 @@ def session_routes(sessions: Sessions) -> APIRouter:
     router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
     @router.post("", response_model=shapes.Session, status_code=201)
-    async def create_session(owner: Owner) -> Response:
+    async def create_session(owner: Owner, body: shapes.NewSession | None = None) -> Response:
         """Start a sandboxed interpreter, with the server's tools as its functions."""
-        return await _reply(await sessions.create(owner), 201)
+        inputs = RunInputs(owner=owner, metadata=body.metadata if body else None)
+        return await _reply(await sessions.create(inputs), 201)
 
     @router.get("/{id}", response_model=shapes.Session)
     async def get_session(owner: Owner, id: str) -> Response:
@@ -46,7 +51,9 @@ def session_routes(sessions: Sessions) -> APIRouter:
     @router.post("/{id}/run", response_model=shapes.Result)
     async def run_code(owner: Owner, id: str, body: shapes.Code) -> Response:
         """Run Python. A failing action is a result, not an HTTP error."""
-        result = await sessions.act(owner, id, lambda live, driver: live.run(body.code, driver))
+        result = await sessions.act(
+            owner, id, lambda live, driver: live.run(body.code, driver, body.variables)
+        )
         return await _reply(result)
 
     @router.post("/{id}/call", response_model=shapes.Result)
@@ -60,7 +67,9 @@ def session_routes(sessions: Sessions) -> APIRouter:
     @router.post("/{id}/resume", response_model=shapes.Result)
     async def resume_session(owner: Owner, id: str, body: shapes.Decisions) -> Response:
         """Approve or deny pending calls, and go on with the action."""
-        return await _reply(await sessions.resume(owner, id, body.approve, body.deny))
+        return await _reply(
+            await sessions.resume(owner, id, Decisions(body.approve, body.deny, body.by))
+        )
 
     return router
 
@@ -71,7 +80,8 @@ def run_routes(runs: Runs) -> APIRouter:
     @router.post("", response_model=shapes.Run, status_code=201)
     async def start_run(owner: Owner, body: shapes.Task, wait: Wait = 0) -> Response:
         """Give a task to the server's model, with the server's tools."""
-        run_id = await runs.start(owner, body.task, body.after)
+        inputs = RunInputs(owner=owner, metadata=body.metadata, instructions=body.instructions)
+        run_id = await runs.start(body.task, body.after, body.variables, inputs)
         return await _reply(await runs.describe(owner, run_id, wait), 201)
 
     @router.get("", response_model=shapes.RunList)
@@ -79,9 +89,17 @@ def run_routes(runs: Runs) -> APIRouter:
         owner: Owner,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
         before: Annotated[str | None, Query(description="The last id of a page.")] = None,
+        status: Standing | None = None,
+        metadata: Annotated[str, Query(description="A JSON object that a run's must hold.")] = "{}",
     ) -> Response:
         """The newest first."""
-        return await _reply({"runs": await to_thread(runs.newest, owner, limit, before)})
+        try:
+            wanted = RunFilter(status, metadata=_JSON_OBJECT.validate_json(metadata))
+        except ValidationError:
+            raise ApiError(
+                400, 'metadata must be a JSON object, such as {"user": "u17"}.'
+            ) from None
+        return await _reply({"runs": await to_thread(runs.newest, owner, wanted, limit, before)})
 
     @router.get("/{id}", response_model=shapes.Run)
     async def get_run(owner: Owner, id: str, wait: Wait = 0) -> Response:
@@ -90,7 +108,7 @@ def run_routes(runs: Runs) -> APIRouter:
     @router.post("/{id}/resume", response_model=shapes.Run)
     async def resume_run(owner: Owner, id: str, body: shapes.Decisions, wait: Wait = 0) -> Response:
         """Approve or deny pending calls, and go on with the run."""
-        await runs.resume(owner, id, body.approve, body.deny)
+        await runs.resume(owner, id, Decisions(body.approve, body.deny, body.by))
         return await _reply(await runs.describe(owner, id, wait))
 
     @router.post("/{id}/cancel", response_model=shapes.Run)

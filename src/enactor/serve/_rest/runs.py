@@ -1,17 +1,18 @@
 """The REST interface's agent runs. Each goes on in the background, to its end or to a pause."""
 
 import asyncio
-from collections.abc import Callable, Container
+import json
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from enactor import _threads
 from enactor._threads import CallerContext, to_thread
 from enactor.agent import Event, Listener, Run, Runner, load_run
-from enactor.journal import RunRecord, list_owned_runs, standing
+from enactor.journal import RunFilter, RunRecord, agent_runs, standing
 from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.errors import ApiError
 from enactor.serve._rest import owners
-from enactor.session import Approvals, Denials, Toolbox, cancel_at_rest
+from enactor.session import Decisions, RunInputs, Toolbox, cancel_at_rest
 from enactor.tools import public_fields
 
 _Work = Callable[[Runner, CallerContext, Listener], Run]
@@ -31,20 +32,22 @@ class Runs:
     def driven(self) -> Container[str]:
         return self._drives
 
-    async def start(self, owner: str, task: str, after: str | None) -> str:
+    async def start(
+        self, task: str, after: str | None, variables: Mapping[str, Any], inputs: RunInputs
+    ) -> str:
         if after is not None:
-            await self._find(owner, after)
+            await self._find(inputs.owner or "", after)
         return await self._launch(
             lambda runner, origin, listener: runner.start(
-                task, origin, listener, after=after, owner=owner
+                task, origin, listener, after=after, variables=variables, inputs=inputs
             )
         )
 
-    async def resume(self, owner: str, run_id: str, approve: Approvals, deny: Denials) -> None:
+    async def resume(self, owner: str, run_id: str, decisions: Decisions) -> None:
         status = self._status(await self._find(owner, run_id))
         if status not in ("paused", "interrupted"):
             raise ApiError(409, f"The run is not paused ({status}), so it cannot be resumed.")
-        await self._launch(lambda runner, *rest: runner.resume(run_id, approve, deny, *rest))
+        await self._launch(lambda runner, *rest: runner.resume(run_id, decisions, *rest))
 
     async def cancel(self, owner: str, run_id: str) -> None:
         await self._find(owner, run_id)
@@ -60,11 +63,19 @@ class Runs:
             await asyncio.wait([drive], timeout=wait)
         return await to_thread(self._read, run_id)
 
-    def newest(self, owner: str, limit: int, before: str | None) -> list[dict[str, Any]]:
+    def newest(
+        self, owner: str, wanted: RunFilter, limit: int, before: str | None
+    ) -> list[dict[str, Any]]:
         since = None if before is None else owners.find(self._journal, owner, "agent", before)
         return [
-            {"id": run.id, "status": self._status(run), "task": run.task, "started": run.started}
-            for run in list_owned_runs(self._journal, owner, limit, since)
+            {
+                "id": run.id,
+                "status": self._status(run),
+                "task": run.task,
+                "started": run.started,
+                "metadata": json.loads(run.metadata),
+            }
+            for run in agent_runs(self._journal, wanted, limit, owner, since)
         ]
 
     async def finish(self) -> None:
@@ -129,13 +140,7 @@ class Runs:
         return "running" if run.id in self._drives else standing(self._journal, run)
 
     def _read(self, run_id: str) -> dict[str, Any]:
-        # In this order, so that what is loaded is never older than its status.
-        is_driven = run_id in self._drives
-        status = "running" if is_driven else standing(self._journal, self._journal.run(run_id))
+        is_driven = run_id in self._drives  # first, so that what is loaded is never older
         run = load_run(self._journal, run_id)
-        is_at_rest = status in ("paused", "interrupted")
-        return public_fields(run) | {
-            "status": status,
-            "error": run.error or self._setbacks.get(run_id),
-            "pending": owners.pending(self._journal, run_id) if is_at_rest else [],
-        }
+        fields = public_fields(run) | {"error": run.error or self._setbacks.get(run_id)}
+        return fields | {"status": "running", "pending": []} if is_driven else fields

@@ -14,11 +14,11 @@ from enactor.serve._http.capacity import Capacity, Slot
 from enactor.serve._http.errors import ApiError
 from enactor.serve._rest import owners
 from enactor.session import (
-    Approvals,
-    Denials,
+    Decisions,
     Driver,
     LiveSession,
     Result,
+    RunInputs,
     SessionPool,
     State,
     Toolbox,
@@ -41,8 +41,8 @@ class Sessions:
             idle_seconds=idle_seconds, is_busy=lambda held: held.turn.locked()
         )
 
-    async def create(self, owner: str) -> dict[str, Any]:
-        held = await self._open(partial(LiveSession.open, self._toolbox, owner=owner))
+    async def create(self, inputs: RunInputs) -> dict[str, Any]:
+        held = await self._open(partial(LiveSession.open, self._toolbox, inputs))
         return {"id": held.live.id, "status": "idle", "result": None}
 
     async def describe(self, owner: str, session_id: str) -> dict[str, Any]:
@@ -68,18 +68,16 @@ class Sessions:
                 raise ApiError(409, f"The session is {status}. Resume it first, or delete it.")
             return await live.in_thread(partial(action, live))
 
-    async def resume(
-        self, owner: str, session_id: str, approve: Approvals, deny: Denials
-    ) -> Result:
+    async def resume(self, owner: str, session_id: str, decisions: Decisions) -> Result:
         async with self._turn(owner, session_id) as live:
             await to_thread(self._record, owner, session_id)
             if live and not await to_thread(live.is_stale):
                 if live.state is not State.PAUSED:
                     raise ApiError(409, "No action is paused, so there is nothing to resume.")
-                return await live.in_thread(partial(live.resume, approve, deny))
+                return await live.in_thread(partial(live.resume, decisions))
             if live:
                 await _close(self._pool.take(session_id))
-        attach = partial(LiveSession.attach, self._toolbox, session_id, approve, deny)
+        attach = partial(LiveSession.attach, self._toolbox, session_id, decisions)
         held = await self._open(attach)
         async with held.turn:
             try:

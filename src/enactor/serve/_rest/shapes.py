@@ -3,7 +3,7 @@
 Requests are checked against theirs. Replies are written as `--json` writes them.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,8 +17,17 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+_Metadata = Annotated[dict[str, Any], Field(description="Stored, and never shown to a model.")]
+_Variables = Annotated[dict[str, Any], Field(description="Set in the code's namespace.")]
+
+
+class NewSession(_Request):
+    metadata: _Metadata = {}
+
+
 class Code(_Request):
     code: str = Field(examples=["1 + 1"])
+    variables: _Variables = {}
 
 
 class TypedCall(_Request):
@@ -29,11 +38,15 @@ class TypedCall(_Request):
 class Decisions(_Request):
     approve: list[str] = Field([], description="Ids of pending calls.")
     deny: list[str] | dict[str, str] = Field([], description="Ids, or a reason for each id.")
+    by: str | None = Field(None, description="Who decided.")
 
 
 class Task(_Request):
     task: str = Field(min_length=1)
     after: str | None = Field(None, description="A finished run whose conversation it continues.")
+    metadata: _Metadata = {}
+    variables: _Variables = {}
+    instructions: str | None = Field(None, description="For this run alone.")
 
 
 class Artifact(BaseModel):
@@ -80,6 +93,7 @@ class Run(BaseModel):
     steps: list[Step]
     usage: Usage
     warnings: list[str]
+    metadata: dict[str, Any]
 
 
 class RunSummary(BaseModel):
@@ -87,6 +101,7 @@ class RunSummary(BaseModel):
     status: Standing
     task: str
     started: float = Field(description="In seconds since 1970.")
+    metadata: dict[str, Any]
 
 
 class RunList(BaseModel):

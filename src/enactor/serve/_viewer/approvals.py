@@ -8,7 +8,7 @@ from typing import Any
 from enactor._errors import UsageError
 from enactor.gate import as_call
 from enactor.journal import CallRecord, Journal, RunRecord, is_container, standing
-from enactor.session import as_left_behind, decide_only, is_undecided
+from enactor.session import Decisions, as_left_behind, decide_only, is_undecided
 from enactor.tools import to_text
 
 _BY = "the viewer"
@@ -55,7 +55,7 @@ def decide(
         )
 
     approve, deny = ([call_id], {}) if approves else ([], {call_id: reason})
-    decide_only(journal, run_id, approve, deny, by=_BY, check=require_as_shown)
+    decide_only(journal, run_id, Decisions(approve, deny, _BY), check=require_as_shown)
 
 
 def _fingerprint(run: RunRecord, stored: CallRecord) -> str:
