@@ -1,4 +1,6 @@
 from ._agent import Agent as Agent
+from ._agent import model_of as model_of
+from ._agent import toolbox_of as toolbox_of
 from ._conversation import read_message as read_message
 from ._events import Event as Event
 from ._events import Listener as Listener
@@ -31,6 +33,7 @@ from ._router.routing import RouterView as RouterView
 from ._run import Routes as Routes
 from ._run import Run as Run
 from ._run import Step as Step
+from ._run import cause_of as cause_of
 from ._run import load_run as load_run
 from ._runner import Runner as Runner
 from ._trace import Trace as Trace

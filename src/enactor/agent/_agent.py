@@ -17,7 +17,16 @@ from enactor.gate import Approver, Budget, Policy
 from enactor.journal import Location
 from enactor.models import Model
 from enactor.sandbox import Container, Limits
-from enactor.session import Approvals, Decisions, Denials, Mode, Options, RunInputs, SkillsFolder
+from enactor.session import (
+    Approvals,
+    Decisions,
+    Denials,
+    Mode,
+    Options,
+    RunInputs,
+    SkillsFolder,
+    Toolbox,
+)
 from enactor.tools import ToolSearch
 from enactor.workspace import WorkspaceLike
 
@@ -299,6 +308,15 @@ class Agent:
 
     async def __aexit__(self, *exception: object) -> None:
         await _threads.to_thread(self.close)
+
+
+def toolbox_of(agent: Agent) -> Toolbox:
+    """For the harness, which reads a user's agent's options and journal, and changes nothing."""
+    return agent._runner.toolbox
+
+
+def model_of(agent: Agent) -> str:
+    return agent._runner.model_name
 
 
 def _id_of(run: Run | str) -> str:

@@ -14,6 +14,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from enactor._errors import EnactorError
 from enactor.agent import _feedback as feedback
 from enactor.agent._answers import InvalidAnswer
 from enactor.agent._asking import chat_span, next_reply
@@ -40,6 +41,7 @@ class Ending:
     status: Literal["done", "paused", "failed", "cancelled"]
     answer: Any = None
     error: str | None = None
+    cause: EnactorError | None = None
 
 
 class Loop:

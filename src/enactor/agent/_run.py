@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from enactor._errors import EnactorError
 from enactor.agent._conversation import read_message
 from enactor.gate import Call
 from enactor.guest.wire.values import decode
@@ -129,6 +130,12 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
+    _cause: object = field(default=None, repr=False, compare=False)
+
+
+def cause_of(run: Run) -> EnactorError | None:
+    """The exception behind `error`, if the run has just failed in this process."""
+    return run._cause if isinstance(run._cause, EnactorError) else None
 
 
 def load_run(journal: Journal, run_id: str) -> Run:

@@ -54,7 +54,7 @@ class Runner:
             cast("str | Model", options.model), options.base_url, options.api_key
         )
         given = options.model if isinstance(options.model, str) else None
-        self._name = name or given or model_name(self._model)
+        self.model_name = name or given or model_name(self._model)
         self._offers = Offers(toolbox, AnswerType(options.output_type))
         # Now, so that a fault is reported before the model has been paid for a turn.
         self._offers.current(options.style, options.is_routed)
@@ -95,7 +95,7 @@ class Runner:
         with self._working(origin, listener) as driver:
             session = LiveSession.begin(
                 self.toolbox,
-                self._name,
+                self.model_name,
                 task=task,
                 after=after,
                 inputs=inputs,
@@ -246,7 +246,7 @@ class Runner:
                 surplus = list(self._warm.take_surplus())
         for each in surplus:
             each.close()
-        return dataclasses.replace(as_run(history), answer=ending.answer)
+        return dataclasses.replace(as_run(history), answer=ending.answer, _cause=ending.cause)
 
     def _take_warm(self, run_id: str) -> LiveSession | None:
         with (
@@ -263,7 +263,9 @@ class Runner:
             if run.status not in ("failed", "paused", "interrupted") or run.error:
                 return run  # its end was recorded after all
             cause += f" The run {run.id} can be resumed once that is put right."
-        return dataclasses.replace(run, status="failed", error=cause)
+        return dataclasses.replace(
+            run, status="failed", error=cause, _cause=error.with_traceback(None)
+        )
 
     @contextlib.contextmanager
     def _working(self, origin: CallerContext, listener: Listener | None) -> Iterator[Driver]:
@@ -319,7 +321,7 @@ def _run_to_its_end(session: LiveSession, loop: Loop) -> Ending:
             if _leaves_run_open(error, is_resumed=session.log.run.epoch > 1):
                 span.fail("failed")
                 raise
-            ending = Ending("failed", error=str(error))
+            ending = Ending("failed", error=str(error), cause=error.with_traceback(None))
         span.note({"enactor.status": ending.status})
         if ending.status == "failed":
             span.fail("failed")

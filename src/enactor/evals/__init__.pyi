@@ -1,8 +1,12 @@
+from ._evaluate import Evaluation as Evaluation
+from ._evaluate import evaluate as evaluate
+from ._evaluate import page_of as page_of
 from ._harness import NOT_APPROVED as NOT_APPROVED
 from ._harness import Conditions as Conditions
 from ._harness import Harness as Harness
 from ._harness import Slot as Slot
 from ._harness import TrialRunner as TrialRunner
+from ._harness import fresh_subjects as fresh_subjects
 from ._harness import slots_left as slots_left
 from ._html import write_html as write_html
 from ._loading import BUILTIN as BUILTIN
@@ -17,6 +21,7 @@ from ._results import Trial as Trial
 from ._results import load_results as load_results
 from ._results import open_store as open_store
 from ._scoring import describe_expect as describe_expect
+from ._scoring import note_of as note_of
 from ._scoring import wants_workspace as wants_workspace
 from ._statistics import Comparison as Comparison
 from ._statistics import check_allowed_drop as check_allowed_drop

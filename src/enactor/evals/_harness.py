@@ -2,25 +2,27 @@
 
 import contextlib
 import dataclasses
+import inspect
 import queue
 import shutil
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from enactor import _threads
 from enactor._errors import EnactorError, ModelError, UsageError
 from enactor._threads import CallerContext, next_in, result_of
-from enactor.agent import Run, Runner
+from enactor.agent import Agent, Run, cause_of, model_of, toolbox_of
 from enactor.evals._failures import classify
-from enactor.evals._results import Results, Store, Trial
+from enactor.evals._results import Results, Trial
 from enactor.evals._scoring import REQUEST, Unclear, judge
-from enactor.evals._task import Environment, Suite
+from enactor.evals._task import Environment, Suite, Task
 from enactor.gate import Call, Policy, Vault
 from enactor.journal import Journal
 from enactor.models import (
@@ -28,13 +30,13 @@ from enactor.models import (
     Endpoint,
     ModelUnavailable,
     ProviderModel,
-    Reply,
-    Request,
 )
-from enactor.session import Decisions, Mode, Options
+from enactor.session import Mode, Options, RunInputs
 from enactor.tools import to_text
 
 NOT_APPROVED = "Denied, since --approve-writes was not given:"
+_AGENT_KEYWORDS = inspect.signature(Agent).parameters.keys() - {"tools"}
+_NO_CAP = 1e9  # dollars
 
 
 class Slot(NamedTuple):
@@ -60,124 +62,149 @@ class Conditions:
     needs_price: bool
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The agent of one trial, with its task."""
+
+    agent: Agent
+    task: Task
+    inputs: RunInputs = field(default_factory=RunInputs)
+    asked: list[Call] = field(default_factory=list)  # the calls that needed an approval
+
+
+Subjects = Callable[[Slot], AbstractContextManager[Subject]]
+
+
 class TrialRunner:
     """Runs trials, from any threads. It raises for a fault that would spoil every trial."""
 
-    def __init__(self, suite: Suite, conditions: Conditions) -> None:
-        self._suite, self._conditions = suite, conditions
-        self._runners: set[Runner] = set()
+    def __init__(
+        self,
+        subjects: Subjects,
+        *,
+        approve_writes: bool,
+        option: str = "--approve-writes",
+        needs_price: bool = False,
+    ) -> None:
+        """`option` is how its user would approve writes."""
+        self._subjects, self._approve_writes, self._needs_price = (
+            subjects,
+            approve_writes,
+            needs_price,
+        )
+        self._denial = NOT_APPROVED.replace("--approve-writes", option)
+        self._agents: set[Agent] = set()
         self._is_cancelled = False
 
     def rehearse(self, slot: Slot) -> list[str]:
-        """Set a trial up without asking the model. Returns the warnings about the toolbox."""
-        model = _WatchedModel(self._conditions)
-        result_of(
-            CallerContext().submit(model.client())
-        )  # or loading the SDK would count against a mode
-        with (
-            self._suite.environment(slot.task) as environment,
-            self._runner(environment, slot, model, []) as runner,
-        ):
+        """Set a trial up without asking the model. Returns the warnings about the tools."""
+        with self._subjects(slot) as subject:
+            toolbox = toolbox_of(subject.agent)
+            if isinstance(model := toolbox.options.model, ProviderModel):
+                # Or loading the SDK would count against a mode.
+                result_of(CallerContext().submit(model.client()))
             if slot.mode != "direct":
-                runner.toolbox.check_sandbox()
-            return runner.toolbox.warnings
+                toolbox.check_sandbox()
+            return toolbox.warnings
 
     def run(self, slot: Slot) -> Outcome | None:
         """None if it was cancelled."""
-        model = _WatchedModel(self._conditions)
-        asked: list[Call] = []
-        with (
-            self._suite.environment(slot.task) as environment,
-            self._runner(environment, slot, model, asked) as runner,
-        ):
-            if self._is_cancelled:
-                return None
-            started = time.monotonic()
-            run = runner.start(
-                environment.task.task, CallerContext(), images=environment.task.images
-            )
-            while run.status == "paused":  # only a person may repeat a call of unknown outcome
-                run = runner.resume(run.id, Decisions(deny=run.pending), CallerContext())
-            seconds = time.monotonic() - started
-            if self._is_cancelled and run.status != "done":
-                return None
-            if isinstance(model.error, ModelUnavailable | UsageError):
-                raise model.error
-            journal = runner.toolbox.journal
-            if journal.run(run.id).ended is None:  # such as on a full disk
-                raise EnactorError(run.error)
-            mask = _masker(journal, run)
-            trial = _measure(slot, run, seconds, mask)
-            workspace = runner.toolbox.options.workspace
-            folder = Path(workspace.path) if workspace else None
-            if (verdict := judge(environment.task, run, folder, mask)) is not None:
-                failure, why = classify(
-                    environment.task, run, journal, is_unclear=isinstance(verdict, Unclear)
-                )
-                reason = mask(f"{verdict} {why}" if run.status == "done" else why)
-                trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
-        if asked and not self._conditions.approve_writes:
-            denial = f"{NOT_APPROVED} {', '.join(dict.fromkeys(call.tool for call in asked))}."
-            trial = dataclasses.replace(trial, warnings=(*trial.warnings, denial))
-        return Outcome(trial, None if isinstance(model.error, ContextOverflow) else model.error)
+        with self._subjects(slot) as subject:
+            self._agents.add(subject.agent)
+            try:
+                return None if self._is_cancelled else self._try(slot, subject)
+            finally:
+                self._agents.discard(subject.agent)
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        for runner in self._runners.copy():
-            runner.cancel()
+        for agent in self._agents.copy():
+            agent.cancel()
+
+    def _try(self, slot: Slot, subject: Subject) -> Outcome | None:
+        started = time.monotonic()
+        run = self._to_its_end(subject)
+        seconds, cause = time.monotonic() - started, cause_of(run)
+        if self._is_cancelled and run.status != "done":
+            return None
+        toolbox, task = toolbox_of(subject.agent), subject.task
+        if toolbox.journal.run(run.id).ended is None:
+            if not isinstance(cause, ModelError):  # such as on a full disk
+                raise EnactorError(run.error)
+            subject.agent.cancel(run)  # after an approval, an outage leaves a run open
+        if isinstance(cause, ModelUnavailable):
+            raise cause
+        if self._needs_price and run.steps and run.usage.cost is None:
+            raise UsageError(
+                f"The price of {model_of(subject.agent)} is unknown, so a cap on cost cannot be "
+                "kept. Leave the cap out, and limit trials with --max-steps or `tokens` in "
+                "[budget]."
+            )
+        mask, workspace = _masker(toolbox.journal, run), toolbox.options.workspace
+        trial = _measure(slot, run, seconds, mask)
+        folder = Path(workspace.path) if workspace else None
+        if (verdict := judge(task, run, folder, mask)) is not None:
+            is_unclear = isinstance(verdict, Unclear)
+            failure, why = classify(task, run, toolbox.journal, is_unclear=is_unclear)
+            reason = mask(f"{verdict} {why}" if run.status == "done" else why)
+            trial = dataclasses.replace(trial, passed=False, failure=failure, reason=reason)
+        if subject.asked and not self._approve_writes:
+            tools = ", ".join(dict.fromkeys(call.tool for call in subject.asked))
+            trial = dataclasses.replace(
+                trial, warnings=(*trial.warnings, f"{self._denial} {tools}.")
+            )
+        is_providers = isinstance(cause, ModelError) and not isinstance(cause, ContextOverflow)
+        return Outcome(trial, cast(ModelError, cause) if is_providers else None)
+
+    def _to_its_end(self, subject: Subject) -> Run:
+        agent, task, inputs = subject.agent, subject.task, subject.inputs
+        is_prose = task.expect is not None and toolbox_of(agent).options.output_type is None
+        run = agent.run(
+            task.task,
+            task.images,
+            deps=inputs.deps,
+            metadata=inputs.metadata,
+            instructions=REQUEST if is_prose else None,
+        )
+        while run.status == "paused":
+            # Only a person may repeat a call of unknown outcome.
+            subject.asked.extend(asking := [c for c in run.pending if c.status != "unknown"])
+            approved = asking if self._approve_writes else []
+            denied = [call for call in run.pending if call not in approved]
+            run = agent.resume(run, approved, denied, deps=inputs.deps)
+        return run
+
+
+def fresh_subjects(suite: Suite, conditions: Conditions) -> Subjects:
+    """Those of `enactor eval`: for each trial a new agent, with new tools and copied folders."""
 
     @contextlib.contextmanager
-    def _runner(
-        self, environment: Environment, slot: Slot, model: ProviderModel, asked: list[Call]
-    ) -> Iterator[Runner]:
-        conditions = self._conditions
+    def subject(slot: Slot) -> Iterator[Subject]:
+        asked: list[Call] = []
 
         def approver(call: Call) -> bool:
             asked.append(call)
             return conditions.approve_writes
 
-        with tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp:
-            options = dataclasses.replace(
-                _own_options(conditions.options, environment, Path(tmp)),
-                model=model,
-                approver=approver,
-                instructions=None if environment.task.expect is None else REQUEST,
-                mode=slot.mode,
-                text_actions=conditions.text_actions and slot.mode != "direct",
-            )
-            runner = Runner.open([*environment.tools, *conditions.servers()], options)
-            self._runners.add(runner)
-            try:
-                yield runner
-            finally:
-                self._runners.discard(runner)
-                runner.close()
+        with (
+            suite.environment(slot.task) as environment,
+            tempfile.TemporaryDirectory(prefix="enactor-eval-", ignore_cleanup_errors=True) as tmp,
+        ):
+            options = _own_options(conditions.options, environment, Path(tmp))
+            keywords: dict[str, Any] = {
+                name: getattr(options, name) for name in _AGENT_KEYWORDS
+            } | {
+                "model": ProviderModel(conditions.endpoint),
+                "approver": approver,
+                "mode": slot.mode,
+                "text_actions": conditions.text_actions and slot.mode != "direct",
+            }
+            if conditions.needs_price and not options.budget.cost:  # an unknown one then stops it
+                keywords["budget"] = dataclasses.replace(options.budget, cost=_NO_CAP)
+            with Agent(tools=[*environment.tools, *conditions.servers()], **keywords) as agent:
+                yield Subject(agent, environment.task, asked=asked)
 
-
-class _WatchedModel(ProviderModel):
-    """Keeps the error of the last request, of which a run has only the text."""
-
-    def __init__(self, conditions: Conditions) -> None:
-        super().__init__(conditions.endpoint)
-        self.error: ModelError | UsageError | None = None
-        self._needs_price = conditions.needs_price
-
-    async def respond(
-        self, request: Request, on_text: Callable[[str], None] | None = None
-    ) -> Reply:
-        self.error = None
-        try:
-            reply = await super().respond(request, on_text)
-        except ModelError as error:
-            self.error = error
-            raise
-        if self._needs_price and reply.usage.cost is None:
-            self.error = UsageError(
-                f"The price of {self.endpoint.spec} is unknown, so a cap on cost cannot be kept. "
-                "Leave the cap out, and limit trials with --max-steps or `tokens` in [budget]."
-            )
-            raise self.error
-        return reply
+    return subject
 
 
 def _own_options(shared: Options, environment: Environment, scratch: Path) -> Options:
@@ -251,11 +278,17 @@ def slots_left(results: Results) -> list[Slot]:
     return [slot for slot in slots if slot not in done]
 
 
+class TrialStore(Protocol):
+    @property
+    def results(self) -> Results: ...
+    def add(self, trial: Trial) -> None: ...
+
+
 class Harness:
     """Runs the trials that `store` lacks. Only the thread that calls `run` writes to it."""
 
     def __init__(
-        self, trial_runner: TrialRunner, store: Store, on_trial: Callable[[Trial], None]
+        self, trial_runner: TrialRunner, store: TrialStore, on_trial: Callable[[Trial], None]
     ) -> None:
         self._trial_runner, self._store, self._on_trial = trial_runner, store, on_trial
         self._outcomes: queue.SimpleQueue[Outcome | BaseException | None] = queue.SimpleQueue()

@@ -187,6 +187,10 @@ def _listed_tasks(module: ModuleType, name: str) -> list[Task]:
             f"The suite {name} lists no tasks. Add `from enactor.evals import Task` and "
             '`tasks = [Task("id", "What to do", expect=42)]` to it.'
         )
+    return checked_tasks(listed, name)
+
+
+def checked_tasks(listed: Sequence[object], name: str) -> list[Task]:
     tasks = []
     for number, item in enumerate(listed, 1):
         try:

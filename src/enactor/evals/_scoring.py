@@ -20,6 +20,7 @@ from enactor._errors import UsageError
 from enactor._text import clip
 from enactor._threads import CallerContext, result_of
 from enactor.agent import Figure, Run, figures_in
+from enactor.evals._results import TaskNote
 from enactor.evals._task import Expected, Member, Number, Task, as_decimal, read_expect
 
 
@@ -401,3 +402,7 @@ def _is(value: object, member: Member, task: str) -> bool:
     if (number := as_decimal(value)) is not None:
         return member.admits(number) if isinstance(member, Number) else str(number) == member
     return isinstance(value, str | bool | date) and is_just(str(value), member, task)
+
+
+def note_of(task: Task) -> TaskNote:
+    return TaskNote(task.id, task.task, describe_expect(task), task.kind)

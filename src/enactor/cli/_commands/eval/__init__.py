@@ -33,6 +33,7 @@ from enactor.evals import (
     compare,
     load_results,
     open_store,
+    page_of,
     print_report,
     slots_left,
     summary,
@@ -137,7 +138,7 @@ def _present(
     comparison: Comparison | None,
     stored: Path,
 ) -> None:
-    page = stored.with_name(f"{stored.name.removesuffix('.jsonl')}.html")
+    page = page_of(stored)
     for path in filter(None, (page, flags.html)):
         write_html(results, path, comparison=comparison)
     if flags.csv:

@@ -27,9 +27,9 @@ from enactor.evals import (
     Conditions,
     Results,
     Task,
-    TaskNote,
     TrialRunner,
-    describe_expect,
+    fresh_subjects,
+    note_of,
     open_suite,
     wants_workspace,
 )
@@ -158,13 +158,15 @@ def plan_eval(flags: EvalFlags) -> Plan:
         started=time.time(),
         modes=modes,
         repeats=flags.repeats,
-        tasks=tuple(map(_note, tasks)),
+        tasks=tuple(map(note_of, tasks)),
         journal=None if journal == IN_MEMORY else journal,
         settings=_settings(flags, config, conditions),
     )
     fingerprint = _fingerprint(blank, [*inputs, *_given_files(flags, options, tasks)])
     path = _result_path(flags, blank, fingerprint)
-    return Plan(TrialRunner(suite, conditions), blank, fingerprint, path, base_url, suite.warnings)
+    subjects, needs_price = fresh_subjects(suite, conditions), conditions.needs_price
+    runner = TrialRunner(subjects, approve_writes=flags.approve_writes, needs_price=needs_price)
+    return Plan(runner, blank, fingerprint, path, base_url, suite.warnings)
 
 
 def _check_values(flags: EvalFlags) -> None:
@@ -212,10 +214,6 @@ def _chosen(tasks: Sequence[Task], only: str | None) -> Sequence[Task]:
             raise UsageError(f"--only {pattern!r} matches no task. The suite has: {known}")
         chosen |= matching
     return [task for task in tasks if task.id in chosen]
-
-
-def _note(task: Task) -> TaskNote:
-    return TaskNote(task.id, task.task, describe_expect(task), task.kind)
 
 
 def _journal_path(flag: str | None) -> str:
