@@ -52,6 +52,13 @@ def calls(trace):
     return [c for step in trace["steps"] for action in step["results"] for c in action["calls"]]
 
 
+def test_a_tools_traceback_is_shown_once_for_a_loop(enactor):
+    run = record(code("for _ in 'ab':\n    try: parrot(True)\n    except ToolError: pass"), "No.")
+    traced = calls(enactor("trace", run, "--json").json)
+    assert ["in parrot" in each["traceback"] for each in traced] == [True, True]
+    assert enactor("trace", run).out.count("raise ValueError(HOSTILE)") == 1
+
+
 def test_an_agents_steps_and_calls(enactor):
     source = "import sys\nprint('out')\nprint('err', file=sys.stderr)\nadd(1, b=2)"
     first = Reply("Adding.", [code(source)], Usage(120, 30))

@@ -39,6 +39,8 @@ SOURCES = {
     "A provider's response": ["models/_adapter/sdks MAX_RESPONSE_BYTES"],
     "A message": ["tools/_mcp/transports MAX_MESSAGE_BYTES"],
     "A tool list": ["tools/_mcp/connection MAX_TOOLS MAX_PAGES"],
+    "A server's instructions": ["tools/_mcp/instructions MAX_CHARS MAX_CHARS_IN_ALL"],
+    "A call that reports": ["gate/_running MOST_TIMEOUTS"],
     "An image as sent": ["guest/wire/images MAX_EDGE MAX_SENT_BYTES"],
     "An image": ["guest/wire/images MAX_FILE_BYTES MAX_PIXELS"],
     "A task's images": ["agent/_images _MAX_GIVEN _MEMORY_SHARE"],

@@ -109,6 +109,7 @@ def test_one_session_serves_sync_callers_and_any_loop():
     "definition",
     [
         {"inputSchema": None},
+        {"inputSchema": [], "outputSchema": [], "annotations": []},
         {"inputSchema": {"type": "object", "properties": None, "required": None}},
         {"outputSchema": {"properties": {"a": {"$ref": "#/missing"}}}},
     ],
@@ -118,6 +119,24 @@ def test_a_harmless_flaw_does_not_cost_the_tool(definition):
     server_list.read({"servers": {"one": unruly()}})
     tools, faults = tools_of([{"name": "a", **definition}], server_list.servers[0], send=None)
     assert ([tool.name for tool in tools], faults) == (["a"], [])
+
+
+def test_empty_objects_that_are_written_as_lists():
+    with session_with(one=unruly("php")) as session:
+        assert value(session.run("bare()")) == "bare"
+        assert value(session.run("reply(content=[], structuredContent=[], _meta=[])")) == {}
+
+
+def test_empty_and_unset_keywords_at_any_depth():
+    inner = {"properties": [], "required": {}, "description": None, "default": None}
+    sent = {"properties": {"a": inner, "b": [], "c": {"items": [], "default": []}}, "$defs": []}
+    server_list = ServerList()
+    server_list.read({"servers": {"one": unruly()}})
+    definitions = [{"name": "a", "inputSchema": sent, "outputSchema": sent}]
+    (tool,), _ = tools_of(definitions, server_list.servers[0], send=None)
+    inner = {"properties": {}, "required": [], "default": None}
+    read = {"properties": {"a": inner, "b": {}, "c": {"items": {}, "default": []}}, "$defs": {}}
+    assert tool.input_schema == tool.output_schema == read
 
 
 def test_a_near_miss_of_a_tool_that_comes_late_does_not_let_it_run():

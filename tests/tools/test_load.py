@@ -51,11 +51,34 @@ def test_a_tools_file(tmp_path, name):
     assert hasattr(sys.modules["json"], "loads")
 
 
+MAKES = """\
+from enactor import Tool, tool
+def made(name): return Tool.from_schema(name, "", {"type": "object"}, lambda _: name)
+def b(): ...
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "TOOLS = [made(name) for name in 'ab']",
+        "TOOLS = (made(name) for name in 'ab')",
+        "tools = {'first': [made('a')], 'second': (b,), 'schema': {'type': 'object'}}",
+        "CRM = {made('b'), made('a')}\nHELPERS = [made]\n_SPARE = [made('c')]",
+        "a = made('a')\nBY_NAME = {'a': a, 'b': made('b')}\ntools = ['hammer']",
+    ],
+)
+def test_tools_in_a_collection(tmp_path, source):
+    (tmp_path / "shop.py").write_text(MAKES + source)
+    assert [entry.name for entry in Toolset(load_tools(tmp_path / "shop.py"))] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         (None, "does not exist"),
         ("def f(): ...", "has no tools.*@tool"),
+        ("TOOLS = (1 / n for n in [0])", "shop.py, line 1: ZeroDivisionError"),
         ("\ndef f(:", "shop.py, line 2: SyntaxError"),
         ("import json\njson.loads('')", "shop.py, line 2: JSONDecodeError"),
         ("import absent_module", "line 1: ModuleNotFoundError.*Install"),

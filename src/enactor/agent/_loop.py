@@ -29,7 +29,7 @@ from enactor.agent._router.routing import Routing
 from enactor.agent._warnings import warn_of_doubts
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
-from enactor.session import Driver, LiveSession, Report
+from enactor.session import Driver, LiveSession, Report, RunSpec
 
 _MAX_MISSES = 3  # unusable replies or answers in a row that are given another try
 
@@ -59,6 +59,8 @@ class Loop:
         self._session, self._driver, self._listener = session, driver, listener
         self._model, self._offers, self._answer_type = model, offers, offers.answer_type
         self._routing = Routing(session, driver)
+        # As the run began: at a resume, a server may say something else.
+        self._server_instructions = RunSpec.of(session.log.run).server_instructions
         self._offer = self._current_offer()
         self.conversation, run = Conversation(session.log), session.log.run
         if opening:
@@ -139,7 +141,7 @@ class Loop:
 
     def _current_offer(self) -> Offer:
         routing = self._routing
-        offer = self._offers.current(routing.offered, routing.is_routed)
+        offer = self._offers.current(routing.offered, routing.is_routed, self._server_instructions)
         if not routing.instructions:
             return offer
         return replace(

@@ -145,20 +145,24 @@ class Offers:
 
     def __init__(self, toolbox: Toolbox, answer_type: AnswerType) -> None:
         self._toolbox, self.answer_type = toolbox, answer_type
-        self._made: dict[tuple[Style, bool], tuple[Toolset, Offer]] = {}
+        self._made: dict[tuple[Style, bool], tuple[tuple[Toolset, str], Offer]] = {}
 
-    def current(self, style: Style, is_routed: bool) -> Offer:
+    def current(self, style: Style, is_routed: bool, server_instructions: str) -> Offer:
         toolbox = self._toolbox
         toolbox.refresh()
-        tools, known = toolbox.tools, self._made.get((style, is_routed))
-        if known is None or known[0] is not tools:
-            made = offer(toolbox, style, self.answer_type.schema, is_routed)
-            known = self._made[style, is_routed] = tools, made
+        basis, known = (toolbox.tools, server_instructions), self._made.get((style, is_routed))
+        if known is None or known[0] != basis:
+            made = offer(toolbox, style, self.answer_type.schema, is_routed, server_instructions)
+            known = self._made[style, is_routed] = basis, made
         return known[1]
 
 
 def offer(
-    toolbox: Toolbox, style: Style, answer_schema: dict[str, Any] | None, is_routed: bool
+    toolbox: Toolbox,
+    style: Style,
+    answer_schema: dict[str, Any] | None,
+    is_routed: bool,
+    server_instructions: str,
 ) -> Offer:
     parts = [toolbox.options.instructions]
     tools = [RUN_PYTHON] if style in ("code", "hybrid") else []
@@ -183,6 +187,7 @@ def offer(
         parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
         if not all(map(declares_result, functions)):
             parts.append(_PAST_SHAPES)
+    parts.append(server_instructions)
     if toolbox.packages and style != "direct":
         parts.append(_PACKAGES.format(names=", ".join(toolbox.packages.notable()) or "little"))
     if toolbox.skills and style != "direct":
@@ -275,6 +280,7 @@ def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
         toolbox.skills is not None and SKILLS,
         about_workspace(toolbox),
         functions,
+        toolbox.server_instructions,
     ]
     return "\n".join(part for part in parts if part)
 

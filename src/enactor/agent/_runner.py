@@ -57,7 +57,7 @@ class Runner:
         self.model_name = name or given or model_name(self._model)
         self._offers = Offers(toolbox, AnswerType(options.output_type))
         # Now, so that a fault is reported before the model has been paid for a turn.
-        self._offers.current(options.style, options.is_routed)
+        self._offers.current(options.style, options.is_routed, toolbox.server_instructions)
         self.warnings = toolbox.warnings + out_of_reach(toolbox.tools, options.style)
         if toolbox.skills and options.style == "direct":
             self.warnings.append("Skills are not offered: mode 'direct' runs no code.")

@@ -40,6 +40,7 @@ class TracedCall:
     status: str
     result: Any
     error: str | None
+    traceback: str | None  # of the tool's exception
     decision: str | None
     decided_by: str | None
     reason: str | None
@@ -229,6 +230,7 @@ class _Reader:
             status=record.status,
             result=self._decoded(record.result),
             error=self._public(record.error),
+            traceback=self._public(record.traceback),
             decision=record.decision,
             decided_by=self._public(record.decided_by),
             reason=self._public(record.reason),

@@ -35,6 +35,10 @@ class Ticket:
     execution: Execution | None = None  # of the approver, then of the tool
     alarm: object = None
     handoff: "Handoff | None" = None
+    progressed: float | None = None  # when the tool last reported progress
+
+    def note_progress(self) -> None:
+        self.progressed = time.monotonic()
 
     def stop(self) -> None:
         execution, self.execution = self.execution, None
@@ -65,6 +69,7 @@ class Ledger:
         self.spans: dict[str, _telemetry.Span] = {}
         self.lock = threading.RLock()
         self.open: dict[str, Ticket] = {}
+        self.logged: set[object] = set()  # the faults whose traceback the host's log has
         self.asked = len(earlier)
         self.answered = sum(call.answered is not None for call in earlier)
         self._action = action

@@ -1,5 +1,6 @@
 """The gate's last step: an allowed call runs under its timeout, and its outcome is settled."""
 
+import contextlib
 import json
 import time
 from collections.abc import Callable
@@ -14,7 +15,16 @@ from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.guest.wire.values import CannotCross, encode_foreign
 from enactor.journal import MAX_RESULT_BYTES, CallStatus
-from enactor.tools import ByCaller, NeedsApproval, OutcomeUnknown, ToolContext, current_context
+from enactor.tools import (
+    ByCaller,
+    NeedsApproval,
+    OutcomeUnknown,
+    ToolContext,
+    current_context,
+    on_progress,
+)
+
+MOST_TIMEOUTS = 10  # that a call may last if it keeps reporting progress
 
 
 def start(
@@ -25,7 +35,7 @@ def start(
 ) -> _threads.Job | None:
     """Returns at once, with the part that may block if there is one. That needs another thread."""
     record, is_read = ticket.record, ticket.entry.tool.effect == "read"
-    record.status, record.started = "running", time.time()
+    record.status, record.started, record.traceback = "running", time.time(), None
     ledger.log.save(record, durable=not is_read)
 
     def done(value: Any, error: BaseException | None) -> None:
@@ -69,6 +79,7 @@ def _enter(ledger: Ledger, ticket: Ticket) -> None:
         )
         current_context.set(context)
     current_asker.set((ledger.log, record.caller))
+    on_progress.set(ticket.note_progress)
     if span := ledger.spans.get(record.id):
         span.adopt_context()
 
@@ -88,8 +99,25 @@ def _run_with_intent(ledger: Ledger, ticket: Ticket, execution: Execution) -> No
 
 def _set_alarm(ledger: Ledger, ticket: Ticket) -> None:
     seconds = ticket.entry.tool.timeout
-    expire = partial(give_up, ledger, ticket, "error", f"timed out after {seconds:g} seconds")
-    ticket.alarm = _threads.call_later(seconds, expire)
+    latest = time.monotonic() + MOST_TIMEOUTS * seconds
+    ticket.alarm = _threads.call_later(seconds, partial(_expire, ledger, ticket, latest))
+
+
+def _expire(ledger: Ledger, ticket: Ticket, latest: float) -> None:
+    """The timeout counts from the tool's last report of progress, if it has made any."""
+    seconds = ticket.entry.tool.timeout
+    what = f"timed out after {seconds:g} seconds"
+    if ticket.progressed is not None:
+        due = ticket.progressed + seconds
+        with ledger.lock:
+            left = min(due, latest) - time.monotonic()
+            if left > 0 and ticket.record.id in ledger.open:
+                ticket.alarm = _threads.call_later(left, partial(_expire, ledger, ticket, latest))
+                return
+        what = f"{what} without progress"
+        if due > latest:
+            what = f"timed out after {MOST_TIMEOUTS * seconds:g} seconds, despite its progress"
+    give_up(ledger, ticket, "error", what)
 
 
 def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException | None) -> None:
@@ -97,7 +125,7 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
     if isinstance(value, ByCaller):
         value = value.code if ticket.record.caller == "code" else value.direct
     # Encoded on the tool's own thread or loop, before other code there can change the value.
-    outcome = _outcome(ticket.record.tool, value, error)
+    outcome = _outcome(ledger, ticket, value, error)
     if ticket.entry.tool.sensitive or ledger.account.vault:
         outcome = without_private_data(ledger.account.vault, ticket.entry.tool, outcome, error)
     status: CallStatus = "ok" if isinstance(outcome, bytes) else "error"
@@ -109,17 +137,31 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
         _threads.spawn(partial(ledger.settle, ticket, status, outcome))
 
 
-def _outcome(name: str, value: Any, error: BaseException | None) -> bytes | str:
-    if isinstance(error, ToolError):
+def _outcome(
+    ledger: Ledger, ticket: Ticket, value: Any, error: BaseException | None
+) -> bytes | str:
+    name = ticket.record.tool
+    if isinstance(error, ToolError):  # it is meant, and no fault, unless it wraps one
+        if error.__cause__ is not None:
+            _report(ledger, ticket, error)
         return describe(error).partition(": ")[2].strip() or f"{name} failed, and gave no reason."
     if error is not None:
+        _report(ledger, ticket, error)
         return f"{name} failed: {describe(error)}"
     try:
         result = encode_foreign(value, "result")
     except CannotCross as problem:
         return f"{name} ran, but its {problem}."
     except BaseException as problem:  # from the value's own methods
+        _report(ledger, ticket, problem)
         return f"{name} ran, but reading its result raised {describe(problem)}"
     if len(result) > MAX_RESULT_BYTES:
         return f"{name} ran, but its result is larger than {MAX_RESULT_BYTES:,} bytes."
     return result
+
+
+def _report(ledger: Ledger, ticket: Ticket, error: BaseException) -> None:
+    from enactor.gate._tracebacks import report  # `logging` would slow each start
+
+    with contextlib.suppress(Exception):  # whatever a log's filter does, the call is answered
+        report(ledger, ticket, error)

@@ -57,6 +57,7 @@ class ChangingTools(ToolSource):
     """Tools that the framework replaces between actions."""
 
     warnings: Sequence[str] = ()
+    instructions = ""
 
     def __init__(self) -> None:
         self.tools: Sequence[Tool] = ()

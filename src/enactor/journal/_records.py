@@ -140,6 +140,7 @@ class CallRecord:
     answered: int | None = None  # its place in the order of answers
     asked_by_then: int | None = None  # how many calls had been asked for when it was answered
     files: str | None = None  # a digest of the files that were put up for approval with it
+    traceback: str | None = None  # of the tool's exception, for the trace alone
 
 
 @dataclass(slots=True)

@@ -85,6 +85,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
     ],
     [
         "ALTER TABLE calls ADD COLUMN files TEXT",
+        "ALTER TABLE calls ADD COLUMN traceback TEXT",
         "ALTER TABLE runs ADD COLUMN owner TEXT",
         "ALTER TABLE runs ADD COLUMN pins TEXT NOT NULL DEFAULT '[]'",
         "ALTER TABLE runs ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'",

@@ -84,6 +84,7 @@ class RunSpec(Settings):
     style: Style = "code"
     instructions: str | None = None
     run_instructions: str | None = None  # beside the agent's own
+    server_instructions: str = ""  # of its MCP servers, as the model got them
     max_steps: int = DEFAULT_MAX_STEPS
     # What it had that the journal cannot keep.
     rules: int = 0

@@ -63,6 +63,8 @@ class Toolbox:
             if clash := next((e for e in self.tools if e.python_name in self.predefined), None):
                 raise UsageError(f"A workspace needs the name {clash.name}. Rename that tool.")
             self._connections = connections.pop_all()
+        said = (each.instructions for each in self._connected)
+        self.server_instructions = "\n".join(filter(None, said))
         self.warnings = [warning for each in self._connected for warning in each.warnings]
         self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
         self.warnings += self.skills.warnings() if self.skills else []
@@ -117,6 +119,7 @@ class Toolbox:
         return self.options.stored(of_agent=of_agent) | {
             "tools": [entry.name for entry in self.tools],
             "skills": self.skills and str(self.skills.folder),
+            "server_instructions": self.server_instructions if of_agent else None,
         }
 
     def check_workspace(self, journal: Journal) -> None:

@@ -52,6 +52,7 @@ from ._sources import OutcomeUnknown as OutcomeUnknown
 from ._sources import ToolSource as ToolSource
 from ._sources import adopted as adopted
 from ._sources import merge as merge
+from ._sources import on_progress as on_progress
 from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
 from ._tool import Caller as Caller

@@ -61,6 +61,39 @@ def is_context(hint: Any) -> bool:
     return (origin or hint) is ToolContext
 
 
+# What other frameworks fill in, by package and class: a type, a mark in `Annotated`, or a default.
+_INJECTED = {
+    "agents": ("RunContextWrapper",),
+    "autogen_core": ("CancellationToken",),
+    "fastapi": ("Depends",),
+    "fastmcp": ("Context",),
+    "google": ("ReadonlyContext", "ToolContext"),
+    "langchain_core": (
+        *("InjectedToolArg", "_DirectlyInjectedToolArg", "RunnableConfig"),
+        *("BaseCallbackManager", "BaseRunManager"),
+    ),
+    "langgraph": ("Runtime", "ToolRuntime"),
+    "llama_index": ("Context",),
+    "mcp": ("BaseContext", "Context", "RequestContext", "ServerRequestContext"),
+    "pydantic_ai": ("RunContext",),
+    "strands": ("ToolContext",),
+    "workflows": ("Context",),
+}
+
+
+def injected_by(hint: Any) -> str | None:
+    """The class, if any, by which another framework knows a parameter as its own to fill in."""
+    origin = typing.get_origin(hint)
+    if origin in (typing.Annotated, typing.Union, UnionType):
+        return next(filter(None, map(injected_by, typing.get_args(hint))), None)
+    kind = origin or hint
+    for base in (kind if isinstance(kind, type) else type(kind)).__mro__:
+        package = str(base.__module__).partition(".")[0]
+        if base.__name__ in _INJECTED.get(package, ()):
+            return f"{package}'s {base.__name__}"
+    return None
+
+
 def with_context(function: Callable[..., Any]) -> Callable[..., Any]:
     def filled(value: Any) -> Any:
         return current_context.get() if value is CONTEXT_TO_COME else value

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.tools._context import CONTEXT_TO_COME, is_context
+from enactor.tools._context import CONTEXT_TO_COME, injected_by, is_context
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, check_keys
 from enactor.tools._schemas import edited, without_marks
 
@@ -119,7 +119,8 @@ class FunctionContract:
         declared = _offered(function, list(signature.parameters.values())[skip_receiver:])
         hinted = [_with_hint(parameter, source) for parameter in declared]
         self.contexts = [each.name for each in hinted if is_context(each.annotation)]
-        self._declared = [each for each in hinted if each.name not in self.contexts]
+        self._hidden = _injected_defaults(hinted) | dict.fromkeys(self.contexts, CONTEXT_TO_COME)
+        self._declared = [each for each in hinted if each.name not in self._hidden]
         self._positional = _positional_only(hinted)
         self._doc = _doc(function, source)
         self._returns = _return_hint(signature.return_annotation, source)
@@ -168,9 +169,9 @@ class FunctionContract:
         else:
             check_keys(self, arguments)
             canonical, keywords = self._annotated.check(_copy(arguments))
-        for name in self.contexts:
+        for name, value in self._hidden.items():
             canonical.pop(name, None)  # where any keyword is accepted, a model could give one
-            keywords[name] = CONTEXT_TO_COME
+            keywords[name] = value
         return canonical, self._take_positional(keywords) if self._positional else (), keywords
 
     @cached_property
@@ -281,6 +282,21 @@ def _offered(function: Any, parameters: list[Parameter]) -> list[Parameter]:
         for parameter in parameters
         if parameter.name not in function.keywords and parameter.kind is not Parameter.VAR_KEYWORD
     ]
+
+
+def _injected_defaults(parameters: list[Parameter]) -> dict[str, Any]:
+    """What another framework would fill in is never the model's to give."""
+    defaults = {}
+    for each in parameters:
+        if kind := injected_by(each.annotation) or injected_by(each.default):
+            if type(each.default) not in SCALARS:
+                raise UsageError(
+                    f"its parameter {each.name!r} is for {kind}, which only that framework can "
+                    "supply. Take an enactor.ToolContext instead, fix it with functools.partial, "
+                    "or give it the default None."
+                )
+            defaults[each.name] = each.default
+    return defaults
 
 
 def _positional_only(parameters: list[Parameter]) -> list[Parameter]:

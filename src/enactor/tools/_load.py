@@ -6,16 +6,23 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, ModuleType
 
 from enactor._errors import UsageError
 from enactor._user_text import NotText, decode_python
 from enactor.tools._contract import clip
+from enactor.tools._frameworks import framework_of
+from enactor.tools._functions import name_of
+from enactor.tools._sources import ToolSource, adopted
 from enactor.tools._tool import Tool
 
+_LIST = "TOOLS"  # in any case
+_DEEPEST = 3
 
-def load_tools(path: str | os.PathLike[str]) -> list[Tool]:
+
+def load_tools(path: str | os.PathLike[str]) -> list[object]:
     """Run the file as a module, and return the tools that it defines or imports, in order."""
     return required_tools(load_module(path), path)
 
@@ -35,15 +42,43 @@ def load_module(path: str | os.PathLike[str], kind: str = "tools file") -> Modul
         ) from None
 
 
-def tools_of(module: ModuleType) -> list[Tool]:
-    return list(dict.fromkeys(each for each in vars(module).values() if isinstance(each, Tool)))
+def tools_of(module: ModuleType) -> list[object]:
+    found: list[object] = []
+    for name, value in list(vars(module).items()):
+        if isinstance(value, Tool):
+            found.append(value)
+        elif name.upper() == _LIST:
+            found += _listed(value, _DEEPEST)
+        elif not name.startswith("_"):
+            found += (each for each in _members(value) if isinstance(each, Tool))
+    return list(dict.fromkeys(found))
 
 
-def required_tools(module: ModuleType, path: str | os.PathLike[str]) -> list[Tool]:
+def _listed(value: object, depth: int) -> Iterator[object]:
+    """All that `tools=[...]` takes. Anything else is the file's data, such as a tool's schema."""
+    if isinstance(value, Tool | ToolSource) or framework_of(value):
+        yield from adopted(value)
+    elif callable(value) and not isinstance(value, type):
+        yield value
+    elif depth:
+        for each in _members(value):
+            yield from _listed(each, depth - 1)
+
+
+def _members(value: object) -> Iterable[object]:
+    if isinstance(value, set | frozenset):  # in an order that is the same in every process
+        named = (each for each in value if callable(each))
+        return sorted(named, key=lambda f: f.name if isinstance(f, Tool) else name_of(f))
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def required_tools(module: ModuleType, path: str | os.PathLike[str]) -> list[object]:
     if not (tools := tools_of(module)):
         raise UsageError(
             f"The tools file {path} has no tools. Add `from enactor import tool` to it, "
-            "and put @tool above each function that the model may call."
+            "and put @tool above each function that the model may call, or list them in TOOLS."
         )
     return tools
 
@@ -60,6 +95,9 @@ def _run(file: Path) -> ModuleType:
     sys.modules[name] = module  # dataclasses and pydantic look postponed annotations up there
     try:
         exec(_compiled(file), vars(module))
+        for key, value in list(vars(module).items()):
+            if key.upper() == _LIST and isinstance(value, Iterator):  # the rest of its work
+                setattr(module, key, list(value))
     except BaseException:
         sys.modules.pop(name, None)
         raise

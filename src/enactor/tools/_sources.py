@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -12,6 +13,9 @@ from enactor.tools._tool import Tool, as_tool, provenance_of, renamed
 
 # From a command line and the paths that it may read, to one that runs it in the sandbox.
 Confine: TypeAlias = Callable[[Sequence[str], Sequence[str]], Sequence[str]]
+
+# In a call: what the tool calls to say that it is still at work, so that its timeout starts again.
+on_progress: ContextVar[Callable[[], None]] = ContextVar("enactor_progress", default=lambda: None)
 
 
 class NeedsApproval(Exception):
@@ -41,6 +45,10 @@ class Connected(Protocol):
     @property
     def warnings(self) -> Sequence[str]:
         """What could not be offered, and why."""
+
+    @property
+    def instructions(self) -> str:
+        """What its servers had to say to the model when they were connected."""
 
     def close(self) -> None: ...
 

@@ -1,13 +1,25 @@
 """Serves `shelf`, `time` or `git` on stdio; or over HTTP, on the socket with the given number."""
 
+import asyncio
 import socket
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
 
 
-def shelf():
-    server, documents = MCPServer("shelf", log_level="ERROR"), {}
+def shelf(**options):
+    server = MCPServer(
+        "shelf", instructions="Store before you fetch.", log_level="ERROR", **options
+    )
+    documents = {}
+
+    @server.tool()
+    async def toil(ctx: Context, reports: int, then_rest: float = 0) -> str:
+        for number in range(reports):
+            await ctx.report_progress(number)
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(then_rest)
+        return "done"
 
     @server.tool()
     def generate(size: int) -> str:
@@ -30,7 +42,25 @@ def shelf():
     return server
 
 
+def dropping():
+    """A shelf whose first ten streams of changes fail."""
+    streams = []
+
+    async def drop(ctx, call_next):
+        if ctx.method == "subscriptions/listen":
+            streams.append(ctx)
+            if len(streams) <= 10:
+                return await asyncio.wait_for(call_next(ctx), 0.02)
+        return await call_next(ctx)
+
+    server = shelf(middleware=[drop])
+    server.add_tool(lambda: len(streams), name="streams")
+    return server
+
+
 def build(name):
+    if name == "dropping":
+        return dropping()
     if name == "time":
         from mcp_server_time.server import create_server
 

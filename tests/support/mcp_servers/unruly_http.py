@@ -14,11 +14,13 @@ class UnrulyHttp(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
-        self.logic = Unruly()
+        self.logic = Unruly(notify=lambda message: self.events.put(json.dumps(message)))
         self.session = "first"
         self.authorization = None  # the header that it demands
         self.next_call = None  # the status, type and body to answer the next call with
         self.events = queue.SimpleQueue()  # for the older transport's one stream; None ends it
+        self.streams = None  # how the first streams of changes fail. None: it offers none.
+        self.is_streaming = threading.Event()
         self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -52,6 +54,8 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(200, "text/event-stream", f"data: {json.dumps(reply)}\n\n")
 
     def do_GET(self):
+        if self.command == "GET" and self.server.streams is not None:
+            return self._stream_changes()
         if self.path != "/sse":
             return self._send(405)
         self._send(200, "text/event-stream", "event: endpoint\ndata: /messages\n\n")
@@ -61,6 +65,19 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     do_DELETE = do_GET
+
+    def _stream_changes(self):
+        fault = self.server.streams.pop(0) if self.server.streams else None
+        if isinstance(fault, int):
+            self._send(fault)
+        elif fault == "breaks":
+            head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: 99\r\n"
+            self.wfile.write(f"{head}\r\nretry: 1\n\n".encode())
+        elif fault is None:
+            self._send(200, "text/event-stream")
+            self.server.is_streaming.set()
+            for data in iter(self.server.events.get, None):
+                self.wfile.write(f"data: {data}\n\n".encode())
 
     def _send(self, status, kind="text/plain", body=""):
         self.send_response(status)

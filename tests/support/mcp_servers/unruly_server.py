@@ -36,6 +36,10 @@ class Unruly:
         if method == "initialize":
             capabilities, info = {"tools": {"listChanged": True}}, {"name": "u", "version": "1"}
             facts = {"capabilities": capabilities, "serverInfo": info}
+            if "php" in self.quirks:
+                facts["capabilities"] = {"tools": [], "logging": []}
+            if said := os.environ.get("INSTRUCTIONS"):
+                facts["instructions"] = said.replace("{pid}", str(os.getpid()))
             body = {"result": {"protocolVersion": "2025-11-25", **facts}}
         elif method == "tools/list":
             body = {"result": self.page(int(params.get("cursor", 0)))}
@@ -49,6 +53,8 @@ class Unruly:
             {"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": name in READS}}
             for name in self.names
         ]
+        if "php" in self.quirks:
+            tools[-1] = {"name": "bare", "inputSchema": {"type": "object", "properties": []}}
         if "bad-definitions" in self.quirks:
             tools[1:1] = [*BAD_DEFINITIONS, tools[0]]
         if "endless" in self.quirks:

@@ -1,5 +1,6 @@
 """`enactor trace`: a run's steps and calls, cut to fit a terminal or whole as JSON."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -27,6 +28,8 @@ _CODE_LINES, _TEXT_LINES, _WIDTH = 90, 15, 200
 _GROUPS, _CALLS_OF_A_GROUP = 30, 6
 _STEPS_OF_A_KIND = 15  # the first, the last, and those between that went wrong
 _ARTIFACTS = 20
+_TRACEBACK_LINES = 40
+_FRAME = re.compile(r"^  File .*", re.MULTILINE)
 _LABEL_WIDTH = 10
 
 
@@ -142,20 +145,26 @@ def _group(calls: Sequence[TracedCall]) -> Iterator[Text]:
     if first.line:
         yield _detail(f"line {first.line}: {(first.line_text or '').strip()}", "dim")
     is_long = len(calls) > _CALLS_OF_A_GROUP
+    shown: set[str] = set()
     for call in calls[:3] if is_long else calls:
-        yield from _call(call)
+        yield from _call(call, shown)
     if is_long:
         yield _detail(f"... {len(calls) - 4:,} more, which --json has ...", "dim")
-        yield from _call(calls[-1])
+        yield from _call(calls[-1], shown)
 
 
-def _call(call: TracedCall) -> Iterator[Text]:
+def _call(call: TracedCall, shown: set[str]) -> Iterator[Text]:
+    """`shown` has the places of failure that its group has shown already."""
     is_open = call.status in ("pending", "running", "unknown")
     aside = call.id if is_open else spell_seconds(call.seconds)
     result = f" -> {clip(to_text([call.result])[1:-1], 80)}" if call.status == "ok" else ""
     yield _detail(f"{clip(to_text(call.arguments), 110)}{result}") + styled((f"  {aside}", "dim"))
     if call.error:
         yield _detail(f"  {call.error}", "red")
+    if call.traceback and (frames := "".join(_FRAME.findall(call.traceback))) not in shown:
+        shown.add(frames)
+        for line in excerpt(call.traceback, _TRACEBACK_LINES, _WIDTH).split("\n"):
+            yield _detail(f"  {line}", "dim")
     if call.reason and call.reason not in (call.error or ""):
         yield _detail(f"  reason: {call.reason}", "red")
 

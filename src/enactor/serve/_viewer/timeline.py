@@ -210,6 +210,7 @@ def _call(call: TracedCall) -> dict[str, Any]:
         "arguments": show_value(call.arguments),
         "result": show_value(call.result),
         "error": shorten(call.error),
+        "traceback": call.traceback,
         "reason": call.reason,
         "seconds": call.seconds,
     }

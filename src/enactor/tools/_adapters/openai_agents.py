@@ -95,7 +95,7 @@ def _raising(source: FunctionTool) -> FunctionTool:
     async def fail(context: agents.RunContextWrapper[Any], error: Exception) -> str:
         if wording in (None, sdk.default_tool_error_function):
             raise error
-        raise ToolError(await _awaited(wording(context, error)))
+        raise ToolError(await _awaited(wording(context, error))) from error
 
     return sdk.set_function_tool_failure_error_function(copy.copy(source), fail)
 

@@ -22,6 +22,7 @@ from enactor.tools._contract import Arguments, InvalidArguments, Path
 from enactor.tools._mcp.config import ServerConfig, ServerList
 from enactor.tools._mcp.connection import Connection
 from enactor.tools._mcp.definitions import tools_of
+from enactor.tools._mcp.instructions import for_model
 from enactor.tools._mcp.transports import was_never_sent, watch_refusals
 from enactor.tools._sources import Confine, OutcomeUnknown
 from enactor.tools._tool import Tool
@@ -64,6 +65,7 @@ class Server:
     ) -> None:
         self.tools: Sequence[Tool] = ()
         self.warnings: list[str] = []
+        self.name = config.name
         self._config, self._confine, self._loop = config, confine, loop
         self._definitions: list[Any] = []
         self._connections: list[
@@ -72,6 +74,12 @@ class Server:
         self._closed = False
         self._process = os.getpid()
         self._probes = True  # for the stateless protocol, before falling back on the handshake
+
+    @property
+    def instructions(self) -> str:
+        """Only of a server that has tools to offer."""
+        said = self._connections[-1].instructions if self.tools else ""
+        return str(self._config.secrets.without_credentials(said)).strip()
 
     def check_process(self) -> None:
         """A fork has the parent's pipes and sockets, but not the thread that serves them."""
@@ -191,6 +199,7 @@ class ConnectedServers:
         self._servers = [Server(config, confine, self._loop) for config in server_list.servers]
         self._failures = list(server_list.faults)
         self._merged: tuple[list[Sequence[Tool]], Sequence[Tool]] = ([], ())
+        self.instructions = ""
         self._closing = asyncio.Event()
         self._owner = os.getpid()
         opened: Future[bool] = Future()
@@ -247,4 +256,6 @@ class ConnectedServers:
         outcomes = await asyncio.gather(*attempts, return_exceptions=True)
         errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
         self._failures += [str(e) if isinstance(e, ToolError) else repr(e) for e in errors]
+        # Once, since a prompt that changes loses its cache and the model's reasoning.
+        self.instructions = for_model({each.name: each.instructions for each in self._servers})
         opened.set_result(len(errors) < len(outcomes))

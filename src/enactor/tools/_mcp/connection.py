@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -18,8 +19,9 @@ from enactor import _telemetry
 from enactor._errors import EnactorError, ToolError
 from enactor.tools._contract import Arguments, clip, glimpse
 from enactor.tools._mcp.config import Endpoint, Program, ServerConfig
+from enactor.tools._mcp.reopening import Backoff
 from enactor.tools._mcp.transports import Process, explain_http, http_transport, watch_refusals
-from enactor.tools._sources import Confine
+from enactor.tools._sources import Confine, on_progress
 
 AS_SENT = "enactor/definitions"  # the key, in a page's `_meta`, of all its definitions
 
@@ -40,15 +42,32 @@ async def salvage(message: MCPMessage[ClientSession], call_next: SendNext) -> di
             part = {key: part[key] for key in part.keys() - {"annotations", "_meta"}}
         return part if is_valid("content", part) else _note(part)
 
+    if message.method in ("initialize", "server/discover"):
+        return result | {"capabilities": _with_objects(result.get("capabilities"))}
     if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
         valid = [tool for tool in tools if is_valid("tools", tool)]
         return {**result, "tools": valid, "_meta": {AS_SENT: tools}}
     if message.method == "tools/call" and result.keys() & {"content", "structuredContent"}:
         # Servers in Go and Java write null for what they have not set.
         result = {key: value for key, value in result.items() if value is not None}
+        if result.get("_meta") == []:
+            del result["_meta"]
+        if result.get("structuredContent") == [] and _takes_only_objects(message):
+            result["structuredContent"] = {}
         if isinstance(parts := result.get("content", []), list):
             return {**result, "content": [readable(part) for part in parts]}
     return result
+
+
+def _with_objects(capabilities: object) -> object:
+    """PHP writes an empty object as `[]`."""
+    if isinstance(capabilities, dict):
+        return {key: {} if value == [] else value for key, value in capabilities.items()}
+    return {} if capabilities == [] else capabilities
+
+
+def _takes_only_objects(message: MCPMessage[ClientSession]) -> bool:
+    return (message.context.protocol_version or "") < "2026-07-28"
 
 
 def _note(part: object) -> dict[str, str]:
@@ -80,7 +99,6 @@ async def all_definitions(client: Client) -> list[Any]:
 
 _GOODBYE_SECONDS = 2.0
 _UNPARSED = ("Failed to parse SSE message", "Failed to parse JSON response")
-_RELISTEN_SECONDS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Connection:
@@ -99,6 +117,7 @@ class Connection:
         if isinstance(config.address, Program):
             self._process = Process(config.address, confine, config.secrets, self.retire)
         self.is_usable = True
+        self.instructions = ""
         self._client: Client | None = None  # once it is ready
         self._failure: str | None = None
         self._calls: set[asyncio.Task[CallToolResult]] = set()
@@ -124,7 +143,12 @@ class Connection:
 
     async def call(self, name: str, arguments: Arguments) -> CallToolResult:
         assert self._client
-        call = asyncio.create_task(self._client.call_tool(name, arguments))
+        note_progress = on_progress.get()
+
+        async def hear(progress: float, total: float | None, message: str | None) -> None:
+            note_progress()
+
+        call = asyncio.create_task(self._client.call_tool(name, arguments, progress_callback=hear))
         self._calls.add(call)
         try:
             return await call
@@ -191,7 +215,7 @@ class Connection:
             assert self._process
             transport = self._process.transport()
         else:
-            transport = http_transport(address, self._abandon)
+            transport = http_transport(address, self._abandon, self._note_reopening)
         client = Client(
             transport,
             message_handler=self._hear,
@@ -207,6 +231,7 @@ class Connection:
                 if tools.list_changed:
                     await followers.start(self._listen, client)
                 await self._list_tools(client)
+            self.instructions = client.instructions or ""
             self._client, self._scope.deadline = client, float("inf")
             self._settled.set()
             followers.start_soon(self._follow, client)
@@ -245,11 +270,17 @@ class Connection:
         self._fresh.clear()
         self._stale.set()
 
+    def _note_reopening(self) -> None:
+        """A change may have been missed."""
+        if self._client and self._client.server_capabilities.tools:
+            self._note_change()
+
     async def _listen(self, client: Client, task_status: anyio.abc.TaskStatus[None]) -> None:
         """From protocol 2026-07-28 on, a server announces changes only to those who ask."""
         with contextlib.ExitStack() as first_attempt:
             first_attempt.callback(task_status.started)
-            for attempt, delay in enumerate(_RELISTEN_SECONDS):
+            backoff = Backoff()
+            for attempt in itertools.count():
                 try:
                     async with client.listen(tools_list_changed=True) as changes:
                         first_attempt.close()
@@ -259,9 +290,11 @@ class Connection:
                             self._note_change()
                 except ListenNotSupportedError:
                     return
-                except (MCPError, SubscriptionLost):
+                except (MCPError, SubscriptionLost) as error:
+                    if isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND:
+                        return
                     first_attempt.close()
-                await asyncio.sleep(delay)
+                await backoff.wait()
 
     async def _list_tools(self, client: Client) -> None:
         await self._adopt(list(filter(self._config.offers, await all_definitions(client))))

@@ -10,9 +10,10 @@ from mcp import types
 from mcp.types import CallToolResult
 
 from enactor._errors import ToolError, UsageError
-from enactor.tools._contract import Arguments, glimpse
+from enactor.tools._contract import Arguments, Schema, glimpse
 from enactor.tools._mcp.config import ServerConfig
 from enactor.tools._render import Part, result_text, to_text
+from enactor.tools._schemas import edited
 from enactor.tools._sources import ByCaller
 from enactor.tools._tool import Options, Provenance, Tool, schema_tool
 
@@ -107,6 +108,13 @@ def _with_data(part: Part, encoded: str) -> Part:
         return {"type": "text", "text": f"[A part of type {part['type']!r} is not valid base64.]"}
 
 
+_HOLD_NAMED = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_HOLD_OBJECTS = (
+    *_HOLD_NAMED,
+    *("items", "additionalItems", "additionalProperties", "unevaluatedProperties"),
+    *("dependencies", "dependentRequired", "propertyNames"),
+)
+
 Send = Callable[[str, Arguments], Awaitable[CallToolResult]]
 
 
@@ -129,7 +137,7 @@ def tools_of(
 def _tool(definition: Any, config: ServerConfig, send: Send) -> Tool:
     if not isinstance(definition, dict) or not isinstance(name := definition.get("name"), str):
         raise UsageError(f"Its definition ({glimpse(definition)}) has no name.")
-    output_schema = definition.get("outputSchema")
+    output_schema = _as_meant(definition.get("outputSchema") or None)
     inner_schema = _unwrapped(output_schema)
     is_wrapped = inner_schema is not None
 
@@ -156,10 +164,27 @@ def _tool(definition: Any, config: ServerConfig, send: Send) -> Tool:
 
 
 def _input_schema(given: Any) -> Any:
-    """Servers in Go and Java write null for what they have not set."""
-    if not isinstance(given, dict):
-        return {"type": "object"} if given is None else given
-    return {key: value for key, value in given.items() if value is not None}
+    return {"type": "object"} if given in (None, []) else _as_meant(given)
+
+
+def _as_meant(schema: Any) -> Any:
+    try:
+        return edited(schema, _mend) if isinstance(schema, dict) else schema
+    except RecursionError:  # its check says so
+        return schema
+
+
+def _mend(schema: Schema) -> None:
+    """Go and Java write null for what is not set. PHP writes `{}` as `[]`, and Lua `[]` as `{}`."""
+    for keyword, held in list(schema.items()):
+        if held is None and keyword not in ("const", "default"):
+            del schema[keyword]
+        elif held == [] and keyword in _HOLD_OBJECTS:
+            schema[keyword] = {}
+        elif held == {} and keyword in ("required", "examples"):
+            schema[keyword] = []
+        elif isinstance(held, dict) and keyword in _HOLD_NAMED:
+            schema[keyword] = {name: {} if each == [] else each for name, each in held.items()}
 
 
 def _unwrapped(schema: Any) -> dict[str, Any] | None:

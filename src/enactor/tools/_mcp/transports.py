@@ -15,6 +15,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, cast
 
 import anyio
@@ -29,6 +30,7 @@ from mcp.shared.message import SessionMessage
 from enactor._bounded_body import bound
 from enactor._errors import UsageError
 from enactor.tools._mcp.config import Endpoint, Program, Secrets
+from enactor.tools._mcp.reopening import ReopeningClient
 from enactor.tools._sources import Confine
 
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -290,7 +292,9 @@ def watch_refusals() -> list[int]:
 
 
 @contextlib.asynccontextmanager
-async def http_transport(endpoint: Endpoint, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
+async def http_transport(
+    endpoint: Endpoint, on_lost: Callable[[], None], on_reopened: Callable[[], None]
+) -> AsyncIterator[Any]:
     async def note_refusal(response: httpx2.Response) -> None:
         if response.is_error and response.request.method == "POST":
             _refusals.get([]).append(response.status_code)
@@ -298,7 +302,8 @@ async def http_transport(endpoint: Endpoint, on_lost: Callable[[], None]) -> Asy
                 on_lost()
 
     def new_client(*args: object, **options: object) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(
+        make = httpx2.AsyncClient if endpoint.is_sse else partial(ReopeningClient, on_reopened)
+        return make(
             headers=endpoint.headers,
             timeout=_NO_TIMEOUT,
             limits=_NO_CAP,

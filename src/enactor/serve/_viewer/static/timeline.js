@@ -112,5 +112,6 @@ function callRow(call, position) {
     output("arguments", call.arguments),
     output("result", call.result),
     output("error", call.error, ".failed"),
+    output("traceback", call.traceback),
     output("reason", call.reason));
 }
