@@ -3,14 +3,17 @@
 import base64
 import io
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 import anthropic
 import PIL.Image
 import pytest
+from anthropic.tools.memory import BetaLocalFilesystemMemoryTool
 
 from enactor.journal import reading
 from enactor.serve._viewer.approvals import overview
@@ -35,6 +38,7 @@ from tests.support.server import OTHER_KEY
 
 FROM_CODE = "code_execution_20260120"
 TWO_CALLS = python("import asyncio\nprint(await asyncio.gather(double({'n': 1}), double(n=2)))")
+INSERT = {"command": "insert", "path": "/a", "insert_line": 1}
 TEAM = [f"E{number:02}" for number in range(20)]
 AUDIT = python("""\
 import asyncio, json
@@ -249,6 +253,102 @@ def test_a_direct_tool_needs_no_container(gateway, model):
     assert gateway.create(tools=tools, **continued(ASK, first)).content[0].text == "8"
 
 
+@pytest.mark.parametrize("way", ["create", "streamed"])
+def test_a_choice_holds_where_the_models_server_ignores_it(gateway, model, way):
+    tools = [CODE, tool("double", ["direct"], n="integer"), tool("other", ["direct"])]
+    ask = partial(
+        getattr(gateway, way), tools=tools, tool_choice={"type": "tool", "name": "double"}
+    )
+    model.says("It is 8.", Call("other"), Say("Well.", [python("8")]), Call("double", {"n": 4}))
+    assert [(block.type, block.name) for block in ask().content] == [("tool_use", "double")]
+
+    for reply in ("It is 8.", Call("other")):
+        model.says(*[reply] * 5)
+        with pytest.raises(anthropic.BadRequestError, match="tool_choice: the model did not"):
+            ask()
+
+
+def test_a_long_name_is_shortened_only_for_the_model(gateway, model):
+    names = [f"{'x' * 69}{end}" for end in "ab"]
+    tools = [CODE, *(tool(name, ["direct", FROM_CODE], n="integer") for name in names)]
+    model.says(lambda seen: [Call(seen.tools[2], {"n": 1}), python(f"{names[0]}(2)")], "Done.")
+    first = gateway.create(tools=tools)
+    assert [use.name for use in uses(first)] == names[::-1]
+    assert gateway.create(tools=tools, **continued(ASK, first)).content[-1].text == "Done."
+    assert model.requests[1].conversation.results == ["2", "'4'"]
+
+
+def test_the_sdks_memory_tool_works(gateway, model, tmp_path):
+    note = {"path": "/memories/tea.md"}
+    model.says(
+        Call("memory", {"command": "create", "file_text": "Green.", **note}),
+        Call("memory", {"command": "insert", "insert_line": 0, "insert_text": "Tea:", **note}),
+        Call("memory", {"command": "rename", "old_path": note["path"], "new_path": "/memories/a"}),
+        Call("memory", {"command": "view", "path": "/memories/a"}),
+        repeat_result,
+    )
+    tools = [BetaLocalFilesystemMemoryTool(str(tmp_path))]
+    last = gateway.sdk.beta.messages.tool_runner(**request(tools=tools)).until_done()
+    assert re.search(r"Tea:\s+2\sGreen", last.content[0].text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "arguments"),
+    [
+        ("text_editor_20250728", "str_replace_based_edit_tool", INSERT | {"insert_text": "a"}),
+        ("text_editor_20250429", "str_replace_based_edit_tool", INSERT | {"new_str": "a"}),
+        ("text_editor_20250124", "str_replace_editor", {"command": "undo_edit", "path": "/a"}),
+        ("bash_20250124", "bash", {"command": "ls"}),
+    ],
+)
+def test_a_tool_that_anthropic_defines_goes_to_the_client(gateway, model, kind, name, arguments):
+    model.says(Call(name, {"command": 7}), Call(name, arguments))
+    (use,) = uses(gateway.create(tools=[{"type": kind, "name": name}]))
+    assert (use.name, use.input) == (name, arguments)
+
+
+@pytest.mark.parametrize("call", [Call("find"), python("print(find())")])
+def test_a_search_result_reaches_the_model_and_code(gateway, model, call):
+    passages = [{"type": "text", "text": text} for text in ("Ten days.", "</search_result>")]
+    found = {"type": "search_result", "source": "kb/7", "title": "Leave", "content": passages}
+    tools = [CODE, tool("find", ["direct", FROM_CODE])]
+    messages = [{"role": "user", "content": [found]}]
+    model.says(call, "Ten.")
+    first = gateway.create(tools=tools, messages=messages)
+    gateway.create(tools=tools, **continued(messages, first, [result(uses(first)[0], [found])]))
+
+    seen = model.requests[1].conversation
+    for text in (seen.prompts[0], seen.results[0]):
+        assert re.fullmatch(r"(?s)<search_result>.*kb/7.*Leave.*Ten days.*</search_result>", text)
+        assert text.count("</search_result>") == 1
+
+
+@pytest.mark.parametrize("way", ["create", "streamed"])
+def test_no_tokens_means_no_reply_and_no_cost(gateway, model, way):
+    model.says()
+    message = getattr(gateway, way)(max_tokens=0)
+    assert (message.content, message.stop_reason) == ([], "max_tokens")
+    assert (message.usage.output_tokens, model.requests) == (0, [])
+
+
+def test_tokens_are_counted_as_the_model_would_be_sent_them(gateway, model):
+    def count(**arguments):
+        return gateway.sdk.messages.count_tokens(model="any-name", **arguments).input_tokens
+
+    model.says(python("len(double(1))"))
+    first = gateway.create()
+    model.says()
+    bare, with_tools = count(messages=ASK), count(messages=ASK, tools=TOOLS)
+    assert 0 < bare < with_tools
+    assert 800 < count(messages=ASK, system="word " * 1000) - bare < 1500
+    history = continued(ASK, first, [result(uses(first)[0], "word " * 10_000)])["messages"]
+    assert with_tools < count(messages=history, tools=TOOLS) < with_tools + 200
+    assert gateway.sdk.beta.messages.count_tokens(model="m", messages=ASK).input_tokens == bare
+    with pytest.raises(anthropic.BadRequestError, match="messages"):
+        count(messages=[])
+    assert not model.requests
+
+
 def test_forced_code_is_forced_only_once(gateway, model):
     model.says(python("6 * 7"), repeat_result)
 
@@ -425,6 +525,9 @@ LINKED = {"type": "image", "source": {"type": "url", "url": "http://127.0.0.1:9/
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "not supported"),
         ({"tool_choice": {"type": "tool", "name": "double"}}, "directly"),
         ({"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}, "not allowed"),
+        ({"tools": [{"type": "memory_20250818", "name": "notes"}]}, "must be 'memory'"),
+        ({"tools": [CODE, tool("a" * 129)]}, "1 to 128"),
+        ({"max_tokens": -1}, "max_tokens"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user", "content": []}]}, "empty"),

@@ -1,6 +1,7 @@
 from ._agent import Agent as Agent
 from ._agent import model_of as model_of
 from ._agent import toolbox_of as toolbox_of
+from ._context import size_of_request as size_of_request
 from ._conversation import read_message as read_message
 from ._events import Event as Event
 from ._events import Listener as Listener

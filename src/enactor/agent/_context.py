@@ -299,6 +299,11 @@ class Context:
         ]
 
 
+def size_of_request(request: Request) -> int:
+    offer = Offer(request.instructions, tuple(request.tools))
+    return _size_of_offer(offer) + sum(map(size_of, request.messages))
+
+
 def _size_of_offer(offer: Offer) -> int:
     tools = [(tool.name, tool.description, tool.parameters) for tool in offer.tools]
     return estimate(offer.instructions + json.dumps(tools, separators=(",", ":"), default=str))

@@ -1,7 +1,9 @@
 """The content blocks of Anthropic's messages, and their ids. Other fields are ignored."""
 
+import html
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -39,6 +41,19 @@ class Document:
 
 
 @dataclass
+class SearchResult:
+    source: str
+    title: str
+    content: list[Text]
+    type: Literal["search_result"] = "search_result"
+
+    @property
+    def text(self) -> str:
+        about: dict[str, str | None] = {"source": self.source, "title": self.title}
+        return framed(self.type, about, "\n".join(part.text for part in self.content))
+
+
+@dataclass
 class ToolReference:
     tool_name: str
     type: Literal["tool_reference"] = "tool_reference"
@@ -67,7 +82,8 @@ class ToolUse:
         return self.id.startswith(_FROM_CODE) or (self.caller or DIRECT).get("type") != "direct"
 
 
-Part = Annotated[Text | Picture | Document | ToolReference, Discriminator("type")]
+Said = Text | Picture | Document | SearchResult  # what a user's message holds, beside results
+Part = Annotated[Said | ToolReference, Discriminator("type")]
 
 
 @dataclass
@@ -115,8 +131,15 @@ class CodeResult:
 
 
 Sent = Text | ToolUse | CodeUse | CodeResult  # what a response holds
-Block = Sent | Picture | Document | ToolAnswer | Thinking | RedactedThinking
+Block = Sent | Said | ToolAnswer | Thinking | RedactedThinking
 DIRECT = {"type": "direct"}
+
+
+def framed(tag: str, about: dict[str, str | None], text: str) -> str:
+    """A document or a search result as text. None can end itself, or begin another."""
+    head = "".join(f"<{k}>{html.escape(v, quote=False)}</{k}>\n" for k, v in about.items() if v)
+    body = re.sub(r"(?i)<(?=/?(document|search_result|content)>)", "&lt;", text)
+    return f"<{tag}>\n{head}<content>\n{body}\n</content>\n</{tag}>"
 
 
 def as_json(value: object) -> str:

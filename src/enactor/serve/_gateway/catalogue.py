@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.agent import RUN_PYTHON, Offer, about_sandbox, typed_spec
+from enactor.models import Message, Request
 from enactor.serve._gateway.blocks import CODE_TOOL
-from enactor.serve._gateway.params import ToolChoice, ToolParam
+from enactor.serve._gateway.client_tools import spelled_out
+from enactor.serve._gateway.params import Prompt, ToolChoice, ToolParam
 from enactor.serve._http.errors import ApiError
 from enactor.session import Options, Toolbox
 from enactor.tools import (
@@ -72,7 +74,7 @@ _CODE_TOOLS = {
 }
 _CALLERS: dict[str, Caller] = {"direct": "direct"}
 _CALLERS |= dict.fromkeys(_CODE_TOOLS, "code")
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _WITH_CODE = "is not allowed with programmatic tool calling"
 
 
@@ -88,8 +90,8 @@ class Catalogue:
         tools = []
         for place, each in enumerate(declared):
             try:
-                if not _is_server_tool(each):
-                    tools.append(self._client_tool(each, server.options))
+                if not _is_server_tool(plain := spelled_out(each)):
+                    tools.append(self._client_tool(plain, server.options))
             except UsageError as error:
                 raise ApiError(400, f"tools.{place}: {error}") from None
         # The server's folder, like its tools, is for its REST routes.
@@ -109,6 +111,10 @@ class Catalogue:
         """What the model calls the tool."""
         entry = self.toolbox.tools.find(name)
         return entry.api_name if entry else name
+
+    def request(self, prompt: Prompt, messages: Sequence[Message]) -> Request:
+        instructions = "\n\n".join(filter(None, (prompt.system_text, self.offer.instructions)))
+        return Request(instructions, messages, self.offer.tools)
 
     def check_choice(self, choice: ToolChoice) -> None:
         if choice.disable_parallel_tool_use and self.toolbox.tools.for_caller("code"):
@@ -130,7 +136,7 @@ class Catalogue:
     def _client_tool(self, declared: ToolParam, options: Options) -> Tool:
         name, schema = declared.name, declared.input_schema
         if not _NAME.fullmatch(name):
-            raise UsageError("`name` must be 1 to 64 letters, digits, `_` or `-`.")
+            raise UsageError("`name` must be 1 to 128 letters, digits, `_` or `-`.")
         if name == CODE_TOOL and self.runs_code:
             raise UsageError(f"The name {name!r} is the code tool's. Rename this tool.")
         if schema is None:
@@ -160,7 +166,8 @@ def _is_server_tool(declared: ToolParam) -> bool:
     if kind not in _CODE_TOOLS and not kind.startswith("tool_search_tool_"):
         raise UsageError(
             f"The tool type {kind!r} is not supported. This server has only code execution "
-            f"({', '.join(_CODE_TOOLS)}) and tool search."
+            f"({', '.join(_CODE_TOOLS)}) and tool search, and passes on the client's own tools, "
+            "among them memory, the text editor and bash."
         )
     if kind in _CODE_TOOLS and declared.name != CODE_TOOL:
         raise UsageError(f"The code tool's `name` must be {CODE_TOOL!r}.")

@@ -8,9 +8,17 @@ from functools import partial
 
 from enactor import _threads
 from enactor._threads import to_thread
-from enactor.agent import EMPTY_REPLY, MALFORMED, WRITTEN_CALL
+from enactor.agent import EMPTY_REPLY, MALFORMED, WRITTEN_CALL, size_of_request
 from enactor.gate import CallCounts
-from enactor.models import Message, ProviderModel, Reply, Request, ToolResult, UserMessage
+from enactor.models import (
+    Message,
+    ProviderModel,
+    Reply,
+    RequestSettings,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from enactor.serve._gateway import params, upstream
 from enactor.serve._gateway.blocks import CodeResult, CodeUse, Text, ToolUse, as_json
 from enactor.serve._gateway.catalogue import Catalogue
@@ -157,18 +165,28 @@ class Exchange:
     async def _take_models_turn(self) -> None:
         asked, text_actions = self._asked, self._text_actions
         messages = await to_thread(self._transcript)  # it may have images to decode
+        if not asked.params.max_tokens:
+            self.draft.stop_reason = "max_tokens"
+            return None
+        # Forced again after its code has run, a model could never answer.
+        how = upstream.steering(
+            asked.params, asked.catalogue, may_force=not self._count(CodeResult)
+        )
+        demand = upstream.demand(how)
         for _ in range(_MOST_ATTEMPTS):
-            reply = await self._ask(messages)
+            reply = await self._ask(messages, how)
             if self.draft.stop_reason:
                 return None
             gate = partial(make_calls, asked.catalogue.toolbox, self._counts())
             sort = partial(upstream.sort_calls, gate=gate, text_actions=text_actions)
             # A client's schema can make the check of a call slow.
-            calls, original = await to_thread(sort, reply, asked.params, asked.catalogue)
+            calls, original = await to_thread(sort, reply, asked.params, asked.catalogue, how)
             if calls:
                 return await self._accept(calls, original)
             if original.refusals or reply.finish == "malformed":
                 messages += [reply, *_complaints(original)]
+            elif demand and reply.finish == "stop":  # some servers take no notice of `tool_choice`
+                messages += [reply, UserMessage(demand)]
             elif _is_empty(reply):
                 messages += [reply, UserMessage(EMPTY_REPLY)]
             elif await to_thread(upstream.has_written_call, reply, asked.params, asked.catalogue):
@@ -178,24 +196,27 @@ class Exchange:
             else:
                 self.draft.stop_reason = _STOP_REASONS.get(reply.finish, "end_turn")
                 return None
+            if demand and reply.text:  # which no stream has sent
+                self.draft.blocks.pop()
+        if messages[-1].text == demand:
+            raise ApiError(
+                400,
+                f"tool_choice: the model did not make that call in {_MOST_ATTEMPTS} attempts, so "
+                'its server does not enforce a choice. Use "auto", or another model.',
+            )
         raise ApiError(
             502,
             f"The model gave no usable reply in {_MOST_ATTEMPTS} attempts. It was last told: "
             f"{messages[-1].text}",
         )
 
-    async def _ask(self, messages: Sequence[Message]) -> Reply:
-        asked, stream, offer = self._asked, self._stream, self._asked.catalogue.offer
-        instructions = "\n\n".join(filter(None, (asked.params.system_text, offer.instructions)))
-        # Forced again after its code has run, a model could never answer.
-        how = upstream.steering(
-            asked.params, asked.catalogue, may_force=not self._count(CodeResult)
-        )
+    async def _ask(self, messages: Sequence[Message], how: RequestSettings) -> Reply:
+        asked, stream, stops = self._asked, self._stream, self._asked.params.stops
         if stream:
             stream.follow(self.draft)
-        request = Request(instructions, messages, offer.tools)
-        stops = list(filter(None, asked.params.stop_sequences or ()))
-        live = UntilStop(stops, stream.add_text) if stream else None
+        request = asked.catalogue.request(asked.params, messages)
+        # Text in place of a call that is demanded must not begin the response.
+        live = UntilStop(stops, stream.add_text) if stream and not upstream.demand(how) else None
         reply = await upstream.ask(asked.model, request, live.add if live else None, how)
         if live:
             live.finish()
@@ -205,6 +226,8 @@ class Exchange:
             self.draft.blocks.append(Text(text))
         if self.draft.stop_sequence:
             self.draft.stop_reason = "stop_sequence"
+            if not reply.usage.input_tokens:  # most servers say only at the end, which never came
+                self.draft.usage += Usage(input_tokens=size_of_request(request))
         return reply
 
     async def _accept(self, calls: Sequence[CodeUse | ToolUse], original: Original) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from starlette.requests import Request
@@ -10,14 +10,16 @@ from starlette.responses import Response, StreamingResponse
 
 from enactor._errors import JournalError, UsageError
 from enactor._threads import to_thread
+from enactor.agent import size_of_request
 from enactor.models import ProviderModel, resolve_endpoint
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.containers import ContainerPool
 from enactor.serve._gateway.exchange import Asked, Exchange, Shared
-from enactor.serve._gateway.params import ToolParam, read_params
+from enactor.serve._gateway.params import ToolParam, check_history, read_params, read_prompt
 from enactor.serve._gateway.response import EventStream, as_message
 from enactor.serve._gateway.state import Originals
+from enactor.serve._gateway.transcript import transcript
 from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.errors import ApiError, as_api_error
 from enactor.serve._http.limits import ServerLimits
@@ -58,6 +60,21 @@ class Gateway:
         if isinstance(outcome, ApiError):
             raise outcome
         return Response(as_json(outcome), media_type="application/json")
+
+    async def count_tokens(self, request: Request) -> dict[str, int]:
+        """An estimate, since few servers can count without answering."""
+        prompt = read_prompt(request.state.json)
+        catalogue = await self._catalogue(prompt.tools or [])
+        catalogue.check_choice(prompt.choice)
+        check_history(prompt.messages)
+        recall = partial(self._shared.originals.recall, request.state.owner)
+
+        def count() -> int:
+            text_actions = self._options.text_actions
+            messages = transcript(prompt.messages, catalogue, recall, text_actions=text_actions)
+            return size_of_request(catalogue.request(prompt, messages))
+
+        return {"input_tokens": await to_thread(count)}
 
     async def expire_idle(self) -> None:
         with contextlib.suppress(JournalError):  # requests report it, and the next sweep retries

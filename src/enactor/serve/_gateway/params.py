@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Discriminator, Field, TypeAdapter, ValidationError
 
@@ -14,6 +14,8 @@ from enactor.serve._gateway.blocks import (
     CodeUse,
     Document,
     Picture,
+    Said,
+    SearchResult,
     Text,
     ToolAnswer,
     ToolUse,
@@ -58,20 +60,15 @@ class ContainerParam:
     skills: list[Any] | None = None
 
 
-@dataclass
-class Params:
+@dataclass(kw_only=True)
+class Prompt:
+    """All that the model reads, which is all that a count of tokens needs."""
+
     model: Annotated[str, Field(min_length=1)]
-    max_tokens: Annotated[int, Field(ge=1, le=2**31, strict=True)]
     messages: Annotated[list[Message], Field(min_length=1)]
     system: str | list[Text] | None = None
     tools: list[ToolParam] | None = None
     tool_choice: ToolChoice | None = None
-    container: str | ContainerParam | None = None
-    stream: bool | None = None
-    temperature: _Share | None = None
-    top_p: _Share | None = None
-    top_k: Annotated[int, Field(ge=0, le=2**31)] | None = None
-    stop_sequences: list[str] | None = None
     mcp_servers: list[Any] | None = None
     output_config: dict[str, Any] | None = None
     output_format: Any = None
@@ -81,17 +78,33 @@ class Params:
         return self.tool_choice or ToolChoice("auto")
 
     @property
-    def container_id(self) -> str | None:
-        return self.container.id if isinstance(self.container, ContainerParam) else self.container
-
-    @property
     def system_text(self) -> str:
         if isinstance(self.system, list):
             return "\n\n".join(block.text for block in self.system)
         return self.system or ""
 
 
-_PARAMS = TypeAdapter(Params)
+@dataclass(kw_only=True)
+class Params(Prompt):
+    max_tokens: Annotated[int, Field(ge=0, le=2**31, strict=True)]
+    container: str | ContainerParam | None = None
+    stream: bool | None = None
+    temperature: _Share | None = None
+    top_p: _Share | None = None
+    top_k: Annotated[int, Field(ge=0, le=2**31)] | None = None
+    stop_sequences: list[str] | None = None
+
+    @property
+    def container_id(self) -> str | None:
+        return self.container.id if isinstance(self.container, ContainerParam) else self.container
+
+    @property
+    def stops(self) -> list[str]:
+        return list(filter(None, self.stop_sequences or ()))
+
+
+_PROMPT, _PARAMS = TypeAdapter(Prompt), TypeAdapter(Params)
+_P = TypeVar("_P", bound=Prompt)
 
 
 class _NoThreads(ApiError):
@@ -103,19 +116,28 @@ class _NoThreads(ApiError):
         return body
 
 
+def read_prompt(body: object) -> Prompt:
+    return _read(body, _PROMPT)
+
+
 def read_params(body: object) -> Params:
+    params = _read(body, _PARAMS)
+    if isinstance(params.container, ContainerParam) and params.container.skills:
+        raise ApiError(400, "`container.skills` is not supported. Leave it out.")
+    return params
+
+
+def _read(body: object, shape: TypeAdapter[_P]) -> _P:
     if isinstance(body, dict) and body.get("thread") is not None:
         raise _NoThreads(400, "This server keeps no threads. Send every message, without `thread`.")
     try:
-        params = _PARAMS.validate_python(body)
+        params = shape.validate_python(body)
     except ValidationError as error:
         raise ApiError(400, _problem(error)) from None
     if params.mcp_servers:
         raise ApiError(400, "`mcp_servers` is not supported. Declare those tools in `tools`.")
     if params.output_format or (params.output_config or {}).get("format"):
         raise ApiError(400, "An output `format` is not supported. Force a tool with `tool_choice`.")
-    if isinstance(params.container, ContainerParam) and params.container.skills:
-        raise ApiError(400, "`container.skills` is not supported. Leave it out.")
     return params
 
 
@@ -189,7 +211,7 @@ def _note_calls(
             case CodeResult():
                 unknown = listed([block.tool_use_id])
                 raise _refusal(place, f"the result for {unknown} follows no such server_tool_use")
-            case ToolAnswer() | Picture() | Document():
+            case ToolAnswer() | Picture() | Document() | SearchResult():
                 raise _refusal(place, "results, images and documents belong in a user's message")
 
 
@@ -198,7 +220,7 @@ def _pair(
 ) -> dict[str, tuple[str, bool]]:
     answers: dict[str, ToolAnswer] = {}
     for block in said:
-        if not isinstance(block, Text | Picture | Document | ToolAnswer):
+        if not isinstance(block, Said | ToolAnswer):
             raise _refusal(place, f"a {block.type} block belongs in an assistant's message")
         if not isinstance(block, ToolAnswer):
             continue
@@ -225,7 +247,7 @@ def _text_for_code(place: int, answer: ToolAnswer) -> str:
         raise _refusal(place, f"code waits for the whole result of {id}, so it cannot be running")
     if isinstance(content, str):
         return content
-    texts = [part.text for part in content if isinstance(part, Text)]
+    texts = [part.text for part in content if isinstance(part, Text | SearchResult)]
     if len(texts) < len(content):
         raise _refusal(place, f"the tool_result for {id} goes to code, so it may hold only text")
     return "\n".join(texts)

@@ -1,9 +1,7 @@
 """From a client's history to the model's. Calls from code, and their results, are left out."""
 
 import base64
-import html
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -28,10 +26,13 @@ from enactor.serve._gateway.blocks import (
     Document,
     Part,
     Picture,
+    Said,
+    SearchResult,
     Text,
     ToolAnswer,
     ToolReference,
     ToolUse,
+    framed,
 )
 from enactor.serve._gateway.catalogue import Catalogue
 from enactor.serve._gateway.state import Original
@@ -89,7 +90,7 @@ def _turns(history: Iterable[params.Message], catalogue: Catalogue) -> list[_Tur
                 if turns[-1:] != [turn] or (turn.calls and len(turn.results) == len(turn.calls)):
                     turns.append(turn := _Turn())
                 _add(turn, block, catalogue)
-        said = [block for block in message.blocks if isinstance(block, Text | Picture | Document)]
+        said = [block for block in message.blocks if isinstance(block, Said)]
         if said and message.role != "assistant":
             turns.append(UserMessage(*_read(said)))
     return turns
@@ -151,18 +152,14 @@ def _read(content: str | Sequence[Part] | None) -> tuple[str, list[Image]]:
     return text, images
 
 
-def _text(part: Text | Document | ToolReference) -> str:
-    if isinstance(part, Text):
+def _text(part: Text | Document | SearchResult | ToolReference) -> str:
+    if isinstance(part, Text | SearchResult):
         return part.text
     if isinstance(part, ToolReference):
         return f"Tool: {part.tool_name}"
     if part.source.type != "text":
         raise ApiError(400, 'Only a document with a "text" source is supported. Send its text.')
-    about = {"title": part.title, "context": part.context}
-    head = "".join(f"<{k}>{html.escape(v, quote=False)}</{k}>\n" for k, v in about.items() if v)
-    # No document can end itself, or begin another.
-    body = re.sub(r"(?i)<(?=/?(document|content)>)", "&lt;", part.source.data)
-    return f"<document>\n{head}<content>\n{body}\n</content>\n</document>"
+    return framed(part.type, {"title": part.title, "context": part.context}, part.source.data)
 
 
 def _image(picture: Picture) -> Image:

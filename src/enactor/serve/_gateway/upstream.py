@@ -33,6 +33,13 @@ def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> Reques
     return RequestSettings(params.max_tokens, *sampling, choice)
 
 
+def demand(how: RequestSettings) -> str | None:
+    """What to tell a model that has not made the call that it must."""
+    if isinstance(how.tool_choice, list):
+        return f"You must call {how.tool_choice[0]} now, and no other tool."
+    return "You must call one of your tools now." if how.tool_choice == "required" else None
+
+
 async def ask(
     model: ProviderModel,
     request: Request,
@@ -63,6 +70,7 @@ def sort_calls(
     reply: Reply,
     params: Params,
     catalogue: Catalogue,
+    how: RequestSettings,
     gate: Callable[[Sequence[CallRequest]], list[CallRecord]],
     *,
     text_actions: bool,
@@ -72,14 +80,23 @@ def sort_calls(
     blocks: list[CodeUse | ToolUse] = []
     original = Original(reply, {}, {})
     may_act = params.choice.type != "none" and reply.finish != "refusal"
+
+    def is_passed_over(name: str) -> bool:
+        return isinstance(how.tool_choice, list) and name not in how.tool_choice
+
     for action in read_turn(reply, style, catalogue.toolbox.tools).actions if may_act else ():
+        if isinstance(action, Code) and action.call and is_passed_over(RUN_PYTHON.name):
+            original.refusals[action.call.id] = demand(how) or ""
+            continue
         if isinstance(action, Code):
             blocks.append(CodeUse(new_id("srvtoolu"), CODE_TOOL, {"code": action.source}, DIRECT))
             original.block_ids[blocks[-1].id] = action.call.id if action.call else ""
             continue
         for place, request in enumerate(action.requests):
             entry = catalogue.toolbox.tools.find(request.name)
-            if (blocks or place) and params.choice.disable_parallel_tool_use:
+            if entry and is_passed_over(entry.api_name):
+                request.refusal = Refusal("invalid", demand(how) or "")
+            elif (blocks or place) and params.choice.disable_parallel_tool_use:
                 request.refusal = Refusal("denied", "Not run: make one call at a time.")
             elif entry and not entry.is_delegated:
                 request.refusal = Refusal("invalid", f"{entry.name} is not a typed tool.")

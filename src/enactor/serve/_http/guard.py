@@ -169,7 +169,7 @@ def _refuse(cause: str) -> NoReturn:
     raise ApiError(400, f"The body is not valid JSON: {cause}.") from None
 
 
-MESSAGES = "/v1/messages"
+MESSAGES, COUNT_TOKENS = "/v1/messages", "/v1/messages/count_tokens"
 _KEYLESS = ("/health", "/openapi.json")
 _PARSED_IN_PLACE = 2**18  # bytes; a larger body would hold up other requests
 
@@ -206,7 +206,7 @@ class Guard:
         if body := await read_body(request, self._limits.body_bytes):
             require_json_type(request)
             # A conversation repeats whatever code has printed, so there a NUL must pass.
-            is_conversation = request.scope["path"] == MESSAGES
+            is_conversation = request.scope["path"] in (MESSAGES, COUNT_TOKENS)
             read = partial(parse, body, self._limits.nesting, allows_nul=is_conversation)
             is_small = len(body) <= _PARSED_IN_PLACE
             request.state.json = read() if is_small else await to_thread(read)

@@ -9,9 +9,9 @@ from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter
 
 from enactor.serve._gateway import Gateway
-from enactor.serve._gateway.params import Params
+from enactor.serve._gateway.params import Params, Prompt
 from enactor.serve._http.capacity import Capacity
-from enactor.serve._http.guard import MESSAGES, Guard, Keys
+from enactor.serve._http.guard import COUNT_TOKENS, MESSAGES, Guard, Keys
 from enactor.serve._http.limits import ServerLimits
 from enactor.serve._rest import routes, shapes
 from enactor.serve._rest.middleware import Measured, Metrics, explain_failures
@@ -35,8 +35,12 @@ _OPTIONS: dict[str, Any] = {
 _METRICS_EXTRA: dict[str, Any] = {"responses": {"200": {"content": {"text/plain": {}}}}}
 
 # The gateway reads its own body. The prefix keeps its names apart from those of `shapes`.
-_REQUEST = TypeAdapter(Params).json_schema(ref_template="#/components/schemas/Messages{model}")
-_PARTS = {f"Messages{name}": schema for name, schema in _REQUEST.pop("$defs").items()}
+_REQUEST, _PROMPT = (
+    TypeAdapter(shape).json_schema(ref_template="#/components/schemas/Messages{model}")
+    for shape in (Params, Prompt)
+)
+_DEFINITIONS = _REQUEST.pop("$defs") | _PROMPT.pop("$defs")
+_PARTS = {f"Messages{name}": schema for name, schema in _DEFINITIONS.items()}
 _EXAMPLE = {
     "model": "openai:NAME",
     "max_tokens": 1024,
@@ -55,6 +59,8 @@ _MESSAGES_EXTRA = {
     "requestBody": {"required": True, "content": _BODY},
     "responses": {"200": {"content": {"text/event-stream": {}}}},
 }
+_PROMPT_BODY = {"application/json": {"schema": _PROMPT, "example": _EXAMPLE}}
+_COUNT_EXTRA = {"requestBody": {"required": True, "content": _PROMPT_BODY}}
 
 
 def _complete_document(app: FastAPI) -> None:
@@ -110,6 +116,11 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     async def create_message(request: Request) -> Response:
         """Anthropic's Messages API, with programmatic tool calling."""
         return await service.gateway.messages(request)
+
+    @app.post(COUNT_TOKENS, openapi_extra=_COUNT_EXTRA)
+    async def count_tokens(request: Request) -> dict[str, int]:
+        """An estimate of the `input_tokens` that the model would be sent."""
+        return await service.gateway.count_tokens(request)
 
     @app.get("/health", openapi_extra={"security": []})
     async def get_health() -> shapes.Health:
