@@ -36,6 +36,19 @@ def test_changes_arrive_after_many_drops_in_the_older_protocol():
         server.stop()
 
 
+def test_changes_arrive_after_many_drops_in_the_oldest_transport():
+    server = UnrulyHttp()
+    try:
+        with session_with(web={"url": server.url.replace("/mcp", "/sse")}) as session:
+            for number in range(8):
+                server.logic.names.append(name := f"tool{number}")
+                server.events.put(None)
+                assert eventually(lambda name=name: session.run(f"callable({name})").value)
+            assert value(session.run("note()")) == "note"
+    finally:
+        server.stop()
+
+
 def test_progress_extends_the_timeout_up_to_a_cap(monkeypatch):
     monkeypatch.setattr("enactor.tools._mcp.config._CALL_SECONDS", 1)
     monkeypatch.setattr("enactor.gate._running.MOST_TIMEOUTS", 4)

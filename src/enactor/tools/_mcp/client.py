@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import json
 import logging
 import operator
@@ -23,6 +24,7 @@ from enactor.tools._mcp.config import ServerConfig, ServerList
 from enactor.tools._mcp.connection import Connection
 from enactor.tools._mcp.definitions import tools_of
 from enactor.tools._mcp.instructions import for_model
+from enactor.tools._mcp.reopening import Backoff
 from enactor.tools._mcp.transports import was_never_sent, watch_refusals
 from enactor.tools._sources import Confine, OutcomeUnknown
 from enactor.tools._tool import Tool
@@ -106,6 +108,15 @@ class Server:
                 return await self._connect_without_probe()
             raise ToolError(self._says(f"could not be connected: {failure}"))
         return connection
+
+    async def stay_connected(self) -> None:
+        """The oldest transport has one stream for everything, so its changes end when it drops."""
+        backoff = Backoff()
+        while self.tools and self._connections[-1].is_on_one_stream:
+            await asyncio.wait([self._connections[-1].task])
+            await backoff.wait()
+            with contextlib.suppress(ToolError):  # the next call says why
+                await self.connect()
 
     async def close(self) -> None:
         self._closed = True
@@ -259,3 +270,4 @@ class ConnectedServers:
         # Once, since a prompt that changes loses its cache and the model's reasoning.
         self.instructions = for_model({each.name: each.instructions for each in self._servers})
         opened.set_result(len(errors) < len(outcomes))
+        await asyncio.gather(*(server.stay_connected() for server in self._servers))

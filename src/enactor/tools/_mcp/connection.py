@@ -215,7 +215,7 @@ class Connection:
             assert self._process
             transport = self._process.transport()
         else:
-            transport = http_transport(address, self._abandon, self._note_reopening)
+            transport = http_transport(address, self._abandon, self._note_reopening, self.retire)
         client = Client(
             transport,
             message_handler=self._hear,
@@ -253,11 +253,11 @@ class Connection:
     async def _hear(self, message: object) -> None:
         if isinstance(message, ToolListChangedNotification):
             self._note_change()
-        elif isinstance(message, Exception) and self._is_on_one_stream:
+        elif isinstance(message, Exception) and self.is_on_one_stream:
             self._abandon()  # what could not be read may have been any call's answer
 
     @property
-    def _is_on_one_stream(self) -> bool:
+    def is_on_one_stream(self) -> bool:
         return isinstance(self._config.address, Endpoint) and self._config.address.is_sse
 
     def _abandon(self) -> None:

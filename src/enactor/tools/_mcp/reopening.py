@@ -49,8 +49,7 @@ class ReopeningClient(httpx2.AsyncClient):
         with contextlib.suppress(httpx2.TransportError):
             response = await super().send(request, **options)
             if not (response.is_server_error or response.status_code in _PASSING_STATUSES):
-                assert isinstance(response.stream, httpx2.AsyncByteStream)
-                response.stream = _UntilDropped(response.stream)
+                until_dropped(response)
                 if is_again and response.is_success:
                     self._on_reopened()
                 return response
@@ -58,14 +57,21 @@ class ReopeningClient(httpx2.AsyncClient):
         return httpx2.Response(200, headers={"content-type": "text/event-stream"}, request=request)
 
 
+def until_dropped(response: httpx2.Response, on_end: Callable[[], None] = lambda: None) -> None:
+    """Have a drop of its stream read as the end."""
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
+    response.stream = _UntilDropped(response.stream, on_end)
+
+
 class _UntilDropped(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+    def __init__(self, stream: httpx2.AsyncByteStream, on_end: Callable[[], None]) -> None:
+        self._stream, self._on_end = stream, on_end
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with contextlib.suppress(httpx2.TransportError):
             async for chunk in self._stream:
                 yield chunk
+        self._on_end()
 
     async def aclose(self) -> None:
         await self._stream.aclose()

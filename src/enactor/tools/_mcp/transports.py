@@ -30,7 +30,7 @@ from mcp.shared.message import SessionMessage
 from enactor._bounded_body import bound
 from enactor._errors import UsageError
 from enactor.tools._mcp.config import Endpoint, Program, Secrets
-from enactor.tools._mcp.reopening import ReopeningClient
+from enactor.tools._mcp.reopening import ReopeningClient, until_dropped
 from enactor.tools._sources import Confine
 
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -293,7 +293,10 @@ def watch_refusals() -> list[int]:
 
 @contextlib.asynccontextmanager
 async def http_transport(
-    endpoint: Endpoint, on_lost: Callable[[], None], on_reopened: Callable[[], None]
+    endpoint: Endpoint,
+    on_lost: Callable[[], None],
+    on_reopened: Callable[[], None],
+    on_end: Callable[[], None],
 ) -> AsyncIterator[Any]:
     async def note_refusal(response: httpx2.Response) -> None:
         if response.is_error and response.request.method == "POST":
@@ -301,13 +304,17 @@ async def http_transport(
             if endpoint.is_sse:  # the SDK stops writing, and tells no call
                 on_lost()
 
+    async def watch_only_stream(response: httpx2.Response) -> None:
+        if endpoint.is_sse and response.is_success and response.request.method == "GET":
+            until_dropped(response, on_end)
+
     def new_client(*args: object, **options: object) -> httpx2.AsyncClient:
         make = httpx2.AsyncClient if endpoint.is_sse else partial(ReopeningClient, on_reopened)
         return make(
             headers=endpoint.headers,
             timeout=_NO_TIMEOUT,
             limits=_NO_CAP,
-            event_hooks={"response": [_bound_message, note_refusal]},
+            event_hooks={"response": [_bound_message, note_refusal, watch_only_stream]},
         )
 
     if endpoint.is_sse:
