@@ -7,11 +7,6 @@ from enactor.models import Request, UserMessage, resolve_model
 from tests.support.providers import FakeProvider
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def streamed(request):
-    return request.param
-
-
 @pytest.fixture
 def serve(monkeypatch, delays):
     with ExitStack() as servers:
@@ -31,12 +26,18 @@ def runner():
 
 
 @pytest.fixture
-def ask(runner, streamed):
+def ask(runner):
     """Send a history through a new model object, as a restarted process would."""
 
-    def ask(fake, *history, tools=(), deltas=None):
-        request = Request("Be brief.", [UserMessage("Go."), *history], tools)
-        on_text = ([] if deltas is None else deltas).append if streamed else None
-        return runner.run(resolve_model(fake.model, fake.base_url).respond(request, on_text))
+    def ask(
+        fake, *history, tools=(), deltas=None, model=None, instructions="Be brief.", **settings
+    ):
+        request = Request(instructions, [UserMessage("Go."), *history], tools)
+        on_text = None if deltas is None else deltas.append
+        return runner.run(
+            resolve_model(model or fake.model, fake.base_url, None, settings).respond(
+                request, on_text
+            )
+        )
 
     return ask

@@ -1,4 +1,4 @@
-"""Every provider, through its real SDK, whole and streamed."""
+"""Every provider, through its real SDK."""
 
 import json
 from dataclasses import replace
@@ -21,7 +21,7 @@ def results(reply, text="ok", **options):
     return [ToolResult(call.id, call.name, text, **options) for call in reply.calls]
 
 
-def test_calls_and_their_reasoning_survive_a_restart(serve, ask, provider, streamed):
+def test_calls_and_their_reasoning_survive_a_restart(serve, ask, provider):
     calls = [Call("weigh", {"kg": 4}), Call("weigh", {"kg": 5})]
     fake = serve(provider, Say("Weighing both.", calls, reasoning="Two parcels."), "Nine.")
     deltas = []
@@ -30,7 +30,7 @@ def test_calls_and_their_reasoning_survive_a_restart(serve, ask, provider, strea
     answer = ask(fake, reply, *results(reply), tools=[WEIGH])
 
     assert (reply.text, reply.finish) == ("Weighing both.", "stop")
-    assert deltas == (["Weighing", " both."] if streamed else [])
+    assert deltas == ["Weighing", " both."]
     assert reply.calls == (
         ToolCall("call_1", "weigh", '{"kg": 4}'),
         ToolCall("call_2", "weigh", '{"kg": 5}'),
@@ -73,7 +73,6 @@ def test_anthropic_gets_cache_breakpoints(serve, ask):
     body = fake.requests[0].body
     for block in (body["tools"][-1], body["system"][-1], body["messages"][-1]["content"][-1]):
         assert block["cache_control"]["type"] == "ephemeral"
-    assert body["max_tokens"] == 16_384
 
 
 def test_unusable_ids_are_replaced(serve, ask, provider):
@@ -188,10 +187,10 @@ def test_a_result_without_its_call_is_named(serve, ask):
         *((text, text) for text in TAGS_THAT_ARE_TEXT),
     ],
 )
-def test_think_blocks_stay_out_of_the_text(serve, ask, streamed, content, text):
+def test_think_blocks_stay_out_of_the_text(serve, ask, content, text):
     deltas = []
     assert ask(serve("local", content, chunk_size=1), deltas=deltas).text == text
-    assert "".join(deltas) == (text if streamed else "")
+    assert "".join(deltas) == text
 
 
 def test_a_thought_opened_by_the_chat_template_stays_out_of_the_text(serve, ask):

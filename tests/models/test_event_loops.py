@@ -19,19 +19,19 @@ def only_own_garbage():
 
 
 @pytest.mark.filterwarnings("error")
-def test_each_loop_keeps_one_connection_and_closes_it(serve, provider):
-    fake = serve(provider, *["Hi."] * 9)
+def test_loops_share_their_connections(serve, provider):
+    fake = serve(provider, *["Hi."] * 12)
     model = resolve_model(fake.model, fake.base_url)
 
     async def converse():
         listeners = (None, [].append, None)
         return [(await model.respond(REQUEST, on_text)).text for on_text in listeners]
 
-    texts = asyncio.run(converse())
+    texts = asyncio.run(converse()) + asyncio.run(converse())
+    assert len(fake.connections) == 1
     with ThreadPoolExecutor(2) as threads:
         for future in [threads.submit(asyncio.run, converse()) for _ in range(2)]:
             texts += future.result()
     gc.collect()  # An unclosed socket would warn here.
 
-    assert texts == ["Hi."] * 9
-    assert len(fake.connections) == 3
+    assert texts == ["Hi."] * 12

@@ -25,15 +25,14 @@ def test_retries_back_off_and_end(serve, ask, provider, delays):
 
 
 @pytest.mark.parametrize("cleanly", [False, True])
-def test_a_cut_reply_is_asked_for_again(serve, ask, provider, streamed, cleanly):
+def test_a_cut_reply_is_asked_for_again(serve, ask, provider, cleanly):
     cut = Cut(Say("Let me look.", [Call("wipe", {"path": "/some/where"})]), cleanly)
     fake, deltas = serve(provider, cut, Say("Let me look. Now.", [Call("look")])), []
     reply = ask(fake, deltas=deltas)
     assert [call.name for call in reply.calls] == ["look"]
-    assert "".join(deltas) == (reply.text if streamed else "")
+    assert "".join(deltas) == reply.text
 
 
-@pytest.mark.parametrize("streamed", [True])
 def test_a_different_text_after_a_cut_starts_a_new_line(serve, ask):
     deltas = []
     ask(serve("local", Cut("One two three"), "Other."), deltas=deltas)
@@ -85,6 +84,11 @@ def test_another_refusal_is_quoted_on_one_line(serve, ask):
         ("openai-responses", "Your input exceeds the context window of this model."),
         ("gemini", "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         ("local", "the request exceeds the available context size, try increasing it"),
+        ("local", "You passed 4097 input tokens. However, the model's context length is only 4096"),
+        ("local", "The input (9 tokens) is longer than the model's context length (8 tokens)."),
+        ("local", "The prompt (length 9) is longer than the maximum model length of 8."),
+        ("local", "This model's maximum prompt length is 8 but the request contains 9 tokens."),
+        ("openrouter", "Input is too long for requested model."),
     ],
 )
 def test_context_overflow_has_its_own_error(serve, ask, provider, message):

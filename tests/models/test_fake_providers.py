@@ -3,7 +3,6 @@
 import json
 
 import httpx2
-import pytest
 
 from enactor.models import ToolResult, ToolSpec
 from tests.support.providers import Call, Say
@@ -30,7 +29,9 @@ SPOILERS = [
     ({"openai-chat", "local"}, "call_1", "c" * 41, "invalid call id"),
     ({"anthropic", "gemini"}, '{"kg": 4}', '"4"', "JSON object"),
     (OPENAI | {"local"}, '{\\"kg\\":4}', '{\\"kg\\":4,', "JSON object"),
-    ({"anthropic", "gemini", "openai-responses"}, '"c2ln', '"AAAA', "altered reasoning"),
+    ({"gemini", "openai-responses"}, '"c2ln', '"AAAA', "altered reasoning"),
+    ({"anthropic"}, '"c2ln', '"AAAA', "different conversation"),
+    ({"anthropic"}, "Be brief.", "Be long.", "different conversation"),
     ({"gemini"}, "thoughtSignature", "other", "altered reasoning"),
     ({"local"}, "reasoning_content", "other", "altered reasoning"),
     (OPENAI | {"anthropic"}, 'Properties": false', 'Properties": true', "closed"),
@@ -44,7 +45,6 @@ SPOILERS = [
 ]
 
 
-@pytest.mark.parametrize("streamed", [False])
 def test_a_spoiled_request_is_refused(serve, ask, provider):
     fake = serve(provider, Say("Weighing.", [Call("weigh", {"kg": 4})], reasoning="Hm."), "Done.")
     tools = [ToolSpec("weigh", "Weigh.", SCHEMA)]

@@ -10,8 +10,6 @@ from enactor._errors import ModelError
 from enactor.models._adapter.failures import UnfinishedReply, finish_of, require_end, retry_delay
 from tests.support.providers._dialect import event
 
-only_streamed = pytest.mark.parametrize("streamed", [True])
-
 
 def stream(*deltas, **fields):
     choices = [*({"delta": delta} for delta in deltas), {"delta": None, "finish_reason": "stop"}]
@@ -26,14 +24,14 @@ def fragment(id, name, arguments):
 @pytest.mark.parametrize(
     ("arguments", "text"), [({"a": 1}, '{"a": 1}'), ([1], "[1]"), (None, ""), ("{}", "{}")]
 )
+@pytest.mark.parametrize("streamed", [False, True])
 def test_a_bare_reply_is_read_alike_whole_and_streamed(serve, ask, streamed, arguments, text):
     message = fragment(None, None, arguments)
     whole = json.dumps({"choices": [{"message": message}], "usage": {}}).encode()
-    [call] = ask(serve("local", stream(message) if streamed else whole)).calls
+    [call] = ask(serve("local", *([stream(message)] if streamed else [whole] * 2))).calls
     assert (call.id, call.name, call.arguments) == ("call00001", "", text)
 
 
-@only_streamed
 @pytest.mark.parametrize(
     ("fragments", "calls"),
     [
@@ -51,28 +49,28 @@ def test_streamed_calls_with_one_index(serve, ask, fragments, calls):
     assert [call.name + call.arguments for call in reply.calls] == calls
 
 
-@only_streamed
 def test_usage_in_every_chunk_is_counted_once(serve, ask):
     counted = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
     usage = ask(serve("local", stream({"content": "a"}, {"content": "b"}, usage=counted))).usage
     assert (usage.input_tokens, usage.output_tokens) == (10, 2)
 
 
+@pytest.mark.parametrize("streamed", [False, True])
 def test_json_of_another_shape_is_a_model_error(serve, ask, provider, streamed):
     body = json.dumps({"choices": [None], "candidates": [{"content": 1}]}).encode()
     with pytest.raises(ModelError, match="base_url"):
-        ask(serve(provider, *[b"data: []\n\n" if streamed else body] * 5))
+        ask(serve(provider, *[b"data: []\n\n" if streamed else body] * 10))
 
 
-@pytest.mark.parametrize("streamed", [False])
 def test_an_error_under_status_200_is_quoted(serve, ask):
     with pytest.raises(ModelError, match=r"\(No model is loaded\)"):
-        ask(serve("local", *[b'{"error": {"message": "No model is loaded"}}'] * 5))
+        ask(serve("local", *[b'{"error": {"message": "No model is loaded"}}'] * 10))
 
 
-@pytest.mark.parametrize("streamed", [False])
 def test_a_missing_signature_is_named_at_once(serve, ask):
-    fake = serve("gemini", b'{"candidates": [{"finishReason": "MISSING_THOUGHT_SIGNATURE"}]}')
+    fake = serve(
+        "gemini", event({"candidates": [{"finishReason": "MISSING_THOUGHT_SIGNATURE"}]}).encode()
+    )
     with pytest.raises(ModelError, match="lacks its signature"):
         ask(fake)
     assert len(fake.requests) == 1

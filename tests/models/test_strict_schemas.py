@@ -5,7 +5,6 @@ import pytest
 from enactor.models import ToolSpec
 from tests.support.providers import HttpError
 
-pytestmark = pytest.mark.parametrize("streamed", [False])
 TEXT = {"type": "string"}
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
@@ -30,6 +30,9 @@ from enactor.session import (
 from enactor.tools import ToolSearch
 from enactor.workspace import WorkspaceLike
 
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as LibraryModel
+
 
 class Agent:
     """Runs tasks with `model`, which acts by typed calls, by sandboxed Python, or by both.
@@ -37,7 +40,7 @@ class Agent:
     One agent can run many tasks at once, from any threads. Each has variables of its own.
 
     Args:
-        model: `provider:name`, or any object that is a `Model`.
+        model: `provider:name`, a Pydantic AI model, or any object that is a `Model`.
         tools: Functions, `Tool`s, `mcp_tools(...)` and other frameworks' tools.
         mode: How the model acts: `direct` by typed calls, `code` by Python, `hybrid` by either,
             or `auto`, in which a router chooses at each step.
@@ -45,6 +48,8 @@ class Agent:
         output_type: The type of the answer, which is validated. By default it is text.
         max_steps: The most turns that the model gets in one run.
         context_tokens: The model's context window, where Enactor cannot look it up.
+        model_settings: Pydantic AI's settings, a provider's own included, such as `max_tokens`,
+            `temperature` and `thinking`. One that the model does not have is an error.
         base_url: Another server for the model.
         api_key: The key for `base_url`. By default it is `$ENACTOR_MODEL_API_KEY`.
         text_actions: Run a reply's Python blocks, for a model without tool calling.
@@ -74,7 +79,7 @@ class Agent:
 
     def __init__(
         self,
-        model: str | Model,
+        model: "str | Model | LibraryModel",
         tools: Iterable[object] = (),
         *,
         mode: Mode = "auto",
@@ -82,6 +87,7 @@ class Agent:
         output_type: Any = None,
         max_steps: int = 20,
         context_tokens: int | None = None,
+        model_settings: Mapping[str, Any] | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
         text_actions: bool = False,
@@ -104,6 +110,7 @@ class Agent:
             output_type=output_type,
             max_steps=max_steps,
             context_tokens=context_tokens,
+            model_settings=model_settings,
             base_url=base_url,
             api_key=api_key,
             text_actions=text_actions,

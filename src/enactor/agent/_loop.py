@@ -100,6 +100,8 @@ class Loop:
                 return ending
             if len(self._misses) > _MAX_MISSES:
                 cause = f"{len(self._misses)} turns in a row failed. The model was last told:"
+                if reply.finish == "length":
+                    cause = f"Replies used up max_tokens: raise it in model_settings. {cause}"
                 return Ending("failed", error=f"{cause} {self._misses[-1]}")
 
     def take_unsaved(self) -> list[MessageRecord]:

@@ -130,6 +130,7 @@ install_packages(["name"]) in code, which the user may have to approve, and then
 _PAST_SHAPES = (
     "Where a result's fields are not declared, search_tools(name, 1) shows those of earlier calls."
 )
+_MOST_TOOLS = 128  # in one request, at OpenAI and many others
 _BYTES_PER_TOKEN = 4
 _TYPED_ANSWER = "Your answer must be only JSON{or_code} that fits this schema: {schema}"
 
@@ -170,7 +171,8 @@ def offer(
         tools.append(RUN_SHELL)
     typed = _typed_tools(toolbox, style, is_routed)
     functions = toolbox.tools.for_caller("code") if style != "direct" else []
-    is_whole = fits(typed, functions, toolbox.finder.options.budget_tokens)
+    budget = toolbox.finder.options.budget_tokens
+    is_whole = len(tools) + len(typed) <= _MOST_TOOLS and fits(typed, functions, budget)
     if is_whole:
         tools += map(typed_spec, typed)
     elif typed:

@@ -21,7 +21,7 @@ from enactor.agent._run import Run, Status, as_run, load_run
 from enactor.gate import Call
 from enactor.guest.wire.values import CannotCross, encode
 from enactor.journal import RunFilter, RunHistory, agent_runs
-from enactor.models import ContextOverflow, Model, model_name, resolve_model
+from enactor.models import ContextOverflow, Model, model_name, resolve_model, resumed_model
 from enactor.session import (
     Decisions,
     Driver,
@@ -51,7 +51,10 @@ class Runner:
         """`name` is what the journal calls the model, if not by its own."""
         self.toolbox, options = toolbox, toolbox.options
         self._model = resolve_model(
-            cast("str | Model", options.model), options.base_url, options.api_key
+            cast("str | Model", options.model),
+            options.base_url,
+            options.api_key,
+            options.model_settings,
         )
         given = options.model if isinstance(options.model, str) else None
         self.model_name = name or given or model_name(self._model)
@@ -214,7 +217,10 @@ class Runner:
                         session.cancel_driver()
                     elif self._is_closing:
                         session.interrupt()
-                loop = Loop(session, driver, self._model, self._offers, listener, first)
+                model = self._model
+                if first is None:
+                    model = resumed_model(model, RunSpec.of(session.log.run).model_settings)
+                loop = Loop(session, driver, model, self._offers, listener, first)
                 return self._finish(session, loop, _run_to_its_end(session, loop))
         except BaseException as error:
             # Ctrl-C, an outage, a full disk or a bug: leave the run as a crash would.

@@ -49,12 +49,13 @@ _EXPECTED: dict[Any, str] = {
     Path: "a folder's path in quotes",
     **dict.fromkeys((list[str], Sequence[str]), 'a list of names, like ["a", "b"]'),
     Mapping[str, int]: "a table of whole numbers, like { send_notice = 5 }",
+    dict[str, Any]: "a table, like [model_settings]",
     dict[str, dict[str, Any]]: "a table for each server, like [servers.NAME]",
     dict[str, dict[str, str]]: (
         'a table of headers for each host, like { "api.example.com" = { X-Key = "${KEY}" } }'
     ),
 }
-_MAY_BE_SECRET = (("servers",), ("workspace",), ("workspace", "credentials"))
+_MAY_BE_SECRET = (("model_settings",), ("servers",), ("workspace",), ("workspace", "credentials"))
 _NOT_SETTINGS = (("path",), ("policy", "rules"))
 
 Key = tuple[str, ...]

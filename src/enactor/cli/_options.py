@@ -215,6 +215,8 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
         deny=list(dict.fromkeys([*spec.policy.deny, *today.policy.deny])),
     )
+    # The runner adds those that the run remembers. Only the file has the headers.
+    then["model_settings"] = today.model_settings if is_own else {}
     if spec.backend != "container":
         then["container"] = today.container
     if is_own:

@@ -1,5 +1,6 @@
 from ._endpoint import Endpoint as Endpoint
 from ._endpoint import RequestSettings as RequestSettings
+from ._endpoint import storable_settings as storable_settings
 from ._endpoint import without_secrets as without_secrets
 from ._markup import find_actions as find_actions
 from ._markup import unfence as unfence
@@ -9,6 +10,7 @@ from ._provider import listed_window as listed_window
 from ._provider import model_name as model_name
 from ._provider import resolve_endpoint as resolve_endpoint
 from ._provider import resolve_model as resolve_model
+from ._provider import resumed_model as resumed_model
 from ._provider import stated_window as stated_window
 from ._scripted import ScriptedModel as ScriptedModel
 from ._types import CallIds as CallIds

@@ -5,33 +5,48 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from enactor._errors import UsageError, missing_extra
 from enactor._text import nearest
 from enactor.models._endpoint import Api, Endpoint, RequestSettings
+from enactor.models._keys import KEY_VARIABLE, checked_url, find_key, is_within
+from enactor.models._request_loop import OnText, on_request_loop, request_loop
 from enactor.models._scripted import ScriptedModel
 from enactor.models._types import ContextOverflow, Model, Reply, Request
 
 if TYPE_CHECKING:
+    from pydantic_ai.models import Model as LibraryModel
+
     from enactor.models._adapter.client import ProviderClient
 
 
 _BYTES_PER_TOKEN = 4
 
-_KEY_VARIABLE = "ENACTOR_MODEL_API_KEY"
-
 _PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
+_OTHER_NAMES = {
+    **dict.fromkeys(("vertex", "vertexai", "vertex-ai", "google-vertex"), "google-cloud"),
+    "google-gla": "google",
+    "aws": "bedrock",
+    "grok": "xai",
+}
 
 _STATED = re.compile(
-    r"> (\d+) maximum|maximum context length is (\d+)|tokens allowed \((\d+)\)"
-    r"|context size \((\d+)|context length of only (\d+)"
+    r"> (\d+) maximum|maximum (?:context|prompt) length is (\d+)|tokens allowed \((\d+)\)"
+    r"|context (?:size|length) \((\d+)|context length (?:of|is) only (\d+)"
+    r"|maximum (?:model|allowed) length (?:of |\()(\d+)|with (\d+) maximum context"
 )
-_PRICE_LIST_NAMES = {"gemini": "google", "openai-chat": "openai", "openai-responses": "openai"}
+_PRICE_LIST_NAMES = {
+    **dict.fromkeys(("gemini", "google-cloud"), "google"),
+    **dict.fromkeys(("openai-chat", "openai-responses"), "openai"),
+    "azure-responses": "azure",
+    "bedrock": "aws",
+    "xai": "x-ai",
+}
 
 
 class ProviderModel:
@@ -40,25 +55,28 @@ class ProviderModel:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.served_window: int | None = None  # in tokens, once the server has said
-        self._client: ProviderClient | None = None
+        self._client: tuple[object, ProviderClient] | None = None  # after the loop that made it
 
-    async def respond(
-        self, request: Request, on_text: Callable[[str], None] | None = None
-    ) -> Reply:
-        client = await self.client()
-        reply = await client.respond(request, on_text)
+    async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
+        reply = await self.respond_with(request, on_text, RequestSettings())
         if self.endpoint.is_ollama:
-            await self._require_whole(request, client)
+            await self._require_whole(request)
         return reply
 
     async def respond_with(
-        self, request: Request, on_text: Callable[[str], None] | None, overrides: RequestSettings
+        self, request: Request, on_text: OnText | None, overrides: RequestSettings
     ) -> Reply:
-        return await (await self.client()).respond(request, on_text, overrides)
+        respond = functools.partial((await self.client()).respond, request, overrides)
+        # The connections of the user's own client belong to the user's loop.
+        return await (
+            respond(on_text) if self.endpoint.is_object else on_request_loop(respond, on_text)
+        )
 
-    async def _require_whole(self, request: Request, client: ProviderClient) -> None:
+    async def _require_whole(self, request: Request) -> None:
         """Ollama drops what does not fit and answers anyway. It can tell once a model is loaded."""
-        self.served_window = self.served_window or await client.loaded_window()
+        if not self.served_window:
+            client = await self.client()
+            self.served_window = await on_request_loop(lambda _: client.loaded_window())
         if self.served_window and _tokens_in(request) > self.served_window:
             raise ContextOverflow(
                 f"{self.endpoint.spec}: the conversation is too long (the server's maximum context "
@@ -66,14 +84,18 @@ class ProviderModel:
             )
 
     async def client(self) -> ProviderClient:
+        return self._made_client() or await on_request_loop(self._make_client)
+
+    def _made_client(self) -> ProviderClient | None:
+        """A forked child has a loop of its own, and cannot use its parent's connections."""
+        return self._client[1] if self._client and self._client[0] is request_loop() else None
+
+    async def _make_client(self, _: object) -> ProviderClient:
         # Loading an SDK takes about a second, which only a request should have to pay.
         from enactor.models._adapter.client import ProviderClient
-        from enactor.models._adapter.sdks import pool_of_running_loop
 
-        pool = await pool_of_running_loop()
-        client = self._client
-        if client is None or client.pool is not pool:
-            client = self._client = ProviderClient(self.endpoint, pool)
+        client = self._made_client() or ProviderClient(self.endpoint)
+        self._client = request_loop(), client
         return client
 
 
@@ -132,22 +154,51 @@ _PROVIDERS = {
 
 
 def resolve_model(
-    spec: str | Model, base_url: str | None = None, api_key: str | None = None
+    spec: str | Model | LibraryModel,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Model:
     """Return the model that `spec` names or is, or raise `UsageError`. Nothing is contacted."""
     if isinstance(spec, str):
-        return ProviderModel(resolve_endpoint(spec, base_url, api_key))
-    if isinstance(spec, ProviderModel):  # resolved already, with this base_url
+        return ProviderModel(resolve_endpoint(spec, base_url, api_key, settings))
+    if isinstance(spec, ProviderModel):  # resolved already, with this base_url and these settings
         return spec
-    if not isinstance(spec, Model) or isinstance(spec, type):
+    is_librarys = any(each.__module__ == "pydantic_ai.models" for each in type(spec).__mro__)
+    if not (is_librarys or isinstance(spec, Model)) or isinstance(spec, type):
         raise UsageError(
-            f"A {type(spec).__name__} is not a model: "
-            "give 'provider:name', or an object with an async `respond` method."
+            f"A {type(spec).__name__} is not a model: give 'provider:name', a Pydantic AI model, "
+            "or an object with an async `respond` method."
         )
     for name, given in (("base_url", base_url), ("api_key", api_key)):
         if given is not None:
             raise UsageError(f"{name} has no effect on a model object: leave it out.")
+    if not isinstance(spec, Model):
+        from enactor.models._adapter.library import object_endpoint
+
+        return ProviderModel(_with_settings(object_endpoint(spec), settings))
+    if settings and not isinstance(spec, ScriptedModel):
+        raise UsageError(f"model_settings has no effect on a {type(spec).__name__}: leave it out.")
+    if settings:
+        from enactor.models._adapter.settings import check
+
+        check(settings, None, "the model")
     return spec
+
+
+def resumed_model(model: Model, remembered: Mapping[str, Any]) -> Model:
+    """`model` with a run's own settings, but for those that it sets itself or does not have."""
+    if not isinstance(model, ProviderModel):
+        return model
+    endpoint = model.endpoint
+    if remembered.keys() <= endpoint.settings.keys():
+        return model
+    from enactor.models._adapter.sdks import sdk_model
+    from enactor.models._adapter.settings import fault_of
+
+    built = sdk_model(endpoint)
+    kept = {k: v for k, v in remembered.items() if not fault_of(k, v, built, endpoint.spec)}
+    return ProviderModel(replace(endpoint, settings={**kept, **endpoint.settings}))
 
 
 def model_name(model: Model) -> str:
@@ -157,27 +208,57 @@ def model_name(model: Model) -> str:
     return "scripted" if isinstance(model, ScriptedModel) else type(model).__name__
 
 
-def resolve_endpoint(spec: str, base_url: str | None, api_key: str | None = None) -> Endpoint:
-    prefix, name = _split(spec)
+def resolve_endpoint(
+    spec: str,
+    base_url: str | None,
+    api_key: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Endpoint:
+    prefix, colon, name = (part.strip() for part in spec.partition(":"))
+    if not name and (colon or prefix in _PROVIDERS):
+        raise UsageError(f"{spec!r} names no model: write '{prefix}:NAME'.")
+    if prefix in _PROVIDERS:
+        return _with_settings(_own_endpoint(prefix, name, base_url, api_key), settings)
+    known = list(_PROVIDERS)
+    if name:
+        from enactor.models._adapter.library import named_endpoint, provider_names
+
+        if endpoint := named_endpoint(prefix, name, base_url, api_key):
+            return _with_settings(endpoint, settings)
+        known += provider_names()
+    raise UsageError(f"The model {spec!r} names no known provider. {_remedy(prefix, name, known)}")
+
+
+def _with_settings(endpoint: Endpoint, settings: Mapping[str, Any] | None) -> Endpoint:
+    if not settings:
+        return endpoint
+    from enactor.models._adapter.sdks import sdk_model
+    from enactor.models._adapter.settings import check
+
+    check(settings, sdk_model(endpoint), endpoint.spec)
+    return replace(endpoint, settings=settings)
+
+
+def _own_endpoint(prefix: str, name: str, base_url: str | None, api_key: str | None) -> Endpoint:
+    """These few are resolved without the library, which takes a second to load."""
     provider = _PROVIDERS[prefix]
     if provider is _GEMINI:
         _require_gemini_extra()
 
     usual_url = os.environ.get(provider.url_variable) or provider.default_url
     if base_url is not None:
-        url = _checked_url(base_url, "base_url")
+        url = checked_url(base_url, "base_url")
     else:
-        url = _checked_url(usual_url, provider.url_variable)
+        url = checked_url(usual_url, provider.url_variable)
 
-    parts = urlsplit(url)
-    is_hosted = parts.scheme == "https" and f".{parts.hostname}".endswith(f".{provider.domain}")
+    is_hosted = is_within(url, provider.domain)
     is_providers = is_hosted or url.rstrip("/") in (usual_url.rstrip("/"), provider.default_url)
-    variables = [_KEY_VARIABLE, *(provider.key_variables if is_providers else ())]
+    variables = [KEY_VARIABLE, *(provider.key_variables if is_providers else ())]
     if is_hosted and base_url is None:  # the general key is more likely meant for another server
         variables.append(variables.pop(0))
-    key_variable, key = _find_key(api_key, variables)
+    key_variable, key = find_key(api_key, variables)
     if not key and is_hosted:
-        raise UsageError(f"{spec} needs an API key: set {key_variable}, or pass api_key.")
+        raise UsageError(f"{prefix}:{name} needs an API key: set {key_variable}, or pass api_key.")
 
     api = "compatible" if prefix == "openai" and not is_hosted else provider.api
     may_be_local = not is_hosted and "gpt-oss" in name.lower()  # its weights are open
@@ -194,63 +275,35 @@ def resolve_endpoint(spec: str, base_url: str | None, api_key: str | None = None
     )
 
 
-def _split(spec: str) -> tuple[str, str]:
-    prefix, _, name = spec.strip().partition(":")
-    if prefix in _PROVIDERS:
-        if not name.strip():
-            raise UsageError(f"{spec!r} names no model: write '{prefix}:NAME'.")
-        return prefix, name.strip()
-
-    if name and (meant := nearest(prefix, _PROVIDERS, cutoff=0.75)):
-        remedy = f"Did you mean '{meant[0]}:{name}'?"
-    elif family := _PROVIDER_OF_FAMILY.get(prefix.partition("-")[0]):
-        remedy = f"Did you mean '{family}:{name or prefix}'?"
-    else:
-        remedy = "Write 'provider:name'; for any compatible server, 'openai:name' with a base_url."
-    raise UsageError(
-        f"The model {spec!r} names no known provider ({', '.join(_PROVIDERS)}). {remedy}"
+def _remedy(prefix: str, name: str, known: list[str]) -> str:
+    meant = (
+        [_OTHER_NAMES[prefix]] if prefix in _OTHER_NAMES else nearest(prefix, known, cutoff=0.75)
+    )
+    if name and meant and meant[0] != prefix:
+        return f"Did you mean '{meant[0]}:{name}'?"
+    if family := _PROVIDER_OF_FAMILY.get(prefix.partition("-")[0]):
+        return f"Did you mean '{family}:{name or prefix}'?"
+    return (
+        f"Write 'provider:name', with {', '.join(_PROVIDERS)} or another provider of Pydantic AI; "
+        "for any compatible server, 'openai:name' with a base_url."
     )
 
 
-def _checked_url(url: str, source: str) -> str:
-    try:
-        parts = urlsplit(url if isinstance(url, str) else "")
-        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or " " in url or not url.isprintable():
-        # The value is left out because it may hold a password.
-        raise UsageError(f"{source} is not an HTTP URL: write it like http://localhost:8000/v1.")
-    return url
-
-
-def _find_key(api_key: str | None, variables: list[str]) -> tuple[str, str]:
-    """The key, after the name of its source. An empty `api_key` asks for none to be sent."""
-    if api_key is not None and not isinstance(api_key, str):
-        raise UsageError(f"api_key must be text, not {type(api_key).__name__}.")
-    sources = {name: os.environ.get(name, "") for name in variables}
-    for variable, value in (sources if api_key is None else {"api_key": api_key}).items():
-        if key := value.strip():
-            if not (key.isascii() and key.isprintable()):
-                raise UsageError(f"{variable} holds a character that no key has: set it again.")
-            return variable, key
-    return variables[0], ""
-
-
 def _require_gemini_extra() -> None:
-    try:
-        import_module("google.genai")
-    except ImportError:
-        raise missing_extra("Gemini", "gemini") from None
+    with suppress(ImportError):
+        if find_spec("google.genai"):
+            return
+    raise missing_extra("Gemini", "gemini")
 
 
 def listed_window(model: Model) -> int | None:
     """From the price list. A local server has a window of its own, whatever its model's name."""
     if not isinstance(model, ProviderModel):
         return None
-    if model.served_window or model.endpoint.api == "compatible":
+    endpoint = model.endpoint
+    if model.served_window or (endpoint.api == "compatible" and not endpoint.has_list_price):
         return model.served_window
-    return _look_up(model.endpoint.provider, model.endpoint.model)
+    return _look_up(endpoint.provider, endpoint.model)
 
 
 def stated_window(overflow: ContextOverflow) -> int | None:

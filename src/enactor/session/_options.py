@@ -14,6 +14,8 @@ from enactor.tools import ToolSearch
 from enactor.workspace import Workspace, WorkspaceLike, as_workspace, remembered
 
 if TYPE_CHECKING:
+    from pydantic_ai.models import Model as LibraryModel
+
     from enactor.models import Model
     from enactor.session._builtins.skills import SkillsFolder
 
@@ -45,7 +47,8 @@ class Options:
     launch: Mapping[str, Any] | None = None  # a command's files, for `enactor resume` to find
 
     # Those that only an agent uses.
-    model: "str | Model | None" = None
+    model: "str | Model | LibraryModel | None" = None
+    model_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     base_url: str | None = None
     api_key: str | None = field(default=None, repr=False)
     mode: Mode = "auto"
@@ -74,6 +77,7 @@ class Options:
                 "A workspace needs the native backend: a Ray node does not see the driver's "
                 "folders. Use backend='native', or give the code a tool that returns the data."
             )
+        object.__setattr__(self, "model_settings", _model_settings(self.model_settings))
         object.__setattr__(self, "preload", module_names(self.preload))
         object.__setattr__(self, "backend", resolve_backend(self.backend))
         if self.workspace is not None:
@@ -104,10 +108,11 @@ class Options:
         }
         if not of_agent:
             return stored
-        from enactor.models import without_secrets
+        from enactor.models import storable_settings, without_secrets
 
         return stored | {
             "base_url": self.base_url and without_secrets(self.base_url),
+            "model_settings": storable_settings(self.model_settings),
             "mode": self.mode,
             "style": self.style,
             "instructions": self.instructions,
@@ -174,6 +179,13 @@ def metadata_as_json(metadata: Mapping[str, Any] | None) -> str:
 def _check_instructions(instructions: object) -> None:
     if not isinstance(instructions, str | None):
         raise UsageError(f"instructions must be text, not {type(instructions).__name__}.")
+
+
+def _model_settings(given: object) -> dict[str, Any]:
+    """The model checks their names. None leaves a setting to the provider."""
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise UsageError('model_settings must be a dict by name, like {"max_tokens": 4096}.')
+    return {name: value for name, value in given.items() if value is not None}
 
 
 class SessionKeywords(TypedDict, total=False):

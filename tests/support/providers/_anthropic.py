@@ -8,12 +8,12 @@ from tests.support.providers._dialect import (
     INPUT_TOKENS,
     OUTPUT_TOKENS,
     Dialect,
+    digest,
     event,
     require,
     require_name,
     require_strict,
     require_text,
-    sign,
     subschemas,
 )
 from tests.support.providers._images import read_image
@@ -77,7 +77,9 @@ class Anthropic(Dialect):
         require(json.dumps(body).count('"cache_control": {') <= 4, "too many cache breakpoints")
         seen = Conversation(_text(body.get("system", [])), tools=self._tools(body.get("tools", [])))
         open_calls, all_calls = [], []
-        for message in body["messages"]:
+        offer = body.get("system"), body.get("tools")
+        self.request.prefix = digest(offer, body["messages"])
+        for place, message in enumerate(body["messages"]):
             blocks = _blocks(message["content"])
             require(blocks, "a message must not be empty")
             answers = [block.get("tool_use_id") for block in blocks[: len(open_calls)]]
@@ -89,7 +91,7 @@ class Anthropic(Dialect):
                 seen.prompts += [_text([block]) for block in rest]
                 open_calls = []
             else:
-                open_calls = self._calls(blocks)
+                open_calls = self._calls(blocks, digest(offer, body["messages"][:place]))
                 all_calls += open_calls
         require(len(set(all_calls)) == len(all_calls), "tool_use ids must be unique")
         require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
@@ -110,26 +112,24 @@ class Anthropic(Dialect):
         require(len(strict) <= 20 and optional <= 24 and unions <= 16, "strict: over the limits")
         return [tool["name"] for tool in tools]
 
-    def _calls(self, blocks):
+    def _calls(self, blocks, prefix):
         require(blocks[-1]["type"] != "thinking", "the final block cannot be thinking")
         ids = []
         for block in blocks:
             if block["type"] == "text":
                 require_text(block["text"])
-            elif block["type"] == "thinking":
-                require(block["signature"] == sign(block["thinking"]), "altered reasoning")
-            else:
+            elif block["type"] != "thinking":
                 require(re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), "invalid call id")
                 require_name(block["name"])
                 require(isinstance(block["input"], dict), "arguments must be a JSON object")
-                self.require_reasoning(block["id"], blocks[0].get("signature"))
                 ids.append(block["id"])
+        self.require_bound(blocks[0].get("thinking"), blocks[0].get("signature"), ids, prefix)
         return ids
 
     def whole(self, turn):
         content = []
         if turn.reasoning:
-            signature = sign(turn.reasoning)
+            signature = self.bind(turn)
             content.append({"type": "thinking", "thinking": turn.reasoning, "signature": signature})
         if turn.text:
             content.append({"type": "text", "text": turn.text})

@@ -26,6 +26,7 @@ class OpenAIChat(Dialect):
 
     def read(self, body):
         require(body.get("tools") != [], "tools must not be empty")
+        require(len(body.get("tools", [])) <= 128, "tools: array too long")
         seen = Conversation()
         for tool in body.get("tools", []):
             require_openai_function(tool["function"])
@@ -105,7 +106,7 @@ class Local(OpenAIChat):
 
     def read(self, body):
         known = {"model", "messages", "tools", "tool_choice", "stream", "stream_options"}
-        sampling = {"max_tokens", "temperature"}
+        sampling = {"max_tokens", "temperature", "top_p", "reasoning_effort"}
         require(body.keys() <= known | sampling, f"unknown field among {list(body)}")
         require(all(m["role"] != "developer" for m in body["messages"]), "unknown role")
         require(all("strict" not in t["function"] for t in body.get("tools", [])), "unknown field")

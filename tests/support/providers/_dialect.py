@@ -1,10 +1,13 @@
 """What the fake protocols have in common."""
 
 import base64
+import hashlib
 import json
 import re
+import threading
 
 INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20
+STALE = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 
 
 class Refusal(Exception):
@@ -54,6 +57,10 @@ def require_strict(schema, *, unsupported, all_required):
 def require_openai_function(function):
     require_name(function["name"])
     require("properties" in function["parameters"], "object schema missing properties")
+    for node in subschemas(function["parameters"]):
+        for pattern in [node.get("pattern", ""), *node.get("patternProperties", ())]:
+            require("\\p{" not in pattern, f"Invalid schema: {pattern!r} is not a 'regex'.")
+            require(not re.search(r"\(\?<?[=!]", pattern), "regex lookaround is not supported")
     if function.get("strict"):
         unsupported = {"oneOf", "allOf", "not", "default", "uniqueItems", "patternProperties"}
         require_strict(function["parameters"], unsupported=unsupported, all_required=True)
@@ -61,6 +68,12 @@ def require_openai_function(function):
 
 def sign(reasoning):
     return base64.b64encode(f"signed: {reasoning}".encode()).decode()
+
+
+def digest(*sent):
+    """Of what a block of Claude's reasoning is bound to. Cache breakpoints may move."""
+    text = re.sub(r', "cache_control": {[^}]*}', "", json.dumps(sent))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def event(data, name=None):
@@ -84,6 +97,11 @@ class Dialect:
         self.model = model or self.default_model
         self.chunk_size = chunk_size
         self.reasoning_of_call = {}
+        self.prefix_of_call = {}
+        self.request = threading.local()  # what `read` leaves for the answer
+
+    def call_id(self, number):
+        return f"call_{number}"
 
     def pieces(self, text):
         return [text[i : i + self.chunk_size] for i in range(0, len(text), self.chunk_size)]
@@ -93,6 +111,18 @@ class Dialect:
         if reasoning := self.reasoning_of_call.get(call_id):
             expected = sign(reasoning) if signed else reasoning
             require(sent == expected, f"missing or altered reasoning for {call_id}")
+
+    def require_bound(self, reasoning, signature, call_ids, prefix):
+        """It is refused once what came before it has changed, and demanded until then."""
+        if signature:
+            require(signature == sign(reasoning + prefix), STALE)
+        for call_id in call_ids:
+            if self.reasoning_of_call.get(call_id) and self.prefix_of_call[call_id] == prefix:
+                require(signature, f"missing reasoning for {call_id}")
+
+    def bind(self, turn):
+        self.prefix_of_call |= {call.id: self.request.prefix for call in turn.calls}
+        return sign(turn.reasoning + self.request.prefix)
 
     def error(self, status, message):
         return {"error": {"message": message, "type": "invalid_request_error", "code": None}}

@@ -13,6 +13,7 @@ from tests.support.providers._anthropic import Anthropic
 from tests.support.providers._chat import Local, OpenAIChat
 from tests.support.providers._dialect import Refusal
 from tests.support.providers._gemini import Gemini
+from tests.support.providers._resellers import ClaudeOnOpenRouter, GeminiOnOpenRouter, Mistral
 from tests.support.providers._responses import OpenAIResponses
 from tests.support.providers._script import Call, Conversation, Cut, HttpError, Say
 
@@ -24,6 +25,12 @@ _DIALECTS = {
     "local": Local,
 }
 PROVIDERS = tuple(_DIALECTS)
+# These have rules of their own on top of Chat Completions.
+_DIALECTS |= {
+    "mistral": Mistral,
+    "openrouter": GeminiOnOpenRouter,
+    "openrouter-claude": ClaudeOnOpenRouter,
+}
 _TOO_LONG = {
     "anthropic": "prompt is too long: {sent} tokens > {window} maximum",
     "openai-responses": "Your input exceeds the context window of this model.",
@@ -31,6 +38,10 @@ _TOO_LONG = {
     "gemini": "The input token count ({sent}) exceeds the maximum number of tokens allowed "
     "({window}).",
     "local": "the request exceeds the available context size, try increasing it",
+    "mistral": "Prompt contains {sent} tokens, too large for model with {window} maximum context "
+    "length",
+    "openrouter": "This endpoint's maximum context length is {window} tokens.",
+    "openrouter-claude": "prompt is too long: {sent} tokens > {window} maximum",
 }
 _KEY = "fake-key-0123456789"
 
@@ -50,10 +61,14 @@ class FakeProvider:
     A turn is a text, a `Call`, a list of calls, a `Say`, an `HttpError`, a `Cut`, bytes to send as
     the body, or a function from the `Conversation` to one of those. A refused request uses no
     turn, and its reason is added to `refusals`. One of more than `window` tokens, at three bytes
-    each, is refused in the provider's own words and counted in `overflows`.
+    each, is refused in the provider's own words and counted in `overflows`. Unless it
+    `streams`, it gives whole replies whatever was asked for.
     """
 
-    def __init__(self, provider, turns=(), *, model_name=None, chunk_size=8, window=None):
+    def __init__(
+        self, provider, turns=(), *, model_name=None, chunk_size=8, window=None, streams=True
+    ):
+        self.streams = streams
         self._window, self._too_long, self.overflows = window, _TOO_LONG[provider], 0
         self._dialect = _DIALECTS[provider](model_name, chunk_size)
         self._turns = deque(turns)
@@ -62,6 +77,7 @@ class FakeProvider:
         self.env = {"ENACTOR_MODEL_API_KEY": _KEY if self._dialect.key_header else ""}
         self.requests = []
         self.headers = []
+        self.paths = []
         self.loaded = []
         self.refusals = []
         self.connections = []
@@ -91,6 +107,7 @@ class FakeProvider:
 
     def _answer(self, path, headers, received):
         self.headers.append(str(headers))
+        self.paths.append(path)
         dialect = self._dialect
         self.requests.append(received)
         key = headers.get(dialect.key_header or "", "").removeprefix("Bearer ")
@@ -128,7 +145,9 @@ class FakeProvider:
             case list() | tuple():
                 return self._complete(Say(calls=turn))
         calls = [
-            replace(call, id=f"call_{next(self._call_numbers)}") if call.id is None else call
+            replace(call, id=self._dialect.call_id(next(self._call_numbers)))
+            if call.id is None
+            else call
             for call in turn.calls
         ]
         self._dialect.reasoning_of_call |= {call.id: turn.reasoning for call in calls}
@@ -157,13 +176,14 @@ class _Handler(BaseHTTPRequestHandler):
         received = Received(raw, json.loads(raw.decode()))
         answer = fake._answer(self.path, self.headers, received)
         if isinstance(answer, bytes):
-            self._send(200, "text/html", answer)
+            kinds = {b"{": "application/json", b"d": "text/event-stream"}
+            self._send(200, kinds.get(answer[:1], "text/html"), answer)
         elif isinstance(answer, HttpError):
             body = json.dumps(dialect.error(answer.status, answer.message)).encode()
             self._send(answer.status, "application/json", body, retry_after=answer.retry_after)
         else:
             is_stream = received.body.get("stream") or "streamGenerateContent" in self.path
-            self._send_turn(dialect, answer, is_stream)
+            self._send_turn(dialect, answer, is_stream and fake.streams)
 
     def _send_turn(self, dialect, answer, is_stream):
         cut = answer if isinstance(answer, Cut) else None

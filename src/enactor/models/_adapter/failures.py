@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from pydantic_ai import exceptions as library
@@ -25,9 +26,19 @@ _LONGEST_QUOTE = 300
 # Servers that the library does not know say it only in words.
 _OVERFLOW = re.compile(
     r"maximum context length|exceeds? the (available )?context|prompt is too long"
-    r"|exceeds the maximum number of tokens|context length of only",
+    r"|exceeds the maximum number of tokens|context length (of|is) only|context_length_exceeded"
+    r"|longer than the (model's context|maximum model) length|maximum prompt length"
+    r"|input (length.{0,30}exceeds|is too long)|exceeded model token limit"
+    r"|reduce the length of the (messages|input|prompt)|`inputs`.{0,40}must (be <=|have less)",
     re.IGNORECASE,
 )
+_NO_VISION = re.compile(
+    r"(image|vision|multimodal).{0,60}(not|only) (supported|enabled)|not (a )?multimodal"
+    r"|(not|n't) (support|accept).{0,30}(image|vision|multimodal)|at most 0 image"
+    r"|(required for|that support) image input|unknown variant .image_url",
+    re.IGNORECASE,
+)
+_CLOUD_SDKS = ("botocore.", "google.auth.")  # the library lets their errors through
 _BAD_KEY = re.compile(r"API key (not valid|expired)")  # Gemini says so with a 400.
 
 _FINISHES: dict[str, Finish] = {
@@ -59,7 +70,12 @@ class UnsignedHistory(Exception):
     """Gemini wants a signature on a call of this turn, and asking again will not supply one."""
 
 
+class NoCredentials(Exception):
+    """A cloud's SDK could not sign in."""
+
+
 PROVIDER_FAILURES = (
+    NoCredentials,
     UnfinishedReply,
     UnsignedHistory,
     library.AgentRunError,
@@ -69,21 +85,28 @@ PROVIDER_FAILURES = (
 
 
 @contextmanager
-def reading_reply() -> Iterator[None]:
+def reading_reply(endpoint: Endpoint) -> Iterator[None]:
     """The SDKs trust a reply's shape, so JSON of another shape trips them in any of these ways."""
     try:
         yield
-    except _MISREADINGS as error:
+    except library.FallbackExceptionGroup as group:
+        raise group.exceptions[-1] from group.exceptions[-1].__cause__
+    except Exception as error:
         cause = f"{type(error).__name__}: {error}"
+        if type(error).__module__.startswith(_CLOUD_SDKS):
+            raise NoCredentials(cause) from error
+        if endpoint.may_be_users_code or not isinstance(error, _MISREADINGS):
+            raise
         raise UnfinishedReply(f"the reply is not in this API's form: {cause}") from error
 
 
-def retry_delay(failure: Exception, attempt: int) -> float | None:
+def retry_delay(failure: Exception, attempt: int, retries: int | None = None) -> float | None:
     """Seconds to wait now that attempt number `attempt` has failed, or None to give up."""
     attempts = _ATTEMPTS_IF_UNREACHABLE if _is_unreachable(failure) else _ATTEMPTS
+    attempts = attempts if retries is None else retries + 1
     if attempt >= attempts or not _is_transient(failure):
         return None
-    backoff = _FIRST_DELAY * 2.0 ** (attempt - 1) * random.uniform(0.5, 1)
+    backoff = _FIRST_DELAY * 2.0 ** min(attempt - 1, 10) * random.uniform(0.5, 1)
     asked = failure.retry_after if isinstance(failure, library.ModelAPIError) else None
     return min(max(backoff, asked or 0), _LONGEST_DELAY)
 
@@ -92,8 +115,8 @@ def explain(failure: Exception, endpoint: Endpoint, attempts: int) -> ModelError
     """One line with the cause, the provider's own words and the remedy, and never the key."""
     cause, remedy = _diagnose(failure, endpoint)
     quote = _words_of(failure)
-    if endpoint.key:
-        quote = re.sub(rf"(?<![\w-]){re.escape(endpoint.key)}(?![\w-])", "[key]", quote)
+    for secret in filter(None, (endpoint.key, *_other_secrets(endpoint))):
+        quote = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "[key]", quote)
     quote = " ".join(quote.split())[:_LONGEST_QUOTE].rstrip(".")
     status = f"HTTP {code}: " if (code := _status(failure)) else ""
     tries = f" after {attempts} attempts" if attempts > 1 else ""
@@ -101,13 +124,29 @@ def explain(failure: Exception, endpoint: Endpoint, attempts: int) -> ModelError
     return with_http_status(error, code)
 
 
+def _other_secrets(endpoint: Endpoint) -> list[str]:
+    """An error is stored with its run. Short values are too likely to be ordinary words."""
+    values = [*endpoint.settings.get("extra_headers", {}).values()]
+    values += [value for _, value in parse_qsl(urlsplit(endpoint.base_url).query)]
+    for member in [endpoint.build()] if endpoint.is_object and endpoint.build else ():
+        values.append(str(getattr(getattr(member, "client", None), "api_key", "")))
+    return [word for value in values for word in value.split() if len(word) >= 8]
+
+
+def takes_no_images(failure: BaseException) -> bool:
+    is_refusal = isinstance(failure, library.ModelAPIError | library.UserError)
+    return is_refusal and bool(_NO_VISION.search(f"{failure} {getattr(failure, 'body', '')}"))
+
+
 def _kind(failure: Exception) -> type[ModelError]:
     if _is_overflow(failure):
         return ContextOverflow
+    if takes_no_images(failure):
+        return ModelError
     is_unavailable = (
         _status(failure) in (401, 403, 404)
         or _BAD_KEY.search(_words_of(failure))
-        or isinstance(failure, library.ModelQuotaExceededError)
+        or isinstance(failure, library.ModelQuotaExceededError | NoCredentials)
         or _is_unreachable(failure)
     )
     return ModelUnavailable if is_unavailable else ModelError
@@ -117,7 +156,10 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
     status = _status(failure)
     if _is_overflow(failure):
         return "the conversation is too long", "Shorten it, or use a model with a larger context."
-    if status in (401, 403) or _BAD_KEY.search(_words_of(failure)):
+    if takes_no_images(failure):
+        return "this model takes no images", "Leave them out, or use a model that does."
+    is_refused = status in (401, 403) or isinstance(failure, NoCredentials)
+    if is_refused or _BAD_KEY.search(_words_of(failure)):
         return "access was refused", _key_remedy(endpoint)
     if status == 404:
         return f"no such model at {endpoint.address}", "Check the model's name and base_url."
@@ -137,6 +179,8 @@ def _diagnose(failure: Exception, endpoint: Endpoint) -> tuple[str, str]:
 
 
 def _key_remedy(endpoint: Endpoint) -> str:
+    if not endpoint.key_variable:
+        return "Check the credentials that its provider was given."
     if endpoint.key_variable == "api_key":
         return "Set api_key to a key for this model."
     remedy = f"Set {endpoint.key_variable} to a key for this model, or pass api_key."
@@ -146,9 +190,9 @@ def _key_remedy(endpoint: Endpoint) -> str:
 
 
 def _is_transient(failure: Exception) -> bool:
-    if isinstance(failure, library.ModelQuotaExceededError | UnsignedHistory):
+    if isinstance(failure, library.ModelQuotaExceededError | UnsignedHistory | NoCredentials):
         return False
-    if _is_overflow(failure):
+    if _is_overflow(failure) or takes_no_images(failure):
         return False
     if isinstance(failure, library.ModelHTTPError) and failure.provider_retry_hint is not None:
         return failure.provider_retry_hint  # x-should-retry, which the SDKs obey
@@ -186,12 +230,18 @@ def _words_of(failure: Exception) -> str:
     body = failure.body if isinstance(failure, library.ModelAPIError) else None
     if not isinstance(failure, library.ModelHTTPError):  # its body may be a whole reply
         body = body.get("error") if isinstance(body, dict) else None
-    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+    while isinstance(body, dict) and (inner := _inner_words(body)):
         body = inner
     return str(body or getattr(failure, "message", failure)) or type(failure).__name__
 
 
-def require_end(response: ModelResponse) -> None:
+def _inner_words(body: dict[str, object]) -> object:
+    """OpenRouter says only "Provider returned error", with that provider's words beside it."""
+    raw = metadata.get("raw") if isinstance(metadata := body.get("metadata"), dict) else None
+    return raw or body.get("error") or body.get("message")
+
+
+def require_end(response: ModelResponse, *, must_say: bool = True) -> None:
     """The model must have ended its turn, as opposed to the server or the connection giving up."""
     reason = detail(response, "finish_reason")
     if reason == "MISSING_THOUGHT_SIGNATURE":
@@ -200,7 +250,8 @@ def require_end(response: ModelResponse) -> None:
         return
     if response.finish_reason == "error" or reason in _UNFINISHED:
         raise UnfinishedReply(f"the server ended the reply with {reason or 'error'!r}")
-    if not (response.finish_reason or reason):
+    is_silent = not (response.finish_reason or reason)
+    if is_silent and (must_say or response.state == "incomplete"):
         raise UnfinishedReply("the reply broke off before its end")
 
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import (
     BinaryImage,
     ModelMessage,
@@ -23,6 +22,7 @@ from pydantic_ai.messages import (
 )
 
 from enactor._errors import UsageError
+from enactor.models._adapter.failures import takes_no_images
 from enactor.models._adapter.replies import encodable, load_raw, sendable
 from enactor.models._endpoint import Api
 from enactor.models._types import (
@@ -39,26 +39,25 @@ from enactor.models._types import (
 # Providers refuse blank text, and leaving a turn out would break the alternation of roles.
 _NO_TEXT = "(empty)"
 _NO_OUTPUT = "(no output)"
+_BETWEEN = "OK"  # as the library has the model say for Mistral
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 # How many, and how many bytes before base64. The limits on a whole request are 32, 20 and 50 MB.
 _IMAGE_LIMITS = {"anthropic": (100, 21 * 10**6), "gemini": (3000, 13 * 10**6)}
 _OPENAI_IMAGE_LIMITS = (500, 33 * 10**6)
-_NO_VISION = re.compile(
-    r"(image|vision|multimodal).{0,60}(not|only) supported|not (a )?multimodal"
-    r"|not support.{0,30}(image|vision|multimodal)",
-    re.IGNORECASE,
-)
 
 
-def to_messages(history: Sequence[Message], api: Api) -> list[ModelMessage]:
+def to_messages(
+    history: Sequence[Message], api: Api, dialect: str | None = None, *, alternate: bool = False
+) -> list[ModelMessage]:
+    """With `alternate`, no user turn follows a tool result or another user turn."""
     messages: list[ModelMessage] = []
     ids = CallIds()
     unanswered: list[tuple[str, ToolCallPart]] = []  # Each call's own id, and the call as sent.
     for message in within_limits(_without_trailing_silence(history), api):
         match message:
             case Reply():
-                response = _response(message, api, ids)
+                response = _response(message, api, dialect or api, ids)
                 own_ids = (call.id for call in message.calls)
                 unanswered = list(zip(own_ids, response.tool_calls, strict=True))
                 messages.append(response)
@@ -69,7 +68,32 @@ def to_messages(history: Sequence[Message], api: Api) -> list[ModelMessage]:
                 text, images = _text_or(message.text, _NO_TEXT), _files(message.images)
                 content = _in_order(message) or ([*images, text] if images else text)
                 _add_to_user_turn(messages, UserPromptPart(content))
-    return messages
+    if api == "other" or alternate:
+        messages = [_as_one_prompt(m) if isinstance(m, ModelRequest) else m for m in messages]
+    return _alternating(messages) if alternate else messages
+
+
+def _as_one_prompt(turn: ModelRequest) -> ModelRequest:
+    prompts = [part.content for part in turn.parts if isinstance(part, UserPromptPart)]
+    if len(prompts) < 2:
+        return turn
+    pieces = [piece for each in prompts for piece in ([each] if isinstance(each, str) else each)]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    prompt = UserPromptPart("\n\n".join(texts) if len(texts) == len(pieces) else pieces)
+    return ModelRequest([*turn.parts[: -len(prompts)], prompt])
+
+
+def _alternating(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    turns: list[ModelMessage] = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            if not turns or isinstance(turns[-1], ModelResponse):
+                turns.append(ModelRequest([UserPromptPart(_NO_TEXT)]))
+        elif len(message.parts) > 1 and isinstance(message.parts[-1], UserPromptPart):
+            turns += [ModelRequest(message.parts[:-1]), ModelResponse([TextPart(_BETWEEN)])]
+            message = ModelRequest(message.parts[-1:])
+        turns.append(message)
+    return turns
 
 
 def _without_trailing_silence(history: Sequence[Message]) -> list[Message]:
@@ -80,8 +104,8 @@ def _without_trailing_silence(history: Sequence[Message]) -> list[Message]:
     return kept
 
 
-def _response(reply: Reply, api: Api, ids: CallIds) -> ModelResponse:
-    response = load_raw(reply.raw, api)
+def _response(reply: Reply, api: Api, dialect: str, ids: CallIds) -> ModelResponse:
+    response = load_raw(reply.raw, dialect)
     if response is None or not _has_same_calls(response, reply):
         response = _rebuilt(reply)
 
@@ -90,10 +114,11 @@ def _response(reply: Reply, api: Api, ids: CallIds) -> ModelResponse:
         for part in response.parts
         if not _is_blank(part)
     ]
-    while parts and isinstance(parts[-1], ThinkingPart):
+    # In Chat Completions it has no place among the parts, and may arrive after its call.
+    while api != "compatible" and parts and isinstance(parts[-1], ThinkingPart):
         parts.pop()  # Reasoning that led to nothing is refused.
     if not reply.calls and not reply.text.strip():
-        parts = []
+        response, parts = replace(response, provider_details=None), []
     return replace(response, parts=parts or [TextPart(_text_or(reply.text, _NO_TEXT))])
 
 
@@ -132,7 +157,7 @@ def _result(result: ToolResult, call: ToolCallPart, api: Api) -> list[ModelReque
     text, images = _text_or(result.text, _NO_OUTPUT), _files(result.images)
     sources = _citable(result) if api == "anthropic" else None
     # These hold no image: a tool message of Chat Completions, an error, and sources.
-    is_apart = api in ("openai-chat", "compatible") or result.is_error or sources
+    is_apart = api in ("openai-chat", "compatible", "other") or result.is_error or sources
     beside: list[str | BinaryImage] = [*images]
     ordered = _in_order(result)
     if ordered and (is_apart or api == "gemini"):  # Gemini keeps a result's text and files apart
@@ -219,10 +244,10 @@ def within_limits(history: Sequence[Message], api: Api) -> list[Message]:
 def refuses_images(failure: BaseException, history: Sequence[Message]) -> bool:
     """Whether to go on without them. A task's own images are not optional."""
     shown = [place for place, m in enumerate(history) if not isinstance(m, Reply) and m.images]
-    if not shown or not isinstance(failure, ModelHTTPError):
+    if not shown:
         return False
     is_task = shown[0] == 0 or isinstance(history[shown[-1]], UserMessage)
-    return not is_task and bool(_NO_VISION.search(str(failure.body)))
+    return not is_task and takes_no_images(failure)
 
 
 def without_images(message: Message, reason: str) -> Message:

@@ -4,15 +4,17 @@ from collections.abc import AsyncIterable
 from dataclasses import dataclass
 from typing import Any
 
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessageParam
 from openai.types.chat.chat_completion_chunk import (
     ChoiceDelta,
     ChoiceDeltaToolCall,
     ChoiceDeltaToolCallFunction,
 )
 from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIStreamedResponse
 
+from enactor.models._adapter.reasoning import DETAILS
 from enactor.models._adapter.replies import as_object, as_text
 
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -42,6 +44,18 @@ class LenientChatModel(OpenAIChatModel):
                 call["function"]["arguments"] = as_text(call["function"].get("arguments"))
         return LenientChatCompletion.model_validate(body)
 
+    def _process_provider_details(self, response: ChatCompletion) -> dict[str, Any] | None:
+        known = super()._process_provider_details(response)
+        details = _details_in(response.choices[0].message)
+        return {**(known or {}), DETAILS: details} if details else known
+
+    def _map_model_response(self, message: ModelResponse) -> ChatCompletionMessageParam | None:
+        """OpenRouter wants its `reasoning_details` back, by whichever name it was reached."""
+        sent: Any = super()._map_model_response(message)
+        if sent and (details := (message.provider_details or {}).get(DETAILS)):
+            sent[DETAILS] = details
+        return sent  # type: ignore[no-any-return]
+
 
 @dataclass
 class _Call:
@@ -64,12 +78,34 @@ class _Call:
 class _LenientStream(OpenAIStreamedResponse):
     async def validate_chunks(self) -> AsyncIterable[ChatCompletionChunk]:
         calls = _Calls()
+        details: list[dict[str, Any]] = []
         async for chunk in super().validate_chunks():
             for choice in (chunk.choices or ())[:1]:
                 choice.delta = choice.delta or ChoiceDelta()  # else its finish reason is lost
                 for fragment in choice.delta.tool_calls or ():
                     calls.mend(fragment)
+                for detail in _details_in(choice.delta):
+                    _extend(details, detail)
             yield chunk
+        if details:
+            self.provider_details = {**(self.provider_details or {}), DETAILS: details}
+
+
+def _details_in(message: object) -> list[dict[str, Any]]:
+    details = getattr(message, DETAILS, None)
+    return [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+
+
+def _extend(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """A text or a summary is streamed in pieces, with its signature last. The rest comes whole."""
+    field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(piece.get("type")))
+    last = details[-1] if details else {}
+    is_same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
+    if field and is_same and not (last.get("signature") and piece.get(field)):
+        text = (last.get(field) or "") + (piece.get(field) or "")
+        last |= {key: value for key, value in piece.items() if value} | {field: text}
+    else:
+        details.append(dict(piece))
 
 
 class _Calls:

@@ -19,7 +19,7 @@ from pydantic_ai.messages import (
 
 from enactor.guest.wire.values import is_too_deep
 from enactor.models._adapter.failures import detail, finish_of
-from enactor.models._endpoint import Api, Endpoint
+from enactor.models._endpoint import Endpoint
 from enactor.models._markup import before_open_thought, without_thoughts
 from enactor.models._types import CallIds, Reply, Request, ToolCall, Usage
 
@@ -61,7 +61,7 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
         calls=calls,
         usage=_usage(response, endpoint),
         finish=finish,
-        raw=dump_raw(replace(response, parts=kept), endpoint.api),
+        raw=dump_raw(replace(response, parts=kept), endpoint.dialect),
     )
 
 
@@ -83,7 +83,10 @@ def _stored(part: ToolCallPart, call: ToolCall) -> ToolCallPart:
 def _usage(response: ModelResponse, endpoint: Endpoint) -> Usage:
     try:
         if not endpoint.has_list_price:  # a model's name is not enough: the server must be listed
-            calc_price(response.usage, response.model_name or "", provider_api_url=endpoint.address)
+            url = endpoint.address if endpoint.base_url else response.provider_url
+            calc_price(
+                response.usage, response.model_name or "", provider_api_url=url or "unlisted"
+            )
         cost = float(response.cost().total_price)
     except (LookupError, ValueError):  # An unlisted model, or a server that counts no tokens.
         cost = None
@@ -185,15 +188,15 @@ def sendable(arguments: str) -> dict[str, Any]:
     return {"INVALID_JSON": encodable(arguments)} if value is None else value
 
 
-def dump_raw(response: ModelResponse, api: Api) -> bytes:
-    """`Reply.raw`: the name of an API, a line break, and the library's JSON."""
-    return api.encode() + b"\n" + _RESPONSE.dump_json(response)
+def dump_raw(response: ModelResponse, dialect: str) -> bytes:
+    """`Reply.raw`: the name of a dialect, a line break, and the library's JSON."""
+    return dialect.encode() + b"\n" + _RESPONSE.dump_json(response)
 
 
-def load_raw(raw: bytes | None, api: Api) -> ModelResponse | None:
-    """The stored response, unless it is unreadable or its signatures mean nothing to `api`."""
+def load_raw(raw: bytes | None, dialect: str) -> ModelResponse | None:
+    """The stored response, unless it is unreadable or its signatures mean nothing there."""
     origin, _, body = (raw or b"").partition(b"\n")
-    if origin != api.encode():
+    if origin != dialect.encode():
         return None
     try:
         return _RESPONSE.validate_json(body)

@@ -1,166 +1,158 @@
-"""Each provider's SDK, set up alike: our connections, no retries, prompts left as written.
+"""Each provider's SDK, set up alike: our connections, no retries, prompts left as written."""
 
-There is one pool of HTTP connections for each event loop, closed when that loop shuts down.
-"""
-
-import asyncio
-from collections.abc import AsyncGenerator
+import functools
+import os
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 from pydantic_ai.models import Model
 from pydantic_ai.profiles import DEFAULT_PROFILE, ModelProfile, merge_profile
+from pydantic_ai.profiles.openai import OpenAIModelProfile
 
 from enactor._bounded_body import bound
-from enactor.models._endpoint import Endpoint
+from enactor.models._endpoint import Endpoint, without_query
+from enactor.models._keys import NO_KEY
 
-# Anthropic demands a limit. This one fits a long program, and arrives within the timeout.
-_ANTHROPIC_MAX_TOKENS = 16_384
-_NO_KEY = "no-key"  # Given none, an SDK would send the one in its provider's variable.
-
-_AS_WRITTEN = ModelProfile(
-    # The library's transformers would close open objects and drop constraints.
-    json_schema_transformer=None,
-    # It would add to the instructions that <system> blocks have authority. We send none.
-    default_framing_announcement="never",
+# It would add to the instructions that <system> blocks have authority. We send none.
+_UNANNOUNCED = ModelProfile(default_framing_announcement="never")
+# The library's transformers would close open objects and drop constraints.
+_AS_WRITTEN = merge_profile(_UNANNOUNCED, ModelProfile(json_schema_transformer=None))
+_CHAT = OpenAIModelProfile(
+    openai_chat_streaming_requires_finish_reason=True,
+    # A server that counts in every chunk gives running totals, which must not be added up.
+    openai_chat_streaming_repeats_usage_totals=True,
+    # Tags that never occur, so that content arrives untouched. The library reads <think>
+    # differently in a stream and in a whole reply; `VisibleText` does not.
+    thinking_tags=("\0<think>", "\0</think>"),
+)
+# Other servers ignore OpenAI's newer name for the limit. `thinking` is sent as `reasoning_effort`.
+_COMPATIBLE = OpenAIModelProfile(
+    openai_chat_supports_max_completion_tokens=False, supports_thinking=True
 )
 
 MAX_RESPONSE_BYTES = 256 * 2**20  # a stream takes a few hundred for each token
-TIMEOUT = httpx2.Timeout(600, connect=5)
+TIMEOUT = httpx2.Timeout(600, connect=5)  # of silence, not of the whole reply
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100, keepalive_expiry=60)
 
+content_types: ContextVar[list[str]] = ContextVar("content_types")  # of this attempt's answers
 
-def sdk_model(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
+
+def sdk_model(endpoint: Endpoint) -> Model:
     """The library's model for `endpoint`. Only the SDK that it needs is imported."""
-    match endpoint.api:
-        case "anthropic":
-            return _anthropic(endpoint, pool)
-        case "gemini":
-            return _gemini(endpoint, pool)
-        case "openai-responses" | "openai-chat" | "compatible":
-            return _openai(endpoint, pool)
+    if endpoint.build:
+        return endpoint.build()
+    build = {"anthropic": _anthropic, "gemini": _gemini}.get(endpoint.api, _openai)
+    return build(endpoint)
 
 
-def _anthropic(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
+def adapted(model: Model, provider: Any) -> Model:
+    """The library's own choice of `model` for `provider`, with all that its profile knows."""
+    kind: Any = type(model)
+    profile = _UNANNOUNCED
+    if any(parent.__name__ == "OpenAIChatModel" for parent in kind.__mro__):
+        from enactor.models._adapter.openai_chat import LenientChatModel
+
+        kind = LenientChatModel if kind.__name__ == "OpenAIChatModel" else kind
+        profile = merge_profile(profile, _CHAT)
+    made: Model = kind(model.model_name, provider=provider, profile=profile)
+    client: Any = getattr(made, "client", None)
+    if hasattr(client, "max_retries"):
+        client.max_retries = 0
+    if hasattr(client, "admin_api_key"):
+        _forget_openai(client)
+    return made
+
+
+def _forget_openai(client: Any) -> None:
+    """OpenAI's SDK reads these from OpenAI's variables, whichever server it is to speak to."""
+    client.organization = client.project = client.admin_api_key = None
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = {line.partition(":")[0].strip() for line in lines}
+    client._custom_headers = {k: v for k, v in client._custom_headers.items() if k not in names}
+
+
+def _anthropic(endpoint: Endpoint) -> Model:
     from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModelSettings
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
     from enactor.models._adapter.anthropic_citations import CitingAnthropicModel
 
     client = AsyncAnthropic(
-        api_key=endpoint.key or _NO_KEY,
-        base_url=endpoint.base_url,
-        http_client=pool,
+        api_key=endpoint.key or NO_KEY,
+        base_url=without_query(endpoint.base_url),
+        http_client=pool_for(endpoint.base_url),
         max_retries=0,
         timeout=TIMEOUT,
         open_telemetry=False,  # its spans would count the tokens again, and quote errors
     )
     if not endpoint.is_providers:
         client._custom_headers = {}  # read from the provider's own variable
-    return CitingAnthropicModel(
-        endpoint.model,
-        provider=AnthropicProvider(anthropic_client=client),
-        profile=_AS_WRITTEN,
-        settings=AnthropicModelSettings(
-            max_tokens=_ANTHROPIC_MAX_TOKENS,
-            anthropic_cache_tool_definitions=True,
-            anthropic_cache_instructions=True,
-            anthropic_cache_messages=True,
-        ),
-    )
+    provider = AnthropicProvider(anthropic_client=client)
+    return CitingAnthropicModel(endpoint.model, provider=provider, profile=_AS_WRITTEN)
 
 
-def _openai(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
+def _openai(endpoint: Endpoint) -> Model:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
+    from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     from enactor.models._adapter.openai_chat import LenientChatModel
 
     client = AsyncOpenAI(
-        api_key=endpoint.key or _NO_KEY,
-        base_url=endpoint.base_url,
-        http_client=pool,
+        api_key=endpoint.key or NO_KEY,
+        base_url=without_query(endpoint.base_url),
+        http_client=pool_for(endpoint.base_url),
         max_retries=0,
         timeout=TIMEOUT,
     )
-    if not endpoint.is_providers:  # all of these are read from the provider's own variables
-        client.organization = client.project = client.admin_api_key = None
-        client._custom_headers = {}
+    if not endpoint.is_providers or endpoint.provider == "ollama":
+        _forget_openai(client)
     provider = OpenAIProvider(openai_client=client)
     if not endpoint.speaks_chat:
-        # By default OpenAI keeps the conversation. Reasoning comes back encrypted instead.
-        settings = OpenAIResponsesModelSettings(openai_store=False)
-        return OpenAIResponsesModel(
-            endpoint.model, provider=provider, profile=_AS_WRITTEN, settings=settings
-        )
-
-    chat = OpenAIModelProfile(
-        openai_chat_streaming_requires_finish_reason=True,
-        # A server that counts in every chunk gives running totals, which must not be added up.
-        openai_chat_streaming_repeats_usage_totals=True,
-        # Tags that never occur, so that content arrives untouched. The library reads <think>
-        # differently in a stream and in a whole reply; `VisibleText` does not.
-        thinking_tags=("\0<think>", "\0</think>"),
-    )
+        return OpenAIResponsesModel(endpoint.model, provider=provider, profile=_AS_WRITTEN)
 
     def profile(guessed_from_name: ModelProfile) -> ModelProfile:
-        # On another server, a model's name says nothing of what OpenAI's would accept.
-        base = DEFAULT_PROFILE if endpoint.api == "compatible" else guessed_from_name
-        return merge_profile(base, _AS_WRITTEN, chat)
+        if endpoint.api == "compatible":  # there, a name says nothing of what OpenAI's would accept
+            return merge_profile(DEFAULT_PROFILE, _COMPATIBLE, _AS_WRITTEN, _CHAT)
+        return merge_profile(guessed_from_name, _AS_WRITTEN, _CHAT)
 
     return LenientChatModel(endpoint.model, provider=provider, profile=profile)
 
 
-def _gemini(endpoint: Endpoint, pool: httpx2.AsyncClient) -> Model:
+def _gemini(endpoint: Endpoint) -> Model:
     from google.genai.types import HttpRetryOptions
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
     provider = GoogleProvider(
-        api_key=endpoint.key or _NO_KEY,
-        base_url=endpoint.base_url,
-        http_client=pool,
+        api_key=endpoint.key or NO_KEY,
+        base_url=without_query(endpoint.base_url),
+        http_client=pool_for(endpoint.base_url),
         retry_options=HttpRetryOptions(attempts=1),
     )
     # Gemini takes only part of JSON Schema, so it keeps the library's transformer.
-    profile = ModelProfile(default_framing_announcement="never")
-    return GoogleModel(endpoint.model, provider=provider, profile=profile)
+    return GoogleModel(endpoint.model, provider=provider, profile=_UNANNOUNCED)
 
 
-# A connection belongs to the loop that opened it. Each entry also keeps its owner alive.
-_pools: dict[
-    asyncio.AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[httpx2.AsyncClient]]
-] = {}
+def pool_for(base_url: str) -> httpx2.AsyncClient:
+    """Connections for the request loop, which models share. A forked child has its own."""
+    return _pool(urlsplit(base_url).query, os.getpid())
 
 
-async def pool_of_running_loop() -> httpx2.AsyncClient:
-    """The pool that all models share on this loop. It holds no key."""
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        _forget_closed_loops()
-        owner = _own_pool(loop)
-        _pools[loop] = await anext(owner), owner
-    return _pools[loop][0]
+@functools.cache
+def _pool(query: str, process: int) -> httpx2.AsyncClient:
+    async def add_query(request: httpx2.Request) -> None:
+        # Left in its base_url, an SDK would put its path after the query.
+        if query:
+            request.url = request.url.copy_merge_params(query)
+
+    hooks: Any = {"request": [add_query], "response": [_watch]}
+    return httpx2.AsyncClient(timeout=TIMEOUT, limits=_LIMITS, event_hooks=hooks)
 
 
-async def _own_pool(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[httpx2.AsyncClient]:
-    # A loop has no shutdown hook, but it does close the async generators suspended on it.
-    pool = httpx2.AsyncClient(timeout=TIMEOUT, limits=_LIMITS, event_hooks={"response": [_bound]})
-    try:
-        yield pool
-    finally:
-        _pools.pop(loop, None)
-        await pool.aclose()
-
-
-async def _bound(response: httpx2.Response) -> None:
+async def _watch(response: httpx2.Response) -> None:
     bound(response, MAX_RESPONSE_BYTES)
-
-
-def _forget_closed_loops() -> None:
-    """Let go of the loops that were closed by hand, without `shutdown_asyncgens`."""
-    for loop in _pools.copy():
-        if loop.is_closed():
-            _pools.pop(loop, None)
+    if response.is_success:
+        content_types.get([]).append(response.headers.get("content-type", ""))

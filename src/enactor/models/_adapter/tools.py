@@ -1,6 +1,7 @@
 """Tool definitions, marked strict where the provider can enforce the schema exactly as written."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,16 @@ _MAX_DEPTH = 10  # OpenAI's limit. It also rules out recursion, which Anthropic 
 _MAX_SUBSCHEMAS = 200
 _MAX_ENUM_VALUES = 250
 
+# Where a schema holds others: by name, or alone or in a list.
+_NAMED = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_UNNAMED = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+# Lookaround, named groups and flags; back references; Unicode classes; other dialects' escapes.
+_NOT_PORTABLE = re.compile(r"\(\?(?!:)|\\[^\WdDsSwWbBfnrtvux]|\\[ux]\{|\[\^?\]|\[\[|[*+?}]\+")
+
 
 @dataclass(frozen=True, slots=True)
 class _StrictMode:
@@ -45,7 +56,9 @@ class _NotEnforceable(Exception):
     """Strict mode would refuse this schema or change what it accepts."""
 
 
-def to_definitions(tools: Sequence[ToolSpec], api: Api, *, strict: bool) -> list[ToolDefinition]:
+def to_definitions(
+    tools: Sequence[ToolSpec], api: Api, *, strict: bool, patterns: bool = True
+) -> list[ToolDefinition]:
     """Earlier tools get the provider's allowance first, so adding one changes none before it."""
     mode = _STRICT_MODES.get(api) if strict else None
     spent: Counter[str] = Counter()
@@ -54,6 +67,8 @@ def to_definitions(tools: Sequence[ToolSpec], api: Api, *, strict: bool) -> list
         schema = json.loads(encodable(json.dumps(dict(tool.parameters), ensure_ascii=False)))
         schema.setdefault("type", "object")
         schema.setdefault("properties", {})  # OpenAI refuses an object without.
+        if api != "anthropic" or not patterns:
+            _drop_patterns(schema, keep_portable=patterns)
         definitions.append(
             ToolDefinition(
                 name=tool.name,
@@ -63,6 +78,34 @@ def to_definitions(tools: Sequence[ToolSpec], api: Api, *, strict: bool) -> list
             )
         )
     return definitions
+
+
+def _drop_patterns(schema: dict[str, Any], *, keep_portable: bool) -> None:
+    """One pattern that a provider cannot compile fails the request. The gate still enforces it."""
+    nodes: list[Any] = [schema]
+    while nodes:
+        if isinstance(node := nodes.pop(), list):
+            nodes += node
+        elif isinstance(node, dict):
+            if "pattern" in node and not (keep_portable and _is_portable(node["pattern"])):
+                del node["pattern"]
+            if not all(
+                keep_portable and _is_portable(p) for p in node.get("patternProperties", ())
+            ):
+                del node["patternProperties"]
+                node.pop("additionalProperties", None)  # it would now refuse those names
+            nodes += [node[key] for key in _UNNAMED if key in node]
+            nodes += [[*node[key].values()] for key in _NAMED if isinstance(node.get(key), dict)]
+
+
+def _is_portable(pattern: object) -> bool:
+    if not isinstance(pattern, str) or _NOT_PORTABLE.search(pattern):
+        return False
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError):
+        return False
+    return True
 
 
 def _admit(schema: _Schema, mode: _StrictMode, spent: Counter[str]) -> bool:

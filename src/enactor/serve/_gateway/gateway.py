@@ -44,7 +44,8 @@ class Gateway:
         params = read_params(request.state.json)
         catalogue = await self._catalogue(params.tools or [])
         catalogue.check_choice(params.choice)
-        model = self._model(str(self._options.model or params.model))
+        # The first use of a name may load a library.
+        model = await to_thread(self._model, str(self._options.model or params.model))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         asked = Asked(request.state.owner, params, catalogue, model, is_retry)
         stream = EventStream(params.model) if params.stream else None
@@ -123,7 +124,8 @@ class Gateway:
 
     def _resolve_model(self, name: str) -> ProviderModel:
         try:
-            return ProviderModel(resolve_endpoint(name, self._options.base_url))
+            url, settings = self._options.base_url, self._options.model_settings
+            return ProviderModel(resolve_endpoint(name, url, settings=settings))
         except UsageError as error:
             cause = "The server has no --model, so the request must name one."
             raise ApiError(400, f"model: {cause} {error}") from None

@@ -126,15 +126,14 @@ def plan_eval(flags: EvalFlags) -> Plan:
     _check_values(flags)
     modes, config = _modes(flags.modes), load_config(flags.config)
     model, base_url = choose_model(flags, config)
-    endpoint = dataclasses.replace(
-        resolve_endpoint(model, base_url),
-        temperature=flags.temperature,
-        max_tokens=flags.max_tokens,
-    )
+    given = {"temperature": flags.temperature, "max_tokens": flags.max_tokens}
+    settings = config.model_settings | {k: v for k, v in given.items() if v is not None}
+    endpoint = resolve_endpoint(model, base_url, settings=settings)
     files, journal = UserFiles.of(flags, config), _journal_path(flags.journal)
     options = agent_options(
         flags, config, journal=journal, launch=None, mode="auto", text_actions=False
     )
+    options = dataclasses.replace(options, model_settings=settings)
     if workspace := options.workspace:  # its copies would hold the same secrets
         refuse_if_private(str(workspace.path), journal)
     suite = open_suite(flags.suite, files.tools, flags.seed or 0)
@@ -232,8 +231,8 @@ def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[
     workspace = conditions.options.workspace
     return {
         "base_url": conditions.endpoint.address,
-        "temperature": flags.temperature,
-        "max_tokens": flags.max_tokens,
+        "temperature": conditions.endpoint.settings.get("temperature"),
+        "max_tokens": conditions.endpoint.settings.get("max_tokens"),
         "max_steps": conditions.options.max_steps,
         "text_actions": flags.text_actions,
         "approve_writes": flags.approve_writes,
