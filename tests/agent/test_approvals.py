@@ -74,5 +74,5 @@ def test_a_run_cancelled_as_it_pauses_is_cancelled(publishing, desk):
     agent = publishing()
     run = run_with_listener(agent, "Go.", cancel_on_pause)
     assert (run.status, run.pending) == ("cancelled", [])
-    assert agent.run("Next.", after=run).answer == "Next."
+    assert agent.run("Next.", after=run).answer.startswith("Next.\n\n[The task before this one was")
     assert desk.ran == ["bump"]

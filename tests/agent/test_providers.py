@@ -101,7 +101,8 @@ def test_after_keeps_variables_and_history(served, desk, ending, status):
     second = agent.run("Second.", after=first)
     assert (second.error, second.answer, len(second.steps)) == (None, "42", 2)
     prompts = fake.requests[-1].conversation.prompts
-    assert (prompts[0], prompts[-1].splitlines()[-1]) == ("First.", "Second.")
+    assert (prompts[0], "Second." in prompts[-1].splitlines()) == ("First.", True)
+    assert ("was stopped" in prompts[-1]) == (status == "paused")
     assert desk.ran.count("bump") == 1
     assert "publish" not in desk.ran
 

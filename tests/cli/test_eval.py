@@ -149,6 +149,14 @@ def test_the_temperature_is_left_to_the_provider(evaluate, serve, provider, cap)
     assert (request.body.get("temperature"), request.body[cap]) == (None, 99)
 
 
+def test_instructions_reach_the_model_and_are_recorded(evaluate, serve):
+    write_suite(1)
+    fake = serve("5")
+    done = evaluate(fake, "--modes", "direct", "--instructions", "Be brief.")
+    assert fake.requests[0].conversation.instructions.startswith("Be brief.")
+    assert load_results(Path(done.json["result"])).settings["instructions"] == "Be brief."
+
+
 def test_the_report_and_the_exports(enactor, serve):
     exports = ("--out", "r.jsonl", "--html", "copy.html", "--csv", "r.csv")
     done = enactor("eval", "suite.jsonl", *DIRECT, *exports, *serve("42", "41").flags)
@@ -279,7 +287,9 @@ def test_a_cost_cap_needs_a_price(evaluate, serve):
     assert (done.status, "is unknown" in done.json["error"]) == (2, True)
 
 
-@pytest.mark.parametrize("change", ["suite.jsonl", "till.py", DRAWER, "--max-steps=3", None])
+@pytest.mark.parametrize(
+    "change", ["suite.jsonl", "till.py", DRAWER, "--max-steps=3", "--instructions=Hurry.", None]
+)
 def test_only_the_same_eval_resumes(evaluate, serve, change):
     fake = serve("42", HttpError(401), "42", "42")
     flags = [*DIRECT, "--tools", "till.py", "--out", "r.jsonl"]

@@ -18,6 +18,7 @@ NOT_RUN_AFTER_ERROR = "Not run, because the block before it failed."
 FIX_IT = "Send the corrected code in one ```python block, with no explanation."
 FAILED_AGAIN = "This is the same code that failed before. Try another way, in smaller steps."
 NOT_RUN = "Not run: the run was stopped."
+WAS_STOPPED = "The task before this one was stopped. Do not go on with it unless this one asks."
 NO_RESULT = "The run stopped before this call's result was known."
 ANSWER_ACCEPTED = "The answer was accepted."
 ANSWER_TOO_EARLY = (

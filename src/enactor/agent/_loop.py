@@ -68,6 +68,8 @@ class Loop:
             if opening.variables:
                 given = feedback.given_variables(opening.variables)
                 message = replace(message, text=f"{message.text}\n\n[{given}]")
+            if run.parent and session.log.journal.run(run.parent).status == "cancelled":
+                message = replace(message, text=f"{message.text}\n\n[{feedback.WAS_STOPPED}]")
             if run.parent and (news := session.file_news()):
                 message = replace(message, text=f"{message.text}\n\n[{news}]")
             inputs = {

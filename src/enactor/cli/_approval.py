@@ -1,5 +1,6 @@
 """Calls that need a person's say: asking on a terminal, and listing those that wait."""
 
+import contextlib
 import os
 import select
 import sys
@@ -35,8 +36,10 @@ def show_pending(terminal: Terminal, run_id: str, pending: Sequence[Call]) -> No
 
 
 class Prompt:
-    def __init__(self, terminal: Terminal, progress: Progress) -> None:
-        self._terminal, self._progress = terminal, progress
+    def __init__(self, terminal: Terminal, progress: Progress, span: str = "run") -> None:
+        """`span` is the person's word for what it lasts for."""
+        self._terminal, self._progress, self._span = terminal, progress, span
+        self._is_closed = False
         self._allowed_tools: set[str] = set()
         self._latest: Call | None = None
         self._turn = threading.Lock()
@@ -45,14 +48,23 @@ class Prompt:
         # An action can end with its question open. The next question then takes its place.
         self._latest = call
         with self._turn:
+            if self._is_closed:
+                return False
             if call.tool in self._allowed_tools and call.status != "unknown":
                 return True
             with self._progress.paused():
+                _drop_typeahead()
                 self._describe(call)
                 answer = self._ask(call)
             if answer == "all":
                 self._allowed_tools.add(call.tool)
             return answer != "no"
+
+    def close(self) -> None:
+        """Withdraw an open question, which would take the next line that is typed."""
+        self._is_closed = True
+        with self._turn:
+            pass
 
     def _describe(self, call: Call) -> None:
         """Nothing is left out, because an approval covers the arguments shown."""
@@ -66,14 +78,15 @@ class Prompt:
             self._terminal.say(("  outcome unknown. ", "bold yellow"), _UNKNOWN)
 
     def _ask(self, call: Call) -> str:
-        choices = "  [y] this call  [a] all calls of this tool in this run  [N] deny: "
+        choices = f"  [y] this call  [a] all calls of this tool in this {self._span}  [N] deny: "
         if call.status == "unknown":
             choices = "  [y] run it again  [N] deny, and go on without it: "
         while True:
             self._terminal.console.print(choices, style="bold", end="", soft_wrap=True)
             line = self._read_line(call)
             if not line.endswith("\n"):
-                self._terminal.say("denied")
+                if not self._is_closed:
+                    self._terminal.say("denied")
                 return "no"
             answer = _ANSWERS.get(line.strip().lower())
             if answer and (answer, call.status) != ("all", "unknown"):
@@ -82,9 +95,18 @@ class Prompt:
     def _read_line(self, call: Call) -> str:
         """Unbuffered: a thread blocked inside `sys.stdin` would abort Python at its exit."""
         try:
-            while self._latest is call:
+            while self._latest is call and not self._is_closed:
                 if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
                     return os.read(sys.stdin.fileno(), 4096).decode(errors="replace")
         except OSError:  # the terminal has gone
             pass
         return ""
+
+
+def _drop_typeahead() -> None:
+    """What was typed before a question was shown is no answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        with contextlib.suppress(termios.error, OSError):  # the terminal has gone
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)

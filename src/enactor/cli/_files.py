@@ -1,7 +1,7 @@
 """Reading the user's text files, whichever editor or shell wrote them."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from enactor._errors import UsageError
@@ -15,6 +15,20 @@ def read_source(file: str) -> str:
     if sys.stdin is None:
         raise UsageError("Stdin is closed. Pipe the code in, or give the path of a file.")
     return _decode(sys.stdin.buffer.read(), "The input", decode_python)
+
+
+def piped_lines() -> Iterator[str]:
+    """Each as it arrives, so that a program can read one answer before it writes the next line."""
+    if sys.stdin is None:
+        raise UsageError("Stdin is closed. Pipe the lines in, or use a terminal.")
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            text = line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = None
+        if text is None or "\0" in text:
+            raise UsageError(f"Line {number} of the input is not UTF-8 text. Convert it to that.")
+        yield text.rstrip("\r\n")
 
 
 def read_config_text(path: Path) -> str:

@@ -15,6 +15,14 @@ from enactor.cli._exit import Exit, guarded
 
 Command = Callable[..., Exit]
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
+After = Annotated[
+    str | None,
+    Option("--after", metavar="RUN", help="Continue that run's conversation, with its settings."),
+]
+Images = Annotated[
+    list[Path] | None,
+    Option("--image", metavar="FILE", help="An image for the model and its code. Repeat for more."),
+]
 
 
 @dataclass(frozen=True, kw_only=True)

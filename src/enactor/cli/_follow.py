@@ -59,9 +59,18 @@ class ResumeHint:
         self.show(run_id)
         return Exit.INTERRUPTED
 
+    def show_way_back(self, run_id: str) -> None:
+        """To the chat whose last turn this was."""
+        if (self.journal or default_path()) != IN_MEMORY:
+            lead = "Then, to come back: " if self._is_open(run_id) else "To come back: "
+            self.terminal.say(lead, (self._spelled("chat", "--after", run_id), "bold"))
+
     def _command(self, run_id: str, *decisions: str) -> str:
+        return self._spelled("resume", run_id, *decisions)
+
+    def _spelled(self, *words: str) -> str:
         journal = ["--journal", self.journal] if self.journal else []
-        return shlex.join(["enactor", "resume", run_id, *decisions, *journal, *self.overrides])
+        return shlex.join(["enactor", *words, *journal, *self.overrides])
 
     def _is_open(self, run_id: str) -> bool:
         try:
@@ -120,8 +129,14 @@ def follow_agent(
         if progress.run_id is None:
             raise
         return hint.interrupted(progress.run_id)
+    return show_ending(run, progress, hint, early_warnings)
+
+
+def show_ending(run: Run, progress: Progress, hint: ResumeHint, warned: Sequence[str]) -> Exit:
+    """`warned` are the warnings that have been shown already."""
+    terminal = hint.terminal
     for warning in run.warnings:
-        if warning not in early_warnings:
+        if warning not in warned:
             terminal.warn(warning)
     terminal.say((f"{run.id}: {progress.totals()}", "dim"))
     status = _report_run(terminal, run)

@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": "Compare typed calls with code on an expense audit.",
     "exec": "Run a Python file in the sandbox, with tools as functions.",
     "run": "Give a task to a model, and print its answer.",
+    "chat": "Talk with a model, in one sandbox whose variables last.",
     "doctor": "Test the sandbox, and show what changed since the last run.",
     "resume": "Go on with a paused or interrupted run.",
     "runs": "List the recorded runs, count their calls, or remove old ones.",

@@ -112,6 +112,11 @@ class Progress:
         finally:
             self._show_status()
 
+    def end_line(self) -> None:
+        """After the terminal's echo of a Ctrl-C, which may follow an open question."""
+        with self._lock:
+            self._terminal.say()
+
     def totals(self) -> str:
         parts = [counted(self._steps, "step")] if self._steps else []
         parts.append(counted(self._calls, "call"))

@@ -9,13 +9,8 @@ from enactor._errors import UsageError
 from enactor._text import counted, visible
 from enactor.cli._exit import Exit
 from enactor.cli._flags import CommonFlags, Flags, command
-from enactor.cli._options import (
-    UserFiles,
-    in_own_folder,
-    options_for,
-    recall_config,
-    recall_files,
-)
+from enactor.cli._options import UserFiles, options_for
+from enactor.cli._recall import in_own_folder, recall_config, recall_files
 from enactor.cli._terminal import Terminal
 from enactor.journal import find_run, reading
 from enactor.session import Findings, LiveReads, Rerun, RunSpec, Toolbox

@@ -16,15 +16,9 @@ from enactor.cli._config import Config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, ToolFlags, command
 from enactor.cli._follow import ResumeHint, follow_agent, follow_session
-from enactor.cli._options import (
-    in_own_folder,
-    open_runner,
-    open_toolbox,
-    options_for,
-    recall,
-    url_to_show,
-)
+from enactor.cli._options import open_runner, open_toolbox, options_for
 from enactor.cli._progress import Progress
+from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
 from enactor.gate import as_call
 from enactor.journal import (
@@ -33,7 +27,6 @@ from enactor.journal import (
     RunRecord,
     count_steps,
     find_run,
-    is_container,
     reading,
     require_unfinished,
 )
@@ -42,8 +35,6 @@ from enactor.session import (
     Driver,
     LiveSession,
     Result,
-    RunSpec,
-    Toolbox,
     decide_only,
     is_kept,
     undecided_calls,
@@ -115,7 +106,7 @@ def _go_on(
     if record.kind == "session":
         options = options_for(flags, config, approver=prompt)
         with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
-            _check_tools(terminal, record, toolbox)
+            check_tools(terminal, record, toolbox)
             session = LiveSession.attach(toolbox, run_id, decisions)
 
         def act(driver: Driver) -> Result:
@@ -125,7 +116,7 @@ def _go_on(
 
         return follow_session(session, act, progress, hint)
     with contextlib.closing(open_runner(flags, config, prompt)) as runner:
-        _check_tools(terminal, record, runner.toolbox)
+        check_tools(terminal, record, runner.toolbox)
         go_on = partial(runner.resume, run_id, origin=CallerContext(), listener=progress)
         return follow_agent(
             runner, lambda: _asking(prompt, go_on(decisions), go_on, decisions.by), progress, hint
@@ -217,20 +208,3 @@ def _as_arguments(given: Flags) -> list[str]:
         ("--backend", given.backend),
     ]
     return [str(word) for pair in pairs if pair[1] is not None for word in pair]
-
-
-def _check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
-    spec, tools = RunSpec.of(run), toolbox.tools
-    if is_container(toolbox.journal, run.id):
-        raise UsageError(
-            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
-            "The client resumes it, by sending their results to `enactor serve`."
-        )
-    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
-    if missing and not spec.launch:
-        raise UsageError(
-            f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
-            "Pass --tools FILE.py or --mcp FILE.json, or resume it from Python."
-        )
-    if missing:
-        terminal.warn(f"The run goes on without these tools, which it had: {missing}.")

@@ -53,6 +53,7 @@ _RESUME = "Run the same command to resume."
     ModelFlags,
     "modes",
     "text_actions",
+    "instructions",
     ExtentFlags,
     "max_steps",
     TrialFlags,

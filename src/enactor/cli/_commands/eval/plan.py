@@ -239,6 +239,7 @@ def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[
         "backend": flags.backend or config.backend,
         "workspace": workspace and workspace.path,
         "seed": (flags.seed or 0) if flags.suite == BUILTIN else None,
+        **({"instructions": flags.instructions} if flags.instructions else {}),
     }
 
 

@@ -1,0 +1,201 @@
+"""A stored run's settings, for a resume, a follow-up or a replay. Flags override them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from enactor._errors import UsageError
+from enactor.cli._config import Config, find_config, load_config
+from enactor.cli._flags import Flags
+from enactor.cli._options import UserFiles, open_runner
+from enactor.cli._terminal import Terminal
+from enactor.gate import Approver, Policy
+from enactor.journal import UNFINISHED, RunRecord, find_run, is_container, reading
+from enactor.session import Launch, RunSpec, Settings, Toolbox
+
+if TYPE_CHECKING:
+    from enactor.agent import Runner
+
+# What a bare session has none of, so that its follow-up takes them from the config file.
+_OF_AGENTS = ("model", "base_url", "mode", "context_tokens")
+
+
+def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:
+    """For a resume."""
+    spec = RunSpec.of(run)
+    how = "`Agent.resume`" if run.kind == "agent" else "the `Session` that paused it"
+    _refuse_what_only_python_has(run, f"Resume it with {how}.", "rules", "typed_answer", "had_deps")
+    flags, config, _ = _recalled(terminal, run, given)
+    if run.kind == "session":
+        return flags, config
+    is_text = spec.style == "text"
+    if given.mode not in (None, spec.mode) or given.text_actions > is_text:
+        terminal.warn("A run keeps its mode, so --mode and --text-actions have no effect here.")
+    return dataclasses.replace(flags, mode=spec.mode, text_actions=is_text), config
+
+
+@contextlib.contextmanager
+def runner_after(
+    terminal: Terminal, flags: Flags, after: str | None, approver: Approver | None
+) -> Iterator[tuple[Runner, str | None]]:
+    """A runner for new tasks, and the whole id of the run that they follow, if they follow one."""
+    if after is None:
+        with contextlib.closing(open_runner(flags, load_config(flags.config), approver)) as runner:
+            yield runner, None
+        return
+    with reading(flags.journal) as journal:
+        run = journal.run(find_run(journal, after))
+    if run.status in UNFINISHED:
+        raise UsageError(
+            f"The run {run.id} has not finished. Go on with it first, by `enactor resume`."
+        )
+    flags, config = _inherit(terminal, run, flags)
+    with (
+        in_own_folder(flags, config) as flags,
+        contextlib.closing(open_runner(flags, config, approver)) as runner,
+    ):
+        check_tools(terminal, run, runner.toolbox)
+        yield runner, run.id
+
+
+def _inherit(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:
+    """A follow-up is a new run, so it may act in another way, and need not answer in the same."""
+    spec = RunSpec.of(run)
+    advice = "Continue it from Python, with `agent.run(task, after=...)`."
+    _refuse_what_only_python_has(run, advice, "rules", "had_deps")
+    flags, config, today = _recalled(terminal, run, given)
+    if run.kind == "session":
+        return flags, config.model_copy(update={name: getattr(today, name) for name in _OF_AGENTS})
+    if spec.typed_answer:
+        terminal.warn(f"The run {run.id} had an output_type. This follow-up answers in text.")
+    if given.mode or given.text_actions:  # the two are one choice
+        return dataclasses.replace(flags, mode=given.mode or "auto"), config
+    if spec.router:
+        terminal.warn(f"The run {run.id} had its own router. This follow-up has the built-in one.")
+    return dataclasses.replace(flags, mode=spec.mode, text_actions=spec.style == "text"), config
+
+
+def _recalled(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config, Config]:
+    """All but the mode; and last, the config file as it is today."""
+    spec = RunSpec.of(run)
+    today, is_own = _todays_config(terminal, given, spec.launch)
+    config = _with_credentials(run, spec, _merged(spec, today, is_own), today, is_own)
+    flags = recall_files(spec, given)
+    if run.kind == "session":
+        return flags, config, today
+    if not given.model and ":" not in (spec.model or ""):
+        raise UsageError(
+            f"The run {run.id} used a model object ({spec.model}), which the journal cannot "
+            "keep. Pass --model PROVIDER:NAME, or go on from Python."
+        )
+    flags = dataclasses.replace(
+        flags,
+        instructions=spec.instructions if given.instructions is None else given.instructions,
+        max_steps=given.max_steps or spec.max_steps,
+    )
+    return flags, config, today
+
+
+def recall_files(spec: RunSpec, given: Flags) -> Flags:
+    if (launch := spec.launch) is None:
+        return given
+    return dataclasses.replace(
+        given, tools=given.tools or launch.tools, mcp=given.mcp or launch.mcp, folder=launch.folder
+    )
+
+
+@contextlib.contextmanager
+def in_own_folder(flags: Flags, config: Config) -> Iterator[Flags]:
+    """Where the run began, so that a relative path in a call means what it meant then."""
+    files = UserFiles.of(flags, config)
+    with contextlib.chdir(files.folder):
+        yield dataclasses.replace(flags, tools=files.tools, mcp=files.mcp)
+
+
+def recall_config(terminal: Terminal, spec: RunSpec, given: Flags) -> Config:
+    return _merged(spec, *_todays_config(terminal, given, spec.launch))
+
+
+def url_to_show(url: str) -> str | None:
+    from enactor.models import without_secrets
+
+    try:
+        return without_secrets(url)
+    except ValueError:  # it is reported when the model is opened
+        return None
+
+
+def check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
+    spec, tools = RunSpec.of(run), toolbox.tools
+    if is_container(toolbox.journal, run.id):
+        raise UsageError(
+            f"The run {run.id} is a container of the gateway, and its tools are its client's. "
+            "The client resumes it, by sending their results to `enactor serve`."
+        )
+    missing = ", ".join(name for name in spec.tools if tools.find(name) is None)
+    if missing and not spec.launch:
+        raise UsageError(
+            f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
+            "Pass --tools FILE.py or --mcp FILE.json, or go on from Python."
+        )
+    if missing:
+        terminal.warn(f"The run goes on without these tools, which it had: {missing}.")
+
+
+def _refuse_what_only_python_has(run: RunRecord, advice: str, *needed: str) -> None:
+    kinds = {"rules": "policy rules", "typed_answer": "an output_type", "had_deps": "deps"}
+    spec = RunSpec.of(run)
+    if lost := " and ".join(kinds[key] for key in needed if getattr(spec, key)):
+        raise UsageError(f"The run {run.id} has {lost}, which the journal cannot keep. {advice}")
+
+
+def _todays_config(terminal: Terminal, given: Flags, launch: Launch | None) -> tuple[Config, bool]:
+    """And whether it is meant for this run. One that merely lies here can only restrict it."""
+    if given.config:
+        return load_config(given.config), True
+    if launch:
+        own = launch.config or find_config(launch.folder)
+        if own and own.exists():
+            return load_config(own), True
+        if launch.config:
+            terminal.warn(f"The config file {own} is gone, so the run keeps the settings it had.")
+    return load_config(None), False
+
+
+def _with_credentials(
+    run: RunRecord, spec: RunSpec, then: Config, today: Config, is_own: bool
+) -> Config:
+    hosts = spec.workspace.credentials
+    known = today.workspace.credentials if is_own else {}
+    if missing := ", ".join(host for host in hosts if host not in known):
+        raise UsageError(
+            f"The run {run.id} had credentials for {missing}, which the journal does not keep. "
+            "Pass --config with a file that has them in [workspace], or go on from Python."
+        )
+    workspace = then.workspace.model_copy(update={"credentials": {h: known[h] for h in hosts}})
+    return then.model_copy(update={"workspace": workspace})
+
+
+def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
+    then = {name: getattr(spec, name) for name in Settings.model_fields}
+    then["workspace"] = spec.workspace.model_copy(update={"credentials": {}})
+    then["policy"] = Policy(
+        allow=today.policy.allow if is_own else spec.policy.allow,
+        ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
+        deny=list(dict.fromkeys([*spec.policy.deny, *today.policy.deny])),
+    )
+    # The runner adds those that the run remembers. Only the file has the headers.
+    then["model_settings"] = today.model_settings if is_own else {}
+    if spec.backend != "container":
+        then["container"] = today.container
+    if is_own:
+        then |= {"path": today.path, "mcp": today.mcp, "servers": today.servers}
+        renewed = ("context_tokens", "limits", "budget", "search")
+        then |= {n: getattr(today, n) for n in renewed if getattr(today, n) != getattr(Config(), n)}
+        # The journal has the address without its credentials, which the file may hold.
+        if today.base_url and url_to_show(today.base_url) == spec.base_url:
+            then["base_url"] = today.base_url
+    return Config().model_copy(update=then)
