@@ -288,7 +288,16 @@ def test_a_cost_cap_needs_a_price(evaluate, serve):
 
 
 @pytest.mark.parametrize(
-    "change", ["suite.jsonl", "till.py", DRAWER, "--max-steps=3", "--instructions=Hurry.", None]
+    "change",
+    [
+        "suite.jsonl",
+        "till.py",
+        DRAWER,
+        "--max-steps=3",
+        "--instructions=Hurry.",
+        "--model-setting=top_p=0.5",
+        None,
+    ],
 )
 def test_only_the_same_eval_resumes(evaluate, serve, change):
     fake = serve("42", HttpError(401), "42", "42")

@@ -69,6 +69,14 @@ class ModelFlags:
 class AgentFlags:
     """Each is named as its field of `Options`."""
 
+    model_settings: Annotated[
+        list[str],
+        Option(
+            "--model-setting",
+            metavar="KEY=VALUE",
+            help="Such as temperature=0. The value is JSON, or else text. Repeat for more.",
+        ),
+    ] = field(default_factory=list, repr=False)
     mode: Annotated[
         str | None,
         Option("--mode", metavar="MODE", help="direct, code, hybrid or auto. Default: auto."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,12 @@ def options_for(flags: Flags, config: Config, **others: Any) -> Options:
 def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
     model, base_url = choose_model(flags, config)
     given = {flag.name: getattr(flags, flag.name) for flag in dataclasses.fields(AgentFlags)}
-    chosen = {"model": model, "base_url": base_url, "mode": flags.mode or config.mode}
+    chosen: dict[str, Any] = {
+        "model": model,
+        "base_url": base_url,
+        "mode": flags.mode or config.mode,
+    }
+    chosen |= {"model_settings": choose_model_settings(flags, config)}
     return options_for(flags, config, **given | chosen | others)
 
 
@@ -59,7 +65,27 @@ def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
             "No model is chosen. Pass --model PROVIDER:NAME, or set `model` in enactor.toml. "
             "To try Enactor without one, run `enactor demo`."
         )
-    return model, flags.base_url or _configured_url(config, model)
+    return model, flags.base_url or (config.base_url if is_for(config, model) else None)
+
+
+def choose_model_settings(flags: Flags, config: Config) -> dict[str, Any]:
+    """A flag's null takes a setting away. The model checks the rest."""
+    from enactor.models import storable_settings
+
+    settings = config.model_settings
+    if flags.model and not is_for(config, flags.model):
+        settings = storable_settings(settings)
+    settings = settings | given_model_settings(flags)
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def given_model_settings(flags: Flags) -> dict[str, Any]:
+    return dict(map(_model_setting, flags.model_settings))
+
+
+def is_for(config: Config, model: str) -> bool:
+    """A file's server and headers go with its provider. With another, keys would go astray."""
+    return (config.model or model).partition(":")[0] == model.partition(":")[0]
 
 
 @dataclass(frozen=True)
@@ -107,7 +133,17 @@ class UserFiles:
         }
 
 
-def _configured_url(config: Config, model: str) -> str | None:
-    """The file's server goes with the file's provider, and must not get another provider's key."""
-    provider = model.partition(":")[0]
-    return config.base_url if (config.model or model).partition(":")[0] == provider else None
+def _model_setting(written: str) -> tuple[str, Any]:
+    """No error quotes a value, since it may be a header."""
+    key, equals, value = (part.strip() for part in written.partition("="))
+    if not (equals and key.isidentifier() and value):
+        raise UsageError("--model-setting takes KEY=VALUE, such as temperature=0.")
+    try:
+        return key, json.loads(value)
+    except (ValueError, RecursionError):
+        if not value.startswith(("[", "{", '"')):
+            return key, value
+    raise UsageError(
+        f"The value of --model-setting {key} is not valid JSON. Keep the shell from taking its "
+        """quotes, as in --model-setting 'stop_sequences=["END"]'."""
+    )

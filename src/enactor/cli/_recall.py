@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from enactor._errors import UsageError
 from enactor.cli._config import Config, find_config, load_config
 from enactor.cli._flags import Flags
-from enactor.cli._options import UserFiles, open_runner
+from enactor.cli._options import UserFiles, choose_model, given_model_settings, is_for, open_runner
 from enactor.cli._terminal import Terminal
 from enactor.gate import Approver, Policy
 from enactor.journal import UNFINISHED, RunRecord, find_run, is_container, reading
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from enactor.agent import Runner
 
 # What a bare session has none of, so that its follow-up takes them from the config file.
-_OF_AGENTS = ("model", "base_url", "mode", "context_tokens")
+_OF_AGENTS = ("model", "model_settings", "base_url", "mode", "context_tokens")
 
 
 def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config]:
@@ -31,6 +31,9 @@ def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Con
     flags, config, _ = _recalled(terminal, run, given)
     if run.kind == "session":
         return flags, config
+    for key, value in given_model_settings(given).items():
+        if value is None and key in spec.model_settings:
+            raise UsageError(f"A resume cannot take the setting {key} away. Give it a value.")
     is_text = spec.style == "text"
     if given.mode not in (None, spec.mode) or given.text_actions > is_text:
         terminal.warn("A run keeps its mode, so --mode and --text-actions have no effect here.")
@@ -69,6 +72,8 @@ def _inherit(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, C
     flags, config, today = _recalled(terminal, run, given)
     if run.kind == "session":
         return flags, config.model_copy(update={name: getattr(today, name) for name in _OF_AGENTS})
+    settings = _inherited_settings(terminal, spec, flags, config) | config.model_settings
+    config = config.model_copy(update={"model_settings": settings})
     if spec.typed_answer:
         terminal.warn(f"The run {run.id} had an output_type. This follow-up answers in text.")
     if given.mode or given.text_actions:  # the two are one choice
@@ -76,6 +81,21 @@ def _inherit(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, C
     if spec.router:
         terminal.warn(f"The run {run.id} had its own router. This follow-up has the built-in one.")
     return dataclasses.replace(flags, mode=spec.mode, text_actions=spec.style == "text"), config
+
+
+def _inherited_settings(
+    terminal: Terminal, spec: RunSpec, flags: Flags, config: Config
+) -> dict[str, Any]:
+    """As on a resume, another model gets those that it has."""
+    if not spec.model_settings or flags.model in (None, spec.model):
+        return spec.model_settings
+    from enactor.models import ProviderModel, resolve_endpoint, resumed_model
+
+    model = ProviderModel(resolve_endpoint(*choose_model(flags, config)))
+    kept = cast(ProviderModel, resumed_model(model, spec.model_settings)).endpoint.settings
+    if lost := ", ".join(key for key in spec.model_settings if key not in kept):
+        terminal.warn(f"{flags.model} goes without these settings, which it does not take: {lost}.")
+    return dict(kept)
 
 
 def _recalled(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Config, Config]:
@@ -187,8 +207,8 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
         deny=list(dict.fromkeys([*spec.policy.deny, *today.policy.deny])),
     )
-    # The runner adds those that the run remembers. Only the file has the headers.
-    then["model_settings"] = today.model_settings if is_own else {}
+    # Those that the run remembers are added later, if the model that goes on has them.
+    then["model_settings"] = _secret_settings(spec, today) if is_own else {}
     if spec.backend != "container":
         then["container"] = today.container
     if is_own:
@@ -199,3 +219,17 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         if today.base_url and url_to_show(today.base_url) == spec.base_url:
             then["base_url"] = today.base_url
     return Config().model_copy(update=then)
+
+
+def _secret_settings(spec: RunSpec, today: Config) -> dict[str, Any]:
+    """The file's model settings that the journal could not keep whole, such as headers."""
+    if not (today.model_settings and spec.model and is_for(today, spec.model)):
+        return {}
+    from enactor.models import storable_settings
+
+    public = storable_settings(today.model_settings)
+    return {
+        key: value
+        for key, value in today.model_settings.items()
+        if value != public.get(key) == spec.model_settings.get(key)
+    }

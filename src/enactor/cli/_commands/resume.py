@@ -1,6 +1,7 @@
 """`enactor resume`: going on with a run that another process left."""
 
 import contextlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from enactor.cli._config import Config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, ToolFlags, command
 from enactor.cli._follow import ResumeHint, follow_agent, follow_session
-from enactor.cli._options import open_runner, open_toolbox, options_for
+from enactor.cli._options import given_model_settings, open_runner, open_toolbox, options_for
 from enactor.cli._progress import Progress
 from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
@@ -203,8 +204,18 @@ def _as_arguments(given: Flags) -> list[str]:
         ("--config", given.config and given.config.absolute()),
         ("--model", given.model),
         ("--base-url", given.base_url and url_to_show(given.base_url)),
+        *(("--model-setting", setting) for setting in _settings_to_show(given)),
         ("--instructions", given.instructions),
         ("--max-steps", given.max_steps),
         ("--backend", given.backend),
     ]
     return [str(word) for pair in pairs if pair[1] is not None for word in pair]
+
+
+def _settings_to_show(given: Flags) -> list[str]:
+    if not given.model_settings:
+        return []
+    from enactor.models import storable_settings
+
+    settings = storable_settings(given_model_settings(given))
+    return [f"{key}={json.dumps(value)}" for key, value in settings.items()]

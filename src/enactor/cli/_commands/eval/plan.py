@@ -21,7 +21,7 @@ from enactor._errors import UsageError
 from enactor._text import clip
 from enactor.cli._config import Config, load_config
 from enactor.cli._flags import Flags
-from enactor.cli._options import UserFiles, agent_options, choose_model
+from enactor.cli._options import UserFiles, agent_options, choose_model, choose_model_settings
 from enactor.evals import (
     BUILTIN,
     Conditions,
@@ -34,7 +34,7 @@ from enactor.evals import (
     wants_workspace,
 )
 from enactor.journal import IN_MEMORY, open_journal, state_folder
-from enactor.models import resolve_endpoint
+from enactor.models import resolve_endpoint, storable_settings
 from enactor.sandbox import refuse_if_private
 from enactor.session import Mode, Options
 
@@ -127,7 +127,8 @@ def plan_eval(flags: EvalFlags) -> Plan:
     modes, config = _modes(flags.modes), load_config(flags.config)
     model, base_url = choose_model(flags, config)
     given = {"temperature": flags.temperature, "max_tokens": flags.max_tokens}
-    settings = config.model_settings | {k: v for k, v in given.items() if v is not None}
+    settings = choose_model_settings(flags, config)
+    settings |= {key: value for key, value in given.items() if value is not None}
     endpoint = resolve_endpoint(model, base_url, settings=settings)
     files, journal = UserFiles.of(flags, config), _journal_path(flags.journal)
     options = agent_options(
@@ -228,11 +229,15 @@ def _config_files(config: Config) -> list[Path]:
 
 
 def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[str, Any]:
-    workspace = conditions.options.workspace
+    workspace, others = (
+        conditions.options.workspace,
+        storable_settings(conditions.endpoint.settings),
+    )
     return {
         "base_url": conditions.endpoint.address,
-        "temperature": conditions.endpoint.settings.get("temperature"),
-        "max_tokens": conditions.endpoint.settings.get("max_tokens"),
+        "temperature": others.pop("temperature", None),
+        "max_tokens": others.pop("max_tokens", None),
+        **({"model_settings": dict(sorted(others.items()))} if others else {}),
         "max_steps": conditions.options.max_steps,
         "text_actions": flags.text_actions,
         "approve_writes": flags.approve_writes,
