@@ -4,8 +4,11 @@ import io
 import json
 import re
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from PIL import Image
@@ -101,3 +104,18 @@ def test_no_way_back_is_offered_where_there_is_none(chat, serve, monkeypatch, fo
     done = chat("A\nB\n", "--journal", ":memory:", "--mode", "direct", *fake.flags)
     assert (done.out, "come back" in done.err) == ("One.\nA\n", False)
     assert not Path("home").exists()
+
+
+@pytest.mark.slow
+def test_a_program_can_talk_through_pipes_and_ctrl_c_ends_that(serve):
+    fake = serve("One \x1b[2J", python("while True: pass"))
+    command = [sys.executable, "-m", "enactor", "chat", *fake.flags]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process:
+        print("A", file=process.stdin, flush=True)
+        assert process.stdout.readline() == "One \x1b[2J\n"
+        print("B\nC", file=process.stdin, flush=True)
+        assert "    while True: pass\n" in process.stderr
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate()
+    assert (process.returncode, len(fake.requests)) == (130, 2)
+    assert command_after("To go on", err)[1] == command_after("Then, to come back", err)[2]
