@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
@@ -32,7 +33,7 @@ from tests.support.gateway import (
     tool,
     uses,
 )
-from tests.support.providers import Call, HttpError, Say
+from tests.support.providers import Call, Cut, HttpError, Say
 from tests.support.providers._dialect import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.server import OTHER_KEY
 
@@ -266,6 +267,51 @@ def test_a_choice_holds_where_the_models_server_ignores_it(gateway, model, way):
         model.says(*[reply] * 5)
         with pytest.raises(anthropic.BadRequestError, match="tool_choice: the model did not"):
             ask()
+
+
+def test_a_choice_that_the_models_server_refuses_is_a_400(gateway, model):
+    model.says(HttpError(404, "No endpoints found that support the provided 'tool_choice' value."))
+    with pytest.raises(anthropic.BadRequestError, match="tool_choice: the model cannot"):
+        gateway.create(tool_choice={"type": "any"})
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_be_forced_is_a_400(tmp_path):
+    with (
+        scripted_model("anthropic", model_name="claude-opus-5-5") as model,
+        gateway_to(model, tmp_path) as gateway,
+        pytest.raises(anthropic.BadRequestError, match="does not support forcing"),
+    ):
+        gateway.streamed(tool_choice={"type": "any"})
+
+
+def check_a_stop_hangs_up(gateway, model, way, *, counts_at_once):
+    said = Say("word " * 80 + "STOP and on it goes, and on", reasoning="hm. " * 100)
+    model.says(Cut(said, stalls=(hung_up := threading.Event())))
+    message = getattr(gateway, way)(stop_sequences=["STOP"], system="rule " * 800)
+
+    assert hung_up.wait(30)
+    assert (message.content[0].text, message.stop_reason) == ("word " * 80, "stop_sequence")
+    usage = message.usage
+    assert 100 < usage.output_tokens < 210
+    if counts_at_once:
+        assert usage.cache_read_input_tokens == CACHED_TOKENS == INPUT_TOKENS - usage.input_tokens
+    else:
+        assert 1000 < usage.input_tokens < 1500
+    return usage
+
+
+@pytest.mark.parametrize("way", ["create", "streamed"])
+def test_a_stop_sequence_ends_the_models_request(gateway, model, way):
+    usage = check_a_stop_hangs_up(gateway, model, way, counts_at_once=False)
+    assert usage.output_tokens > 200  # with its reasoning
+
+
+@pytest.mark.slow
+def test_a_stop_sequence_ends_any_providers_request(provider, tmp_path):
+    counts_at_once = provider in ("anthropic", "gemini")
+    with scripted_model(provider) as model, gateway_to(model, tmp_path) as gateway:
+        check_a_stop_hangs_up(gateway, model, "create", counts_at_once=counts_at_once)
 
 
 def test_a_long_name_is_shortened_only_for_the_model(gateway, model):

@@ -64,9 +64,9 @@ def continued(messages, message, results=None):
 class Model:
     """A provider whose script can be given anew."""
 
-    def __init__(self, provider):
+    def __init__(self, provider, **options):
         self._turns = deque()
-        self.provider = FakeProvider(provider, [self._next] * 10_000)
+        self.provider = FakeProvider(provider, [self._next] * 10_000, **options)
 
     def says(self, *turns):
         self._turns = deque(turns)
@@ -102,8 +102,8 @@ def request(**arguments):
 
 
 @contextlib.contextmanager
-def scripted_model(provider="local"):
-    model = Model(provider)
+def scripted_model(provider="local", **options):
+    model = Model(provider, **options)
     with model.provider:
         yield model
 

@@ -117,3 +117,4 @@ class RequestSettings:
     top_p: float | None = None
     top_k: int | None = None
     tool_choice: Literal["none", "required"] | list[str] | None = None  # a list forces one of them
+    until: tuple[str, ...] = ()  # the request is ended once the reply's text holds one of these

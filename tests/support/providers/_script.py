@@ -1,6 +1,7 @@
 """What a fake provider can be told to do, and what it shows of a request."""
 
 import json
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -37,10 +38,14 @@ class HttpError:
 
 @dataclass(frozen=True)
 class Cut:
-    """`turn`, broken off before its end: by a dropped connection, or `cleanly` by a proxy."""
+    """`turn`, broken off before its end: by a dropped connection, or `cleanly` by a proxy.
+
+    One that `stalls` waits for the client to hang up, and then sets that event.
+    """
 
     turn: object
     cleanly: bool = False
+    stalls: threading.Event | None = None
 
 
 @dataclass

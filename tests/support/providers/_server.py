@@ -195,6 +195,10 @@ class _Handler(BaseHTTPRequestHandler):
             kind, text = "application/json", json.dumps(dialect.whole(turn))
             text = text[: len(text) // 2] if cut else text
         self._send(200, kind, text.encode(), drop=bool(cut) and not cut.cleanly)
+        if cut and cut.stalls:
+            with suppress(ConnectionError):
+                self.rfile.read(1)
+            cut.stalls.set()
 
     def _send(self, status, kind, body, *, retry_after=None, drop=False):
         self.send_response(status)

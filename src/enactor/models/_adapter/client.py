@@ -32,8 +32,8 @@ from enactor.models._adapter.history import refuses_images, to_messages, without
 from enactor.models._adapter.library import members
 from enactor.models._adapter.quirks import Quirk, quirk_of
 from enactor.models._adapter.reasoning import Prefix, without_stale
-from enactor.models._adapter.replies import LiveText, VisibleText, encodable, to_reply
-from enactor.models._adapter.sdks import content_types, pool_for, sdk_model
+from enactor.models._adapter.replies import LiveText, VisibleText, encodable, ended_early, to_reply
+from enactor.models._adapter.sdks import pool_for, responses, sdk_model
 from enactor.models._adapter.settings import with_defaults, with_sampling
 from enactor.models._adapter.tools import to_definitions
 from enactor.models._endpoint import Endpoint, RequestSettings
@@ -64,13 +64,14 @@ class ProviderClient:
         live = LiveText(on_text) if on_text else None
         quirks, attempts = self._quirks, count(1)
         while True:
-            answers: list[str] = []
-            content_types.set(answers)
+            answers: list[httpx2.Response] = []
+            responses.set(answers)
             try:
-                response = await self._attempt(request, live, settings, quirks)
+                response = await self._attempt(request, live, settings, quirks, overrides.until)
                 break
             except PROVIDER_FAILURES as failure:
-                is_whole = Quirk.NO_STREAM not in quirks and "application/json" in "".join(answers)
+                kinds = "".join(answer.headers.get("content-type", "") for answer in answers)
+                is_whole = Quirk.NO_STREAM not in quirks and "application/json" in kinds
                 if quirk := Quirk.NO_STREAM if is_whole else quirk_of(failure, quirks):
                     quirks |= {quirk}
                     continue
@@ -84,6 +85,9 @@ class ProviderClient:
                 delay = retry_delay(failure, attempt, self._retries)
                 if delay is None:
                     raise error from None  # The provider's own words may quote the key.
+            finally:
+                for answer in answers:  # Google's SDK leaves open a stream that was left early
+                    await answer.aclose()
             if Quirk.NO_STREAM not in self._quirks:  # an outage is no sign that it cannot stream
                 quirks -= {Quirk.NO_STREAM}
             _log.info("Retrying in %.1f s: %s", delay, error)
@@ -140,6 +144,7 @@ class ProviderClient:
         live: LiveText | None,
         settings: dict[str, Any],
         quirks: frozenset[Quirk],
+        until: tuple[str, ...],
     ) -> ModelResponse:
         prefix, parameters = await self._compute(lambda: self._translate(request, quirks))
         if Quirk.NO_STREAM_OPTIONS in quirks:
@@ -157,12 +162,15 @@ class ProviderClient:
                 response = await model_request(self._model, prefix.messages, **how)
         else:  # even with no listener, so that only silence times out
             opening = model_request_stream(self._model, prefix.messages, **how)
-            response = await self._follow(opening, live)
+            response = await self._follow(opening, live, until)
         require_end(response, must_say=not self._endpoint.may_be_users_code)
         return prefix.bind(response)
 
     async def _follow(
-        self, opening: AbstractAsyncContextManager[StreamedResponse], live: LiveText | None
+        self,
+        opening: AbstractAsyncContextManager[StreamedResponse],
+        live: LiveText | None,
+        until: tuple[str, ...],
     ) -> ModelResponse:
         """A failure of the listener is its own, and is not taken for the provider's."""
         visible = VisibleText(self._endpoint)
@@ -174,8 +182,12 @@ class ProviderClient:
                 with reading_reply(self._endpoint):
                     if (event := await anext(events, None)) is None:
                         return stream.get()
-                if live and (delta := _text_of(event)):
-                    live.update(visible.after(delta))
+                if (live or until) and (delta := _text_of(event)):
+                    text = visible.after(delta)
+                    if live:
+                        live.update(text)
+                    if any(each in text for each in until):
+                        return ended_early(stream.get())
 
 
 def _known_quirks(endpoint: Endpoint, model: Model) -> frozenset[Quirk]:
@@ -194,6 +206,7 @@ def _known_quirks(endpoint: Endpoint, model: Model) -> frozenset[Quirk]:
 def _overridden(settings: dict[str, Any], overrides: RequestSettings) -> dict[str, Any]:
     """A request may lower the limit on tokens, but not raise it."""
     given = {name: value for name, value in asdict(overrides).items() if value is not None}
+    del given["until"]
     if "max_tokens" in given and "max_tokens" in settings:
         given["max_tokens"] = min(given["max_tokens"], settings["max_tokens"])
     return settings | given

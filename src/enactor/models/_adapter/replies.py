@@ -1,9 +1,11 @@
 """From a provider's response to a `Reply`: its text, its calls' arguments, and its raw form."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +65,17 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
         finish=finish,
         raw=dump_raw(replace(response, parts=kept), endpoint.dialect),
     )
+
+
+def ended_early(response: ModelResponse) -> ModelResponse:
+    """Its final count of tokens never came, so what did come counts, at four bytes a token."""
+    written = (
+        as_text(part.args) if isinstance(part, ToolCallPart) else getattr(part, "content", "")
+        for part in response.parts
+    )
+    usage, size = copy(response.usage), len("".join(map(str, written)).encode(errors="replace"))
+    usage.output_tokens = max(usage.output_tokens, math.ceil(size / 4))
+    return replace(response, usage=usage, finish_reason="stop", provider_details=None)
 
 
 def _call(part: ToolCallPart, ids: CallIds, endpoint: Endpoint) -> ToolCall:

@@ -36,7 +36,7 @@ MAX_RESPONSE_BYTES = 256 * 2**20  # a stream takes a few hundred for each token
 TIMEOUT = httpx2.Timeout(600, connect=5)  # of silence, not of the whole reply
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100, keepalive_expiry=60)
 
-content_types: ContextVar[list[str]] = ContextVar("content_types")  # of this attempt's answers
+responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")  # this attempt's good ones
 
 
 def sdk_model(endpoint: Endpoint) -> Model:
@@ -155,4 +155,4 @@ def _pool(query: str, process: int) -> httpx2.AsyncClient:
 async def _watch(response: httpx2.Response) -> None:
     bound(response, MAX_RESPONSE_BYTES)
     if response.is_success:
-        content_types.get([]).append(response.headers.get("content-type", ""))
+        responses.get([]).append(response)

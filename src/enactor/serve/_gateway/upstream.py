@@ -1,5 +1,6 @@
 """Asking the model behind the gateway, and sorting the calls in its reply."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -19,6 +20,7 @@ from enactor.session import Style
 
 # Any other is a 502: a provider's 401 or 404 is about the server's key or model, not the client's.
 _STATUSES = {400: 400, 413: 413, 422: 400, 429: 429, 408: 504, 504: 504, 503: 529, 529: 529}
+_ABOUT_THE_CHOICE = re.compile(r"tool[_ ]?choice", re.IGNORECASE)
 
 
 def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> RequestSettings:
@@ -30,7 +32,7 @@ def steering(params: Params, catalogue: Catalogue, *, may_force: bool) -> Reques
     elif params.choice.type == "tool" and may_force:
         choice = [catalogue.forced_name(params.choice)]
     sampling = params.temperature, params.top_p, params.top_k
-    return RequestSettings(params.max_tokens, *sampling, choice)
+    return RequestSettings(params.max_tokens, *sampling, choice, tuple(params.stops))
 
 
 def demand(how: RequestSettings) -> str | None:
@@ -51,6 +53,8 @@ async def ask(
     except ContextOverflow as error:
         raise ApiError(400, f"prompt is too long: {error}") from None
     except ModelError as error:
+        if how.tool_choice and _ABOUT_THE_CHOICE.search(str(error)):  # under any status, or none
+            raise ApiError(400, f"tool_choice: the model cannot honour it. {error}") from None
         status = _STATUSES.get(http_status(error) or 0, 502)
         raise ApiError(status, f"The model behind this server failed: {error}") from None
 
