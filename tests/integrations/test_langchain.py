@@ -41,17 +41,6 @@ def say(agent, code, after=(), **more):
     return agent.invoke({"messages": [*after, ("user", code)]}, **more)["messages"]
 
 
-def test_variables_follow_a_history_and_no_other():
-    with run_python() as tool:
-        agent = agent_of(tool)
-        first = say(agent, "n = 1")
-        assert say(agent, "'n' in globals()")[-1].content == "False"
-        assert say(agent, "n", after=first)[-1].content == "1"
-        fork = say(agent, "'n' in globals()", after=first)[-1].content
-    assert "new session" in fork
-    assert fork.endswith("False")
-
-
 def test_concurrent_threads_have_their_own_context_and_variables():
     from langchain.tools import ToolRuntime, tool
     from langgraph.checkpoint.memory import InMemorySaver
@@ -103,7 +92,7 @@ def test_injected_arguments_are_supplied_or_refused_by_name():
         run_python(private)
 
 
-def test_a_call_that_must_ask_or_that_interrupts_does_not_run():
+def test_a_call_that_cannot_ask_or_that_interrupts_does_not_run():
     from langchain.tools import tool
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.types import interrupt
@@ -121,7 +110,7 @@ def test_a_call_that_must_ask_or_that_interrupts_does_not_run():
     with run_python(careful, pay, policy=Policy(ask=["pay"])) as python:
         agent = agent_of(python, checkpointer=InMemorySaver())
         config = {"configurable": {"thread_id": "1"}}
-        assert "no approver" in say(agent, "pay()", config=config)[-1].content
+        assert "no approver" in say(agent_of(python), "pay()")[-1].content
         assert "ToolError" in say(agent, "careful()", config=config)[-1].content
     assert done == []
 

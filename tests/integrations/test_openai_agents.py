@@ -106,10 +106,10 @@ def test_approval_and_enabling_hold_in_code():
         function_tool(pay, name_override="never", is_enabled=False),
     )
     codes = ("always(1)", "large(2)", "large(9)", "admin(3)", "never(4)")
-    with run_python(*tools, policy=Policy(allow=["*"])) as tool:
+    with run_python(*tools, policy=Policy(allow=["*"]), approver=lambda call: False) as tool:
         seen = run(tool, *codes, context="guest")
     assert paid == [2]
-    assert "no approver" in seen[0]
+    assert "denied by the approver" in seen[0]
     assert "not enabled" in seen[3]
     with run_python(*tools, approver=lambda call: True) as tool:
         run(tool, *codes, context="root")

@@ -1,6 +1,6 @@
 import pytest
 
-from enactor import Limits, Policy, Session, UsageError
+from enactor import Limits, Policy, Session, ToolContext, UsageError
 
 
 def agent_of(*codes, tools=(), options=None, **more):
@@ -43,6 +43,24 @@ def test_code_has_tools_arguments_logs_and_a_final_answer(price, stored):
     assert seen == "Execution logs:\nseen\nLast output from code snippet:\n6"
     assert stored("SELECT tool, status FROM calls") == [("price", "ok")]
     assert stored("SELECT status FROM runs") == [("done",)]
+
+
+def test_a_tool_gets_our_context_and_code_cannot_set_it():
+    from smolagents import Tool
+
+    class Greet(Tool):
+        name, description, output_type = "greet", "Greets.", "string"
+        inputs = {"greeting": {"type": "string", "description": "Its first word."}}  # noqa: RUF012
+        skip_forward_signature_validation = True
+
+        def forward(self, ctx: ToolContext, greeting: str) -> str:
+            return f"{greeting} {ctx.deps} {ctx.metadata['user']}"
+
+    options = {"deps": "Ada", "metadata": {"user": "u17"}}
+    codes = ("greet('Hi', ctx={})", "final_answer(greet('Hi'))")
+    with agent_of(*codes, tools=[Greet()], options=options) as agent:
+        assert agent.run("Go") == "Hi Ada u17"
+    assert "ctx" in str(agent.memory.steps[1].error)
 
 
 def test_errors_and_limits_reach_the_model_with_the_logs(price):

@@ -14,6 +14,7 @@ import anyio.from_thread
 from enactor import Agent, Budget, Policy, Session
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.support import gate_tools, gateway
+from tests.support.frameworks import LangGraph, OpenAIAgents, PydanticAI
 from tests.support.providers import Call
 from tests.support.server import serving
 
@@ -205,7 +206,28 @@ def smolagents(folder, route):
     yield make
 
 
+def pausing(kind):
+    """With no approver: the application answers the framework's own pause."""
+
+    def driver(folder, route):
+        def make(calls):
+            turn = app.say(as_code(calls))
+            while turn.asks:
+                turn = app.answer(
+                    turn, *(given["text"] == "yes" or "No." for _, given in turn.asks)
+                )
+            return turn.told
+
+        app = kind(TOOLS, **options(folder) | {"approver": None})
+        with contextlib.closing(app.tool):
+            yield make
+
+    driver.__name__ = f"pausing_{kind.__name__}"
+    return driver
+
+
 FRONT_ENDS = [
     *((each, route) for each in (session, agent, rest, messages) for route in ("direct", "code")),
     *((each, "code") for each in (mcp, pydantic_ai, langchain, openai_agents, smolagents)),
+    *((pausing(each), "code") for each in (PydanticAI, LangGraph, OpenAIAgents)),
 ]

@@ -1,9 +1,7 @@
-"""What every integration needs of its framework: that it is installed, and what it was asked."""
+"""What every integration needs of its framework: that it is installed."""
 
 import contextlib
-import inspect
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 
 @contextlib.contextmanager
@@ -13,11 +11,3 @@ def needing(package: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         message = f"{error}. This integration needs its framework: pip install {package}"
         raise ModuleNotFoundError(message, name=error.name) from None
-
-
-def arguments_of(function: Callable[..., object]) -> dict[str, Any] | None:
-    """The variables of the innermost call of `function` that this thread is in."""
-    code, frame = inspect.unwrap(function).__code__, inspect.currentframe()
-    while frame and frame.f_code is not code:
-        frame = frame.f_back
-    return dict(frame.f_locals) if frame else None

@@ -1,4 +1,4 @@
-"""The sessions behind another framework's agent. Each starts when needed, and never pauses."""
+"""The sessions behind another framework's agent. Each starts when it is needed."""
 
 import contextlib
 import threading
@@ -13,6 +13,7 @@ from enactor._errors import UsageError
 from enactor._threads import to_thread
 from enactor.agent import describe, list_functions
 from enactor.gate import Call, Refusal
+from enactor.journal import Journal
 from enactor.session import (
     Decisions,
     Driver,
@@ -34,6 +35,10 @@ from enactor.tools import (
 MAX_IDLE = 64
 IDLE_SECONDS = 1800
 VARIABLES_LOST = "This is a new session: the variables of earlier calls are gone."
+_NO_APPROVER = (
+    "it needs approval, and there is no approver to ask. It did not run. "
+    "Do not try again: tell the user."
+)
 
 
 def checked(options: SessionKeywords) -> SessionKeywords:
@@ -45,12 +50,14 @@ def checked(options: SessionKeywords) -> SessionKeywords:
 
 
 def nobody_to_ask(call: Call) -> NoReturn:
-    """The approver where none is given, since no framework can resume code that has paused."""
-    reason = (
-        "it needs approval, and there is no approver to ask. It did not run. "
-        "Do not try again: tell the user."
-    )
-    raise Refusal("denied", reason, by="default")
+    """For an approver that has found nobody."""
+    raise Refusal("denied", _NO_APPROVER, by="default")
+
+
+def refusals(pending: Iterable[Call]) -> Decisions:
+    """For calls that the framework cannot put to anybody."""
+    reasons = {call.id: "" if call.status == "unknown" else _NO_APPROVER for call in pending}
+    return Decisions(deny=reasons, by="default")
 
 
 class ChangingTools(ToolSource):
@@ -69,13 +76,17 @@ class ChangingTools(ToolSource):
         """There is no connection to end."""
 
 
-def open_toolbox(tools: Iterable[object], keywords: SessionKeywords, framework: str) -> Toolbox:
+def open_toolbox(
+    tools: Iterable[object],
+    keywords: SessionKeywords,
+    framework: str,
+    journal: Journal | None = None,
+) -> Toolbox:
     """The tools and options are checked at once, before any session is needed."""
     check_is_list(tools)
-    approver = checked(keywords).get("approver")
-    options = Options.of(**keywords | {"approver": nobody_to_ask if approver is None else approver})
+    options = Options.of(**checked(keywords))
     own = [each for given in tools for each in adopted(given, in_run_of=framework)]
-    toolbox = Toolbox(own, options)
+    toolbox = Toolbox(own, options, journal)
     for warning in toolbox.warnings:
         warnings.warn(warning, stacklevel=3)
     return toolbox
@@ -88,6 +99,8 @@ def description_of(toolbox: Toolbox) -> str:
 
 
 class LazySession:
+    """One that never pauses, and lasts no longer than its process."""
+
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._lock = threading.Lock()
@@ -104,15 +117,11 @@ class LazySession:
     def assign(self, name: str, value: object) -> None:
         self._open().assign(name, value)
 
-    def cancel(self) -> None:
-        if self._live:
-            self._live.cancel()
-
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
         if self._live:
-            self._live.cancel()  # no framework can resume an action, so none is left open
+            self._live.cancel()  # nobody can resume its action, so none is left open
             self._live.close()
 
     def _open(self) -> LiveSession:
@@ -128,54 +137,58 @@ class LazySession:
     def _run(self, code: str, driver: Driver) -> Result:
         live = self._open()
         result = live.run(code, driver)
-        while result.status == "paused":  # on whether to repeat a write, which no approver decides
-            result = live.resume(Decisions(deny=result.pending), driver)
+        while result.status == "paused":
+            result = live.resume(refusals(result.pending), driver)
         return result
 
 
-class Conversations:
-    """Sessions by conversation, for frameworks that do not say when one has ended."""
+class SharedToolbox:
+    """It is opened again if it is needed after `close`."""
 
     def __init__(self, tools: Iterable[object], keywords: SessionKeywords, framework: str) -> None:
         check_is_list(tools)
         self._open = partial(open_toolbox, [*tools], keywords, framework)
         self._lock = threading.Lock()
         self._toolbox: Toolbox | None = None
-        self._pool: SessionPool[Hashable, LazySession] = SessionPool(
-            most_idle=MAX_IDLE, idle_seconds=IDLE_SECONDS
-        )
-        self._alarm: object = None
 
-    @property
-    def toolbox(self) -> Toolbox:
-        """It is opened again if it is needed after `close`."""
+    def get(self) -> Toolbox:
         with self._lock:
             if self._toolbox is None:
                 self._toolbox = self._open()
                 weakref.finalize(self, _threads.spawn, self._toolbox.close).atexit = False
             return self._toolbox
 
-    @contextlib.contextmanager
-    def use(self, key: Hashable, *, after: Hashable = None) -> Iterator[tuple[LazySession, bool]]:
-        """The session of `key`, else that of `after`, else a new one; and whether it is new."""
-        new = LazySession(self.toolbox)
-        try:
-            with self._pool.use(key, lambda: new, after=after) as session:
-                yield session, session is new
-        finally:
-            self._sweep()
+    def close(self) -> None:
+        toolbox, self._toolbox = self._toolbox, None
+        if toolbox:
+            toolbox.close()
 
-    def end(self, key: Hashable) -> None:
-        if session := self._pool.take(key, only_unused=True):
-            session.close()
+
+class SessionsByKey:
+    """For calls that come with no history, and with no word of when they have ended."""
+
+    def __init__(self) -> None:
+        self._pool: SessionPool[Hashable, LazySession] = SessionPool(
+            most_idle=MAX_IDLE, idle_seconds=IDLE_SECONDS
+        )
+        self._alarm: object = None
+
+    @contextlib.contextmanager
+    def use(self, key: Hashable | None, toolbox: Toolbox) -> Iterator[LazySession]:
+        """Without a key, the session ends with the block."""
+        own = object() if key is None else key
+        try:
+            with self._pool.use(own, partial(LazySession, toolbox)) as session:
+                yield session
+        finally:
+            if key is None and (alone := self._pool.take(own)):
+                _threads.spawn(alone.close)
+            self._sweep()
 
     def close(self) -> None:
         _threads.cancel_call(self._alarm)
         for session in self._pool.take_all():
             session.close()
-        toolbox, self._toolbox = self._toolbox, None
-        if toolbox:
-            toolbox.close()
 
     def _sweep(self) -> None:
         for session in self._pool.take_surplus():

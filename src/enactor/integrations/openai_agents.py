@@ -2,27 +2,27 @@
 
 import asyncio
 import json
-import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, Unpack
 
 from enactor import _threads
+from enactor._threads import to_thread
 from enactor.agent import RUN_PYTHON
+from enactor.integrations._conversations import STILL_WAITING, Answer, Conversation, WarmSessions
 from enactor.integrations._frameworks import needing
-from enactor.integrations._sessions import (
-    VARIABLES_LOST,
-    Conversations,
-    description_of,
-)
-from enactor.session import SessionKeywords
+from enactor.integrations._marks import Place
+from enactor.integrations._sessions import MAX_IDLE, SharedToolbox, description_of
+from enactor.session import Driver, Result, SessionKeywords
 
 with needing("openai-agents"):
     from agents import FunctionTool
     from agents.tool_context import ToolContext
 
-    from enactor.tools import Run, current_run
+    from enactor.integrations._interruptions import Interrupter, Pause
+    from enactor.tools import Run, current_run, has_nested_run, nest_agent, notes_of_run
 
 __all__ = ["RunPython"]
 
@@ -51,63 +51,111 @@ class RunPython(FunctionTool):
     """
 
     def __init__(self, tools: Iterable[object] = (), **options: Unpack[SessionKeywords]) -> None:
-        self._pool = Conversations(tools, options, "openai_agents")
-        self._turns: dict[uuid.UUID, asyncio.Lock] = {}  # so that a run's calls keep their order
+        self._toolbox = SharedToolbox(tools, options, "openai_agents")
+        self._warm = WarmSessions(MAX_IDLE)
+        self._interrupter = Interrupter(toolbox := self._toolbox.get())
         parameters = dict(RUN_PYTHON.parameters)
-        super().__init__(
-            RUN_PYTHON.name, description_of(self._pool.toolbox), parameters, self._invoke
-        )
+        super().__init__(RUN_PYTHON.name, description_of(toolbox), parameters, self._invoke)
+        nest_agent(self, self._interrupter.agent)
 
     def close(self) -> None:
-        """End every session, and the connections to MCP servers."""
-        self._pool.close()
+        """End every sandbox, and the connections to MCP servers."""
+        self._warm.close()
+        self._toolbox.close()
 
-    async def _invoke(self, context: ToolContext[Any], arguments: str) -> str:
+    async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         if (code := _code(arguments)) is None:
             return _BAD_ARGUMENTS
-        mark = _Mark.of(context)
-        is_first = (key := mark.id) not in self._turns
-        if is_first:
-            self._turns[key] = asyncio.Lock()
-            weakref.finalize(mark, _threads.spawn, partial(self._end, key)).atexit = False
-        tripwires: list[Exception] = []
-        async with self._turns[key]:
-            with self._pool.use(key) as (session, is_new):
+        progress = _Progress.of(context, self._warm)
+        async with progress.turn:
+            toolbox = await to_thread(self._toolbox.get)
+            conversation = await to_thread(
+                lambda: Conversation(
+                    toolbox, self._warm, "openai_agents", context.context, has_one_budget=True
+                )
+            )
+            # Only a `Runner` can be interrupted from within a tool.
+            conversation.can_pause = bool(context.tool_call and context.run_config)
+            conversation.place, conversation.has_past = progress.place, bool(progress.place)
+            drive = partial(_drive, conversation, context, progress)
 
-                def halt(tripwire: Exception) -> None:
-                    tripwires.append(tripwire)
-                    session.cancel()
+            async def resume(place: Place, answers: list[Answer]) -> Result:
+                return await drive(partial(conversation.resume, place, answers))
 
-                token = current_run.set(Run(context, asyncio.get_running_loop(), halt))
-                try:
-                    result = await session.arun(code)
-                finally:
-                    current_run.reset(token)
-        if tripwires:
-            raise tripwires[0]
-        return f"{VARIABLES_LOST}\n{result}" if is_new and not is_first else str(result)
-
-    def _end(self, key: uuid.UUID) -> None:
-        self._pool.end(key)
-        del self._turns[key]
+            pause = Pause(conversation.journal, code, resume)
+            if not has_nested_run(context):
+                if progress.is_paused:
+                    return STILL_WAITING
+                if (result := await drive(partial(conversation.run, code))).status != "paused":
+                    return str(result)
+                pause.place, pause.result = conversation.place, result
+            return await self._interrupter.run(toolbox, context, pause)
 
 
-class _Mark:
-    """Stands for a run, which has no id, and lives as long as anything could resume that run."""
+class _Lifetime:
+    """Lasts as long as anything in this process could resume a run. Its sandboxes end with it."""
 
-    def __init__(self) -> None:
-        self.id = uuid.uuid4()
+    def __init__(self, warm: WarmSessions) -> None:
+        self.runs: set[str] = set()
+        weakref.finalize(self, _threads.spawn, partial(_end, warm, self.runs)).atexit = False
+
+
+def _end(warm: WarmSessions, runs: set[str]) -> None:
+    for run in runs:
+        warm.end(run)
+
+
+@dataclass
+class _Progress:
+    """How far a run has got. It has no id, so this is kept on the run itself."""
+
+    lifetime: _Lifetime
+    place: Place | None = None
+    is_paused: bool = False
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # so that its calls keep their order
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
+        """Each state that is taken of a run is a branch of its own."""
+        return replace(self, turn=asyncio.Lock())
 
     @classmethod
-    def of(cls, context: ToolContext[Any]) -> "_Mark":
-        """Kept on the run's record of its first call: `to_state` copies that, and an agent that
-        the run uses as a tool does not share it. With no such record, a call stands alone."""
-        holder = next(iter(getattr(context, "_tool_invocations", {}).values()), context)
-        mark: _Mark = vars(holder).setdefault("_enactor_mark", cls())
-        return mark
+    def of(cls, context: ToolContext[Any], warm: WarmSessions) -> "_Progress":
+        by_tool: dict[int, _Progress] = notes_of_run(context).setdefault("_enactor", {})
+        if id(warm) not in by_tool:
+            by_tool[id(warm)] = cls(_Lifetime(warm))
+        return by_tool[id(warm)]
+
+
+async def _drive(
+    conversation: Conversation,
+    context: ToolContext[Any],
+    progress: _Progress,
+    act: Callable[[Driver], Result],
+) -> Result:
+    tripwires: list[Exception] = []
+
+    def halt(tripwire: Exception) -> None:
+        tripwires.append(tripwire)
+        conversation.cancel()
+
+    def act_and_rest(driver: Driver) -> Result:
+        try:
+            return act(driver)
+        finally:
+            conversation.rest(ends_run=False)
+            if place := conversation.place:
+                progress.place = place
+                progress.lifetime.runs.add(place.run)
+
+    token = current_run.set(Run(context, asyncio.get_running_loop(), halt))
+    try:
+        result = await conversation.in_thread(act_and_rest)
+    finally:
+        current_run.reset(token)
+    if tripwires:
+        raise tripwires[0]
+    progress.is_paused = result.status == "paused"
+    return result
 
 
 def _code(arguments: str) -> str | None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import threading
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +16,6 @@ from pydantic_ai import (
     DeferredToolRequests,
     FunctionToolset,
     RunContext,
-    ToolApproved,
     ToolCallPart,
     ToolDefinition,
     ToolDenied,
@@ -25,19 +26,31 @@ from pydantic_ai.toolsets import ToolsetTool
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
-from enactor._errors import ToolError
+from enactor import _threads
+from enactor._errors import ToolError, UsageError
 from enactor._threads import to_thread
 from enactor.agent import RUN_PYTHON
 from enactor.gate import Call, Decision, Policy, Refusal
+from enactor.integrations._conversations import STILL_WAITING, Conversation, WarmSessions
+from enactor.integrations._deferred import (
+    Deferrals,
+    as_answer,
+    as_request,
+    current_exchange,
+    earlier_exchanges,
+    marks_of,
+    put_mark,
+)
+from enactor.integrations._marks import claimed_place, last_place, mark_of, place_of
 from enactor.integrations._sessions import (
     ChangingTools,
-    LazySession,
     checked,
     description_of,
     nobody_to_ask,
     open_toolbox,
 )
-from enactor.session import SessionKeywords, Toolbox
+from enactor.journal import IN_MEMORY, Journal, open_journal
+from enactor.session import Driver, Result, SessionKeywords, Toolbox
 from enactor.tools import (
     PATIENT_SECONDS,
     Tool,
@@ -46,6 +59,7 @@ from enactor.tools import (
     from_definition,
     holds_tool,
     new_call_id,
+    takes_context,
 )
 
 __all__ = ["CodeToolset"]
@@ -56,12 +70,15 @@ class _Arguments(TypedDict):
 
 
 _VALIDATOR = SchemaValidator(TypeAdapter(_Arguments).core_schema)
+_KEPT_SANDBOXES = 8  # each with its connections to MCP servers
+_QUIET = 0.05  # seconds without a call, after which the code may have asked all that it will
 
 
 class CodeToolset(WrapperToolset[Any]):
-    """Offers `run_python`, in which `tools` are functions. Each run has a session of its own.
+    """Offers `run_python`, in which `tools` are functions. Variables follow `message_history`.
 
-    `tools` holds toolsets, tools and functions.
+    `tools` holds toolsets, tools and functions. If the agent may return `DeferredToolRequests`,
+    a call that asks and finds no approver is among them, and its code goes on at the resume.
 
     Args:
         tools: What code may call.
@@ -85,21 +102,25 @@ class CodeToolset(WrapperToolset[Any]):
         check_is_list(tools)
         toolsets: list[AbstractToolset[Any]] = []
         functions: list[Any] = []
-        self._others: list[object] = []
+        others: list[object] = []
         for each in tools:
             if isinstance(each, AbstractToolset):
                 toolsets.append(each)
             elif _is_for_pydantic_ai(each):
                 functions.append(each)
             else:
-                self._others.append(each)
+                others.append(each)
         super().__init__(CombinedToolset([FunctionToolset(functions), *toolsets]))
-        self._options = checked(options)
+        self._shared = _Shared(others, checked(options))
         self._run: _Run | None = None
+
+    def close(self) -> None:
+        """End the sandboxes that are kept for later runs. Those can rebuild their variables."""
+        self._shared.warm.close()
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         toolset = self._around(await self.wrapped.for_run(ctx))
-        toolset._run = _Run(self._others, self._options)
+        toolset._run = _Run(self._shared, ctx)
         return toolset
 
     async def for_run_step(self, ctx: RunContext[Any]) -> Self:
@@ -123,7 +144,7 @@ class CodeToolset(WrapperToolset[Any]):
         tools = await self.wrapped.get_tools(ctx)
         # Only the application can answer an external tool, so the model calls that as before.
         external = {name: each for name, each in tools.items() if each.tool_def.kind == "external"}
-        run = self._run or _Run(self._others, self._options)
+        run = self._run or _Run(self._shared, ctx)
         inner = {name: each for name, each in tools.items() if name not in external}
         definition = ToolDefinition(
             name=RUN_PYTHON.name,
@@ -152,10 +173,10 @@ class CodeToolset(WrapperToolset[Any]):
 
 
 def _is_for_pydantic_ai(candidate: object) -> bool:
-    """A plain function is, since it may take a RunContext. What wraps a tool of ours is not."""
+    """A plain function is, since it may take a RunContext; unless it takes our ToolContext."""
     if framework := framework_of(candidate):
         return framework == "pydantic_ai"
-    return callable(candidate) and not holds_tool(candidate)
+    return callable(candidate) and not holds_tool(candidate) and not takes_context(candidate)
 
 
 async def _prepare(tools: list[ToolDefinition], ctx: RunContext[Any]) -> dict[str, ToolDefinition]:
@@ -170,49 +191,111 @@ def _decision(prepared: ToolDefinition | None) -> Decision | None:
     return "ask" if prepared.kind == "unapproved" else None
 
 
+class _Functions(ChangingTools):
+    """A toolbox passes from run to run with its sandbox. This leads to the run that has it."""
+
+    run: "_Run | None" = None
+
+    def prepare_tools(self, call: Call) -> Decision | None:
+        """A rule, for the tools that are not Pydantic AI's. A refusal gives its name."""
+        return self.run.prepared.get(call.tool) if self.run else "deny"
+
+    async def ask(self, call: Call) -> bool:
+        assert self.run
+        return await self.run.ask_the_agent(call)
+
+
+class _Shared:
+    """What the runs of one toolset have in common."""
+
+    def __init__(self, others: list[object], options: SessionKeywords) -> None:
+        self._others, self._options = others, options
+        self._lock = threading.Lock()
+        self._memory: Journal | None = None
+        self._functions: weakref.WeakKeyDictionary[Toolbox, _Functions]
+        self._functions = weakref.WeakKeyDictionary()
+        self.warm = WarmSessions(_KEPT_SANDBOXES)
+
+    def open_journal(self) -> Journal:
+        """Give it back with `release`."""
+        if self._options.get("journal") != IN_MEMORY:
+            return open_journal(self._options.get("journal"))
+        with self._lock:
+            if self._memory is None:
+                self._memory = open_journal(IN_MEMORY)
+                weakref.finalize(self, _threads.spawn, self._memory.release).atexit = False
+            return self._memory
+
+    def release(self, journal: Journal) -> None:
+        if journal is not self._memory:
+            journal.release()
+
+    def toolbox_for(
+        self, run: "_Run", tools: list[Tool], after: str | None, held: contextlib.ExitStack
+    ) -> tuple[Toolbox, _Functions]:
+        """That of the run `after`, if its sandbox is still here and no other run has taken it."""
+        with self._lock, contextlib.suppress(UsageError):  # it has just been closed
+            toolbox = self.warm.toolbox_of(after) if after else None
+            if toolbox and (functions := self._functions[toolbox]).run is None:
+                held.callback(toolbox.hold())
+                functions.run, functions.tools = run, tools
+                return toolbox, functions
+        functions = _Functions()
+        functions.run, functions.tools = run, tools
+        options = self._options | {"approver": self._options.get("approver") or functions.ask}
+        if self._others:
+            policy = options.get("policy") or Policy()
+            options["policy"] = replace(policy, rules=(*policy.rules, functions.prepare_tools))
+        memory = self.open_journal() if options.get("journal") == IN_MEMORY else None
+        toolbox = open_toolbox([*self._others, functions], options, "pydantic_ai", memory)
+        held.callback(toolbox.close)
+        with self._lock:
+            self._functions[toolbox] = functions
+        return toolbox, functions
+
+
 class _Run:
     """Calls from code go through the gate, then through the agent's own validation and hooks."""
 
     _manager: ToolManager[Any]  # of the call of run_python that is in progress
     _turn: contextlib.AbstractAsyncContextManager[None]
 
-    def __init__(self, others: list[object], options: SessionKeywords) -> None:
-        self._functions = ChangingTools()
+    def __init__(self, shared: _Shared, ctx: RunContext[Any]) -> None:
+        self._shared, self._held = shared, contextlib.ExitStack()
         self._tools: dict[str, ToolsetTool[Any]] = {}
-        self._given = [*others, self._functions]
-        self._options = options | {"approver": options.get("approver") or self._ask_the_agent}
-        self._prepared: dict[str, Decision | None] = {}  # what `prepare_tools` made of the others
-        if others:
-            policy = options.get("policy") or Policy()
-            self._options["policy"] = replace(policy, rules=(*policy.rules, self.prepare_tools))
-        self._opened: tuple[Toolbox, LazySession] | None = None
+        self.prepared: dict[str, Decision | None] = {}  # what `prepare_tools` made of the others
+        self._opened: tuple[Toolbox, _Functions] | None = None
+        self._conversation: Conversation | None = None
+        self._deferrals = Deferrals(ctx, self._journal)
+        self._started: set[tuple[int, str | None]] = set()  # calls of run_python, by step and id
+        self._calls_begun = self._calls_ended = 0
+        self._is_leaving = False
 
     async def offer(self, tools: dict[str, ToolsetTool[Any]], ctx: RunContext[Any]) -> str:
         """Take up the tools of this step that the agent's `prepare_tools` leaves; describe them."""
         own = [replace(each.tool_def, name=name) for name, each in tools.items()]
         kept = await _prepare(own, ctx)
         tools = {n: replace(each, tool_def=kept[n]) for n, each in tools.items() if n in kept}
-        description, others = await to_thread(self._take_up, tools)
+        description, others = await to_thread(self._take_up, tools, _last_run(ctx))
         kept = await _prepare(others, ctx)
-        self._prepared = {each.name: _decision(kept.get(each.name)) for each in others}
+        self.prepared = {each.name: _decision(kept.get(each.name)) for each in others}
         return description
 
-    def prepare_tools(self, call: Call) -> Decision | None:
-        """A rule, for the tools that are not Pydantic AI's. A refusal gives its name."""
-        return self._prepared.get(call.tool)
-
-    def _take_up(self, tools: dict[str, ToolsetTool[Any]]) -> tuple[str, list[ToolDefinition]]:
+    def _take_up(
+        self, tools: dict[str, ToolsetTool[Any]], after: str | None
+    ) -> tuple[str, list[ToolDefinition]]:
         before = [each.tool_def for each in self._tools.values()]
         # Our own search stands in for the agent's, which cannot see into code.
         self._tools = {
             name: replace(each, tool_def=replace(each.tool_def, name=name, defer_loading=False))
             for name, each in tools.items()
         }
-        if (definitions := [each.tool_def for each in self._tools.values()]) != before:
-            self._functions.tools = [*map(self._function, definitions)]
+        definitions = [each.tool_def for each in self._tools.values()]
         if self._opened is None:
-            toolbox = open_toolbox(self._given, self._options, "pydantic_ai")
-            self._opened = toolbox, LazySession(toolbox)
+            functions = [*map(self._function, definitions)]
+            self._opened = self._shared.toolbox_for(self, functions, after, self._held)
+        elif definitions != before:
+            self._opened[1].tools = [*map(self._function, definitions)]
         return description_of(self._opened[0]), [
             ToolDefinition(
                 name=entry.name,
@@ -224,19 +307,66 @@ class _Run:
         ]
 
     async def run(self, code: str, toolset: AbstractToolset[Any], ctx: RunContext[Any]) -> str:
-        assert self._opened
+        if self._deferrals.is_waiting:
+            return STILL_WAITING
         hooks = ctx.tool_manager.root_capability if ctx.tool_manager else None
         self._manager = ToolManager(toolset, root_capability=hooks, ctx=ctx, tools=self._tools)
         is_sequential = self._manager.get_parallel_execution_mode() == "sequential" or any(
             each.tool_def.sequential for each in self._tools.values()
         )
         self._turn = asyncio.Lock() if is_sequential else contextlib.nullcontext()
-        return str(await self._opened[1].arun(code))
+        conversation = self._conversation or await to_thread(self._converse, ctx)
+        conversation.can_pause, self._is_leaving = self._deferrals.is_possible(ctx), False
+        result, mark = await conversation.in_thread(partial(self._act, conversation, code, ctx))
+        if mark:
+            put_mark(ctx, mark)
+        if result.status == "paused":
+            self._deferrals.defer(ctx, result.pending)
+        return str(result)
+
+    def _converse(self, ctx: RunContext[Any]) -> Conversation:
+        assert self._opened
+        conversation = Conversation(self._opened[0], self._shared.warm, "pydantic_ai", ctx.deps)
+        history = [*earlier_exchanges(ctx)]
+        conversation.place = last_place(conversation.journal, history)
+        conversation.has_past = bool(history)
+        self._conversation = conversation
+        return conversation
+
+    def _act(
+        self, conversation: Conversation, code: str, ctx: RunContext[Any], driver: Driver
+    ) -> tuple[Result, str | None]:
+        journal, (said, mark) = conversation.journal, current_exchange(ctx)
+        is_resume = mark is not None and (ctx.run_step, ctx.tool_call_id) not in self._started
+        self._started.add((ctx.run_step, ctx.tool_call_id))
+        if not is_resume:
+            result = conversation.run(code, driver)
+        elif place := place_of(journal, said, mark):
+            answers = self._deferrals.answers.pop(str(ctx.tool_call_id), [])
+            result = conversation.resume(place, answers, driver)
+        else:  # to start it again could repeat its writes
+            raise UsageError(
+                f"This history ends in code that has started, but not in the journal "
+                f"{journal.path}. Resume it unchanged, with the journal that it paused in."
+            )
+        return result, conversation.place and mark_of(journal, conversation.place, said)
+
+    def _journal(self) -> Journal:
+        self._held.callback(self._shared.release, journal := self._shared.open_journal())
+        return journal
 
     def close(self) -> None:
-        opened, self._opened = self._opened, None
-        for part in reversed(opened or ()):
-            part.close()
+        with self._held:
+            self._deferrals.end()
+            opened, self._opened = self._opened, None
+            try:
+                if self._conversation:
+                    self._conversation.end()
+            finally:
+                if opened:  # a kept sandbox must not keep the run's objects
+                    self._tools, opened[1].tools = {}, []
+                    vars(self).pop("_manager", None)
+                    self._conversation = opened[1].run = None
 
     def _function(self, definition: ToolDefinition) -> Tool:
         return from_definition(definition, partial(self._call, definition), PATIENT_SECONDS)
@@ -244,22 +374,42 @@ class _Run:
     async def _call(self, definition: ToolDefinition, arguments: str, approved: bool) -> Any:
         part = ToolCallPart(definition.name, arguments, new_call_id())
         handle = partial(self._manager.handle_call, part, wrap_validation_errors=False)
-        async with self._turn:
-            result = await handle(approved=approved)
+        self._calls_begun += 1
+        try:
+            async with self._turn:
+                result = await handle(approved=approved)
+        finally:
+            self._calls_ended += 1
         if isinstance(result, ToolDenied):
             raise ToolError(result.message)
         return result
 
-    async def _ask_the_agent(self, call: Call) -> bool:
-        """Through its handler of deferred calls, if it has one."""
-        part = ToolCallPart(call.tool, call.arguments, new_call_id())
-        requests = DeferredToolRequests(approvals=[part])
-        results = await self._manager.resolve_deferred_tool_calls(requests)
-        match results.to_tool_call_results().get(part.tool_call_id) if results else None:
-            case ToolApproved(override_args=None):
-                return True
-            case ToolApproved(override_args=other):
-                raise Refusal("denied", f"only these arguments would do: {other}", by="the user")
-            case ToolDenied(message=message):
-                raise Refusal("denied", message, by="the user")
-        return nobody_to_ask(call)
+    async def ask_the_agent(self, call: Call) -> bool:
+        """Through its handler of deferred calls, if it has one; else by ending the run."""
+        if self._is_leaving:
+            raise Refusal("denied", "it asked as the code paused. Call it again.", by="default")
+        requests = DeferredToolRequests(approvals=[as_request(call)])
+        if results := await self._manager.resolve_deferred_tool_calls(requests):
+            given = results.to_tool_call_results().get(call.id)
+            if answer := as_answer(call.id, given, results.answered_by.get(call.id)):
+                if answer.is_approved:
+                    return True
+                raise Refusal("denied", answer.reason, by=answer.by or "the user")
+        if not (self._conversation and self._conversation.can_pause):
+            return nobody_to_ask(call)
+        # A tool may ask as it runs, which the gate allows only if there is an approver. So the
+        # pause is made from here, once no call is under way that might still ask.
+        seen = None
+        while seen != (self._calls_begun, self._calls_begun):
+            seen = (self._calls_begun, self._calls_ended)
+            await asyncio.sleep(_QUIET)
+        self._is_leaving = True
+        self._conversation.leave_asking()
+        return await asyncio.Future[bool]()  # the gate withdraws its question
+
+
+def _last_run(ctx: RunContext[Any]) -> str | None:
+    """A guess at whose sandbox this run will want. Its seal is checked before any code runs."""
+    marks = (mark for each in reversed(ctx.messages) for mark in reversed(marks_of(each).values()))
+    place = claimed_place(next(marks, None))
+    return place.run if place else None

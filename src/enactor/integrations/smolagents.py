@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from enactor._errors import UsageError
 from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.integrations._frameworks import arguments_of, needing
+from enactor.integrations._frameworks import needing
 from enactor.integrations._sessions import (
     ChangingTools,
     LazySession,
@@ -22,7 +22,7 @@ with needing("smolagents"):
     from smolagents import FinalAnswerTool, LocalPythonExecutor, MultiStepAgent
     from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
-    from enactor.tools import as_data
+    from enactor.tools import as_data, run_in_progress
 
 __all__ = ["Executor"]
 
@@ -63,9 +63,10 @@ class Executor(PythonExecutor):  # type: ignore[misc]
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         """Have these set before the next code."""
-        run = arguments_of(MultiStepAgent.run)  # an executor is not told of `reset`
-        if run and self._final_answer in (None, run["self"].tools.get("final_answer")):
-            self._begin(variables, run["additional_args"] or {}, reset=run["reset"])
+        if run := run_in_progress():
+            agent, arguments, reset = run
+            if self._final_answer in (None, agent.tools.get("final_answer")):
+                self._begin(variables, arguments, reset=reset)
         data = {name: _crossing(name, value) for name, value in variables.items()}
         self._sent.append((data, [_restoring(name, value) for name, value in variables.items()]))
 

@@ -1,9 +1,14 @@
 """What the adapters share."""
 
+import dataclasses
+import inspect
 import typing
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from enactor._errors import UsageError
+from enactor.tools._context import ToolContext
 from enactor.tools._contract import PYTHON_TYPE, Contract, Schema
 from enactor.tools._functions import contract_of
 from enactor.tools._json_schema import SchemaContract
@@ -25,6 +30,14 @@ def new_call_id() -> str:
     return f"enactor_{uuid.uuid4().hex}"
 
 
+def arguments_of(function: Callable[..., object]) -> dict[str, Any] | None:
+    """The variables of the innermost call of `function` that this thread is in."""
+    code, frame = inspect.unwrap(function).__code__, inspect.currentframe()
+    while frame and frame.f_code is not code:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else None
+
+
 def needs_run(name: str, needs: Sequence[str], framework: str) -> str | None:
     """What to say of a tool that is used outside the framework's own agent."""
     if not needs:
@@ -33,6 +46,22 @@ def needs_run(name: str, needs: Sequence[str], framework: str) -> str | None:
         f"Tool {name!r} needs a run of its own framework for {', '.join(needs)}. "
         f"Use it through enactor.integrations.{framework}, or wrap it in a function."
     )
+
+
+def refuse_our_context(name: str, schema: Schema) -> None:
+    """Another framework takes a `ToolContext` for an argument, which a model could then make up."""
+    fields = {field.name for field in dataclasses.fields(ToolContext)}
+    pending: list[object] = [schema]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            if fields <= part.keys():
+                raise UsageError(
+                    f"Tool {name!r} takes Enactor's ToolContext, which its framework would let the "
+                    "model set. Give the plain function, with no context of that framework."
+                )
+            pending += part.values()
+        elif isinstance(part, list):
+            pending += part
 
 
 class PythonResults(SchemaContract):

@@ -10,11 +10,12 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
-from langchain_core.tools.base import _is_injected_arg_type, get_all_basemodel_annotations
+from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_function
 
 from enactor._errors import ToolError, UsageError
-from enactor.tools._adapters.common import PythonResults, needs_run, new_call_id
+from enactor.tools._adapters.common import PythonResults, needs_run, new_call_id, refuse_our_context
+from enactor.tools._adapters.langchain_private import has_async_method, is_injected, run_method
 from enactor.tools._contract import Arguments, Schema
 from enactor.tools._tool import Provenance, Tool, schema_tool
 
@@ -26,7 +27,7 @@ Supplier = Callable[[Any], Any]  # from that runtime to an argument
 
 def adopt(source: BaseTool) -> Iterator[Tool]:
     function = getattr(source, "func", None) or getattr(source, "coroutine", None)
-    schema = _input_schema(source)
+    refuse_our_context(source.name, schema := _input_schema(source))
     injected = _injected(source, function)
     takes_id = any(_marker(hint, InjectedToolCallId.__name__) for hint in injected.values())
     suppliers = {
@@ -70,7 +71,7 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
         output_schema=None,
         options={},
         provenance=Provenance(needs_run=refusal),
-        contract_type=partial(PythonResults, function=function or source._run)
+        contract_type=partial(PythonResults, function=function or run_method(source))
         if is_plain
         else None,
     )
@@ -79,7 +80,7 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
 def _is_async(source: BaseTool) -> bool:
     if hasattr(source, "coroutine"):
         return source.coroutine is not None
-    return type(source)._arun is not BaseTool._arun
+    return has_async_method(source)
 
 
 def _input_schema(source: BaseTool) -> Schema:
@@ -102,7 +103,7 @@ def _injected(source: BaseTool, function: Any) -> dict[str, Any]:
     except (NameError, TypeError):
         hints = {}
     hints |= get_all_basemodel_annotations(source.get_input_schema())
-    return {name: hint for name, hint in hints.items() if _is_injected_arg_type(hint)}
+    return {name: hint for name, hint in hints.items() if is_injected(hint)}
 
 
 def _marker(hint: Any, name: str) -> Any:

@@ -12,16 +12,17 @@ from typing import Any
 
 import agents
 from agents import FunctionTool
-from agents import tool as sdk
 from agents.function_schema import function_schema
 from agents.tool_context import ToolContext
 
 from enactor._errors import ToolError
+from enactor.tools._adapters import openai_agents_private as private
 from enactor.tools._adapters.common import (
     PATIENT_SECONDS,
     PythonResults,
     needs_run,
     new_call_id,
+    refuse_our_context,
 )
 from enactor.tools._contract import Arguments, Schema
 from enactor.tools._tool import Caller, Options, Provenance, Tool, schema_tool
@@ -44,7 +45,8 @@ current_run: ContextVar[Run | None] = ContextVar("enactor_openai_run", default=N
 def adopt(source: FunctionTool) -> Iterator[Tool]:
     if source.is_enabled is False:
         return
-    function = getattr(source, "__wrapped__", None)
+    refuse_our_context(source.name, source.params_json_schema)
+    function = private.function_of(source)
     refusal = needs_run(source.name, _needs(source, function), "openai_agents")
     raising = _raising(source)
 
@@ -63,7 +65,8 @@ def adopt(source: FunctionTool) -> Iterator[Tool]:
         source.output_json_schema,
         Options(
             allowed_callers=[_CALLERS[each] for each in source.allowed_callers or _CALLERS],
-            timeout=source.timeout_seconds or (PATIENT_SECONDS if source._is_agent_tool else 60),
+            timeout=source.timeout_seconds
+            or (PATIENT_SECONDS if private.is_agent_tool(source) else 60),
         ),
         Provenance(needs_approval=rule, needs_run=refusal),
         partial(PythonResults, function=function),
@@ -90,14 +93,14 @@ def _input_schema(source: FunctionTool, function: Any) -> Schema:
 
 def _raising(source: FunctionTool) -> FunctionTool:
     """A copy that raises where the original would return the text of an error."""
-    wording = sdk.resolve_function_tool_failure_error_function(source)
+    wording = private.failure_function_of(source)
 
     async def fail(context: agents.RunContextWrapper[Any], error: Exception) -> str:
-        if wording in (None, sdk.default_tool_error_function):
+        if wording in (None, private.default_failure):
             raise error
         raise ToolError(await _awaited(wording(context, error))) from error
 
-    return sdk.set_function_tool_failure_error_function(copy.copy(source), fail)
+    return private.set_failure_function(copy.copy(source), fail)
 
 
 def _needs_approval(source: FunctionTool, arguments: Arguments) -> bool:
@@ -106,9 +109,7 @@ def _needs_approval(source: FunctionTool, arguments: Arguments) -> bool:
     if run is None or isinstance(rule, bool):
         return True
     # As in the SDK, a rule is trusted only with the very arguments that the function will get.
-    prepare = getattr(source.on_invoke_tool, "prepare_arguments", None)
-    prepared = prepare and prepare(json.dumps(arguments), source.name)
-    if prepared and not prepared.unchanged:
+    if private.changes_arguments(source, json.dumps(arguments)):
         return True
 
     async def apply() -> bool:

@@ -14,8 +14,9 @@ from pydantic_ai import FunctionToolset, ToolDefinition
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 
 from enactor._errors import ToolError, UsageError
-from enactor.tools._adapters.common import PythonResults, needs_run
+from enactor.tools._adapters.common import PythonResults, needs_run, refuse_our_context
 from enactor.tools._contract import Arguments
+from enactor.tools._functions import contract_of
 from enactor.tools._sources import NeedsApproval
 from enactor.tools._tool import Effect, Options, Provenance, Tool, always, schema_tool
 
@@ -40,6 +41,7 @@ def from_definition(
 ) -> Tool:
     """`call` takes the arguments as JSON, as they would come from a model, and their approval."""
     name, hints = definition.name, definition.annotations
+    refuse_our_context(name, definition.parameters_json_schema)
 
     # The gate lets no "unapproved" tool run without an approval.
     async def handler(
@@ -67,6 +69,14 @@ def from_definition(
         Provenance(needs_approval=always if definition.kind == "unapproved" else None),
         PythonResults,
     )
+
+
+def takes_context(function: Any) -> bool:
+    """Whether a plain function has a parameter for our `ToolContext`."""
+    try:
+        return bool(contract_of(function, skip_receiver=False).contexts)
+    except UsageError:
+        return False
 
 
 def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool:

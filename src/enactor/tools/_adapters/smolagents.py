@@ -14,6 +14,7 @@ from smolagents.agent_types import AgentImage, AgentType
 from enactor._errors import UsageError
 from enactor.guest.wire import images
 from enactor.tools._adapters.common import PATIENT_SECONDS
+from enactor.tools._context import is_context
 from enactor.tools._tool import FunctionTool, Tool
 
 # Any class at all is an "object" there, so that says nothing.
@@ -54,7 +55,8 @@ def _parameters(source: Any, hints: dict[str, Any]) -> list[inspect.Parameter]:
     """As `forward` has them; or, where that takes anything, as `inputs` declares them."""
     written = inspect.signature(source.forward).parameters
     if source.inputs.keys() <= written.keys():
-        declared = [each for each in written.values() if each.name in source.inputs]
+        wanted = {*source.inputs, *(name for name in written if is_context(hints.get(name)))}
+        declared = [each for each in written.values() if each.name in wanted]
     else:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         declared = [
@@ -63,12 +65,14 @@ def _parameters(source: Any, hints: dict[str, Any]) -> list[inspect.Parameter]:
         ]
         declared.sort(key=lambda each: each.default is None)
     return [
-        each.replace(annotation=_annotation(source.inputs[each.name], hints.get(each.name)))
+        each.replace(annotation=_annotation(source.inputs.get(each.name), hints.get(each.name)))
         for each in declared
     ]
 
 
-def _annotation(spec: dict[str, Any], hint: Any) -> Any:
+def _annotation(spec: dict[str, Any] | None, hint: Any) -> Any:
+    if spec is None or is_context(hint):
+        return hint
     kind = _type(spec["type"], hint)
     if spec.get("nullable") and kind is not Any:
         kind |= None
