@@ -69,7 +69,7 @@ def test_the_repr_of_unfinished_work_is_not_an_answer(scripted):
 @pytest.mark.parametrize(
     ("mode", "name", "meant"),
     [
-        ("direct", "functions.add", "add?"),
+        ("direct", "maths.add", "add?"),
         ("hybrid", "python", "run_python"),
         ("code", "run_pyton", "run_python?"),
         ("code", "row", "rows, in Python code?"),

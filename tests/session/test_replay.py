@@ -196,6 +196,44 @@ def test_sleeps_are_skipped(backend, sleep, journal_path):
     assert (world.approve(run).warnings, world.written) == ([], ["rested"])
 
 
+def test_habits_of_notebooks_replay():
+    world = World()
+    run = world.start(
+        "%matplotlib inline\nfrom tqdm import tqdm\nsum = 0\n"
+        "for n in tqdm(range(2000), mininterval=0): sum += n",
+        "write(str(sum([sum])))",
+    )
+    assert (world.approve(run).warnings, world.written) == ([], ["1999000"])
+
+
+@pytest.mark.parametrize(
+    ("column", "recorded", "is_same"),
+    [
+        ("stdout", "start\n\r1%\r2%\nend\n", True),
+        ("stdout", "start\n\r1%\r3%\nend\n", False),
+        ("stdout", "start\n\r0%\n[... 9 characters cut ...]\n%\r2%\nend\n", True),
+        ("stdout", "start\n\r0%\n[... 9 characters cut ...]\n%\r2%\nfin\n", False),
+        ("stderr", "<action 1>:1: UserWarning: Glyph 38144 (x) missing.\n  plt.show()\n", True),
+        ("stderr", "<action 1>:1: UserWarning: 3 rows were dropped.\n  clean()\n", False),
+    ],
+)
+def test_output_as_the_last_release_recorded_it(journal_path, column, recorded, is_same):
+    world = World()
+    run = world.start(r"print('start\n\r1%\r2%\nend')", "write('a')")
+    journal = open_journal(journal_path)
+    journal.query(f"UPDATE actions SET {column} = ? WHERE number = 1", recorded)
+    journal.release()
+    assert (world.approve(run).warnings == []) == is_same
+
+
+@pytest.mark.slow
+def test_a_bar_that_was_killed_may_stand_elsewhere_in_a_replay():
+    world = World(limits=Limits(seconds=0.5))
+    endless = "n = 0\nwhile True: print(f'\\r{(n := n + 1)}/9\\n{n}%\\x1b[A', end='')"
+    run = world.start(f"print('begun')\n{endless}", "write('a')")
+    assert (world.approve(run).warnings, world.written) == ([], ["a"])
+
+
 def rewrite(journal_path, old, new):
     journal = open_journal(journal_path)
     journal.query("UPDATE actions SET source = replace(source, ?, ?)", old, new)

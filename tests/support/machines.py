@@ -57,6 +57,19 @@ MACHINES = {
         limit_capabilities(0)
     """,
 }
+# Some of RHEL 9's kernels, in a container.
+FALSE_ABI_6 = """
+    real_syscall = libc.syscall
+    def without_scopes(label, number, *arguments):
+        if number == 444 and arguments[0] is None:
+            return 6
+        if number == 444 and struct.unpack("QQQ", arguments[0])[2] & 0b10:
+            raise OSError(errno.EINVAL, f"{label}: Invalid argument")
+        return real_syscall(label, number, *arguments)
+    libc.syscall = without_scopes
+    deny(unshare=(272, 97))
+    limit_capabilities(0)
+"""
 NO_LANDLOCK = "deny(landlock_create_ruleset=(444, 444))"
 NO_SECCOMP = "deny(seccomp=(317, 277))"
 

@@ -33,7 +33,7 @@ def test_open_figures_are_kept_once_and_closed(session):
     result = session.run(
         "show(plt.subplots()[1])\nplt.figure().gca().bar([1], [2])\nplt.figure()\n1/0"
     )
-    assert [picture.is_shown for picture in result._executor] == [True, False]
+    assert [picture.is_shown for picture in result._pictures] == [True, False]
     assert [artifact.media_type for artifact in result.artifacts] == ["image/png"] * 2
     assert all(artifact.data.startswith(b"\x89PNG") for artifact in result.artifacts)
     assert "Files written" not in str(result)

@@ -1,6 +1,7 @@
 """Checking an answer against the agent's `output_type`."""
 
 import contextlib
+import json
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,7 +10,12 @@ from typing import Any
 from enactor._errors import UsageError
 from enactor.tools import to_text
 
-_FENCED = re.compile(r"```[a-zA-Z]*\s*(.*?)```", re.DOTALL)
+# A fence inside a JSON string closes nothing, and the end of the reply closes any.
+_FENCED = re.compile(
+    r"""(`{3,}+|~{3,}+) [ ]?(?:json5\s|[a-zA-Z]*+)
+    ((?: "(?:\\.|[^"\\\n])*+"? | (?!\1). )*) (\1|\Z)""",
+    re.DOTALL | re.VERBOSE,
+)
 _LISTED_PROBLEMS = 10
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _Place = tuple[int | str, ...]
@@ -45,10 +51,8 @@ class AnswerType:
     def from_text(self, text: str) -> Any:
         if self._adapter is None or self.schema is None:
             return text
-        fenced = _FENCED.findall(text)
         return self._first_valid(
-            (self._adapter.validate_json, fenced[0] if len(fenced) == 1 else text),
-            (self._adapter.validate_json, text),  # the fence may be inside a JSON string
+            (self._adapter.validate_json, _json_in(text)),
             (self._adapter.validate_python, text),  # a word or a date, without its quotes
         )
 
@@ -98,6 +102,25 @@ class AnswerType:
             by_name, by_alias = dump(by_alias=False), dump(by_alias=True)
             unknown = [place for place in unknown if not _holds(by_name, by_alias, place)]
         return [(place, "The schema has no such key here") for place in unknown]
+
+
+def _json_in(text: str) -> str:
+    """What the reply's one fence holds, or else the reply."""
+    if (after := _after_json(text)) is not None and not after.strip("`~ \r\n"):
+        return text.removesuffix(after)  # at most the closing fence was written
+    if len(fenced := _FENCED.findall(text)) != 1 or not (held := fenced[0][1].strip()):
+        return text
+    closing = fenced[0][2]
+    rest = None if closing or held[0] not in "[{" else _after_json(held)
+    return str(held.removesuffix(rest) if rest and not re.search(r"[][{}]", rest) else held)
+
+
+def _after_json(text: str) -> str | None:
+    """What follows the value with which `text` begins, if it begins with one."""
+    try:
+        return text[json.JSONDecoder().raw_decode(text)[1] :]
+    except (ValueError, RecursionError):
+        return None
 
 
 def _holds(by_name: Any, by_alias: Any, place: _Place) -> bool:

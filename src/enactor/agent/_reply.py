@@ -12,7 +12,14 @@ from enactor.agent import _feedback as feedback
 from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.gate import Refusal, Request
 from enactor.guest.wire.values import MAX_DEPTH, is_too_deep
-from enactor.models import Reply, ToolCall, find_actions, unfence, without_thoughts
+from enactor.models import (
+    Reply,
+    ToolCall,
+    find_actions,
+    unfence,
+    without_call_markup,
+    without_thoughts,
+)
 from enactor.session import Style
 from enactor.tools import Toolset
 
@@ -91,6 +98,7 @@ def is_written_call(text: str, is_tool: Callable[[str], bool], fields: Container
     return any(is_tool(name) or is_tool(name.removeprefix("functions.")) for name in names)
 
 
+_NAMESPACE = re.compile(r"\A(?:functions?|tools?|default_api)[.:/]|:\d+\Z")
 _TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} deep."
 
 
@@ -138,23 +146,22 @@ def read_turn(reply: Reply, style: Style, tools: Toolset, has_shell: bool = Fals
 def _plan(reply: Reply, style: Style, tools: Toolset, has_shell: bool) -> list[Code | Batch]:
     actions: list[Code | Batch] = []
     for call in reply.calls:
-        request = Request("direct", call.name, [], {})
+        name = _meant_name(call.name, tools)
+        request = Request("direct", name, [], {})
         try:
             request.kwargs = _parse(call.arguments)
-            if style != "direct" and call.name == RUN_PYTHON.name:
+            if style != "direct" and name == RUN_PYTHON.name:
                 actions.append(Code(_source(request.kwargs), call))
                 continue
-            if style != "direct" and has_shell and call.name == RUN_SHELL.name:
+            if style != "direct" and has_shell and name == RUN_SHELL.name:
                 actions.append(Code(_shell_source(request.kwargs), call))
                 continue
-            if style != "direct" and not tools.find(call.name):
-                _refuse_if_misspelt(call.name, style, tools)
+            if style != "direct" and not tools.find(name):
+                _refuse_if_misspelt(name, style, tools)
             if style in ("code", "text"):
-                raise Refusal(
-                    "invalid", f"{call.name} is not a typed tool. Call it in Python code."
-                )
-            if call.name == CALL_TOOL.name:  # the gate sees only the real tool
-                request.name = _wrapped_name(request.kwargs)
+                raise Refusal("invalid", f"{name} is not a typed tool. Call it in Python code.")
+            if name == CALL_TOOL.name:  # the gate sees only the real tool
+                request.name = _meant_name(_wrapped_name(request.kwargs), tools)
                 request.kwargs = _wrapped_arguments(request.kwargs)
         except Refusal as refusal:
             request.refusal = refusal
@@ -163,6 +170,15 @@ def _plan(reply: Reply, style: Style, tools: Toolset, has_shell: bool) -> list[C
         batch.calls.append(call)
         batch.requests.append(request)
     return actions
+
+
+def _meant_name(name: str, tools: Toolset) -> str:
+    """Without what a chat template puts around it. A name that is merely near is never taken."""
+    bare = without_call_markup(name)
+    for spelling in (name, bare, _NAMESPACE.sub("", bare)):
+        if spelling in (RUN_PYTHON.name, RUN_SHELL.name, CALL_TOOL.name) or tools.find(spelling):
+            return spelling
+    return name
 
 
 def _refuse_if_misspelt(name: str, style: Style, tools: Toolset) -> None:
@@ -188,7 +204,8 @@ def _parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         cause = str(error).partition("; use sys.set_int")[0]  # which a model cannot
         raise Refusal("invalid", f"The arguments are not valid JSON: {cause}.") from None
-    return _as_object(arguments)
+    is_nested = isinstance(arguments, str) and arguments.lstrip().startswith(("{", '"'))
+    return _parse(arguments) if is_nested else _as_object(arguments)
 
 
 def _as_object(arguments: object) -> dict[str, Any]:

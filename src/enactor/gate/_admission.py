@@ -55,6 +55,8 @@ def admit(
     try:
         from_code = request.caller == "code"
         given = entry.bind(request.args, request.kwargs) if from_code else request.kwargs
+        if entry.tool.reveals:  # a private value must not be read as a part of JSON text
+            given = entry.as_meant(given)
         if (
             entry.tool.reveals
             and vault is not None

@@ -48,6 +48,13 @@ def put_packages_first(folders: list[str]) -> None:
         os.environ[name] = os.pathsep.join(filter(None, [*first, os.environ.get(name)]))
 
 
+def prepare_libraries() -> None:
+    """Left alone, they assume a whole machine."""
+    # Only the server starts without `site`: joblib's helper processes need their packages.
+    cpython.keep_flag_from_children("-S")
+    os.environ["POLARS_OOC_SPILL_DIR"] = os.path.join(os.environ["TMPDIR"], ".polars-spill")
+
+
 def use_proxy(hosts: Sequence[str], channel: Channel) -> None:
     os.environ.update(dict.fromkeys(_PROXY_VARIABLES, "http://{}:{}".format(*PROXY)))
     os.environ.update(dict.fromkeys(_AUTHORITY_VARIABLES, AUTHORITY))
@@ -80,6 +87,7 @@ def _is_raw(event: str, arguments: tuple[Any, ...]) -> bool:
 
 
 def keep_shared_memory_private() -> None:
+    os.environ["JOBLIB_MULTIPROCESSING"] = "0"  # or it warns, at each import of scikit-learn too
     for name in _ADAPTERS.keys() & sys.modules.keys():  # preloaded
         _ADAPTERS[name](sys.modules[name])
     sys.meta_path.insert(0, _AdaptingFinder())

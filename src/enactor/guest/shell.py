@@ -11,7 +11,6 @@ import time
 from functools import wraps
 from typing import Any
 
-from . import cpython
 from .interpreter.replay import recorder
 from .wire.incidentals import without_incidentals
 
@@ -35,8 +34,6 @@ def install(workspace: str) -> None:
     with contextlib.suppress(OSError), open(os.path.expanduser("~/.gitconfig"), "x") as settings:
         settings.write(_GIT_SETTINGS)
 
-    # Only the server starts without `site`: joblib's helper processes need their packages.
-    cpython.keep_flag_from_children("-S")
     _date_commits_of_subprocess()
 
     def run_shell(command: str, *, capture: bool = True) -> dict[str, Any]:

@@ -93,8 +93,11 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
     os.environ.update(HOME=cell.home, TMPDIR=cell.home if cell.scratch else "/tmp")
     if preloaded := sys.modules.get("tempfile"):
         vars(preloaded)["tempdir"] = None  # it may remember the server's
+    environment.prepare_libraries()
     if cell.scratch:
         environment.keep_shared_memory_private()
+    if cell.scratch and not spec.get("workspace"):
+        os.umask(0o077)  # `chmod` does nothing here, and Polars checks that its folders are private
     if spec.get("workspace"):
         shell.install(folder)
         tracebacks.protection = Protection(folder, spec.get("expose", ()))

@@ -4,6 +4,7 @@ from ._endpoint import storable_settings as storable_settings
 from ._endpoint import without_secrets as without_secrets
 from ._markup import find_actions as find_actions
 from ._markup import unfence as unfence
+from ._markup import without_call_markup as without_call_markup
 from ._markup import without_thoughts as without_thoughts
 from ._provider import ProviderModel as ProviderModel
 from ._provider import listed_window as listed_window

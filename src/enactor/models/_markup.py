@@ -25,6 +25,15 @@ _PYTHON_TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_CALL_MARKUP = re.compile(
+    r"""
+      (?:assistant)?<\|channel\|>\w*+(?:\ json\b)? | <\|(?:constrain|start)\|>\ ?\w*+  # harmony
+    | \bto=(?:functions\.)? | \ (?:json|commentary)\b
+    | <?\b(?:function|name)= | </?[^<>=]*+> | \[[A-Z_]++\] | \(\) | [>"'`]
+    """,
+    re.VERBOSE,
+)
+_LONGEST_CALL_NAME = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +59,12 @@ def before_open_thought(text: str) -> tuple[str, bool]:
     """`without_thoughts` of a reply's beginning, and whether that ends inside a thought."""
     reply = _MarkupScanner(text, cut_off=False)
     return "".join(reply.visible[: reply.open_thought]), reply.open_thought is not None
+
+
+def without_call_markup(name: str) -> str:
+    """A call's name, without the template's tokens that a server's parser left around it."""
+    words = _CALL_MARKUP.sub(" ", name).split() if len(name) <= _LONGEST_CALL_NAME else []
+    return words[0] if len(words) == 1 else name
 
 
 def unfence(code: str) -> str:

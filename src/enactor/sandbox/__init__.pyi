@@ -20,3 +20,5 @@ from ._native.folder_rules import paths_to_protect as paths_to_protect
 from ._native.folder_rules import refuse_if_private as refuse_if_private
 from ._native.fork_server import shared_server as shared_server
 from ._native.program import confine as confine
+from ._screen import MOVE as MOVE
+from ._screen import last_states as last_states

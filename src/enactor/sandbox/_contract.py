@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire.images import Picture
+from enactor.sandbox._screen import Screen
 
 _THREADS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
@@ -175,18 +176,24 @@ def _join(head: str, tail: str, total: int, limit: int) -> str:
 
 
 class Capture:
-    """Collects a stream of any length in memory bounded by `limit`."""
+    """Collects a stream of any length in memory bounded by `limit`, without its redraws."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._settled: list[str] = []
+        self._screen = Screen(self._settled.append)
         self._head = self._tail = ""
         self._total = 0
         self._is_untouched = True
 
     def add(self, data: bytes, *, final: bool = False) -> None:
         self._is_untouched = False
-        text = self._decoder.decode(data, final)
+        self._screen.write(self._decoder.decode(data, final))
+        if final:
+            self._screen.flush()
+        text = "".join(self._settled)
+        self._settled.clear()
         self._head += text[: self._limit - len(self._head)]
         self._tail = (self._tail + text)[-self._limit :]
         self._total += len(text)

@@ -19,6 +19,7 @@ from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, s
 from enactor.session._decisions import void_calls
 from enactor.session._driver import Driver
 from enactor.session._interpreter import Interpreter
+from enactor.session._magics import without_idle_magics
 from enactor.session._replay import Diverged, replay_so_far
 from enactor.session._restore import ActionChain, Restorer, Waiting
 from enactor.session._result import (
@@ -125,6 +126,7 @@ class Executor:
     # A new action
 
     def run(self, code: str, place: Place) -> Report:
+        code = without_idle_magics(code)  # in the record too, which is what a replay runs
         record = self._new_record(code, place)
         while True:
             try:

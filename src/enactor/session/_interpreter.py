@@ -10,6 +10,7 @@ from enactor.guest.wire import images, skills
 from enactor.guest.wire.values import CannotCross, decode, encode, plain
 from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Action, Outcome, Sandbox
+from enactor.session._magics import refuse_magics
 from enactor.session._preflight import Preflight
 from enactor.session._toolbox import Toolbox
 from enactor.tools import identifier
@@ -147,6 +148,9 @@ class Interpreter:
                 f"Nothing ran: the code has {len(source):,} characters, and the limit is "
                 f"{MAX_CODE_CHARS:,}. Get large data from a tool or a file."
             )
+        installer = self.toolbox.packages.tool.name if self.toolbox.packages else None
+        if problem := refuse_magics(source, self.toolbox.predefined, installer):
+            return problem
         known = self.next_variables() if due else self.variables
         assigned = due
         if library := self.toolbox.skills:

@@ -111,12 +111,12 @@ class Preflight:
             match node:
                 case ast.Name(id=name, ctx=ast.Load()) if name not in own and self._lacks(name):
                     candidates = chain(self._tools, self._builtins, variables, bound)
-                    return _report(code, node.lineno, _undefined(name, candidates, variables))
+                    return refusal(code, node.lineno, _undefined(name, candidates, variables))
                 case ast.Call(func=ast.Name(id=name)) if name in self._tools and name not in own:
                     tool = self._tools[name]
                     if not may_defer and (problem := _misfit(node, tool)):
                         error = f"ToolError: {name}() {problem}\n{_signature(name, tool)}"
-                        return _report(code, node.lineno, error)
+                        return refusal(code, node.lineno, error)
         return None
 
     def _is_trivial(self, code: str, variables: Mapping[str, str]) -> bool:
@@ -173,6 +173,15 @@ class Preflight:
 
 def parse_quietly(code: str) -> ast.Module | None:
     """The tree of `code`, with no warning, or None if it is invalid or too dear to parse."""
+    return tree if isinstance(tree := _parse(code), ast.Module) else None
+
+
+def faulty_line(code: str) -> int:
+    """The number of the line with a syntax error, or 0."""
+    return (error.lineno or 0) if isinstance(error := _parse(code), SyntaxError) else 0
+
+
+def _parse(code: str) -> ast.Module | SyntaxError | None:
     if len(code) > _MAX_CHARS or code.count("{") * len(code) > _MAX_FSTRING_WORK:
         return None
     if _MAY_WARN.search(code):
@@ -180,7 +189,9 @@ def parse_quietly(code: str) -> ast.Module | None:
         warnings.filterwarnings("ignore", module=_FILENAME)
     try:
         return ast.parse(code, _FILENAME)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError):
         return None
 
 
@@ -296,6 +307,8 @@ def _undefined(name: str, candidates: Iterable[str], variables: Mapping[str, str
     error += _suggest(name, candidates, cutoff=0.8 if name in _USUAL_IMPORTS else 0.6)
     if statement := _USUAL_IMPORTS.get(name):
         error += f"{'' if error.endswith('?') else '.'} Did you forget `{statement}`?"
+    elif name in ("display", "get_ipython"):
+        error += f"{'' if error.endswith('?') else '.'} This is no notebook: use print() or show()."
     newest = list(variables.items())[-30:]
     shown = [f"{clip(each, _MAX_NAME)} ({clip(kind, _MAX_NAME)})" for each, kind in newest]
     if hidden := len(variables) - len(shown):
@@ -309,7 +322,7 @@ def _suggest(name: str, candidates: Iterable[str], cutoff: float) -> str:
     return f". Did you mean: {meant[0]!r}?" if meant else ""
 
 
-def _report(code: str, number: int, error: str) -> str:
+def refusal(code: str, number: int, error: str) -> str:
     line = clip(re.split(r"\r\n?|\n", code)[number - 1].strip(), _MAX_LINE)
     return (
         f'Traceback (most recent call last):\n  File "<action>", line {number}\n    {line}\n'

@@ -11,7 +11,7 @@ from enactor.guest.wire.incidentals import without_incidentals
 from enactor.guest.wire.tables import unlabelled_call
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord, CallRecord
-from enactor.sandbox import Outcome
+from enactor.sandbox import MOVE, Outcome, last_states
 from enactor.session._action import Asked, Source, reply_with
 from enactor.session._result import spell_call
 from enactor.tools import to_text
@@ -27,8 +27,17 @@ _ADVICE = re.compile(
     | Variables:\ (?:none$|\w+\ \().* | These\ calls\ (?s:.*) )""",
     re.MULTILINE | re.VERBOSE,
 )
+# These depend on the tier, the fonts and the release. A picture that differs is still found.
+_LIBRARY_NOTES = re.compile(
+    r"""^(?: .*UserWarning:\ (?:Glyph\ \d+\ |.*joblib\ will\ operate\ in\ serial).*(?:\n\ \ .*)?
+    | findfont:\ .* | No\ installed\ font\ can\ draw\ .* | Not\ installed,\ so\ the\ chart\ .*
+    | Traceback.*\n\ \ File\ "<string>".*\nModuleNotFoundError:\ No\ module\ named\ 'joblib'
+    )\n""",
+    re.MULTILINE | re.VERBOSE,
+)
 # It sets no variable. What other actions get from the shell, the tape gives back.
 _LONE_COMMAND = re.compile(r"""run_shell\((['"])(?:\\.|(?!\1)[^\\])*+\1, capture=False\)\s*""")
+_PROGRESS = re.compile(r"\d ?%|\d/\d|\[\d\d:\d\d|^$")
 _ADDRESS_CHARS = 24  # a cut may go through an address
 _BEFORE, _AFTER = 40, 80  # characters that are quoted around a difference
 
@@ -45,13 +54,15 @@ def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
     """Raises `Diverged`. Where an object lies in memory is no difference."""
     value = None if action.value is None else decode(action.value)
     then, now = _without_addresses(value), _without_addresses(outcome.value)
-    if fingerprint(then) != fingerprint(now):
+    is_repr = type(value) is str and value == action.text  # of what may have a plain form by now
+    if not is_repr and fingerprint(then) != fingerprint(now):
         raise _diverged(action, "value", "had another value", to_text(then), to_text(now))
     # Equal values can still be shown in another order.
     _compare(action, "value", "had another value", action.text or "", outcome.text or "")
-    _compare(action, "stdout", "printed something else", action.stdout, outcome.stdout)
-    stderr = _HOSTS_NOTICE.sub("", action.stderr)
-    _compare(action, "stderr", "printed something else", stderr, outcome.stderr)
+    _compare(action, "stdout", "printed something else", _drawn(action.stdout), outcome.stdout)
+    stderr = _drawn(_HOSTS_NOTICE.sub("", action.stderr))
+    said = (_LIBRARY_NOTES.sub("", text) for text in (stderr, outcome.stderr))
+    _compare(action, "stderr", "printed something else", *said)
     raised = (_ADVICE.sub("", error or "").rstrip() for error in (action.error, outcome.error))
     _compare(action, "error", "raised something else", *raised)
     shown = [row[0] for row in decode(action.pictures)] if action.pictures else []
@@ -62,8 +73,28 @@ def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
 def compare_beginnings(action: ActionRecord, outcome: Outcome) -> None:
     """For an action that was killed, which a replay stops at another moment."""
     for kind in ("stdout", "stderr"):
-        then = _HOSTS_NOTICE.sub("", getattr(action, kind))
-        _compare(action, kind, "printed something else", then, getattr(outcome, kind), whole=False)
+        then = _before_bars(_drawn(_HOSTS_NOTICE.sub("", getattr(action, kind))))
+        now = _before_bars(getattr(outcome, kind))
+        _compare(action, kind, "printed something else", then, now, whole=False)
+
+
+def _drawn(output: str) -> str:
+    """Journals of format 1 hold every redraw. Of a cut text, only the lines around them compare."""
+    if not (moves := list(MOVE.finditer(output))):
+        return output
+    if not (cut := _CUT.search(output)):
+        return last_states(output)
+    head = output[: min(output.rfind("\n", 0, moves[0].start()) + 1, cut.start())]
+    tail = output[max(moves[-1].end(), cut.end()) :].partition("\n")[2]
+    return head + cut[0] + tail
+
+
+def _before_bars(output: str) -> str:
+    """Without the last lines, if they may have been about to be redrawn."""
+    lines = output.split("\n")[:-1]
+    while lines and _PROGRESS.search(lines[-1]):
+        lines.pop()
+    return "\n".join(lines)
 
 
 def contrast(then: str, now: str) -> str:

@@ -233,7 +233,18 @@ class Entry:
         if not isinstance(arguments, Mapping):
             raise InvalidArguments(f"the arguments must be an object, got {glimpse(arguments)}")
         function = with_context(self.tool._function) if self.takes_context else self.tool._function
-        return Validated(function, *self._contract.check(arguments))
+        try:
+            return Validated(function, *self._contract.check(arguments))
+        except InvalidArguments:
+            if (meant := self.as_meant(arguments)) is arguments:
+                raise
+        return Validated(function, *self._contract.check(meant))
+
+    def as_meant(self, arguments: Arguments) -> Arguments:
+        """With JSON text decoded where no string fits, and no None that only repeats a default."""
+        from enactor.tools._slips import as_meant
+
+        return as_meant(arguments, self.code_schemas[0])
 
     @cached_property
     def takes_context(self) -> bool:

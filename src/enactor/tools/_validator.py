@@ -113,6 +113,7 @@ def bounded(dialect: type[Validator]) -> type[Validator]:
     """Its instances work only under `time_limit`."""
     own: dict[str, Any] = dialect.VALIDATORS
     keywords = {name: _timed(_OURS.get(name, own[name])) for name in own}
+    keywords["type"] = _or_null(keywords["type"])
     extended: Any = jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     evolve = extended.evolve
 
@@ -161,6 +162,16 @@ def _matches(pattern: str, text: str) -> bool:
 def is_named(key: str, schema: Schema) -> bool:
     patterns = schema.get("patternProperties", ())
     return key in schema.get("properties", ()) or any(_matches(each, key) for each in patterns)
+
+
+def _or_null(keyword: _Keyword) -> _Keyword:
+    """OpenAPI's way to allow null, which tools made from its documents keep."""
+
+    def check(validator: Any, rule: Any, value: Any, schema: Schema) -> Any:
+        is_allowed = value is None and schema.get("nullable") is True
+        return None if is_allowed else keyword(validator, rule, value, schema)
+
+    return check
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> _Errors:

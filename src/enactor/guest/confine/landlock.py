@@ -1,5 +1,6 @@
 """Landlock: an allow-list of files, no network, and no signals or sockets across its edge."""
 
+import errno
 import os
 import stat
 import struct
@@ -28,8 +29,19 @@ _NEW_SCOPES = {SCOPE_ABI: 2}
 
 
 def abi() -> int:
-    """The kernel's Landlock version. Raises OSError where there is none."""
-    return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, 1)
+    """The newest Landlock version that the kernel keeps. Raises OSError where there is none.
+
+    A kernel with backports can claim more: some of RHEL 9's say 6, and refuse its scopes.
+    """
+    version = libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, 1)
+    while True:
+        try:
+            os.close(_create_ruleset(version))
+            return version
+        except OSError as error:
+            if version == 1 or error.errno not in (errno.EINVAL, errno.E2BIG):
+                raise
+        version -= 1
 
 
 def handled(version: int) -> list[int]:
@@ -44,11 +56,8 @@ def restrict(
     version: int, readable: Iterable[str], writable: Iterable[str], port: int | None = None
 ) -> None:
     """Confine the calling thread and its descendants for good. They may connect to `port`."""
-    files, network, scopes = handled(version)
-    attributes = struct.pack("QQQ", files, network, scopes)
-    ruleset = libc.syscall(
-        "landlock_create_ruleset", _CREATE_RULESET, attributes, len(attributes), 0
-    )
+    files, network, _ = handled(version)
+    ruleset = _create_ruleset(version)
     for paths, rights in ((readable, _READ), (writable, _WRITE)):
         for path in paths:
             _allow(ruleset, path, rights & files)
@@ -57,6 +66,11 @@ def restrict(
         libc.syscall("landlock_add_rule", _ADD_RULE, ruleset, 2, rule, 0)
     libc.syscall("landlock_restrict_self", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def _create_ruleset(version: int) -> int:
+    attributes = struct.pack("QQQ", *handled(version))
+    return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, attributes, len(attributes), 0)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

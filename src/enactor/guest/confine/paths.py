@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec"),
-    *("/usr/share/zoneinfo", "/usr/share/fonts", "/usr/share/locale", "/usr/share/git-core"),
+    *("/usr/share/zoneinfo", "/usr/share/locale", "/usr/share/git-core"),
+    *("/usr/share/fonts", "/usr/local/share/fonts"),
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/alternatives"),
 )
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TextIO
 from .. import cpython
 from ..wire.skills import NAMES as SKILL_NAMES
 from ..wire.values import encode
-from . import combinators, libraries, loop, pictures, pools
+from . import combinators, fonts, libraries, loop, pictures, pools
 from .channel import Channel, ToolError, end_threads_quietly
 from .compiler import FILENAME_PREFIX, HOOKS_NAME, CompiledAction, Compiler, Hooks
 from .display import NOTHING, Shown, cut, show_expression
@@ -68,7 +68,7 @@ class Interpreter:
         self._pending_globals: set[str] = set()
         self.ran_out_of_memory = False  # in the last action, which the host will roll back
         vars(builtins)["final_answer"] = self._toolbox.final_answer
-        vars(builtins)[HOOKS_NAME] = Hooks(self._toolbox)
+        vars(builtins)[HOOKS_NAME] = Hooks(self._toolbox, self._namespace)
         loop.adopt()
 
     def after_restore(self) -> None:
@@ -184,6 +184,7 @@ class Interpreter:
 
     def _keep_figures(self) -> None:
         pictures.keep_open_figures(self._streams.warn)
+        fonts.report(self._streams.warn)
 
     def _report(self, shown: Shown, failure: BaseException | None) -> bytes:
         answer = self._toolbox.answer

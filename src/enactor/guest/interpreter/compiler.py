@@ -7,6 +7,7 @@ position of the old, so that line numbers and carets stay true.
 import __future__
 
 import ast
+import builtins
 import io
 import linecache
 import re
@@ -33,6 +34,9 @@ _BARE_EXCEPT = re.compile(r"except\W*:")
 _CATCH_ALLS = frozenset({"BaseException", "SystemExit"})
 _TRIGGERS = _CATCH_ALLS | {"async", "asyncio", "await", "create_task", "gather"}
 
+_OWN_FUNCTIONS = frozenset({"final_answer", "run_shell", "show"})
+_PYTHON_FUNCTIONS = frozenset(name for name, value in vars(builtins).items() if callable(value))
+
 FILENAME_PREFIX = "<action "
 SKILL_PREFIX = "<skill "
 
@@ -46,8 +50,9 @@ class _Unawaited(NamedTuple):
 class Hooks:
     """What rewritten code calls. The rewrite only guesses; these decide, on the actual objects."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(self, toolbox: Toolbox, namespace: Mapping[str, object]) -> None:
         self._toolbox = toolbox
+        self._namespace = namespace
         self.stop_if_answered = toolbox.stop_if_answered
 
     def awaitable(self, operand: Any) -> Any:
@@ -75,8 +80,13 @@ class Hooks:
         return result.call if type(result) is _Unawaited else finished(result)
 
     def unshadowed(self, callee: Any, name: str) -> Callable[..., Any] | Any:
-        """A callee spelled like a tool, whose name may by now hold a result."""
-        return callee if callable(callee) else self._toolbox.stubs.get(name, callee)
+        """A callee spelled like a tool or a builtin, whose name may by now hold a result."""
+        if callable(callee):
+            return callee
+        # A parameter such as `format=None` is not meant for Python's function.
+        if name in _OWN_FUNCTIONS or self._namespace.get(name, NotImplemented) is callee:
+            callee = vars(builtins).get(name, callee)
+        return self._toolbox.stubs.get(name, callee)
 
 
 _Place = tuple[int, int]  # line and column
@@ -179,12 +189,25 @@ def may_need_rewrite(source: str, namespace: Mapping[str, object], toolbox: Tool
     words = set(_WORD.findall(source))
     if not words.isdisjoint(_TRIGGERS) or ("except" in words and _BARE_EXCEPT.search(source)):
         return True
+    if _may_hide_builtin(source, words, namespace):
+        return True
     tools = words & toolbox.stubs.keys()
     return bool(tools) and (
         "def" in words  # it may be called after a later action has rebound the tool's name
         or "lambda" in words
         or not tools.isdisjoint(_UNCALLED_WORD.findall(source))
         or any(namespace[name] is not toolbox.stubs[name] for name in tools & namespace.keys())
+    )
+
+
+def _may_hide_builtin(source: str, words: set[str], namespace: Mapping[str, object]) -> bool:
+    own = words & _OWN_FUNCTIONS
+    if own and ("def" in words or "lambda" in words):
+        return True
+    called = {name for name in own | (words & _PYTHON_FUNCTIONS) if f"{name}(" in source}
+    return bool(called) and (
+        any(name in namespace for name in called)
+        or not called.isdisjoint(_UNCALLED_WORD.findall(source))
     )
 
 
@@ -199,8 +222,13 @@ def rewrite(module: ast.Module, namespace: Mapping[str, object], toolbox: Toolbo
     # Nodes are replaced first, while each is still where the index says.
     for call in suspending:
         tree.replace(call, _at(call, ast.Await(_hook("resumed", call))))
+    stored = {name.id for name in tree.all(ast.Name) if type(name.ctx) is ast.Store}
+    # Calls of Python's other functions keep their full speed.
+    hidden = _OWN_FUNCTIONS | {
+        n for n in names & _PYTHON_FUNCTIONS if n in stored or n in namespace
+    }
     for call in tree.all(ast.Call):
-        if (name := called_name(call)) in toolbox.stubs:
+        if (name := called_name(call)) in toolbox.stubs or name in hidden:
             call.func = _hook("unshadowed", call.func, _at(call.func, ast.Constant(name)))
     for hook, calls in (
         ("suspending", suspending),

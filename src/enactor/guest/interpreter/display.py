@@ -9,11 +9,13 @@ from contextlib import suppress
 from types import CoroutineType
 from typing import Any, NamedTuple
 
+from ..wire.tables import COLUMNAR, is_label
 from ..wire.values import MAX_DEPTH, is_too_large
 from .encoding import SCALARS, snapshot
 from .pending import PendingCall
 
 MAX_TEXT = 100_000
+_LIBRARIES = ("pandas", "PIL", *COLUMNAR)  # that have values which are only looked at
 _COROUTINE_REPR = r"<coroutine object (\w+)[\w.<>]* at 0x"
 
 
@@ -75,7 +77,7 @@ def _show(value: object, *, tables_cross: bool) -> Shown:
     text = safe_repr(value)
     if kind in SCALARS and len(text) < MAX_TEXT // 2 and not text.startswith("<"):
         return Shown(value, text)
-    if tables_cross or not (kind is range or "pandas" in sys.modules or "PIL" in sys.modules):
+    if tables_cross or not (kind is range or any(map(sys.modules.get, _LIBRARIES))):
         with suppress(Exception):
             return Shown(snapshot(value), text)
     try:
@@ -84,6 +86,12 @@ def _show(value: object, *, tables_cross: bool) -> Shown:
         raise
     except Exception:  # too big, too deep, or it contains itself
         return Shown(text, text)
+
+
+def _is_only_looked_at(value: object) -> bool:
+    kind = type(value)
+    is_table = hasattr(kind, "iloc") or str(kind.__module__).partition(".")[0] in COLUMNAR
+    return is_table or kind is range or hasattr(kind, "getexif") or is_label(value)
 
 
 def _with_reprs(value: Any, tables_cross: bool, depth: int) -> Any:
@@ -103,7 +111,7 @@ def _with_reprs(value: Any, tables_cross: bool, depth: int) -> Any:
     if kind in (CoroutineType, PendingCall):
         name = value.tool if kind is PendingCall else value.__qualname__
         raise NotAwaited(f"{name}(...) was never awaited: use await, or asyncio.gather for many")
-    if tables_cross or not (kind is range or hasattr(kind, "iloc") or hasattr(kind, "getexif")):
+    if tables_cross or not _is_only_looked_at(value):
         with suppress(Exception):
             return snapshot(value)
     return safe_repr(value)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import cpython
 from ..wire.tables import follow_row_numbers
-from . import pictures
+from . import fonts, pictures
 
 _TABLES = {
     "max_rows": 40,
@@ -62,6 +62,11 @@ def _load_fonts(load: Callable[[], None], _: Any) -> None:
         os.environ["PATH"] = path
 
 
+def _load_text(load: Callable[[], None], text: Any) -> None:
+    load()
+    fonts.follow(text)
+
+
 def _load_pyplot(load: Callable[[], None], pyplot: Any) -> None:
     load()
     pyplot.show = pictures.show_open_figures
@@ -100,6 +105,7 @@ _LOADERS = {
     "matplotlib": _load_matplotlib,
     "matplotlib.font_manager": _load_fonts,
     "matplotlib.pyplot": _load_pyplot,
+    "matplotlib.text": _load_text,
     "multiprocessing.context": _load_start_methods,
     "pandas": _load_pandas,
 }

@@ -1,4 +1,4 @@
-"""numpy and pandas values. Neither library is imported unless the value's owner did so."""
+"""Values of numpy, pandas, Polars and Arrow. None is imported unless the value's owner did so."""
 
 import contextlib
 import datetime as dt
@@ -11,6 +11,9 @@ from typing import Any
 
 # Among a call's keywords: its `[args, kwargs]` again, for parameters that cannot hold labels.
 UNLABELLED = "<without labels>"
+
+COLUMNAR = ("polars", "pyarrow")
+_TO_PYTHON = ("to_dicts", "to_list", "to_pylist", "as_py")  # their tables, columns and cells
 
 _YEARS = range(1900, 2101)
 _LEAST_ID = 100
@@ -145,6 +148,10 @@ def _adds_no_labels(method: Callable[..., Any], index: Any, args: tuple[Any, ...
 
 def simplify_data(value: Any) -> Any:
     """`value` with a built-in type as its outermost layer, or raise TypeError."""
+    if is_label(value):
+        return str(value) if not hasattr(value, "rollforward") else value.freqstr
+    if type(value).__module__.partition(".")[0] in COLUMNAR:
+        return _from_columnar(value)
     pandas = sys.modules.get("pandas")
     if pandas is not None:
         if value is pandas.NaT or value is pandas.NA:
@@ -162,6 +169,30 @@ def simplify_data(value: Any) -> Any:
     if type(converted) is type(value):
         raise TypeError(type(value).__name__)
     return converted
+
+
+def is_label(value: object) -> bool:
+    """A period, a bin, an offset or a dtype. It crosses as text, which can be a key too."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if numpy and isinstance(value, numpy.dtype):
+        return True
+    return pandas is not None and isinstance(
+        value,
+        pandas.Period
+        | pandas.Interval
+        | pandas.offsets.BaseOffset
+        | pandas.api.extensions.ExtensionDtype,
+    )
+
+
+def _from_columnar(value: Any) -> Any:
+    kind = type(value)
+    if hasattr(kind, "column_names") and len(set(value.column_names)) < len(value.column_names):
+        raise TypeError(f"{kind.__name__} with repeated column names")
+    for method in _TO_PYTHON:
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    raise TypeError(kind.__name__)
 
 
 def _counts_rows(index: Any, holder: Any) -> bool:

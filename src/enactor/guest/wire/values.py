@@ -19,7 +19,7 @@ from uuid import UUID
 import msgpack
 
 from .sizes import TooLarge, survey
-from .tables import simplify_data
+from .tables import COLUMNAR, simplify_data
 
 MAX_DEPTH = 100
 MAX_OBJECTS = 2_000_000  # lists, dicts and tagged values in one untrusted message
@@ -210,7 +210,7 @@ def _simplify(value: Any) -> Any:
     library = kind.__module__.partition(".")[0]
     if library == "msgpack":  # the packer would pass these on as tags
         raise TypeError(f"msgpack.{kind.__name__}")
-    if library in ("numpy", "pandas") or hasattr(kind, "iloc"):
+    if library in ("numpy", "pandas", *COLUMNAR) or hasattr(kind, "iloc"):
         data = simplify_data(value)
         return data if isinstance(data, dt.datetime | dt.timedelta) else _simplify(data)
     if hasattr(kind, "__pydantic_serializer__") and hasattr(kind, "model_dump"):

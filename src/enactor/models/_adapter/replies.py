@@ -22,7 +22,7 @@ from pydantic_ai.messages import (
 from enactor.guest.wire.values import is_too_deep
 from enactor.models._adapter.failures import detail, finish_of
 from enactor.models._endpoint import Endpoint
-from enactor.models._markup import before_open_thought, without_thoughts
+from enactor.models._markup import before_open_thought, without_call_markup, without_thoughts
 from enactor.models._types import CallIds, Reply, Request, ToolCall, Usage
 
 # The library fills a missing id with a random one. Ours are the same on every run.
@@ -85,7 +85,7 @@ def _call(part: ToolCallPart, ids: CallIds, endpoint: Endpoint) -> ToolCall:
         with suppress(ValueError, RecursionError):
             arguments = json.dumps(json.loads(arguments or "{}"), ensure_ascii=False)
     given_id = "" if part.tool_call_id.startswith(_LIBRARY_ID_PREFIX) else part.tool_call_id
-    return ToolCall(ids.claim(given_id), encodable(part.tool_name), arguments)
+    return ToolCall(ids.claim(given_id), without_call_markup(encodable(part.tool_name)), arguments)
 
 
 def _stored(part: ToolCallPart, call: ToolCall) -> ToolCallPart:

@@ -1,6 +1,7 @@
 """Puts the prelude's hooks into an action's source. It adds text within lines, so none moves."""
 
 import ast
+import builtins
 import warnings
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -20,15 +21,25 @@ class _Wrap(NamedTuple):
     after: str
 
 
-def instrument(code: str, tools: Container[str]) -> str:
+def instrument(code: str, tools: Container[str], variables: Container[str] = ()) -> str:
     """Raises what `ast.parse` does."""
     with warnings.catch_warnings(action="ignore"):  # they are about the model's code, not ours
         module = ast.parse(code)
     source = _Source(code)
-    return source.wrapped(list(_wraps(module, source, tools)))
+    return source.wrapped(list(_wraps(module, source, tools, _hidden(module, variables))))
 
 
-def _wraps(module: ast.Module, source: "_Source", tools: Container[str]) -> Iterator[_Wrap]:
+def _hidden(module: ast.Module, variables: Container[str]) -> set[str]:
+    """The builtins that the code names, and whose names may hold data."""
+    names = [node for node in ast.walk(module) if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if type(name.ctx) is ast.Store or name.id in variables}
+    parameters = {node.arg for node in ast.walk(module) if isinstance(node, ast.arg)}
+    return {"final_answer", *(bound - parameters) & vars(builtins).keys()}
+
+
+def _wraps(
+    module: ast.Module, source: "_Source", tools: Container[str], hidden: set[str]
+) -> Iterator[_Wrap]:
     """Of two around the same expression, the outer comes first."""
     nodes = list(ast.walk(module))
     # Text that is added to an f-string could show, and before Python 3.12 positions there are off.
@@ -47,7 +58,7 @@ def _wraps(module: ast.Module, source: "_Source", tools: Container[str]) -> Iter
         if isinstance(node, ast.Call):
             name = node.func.id if isinstance(node.func, ast.Name) else ""
             waits = node not in positions.calls
-            if name in tools or not waits:
+            if name in tools or name in hidden or not waits:
                 yield source.hook("__calling__", node.func, node.lineno, waits, name)
             elif name in _STOP_EARLY and node.args and isinstance(node.args[0], ast.GeneratorExp):
                 yield from _stopping_early(node.args[0], name, source)

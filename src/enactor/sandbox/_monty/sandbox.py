@@ -118,7 +118,7 @@ class MontySandbox:
         try:
             if action.assign:
                 self._worker.run("None", to_monty(plain(dict(action.assign))))
-            code = instrument(action.code, action.tools)
+            code = instrument(action.code, action.tools, self._variables)
         except CannotCross as error:
             outcome = Outcome("error", error=f"{', '.join(action.assign)} cannot be set: {error}")
         except (SyntaxError, ValueError, RecursionError) as error:
