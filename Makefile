@@ -8,7 +8,7 @@ INSTALL := $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BI
 # The tests start hundreds of processes, each of which would else compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-model lint bench constraints
+.PHONY: demo test test-slow test-oldest test-model lint bench constraints
 
 demo: $(VENV)/.plain
 	@$(BIN)/enactor demo
@@ -18,6 +18,12 @@ test: $(VENV)/.quick
 
 test-slow: $(VENV)/.full
 	$(BIN)/python -m pytest -q -m slow -n 3 --dist worksteal
+
+# The oldest Pydantic AI that pyproject.toml admits, laid over the newest.
+OLDEST = $(shell sed -n 's/.*"pydantic-ai-slim\[anthropic,openai\]>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+test-oldest: $(VENV)/.quick
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/oldest pydantic-ai-slim==$(OLDEST) pydantic-graph==$(OLDEST)
+	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/python -m pytest -q tests/models tests/integrations/test_pydantic_ai.py
 
 # Needs llama.cpp on PATH, or BASE_URL of a server that is running.
 test-model: $(VENV)/.full

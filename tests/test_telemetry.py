@@ -53,6 +53,10 @@ def test_spans_nest_and_follow_the_conventions(exported, monkeypatch):
     by_name = {span.name: span.attributes for span in spans}
     chat = by_name[f"chat {model}"]
     assert (chat["gen_ai.provider.name"], chat["gen_ai.usage.input_tokens"]) == ("anthropic", 100)
+    chats = [span.attributes for span in spans if span.name == f"chat {model}"]
+    reasons = [each["gen_ai.response.finish_reasons"] for each in chats]
+    assert (reasons[0], reasons[-1]) == (("tool_call",), ("stop",))
+    assert chat["gen_ai.usage.cache_write.input_tokens"] == 0
     assert by_name["invoke_agent"]["gen_ai.conversation.id"] == done.id
     denied = by_name["execute_tool wipe"]
     assert denied["error.type"] == "denied"

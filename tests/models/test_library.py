@@ -93,7 +93,7 @@ def test_a_providers_own_variables_are_enough(serve, monkeypatch):
         ("vertex:x", None, "Did you mean 'google-cloud:x'"),
         ("mistral:", None, "write 'mistral:NAME'"),
         ("mistral:x", "localhost", "not an HTTP URL"),
-        ("deepgram:x", LOOPBACK, "cannot be used"),
+        ("elevenlabs:x", LOOPBACK, "cannot be used"),
     ],
 )
 def test_a_mistake_names_its_remedy(spec, base_url, remedy):

@@ -7,9 +7,11 @@ import pytest
 from enactor import Agent, UsageError, tool
 from enactor.models import ScriptedModel
 from tests.support.command_line import dispatch
+from tests.support.gateway import gateway_to, scripted_model
 from tests.support.providers import Call, HttpError, Say
 
 LOOPBACK = "http://127.0.0.1:1/v1"
+SAFETY = [{"category": "HARM_CATEGORY_HATE_SPEECH", "threshold": "BLOCK_NONE"}]
 TOOLS = '''
 from enactor import tool
 
@@ -41,6 +43,8 @@ def agent_on(fake, **options):
         ("local", {"max_tokens": 99, "temperature": 0}, {"max_tokens": 99, "temperature": 0}),
         ("local", {"thinking": "low", "seed": None}, {"reasoning_effort": "low"}),
         ("openrouter", {"openrouter_provider": {"only": ["x"]}}, {"provider": {"only": ["x"]}}),
+        ("gemini", {"google_safety_settings": SAFETY}, {"safetySettings": SAFETY}),
+        ("openai-responses", {"temperature": 0, "thinking": False}, {"temperature": 0}),
         ("mistral", {"seed": 7}, {"random_seed": 7}),
     ],
 )
@@ -62,6 +66,8 @@ def test_settings_reach_the_server(serve, provider, settings, sent):
         ("anthropic:x", {"seed": 1}, "no setting 'seed', and would ignore it"),
         ("anthropic:claude-opus-5-6", {"temperature": 0}, "no setting 'temperature'"),
         ("anthropic:claude-sonnet-4-6", {"temperature": 0, "thinking": True}, "while it thinks"),
+        ("openai-responses:gpt-6.1-sol", {"top_p": 0.5, "thinking": "low"}, "while it thinks"),
+        ("openai:x", {"max_tokens": True}, "'max_tokens' is not valid"),
         ("mistral:x", {"top_k": 1}, "no setting 'top_k', and would ignore it"),
         ("openai-chat:gpt-4.1", {"thinking": "high"}, "no setting 'thinking'"),
         ("openai:x", {"thinking": "huge"}, "'thinking' is not valid.*'high'"),
@@ -140,6 +146,26 @@ def test_the_config_has_them_and_gives_a_resume_its_headers(serve, tmp_path, mon
     assert dispatch(["resume", paused.id, "--approve", paused.pending[0].id]) == 0
     assert [request.body["temperature"] for request in fake.requests] == [0, 0]
     assert "private-header" in fake.headers[1]
+
+
+@pytest.mark.slow
+def test_the_gateway_uses_them_and_lets_a_request_lower_the_limit(tmp_path):
+    (tmp_path / "enactor.toml").write_text("[model_settings]\nmax_tokens = 500\ntop_p = 0.5\n")
+    with scripted_model() as model, gateway_to(model, tmp_path) as gateway:
+        model.says("One.", "Two.")
+        gateway.create(max_tokens=1000)
+        gateway.create(max_tokens=100, extra_body={"top_p": 0.25})
+        sent = [(each.body["max_tokens"], each.body["top_p"]) for each in model.requests]
+    assert sent == [(500, 0.5), (100, 0.25)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--model", "ollama:x"]])
+def test_a_server_with_a_misspelt_one_does_not_start(tmp_path, monkeypatch, capsys, flags):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ENACTOR_API_KEY", "k" * 32)
+    Path("enactor.toml").write_text("[model_settings]\ntemprature = 0\n")
+    assert dispatch(["serve", "--port", "0", "--journal", "runs.db", *flags]) == 2
+    assert "Did you mean 'temperature'" in capsys.readouterr().err
 
 
 def test_a_header_that_the_server_quotes_is_hidden(serve):

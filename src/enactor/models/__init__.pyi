@@ -7,6 +7,7 @@ from ._markup import unfence as unfence
 from ._markup import without_call_markup as without_call_markup
 from ._markup import without_thoughts as without_thoughts
 from ._provider import ProviderModel as ProviderModel
+from ._provider import check_settings as check_settings
 from ._provider import listed_window as listed_window
 from ._provider import model_name as model_name
 from ._provider import resolve_endpoint as resolve_endpoint

@@ -179,11 +179,16 @@ def resolve_model(
         return ProviderModel(_with_settings(object_endpoint(spec), settings))
     if settings and not isinstance(spec, ScriptedModel):
         raise UsageError(f"model_settings has no effect on a {type(spec).__name__}: leave it out.")
+    check_settings(settings)
+    return spec
+
+
+def check_settings(settings: Mapping[str, Any] | None) -> None:
+    """As far as can be told without knowing the model."""
     if settings:
         from enactor.models._adapter.settings import check
 
         check(settings, None, "the model")
-    return spec
 
 
 def resumed_model(model: Model, remembered: Mapping[str, Any]) -> Model:

@@ -14,6 +14,7 @@ Finish: TypeAlias = Literal["stop", "length", "refusal", "malformed"]
 
 # Anthropic sets the alphabet, and OpenAI the length.
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")  # all that Mistral's templates take
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,16 +311,17 @@ def sources_text(sources: Iterable[Mapping[str, str]]) -> str:
 class CallIds:
     """Keeps the ids of one conversation portable and unique."""
 
-    def __init__(self, history: Iterable[Message] = ()) -> None:
+    def __init__(self, history: Iterable[Message] = (), *, are_short: bool = False) -> None:
+        self._form = _SHORT_ID if are_short else _PORTABLE_ID
         replies = (message for message in history if isinstance(message, Reply))
         self._taken = {call.id for reply in replies for call in reply.calls}
 
     def claim(self, wanted: str) -> str:
         """Return `wanted` if it will do, else an id that depends only on the ids before it."""
         number = len(self._taken)
-        while wanted in self._taken or not _PORTABLE_ID.fullmatch(wanted):
+        while wanted in self._taken or not self._form.fullmatch(wanted):
             number += 1
-            wanted = f"call{number:05}"  # Nine letters and digits, as Mistral's templates demand.
+            wanted = f"call{number:05}"
         self._taken.add(wanted)
         return wanted
 

@@ -1,11 +1,19 @@
-"""Chat Completions as OpenRouter and Mistral serve it."""
+"""Chat Completions as Azure, OpenRouter and Mistral serve it."""
 
 import json
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 from tests.support.providers._chat import OpenAIChat
 from tests.support.providers._dialect import digest, require, sign
+
+
+class Azure(OpenAIChat):
+    prefix = "azure"
+    key_header = "api-key"
+    base_path = ""
+    route = "/openai/deployments/"
 
 
 class _OpenRouter(OpenAIChat):
@@ -94,6 +102,14 @@ class Mistral(OpenAIChat):
         for call in (call for message in messages for call in message.get("tool_calls", [])):
             require(re.fullmatch("[A-Za-z0-9]{9}", call["id"]), BAD_ID.format(call["id"]))
         return super().read(body | {"messages": messages})
+
+    def stream(self, turn):
+        """Its calls come whole."""
+        content, ending = super().stream(replace(turn, calls=()))
+        if calls := self.whole(turn)["choices"][0]["message"].get("tool_calls"):
+            indexed = [call | {"index": index} for index, call in enumerate(calls)]
+            ending[0] = self._chunk({"tool_calls": indexed}, "tool_calls")
+        return content, ending
 
     def call_id(self, number):
         return f"mist{number:05}"

@@ -13,7 +13,12 @@ from tests.support.providers._anthropic import Anthropic
 from tests.support.providers._chat import Local, OpenAIChat
 from tests.support.providers._dialect import Refusal
 from tests.support.providers._gemini import Gemini
-from tests.support.providers._resellers import ClaudeOnOpenRouter, GeminiOnOpenRouter, Mistral
+from tests.support.providers._resellers import (
+    Azure,
+    ClaudeOnOpenRouter,
+    GeminiOnOpenRouter,
+    Mistral,
+)
 from tests.support.providers._responses import OpenAIResponses
 from tests.support.providers._script import Call, Conversation, Cut, HttpError, Say
 
@@ -27,6 +32,7 @@ _DIALECTS = {
 PROVIDERS = tuple(_DIALECTS)
 # These have rules of their own on top of Chat Completions.
 _DIALECTS |= {
+    "azure": Azure,
     "mistral": Mistral,
     "openrouter": GeminiOnOpenRouter,
     "openrouter-claude": ClaudeOnOpenRouter,
@@ -69,7 +75,7 @@ class FakeProvider:
         self, provider, turns=(), *, model_name=None, chunk_size=8, window=None, streams=True
     ):
         self.streams = streams
-        self._window, self._too_long, self.overflows = window, _TOO_LONG[provider], 0
+        self._window, self._too_long, self.overflows = window, _TOO_LONG.get(provider), 0
         self._dialect = _DIALECTS[provider](model_name, chunk_size)
         self._turns = deque(turns)
         self._call_numbers = count(1)

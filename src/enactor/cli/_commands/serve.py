@@ -14,6 +14,7 @@ from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
 from enactor.cli._options import UserFiles, choose_model, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
+from enactor.models import check_settings
 from enactor.session import Toolbox
 
 _Port = Annotated[
@@ -70,6 +71,8 @@ def _open_toolbox(
     if flags.model or config.model:
         model, base_url = choose_model(flags, config)
     options = options_for(flags, config, model=model, base_url=base_url, skills=None, **acting)
+    if model is None:
+        check_settings(options.model_settings)
     if options.workspace and keys > 1 and not options.workspace.read_only:
         raise UsageError(
             "With several keys, each could read and change the others' files in the workspace. "

@@ -129,9 +129,15 @@ class ProviderClient:
             function_tools=tools,
             instruction_parts=[InstructionPart(instructions)] if instructions.strip() else [],
         )
-        alternate = Quirk.ALTERNATING_ROLES in quirks
+        messages = to_messages(
+            request.messages,
+            api,
+            self._endpoint.dialect,
+            alternate=Quirk.ALTERNATING_ROLES in quirks,
+            short_ids=Quirk.SHORT_IDS in quirks,
+        )
         prefix = without_stale(
-            to_messages(request.messages, api, self._endpoint.dialect, alternate=alternate),
+            messages,
             parameters,
             afresh=Quirk.NO_OLD_REASONING in quirks,
             keep_stale=Quirk.ALL_REASONING in quirks,

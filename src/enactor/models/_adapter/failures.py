@@ -38,7 +38,7 @@ _NO_VISION = re.compile(
     r"|(required for|that support) image input|unknown variant .image_url",
     re.IGNORECASE,
 )
-_CLOUD_SDKS = ("botocore.", "google.auth.")  # the library lets their errors through
+CLOUD_SDKS = ("botocore.", "google.auth.")  # the library lets their errors through
 _BAD_KEY = re.compile(r"API key (not valid|expired)")  # Gemini says so with a 400.
 
 _FINISHES: dict[str, Finish] = {
@@ -93,7 +93,7 @@ def reading_reply(endpoint: Endpoint) -> Iterator[None]:
         raise group.exceptions[-1] from group.exceptions[-1].__cause__
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        if type(error).__module__.startswith(_CLOUD_SDKS):
+        if type(error).__module__.startswith(CLOUD_SDKS):
             raise NoCredentials(cause) from error
         if endpoint.may_be_users_code or not isinstance(error, _MISREADINGS):
             raise

@@ -25,6 +25,7 @@ from enactor._errors import UsageError
 from enactor.models._adapter.failures import takes_no_images
 from enactor.models._adapter.replies import encodable, load_raw, sendable
 from enactor.models._endpoint import Api
+from enactor.models._markup import find_actions
 from enactor.models._types import (
     CallIds,
     Image,
@@ -48,11 +49,16 @@ _OPENAI_IMAGE_LIMITS = (500, 33 * 10**6)
 
 
 def to_messages(
-    history: Sequence[Message], api: Api, dialect: str | None = None, *, alternate: bool = False
+    history: Sequence[Message],
+    api: Api,
+    dialect: str | None = None,
+    *,
+    alternate: bool = False,
+    short_ids: bool = False,
 ) -> list[ModelMessage]:
     """With `alternate`, no user turn follows a tool result or another user turn."""
     messages: list[ModelMessage] = []
-    ids = CallIds()
+    ids = CallIds(are_short=short_ids)
     unanswered: list[tuple[str, ToolCallPart]] = []  # Each call's own id, and the call as sent.
     for message in within_limits(_without_trailing_silence(history), api):
         match message:
@@ -246,7 +252,12 @@ def refuses_images(failure: BaseException, history: Sequence[Message]) -> bool:
     shown = [place for place, m in enumerate(history) if not isinstance(m, Reply) and m.images]
     if not shown:
         return False
-    is_task = shown[0] == 0 or isinstance(history[shown[-1]], UserMessage)
+    last = shown[-1]
+    # With text actions, what code shows comes in a user's turn too.
+    is_shown = (
+        isinstance(before := history[last - 1], Reply) and find_actions(before.text, False).blocks
+    )
+    is_task = shown[0] == 0 or (isinstance(history[last], UserMessage) and not is_shown)
     return not is_task and takes_no_images(failure)
 
 

@@ -16,6 +16,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from enactor._errors import UsageError
+from enactor.models._adapter.failures import CLOUD_SDKS
 from enactor.models._adapter.sdks import adapted, pool_for
 from enactor.models._endpoint import Api, Endpoint, without_query
 from enactor.models._keys import KEY_VARIABLE, NO_KEY, checked_url, find_key, is_within
@@ -130,6 +131,10 @@ def _explained(spec: str) -> Iterator[None]:
         cause = str(error).partition(" To try Pydantic AI")[0]
         cause = re.sub(r"pass it via `\w+\((?:\.\.\., )?(\w+)=\.\.\.\)`", r"pass \1", cause)
         raise UsageError(f"{spec} cannot be used. {cause}") from None
+    except Exception as error:
+        if not type(error).__module__.startswith(CLOUD_SDKS):
+            raise
+        raise UsageError(f"{spec} cannot sign in. {error}") from None
 
 
 def _maker(prefix: str, kind: Callable[..., Any]) -> Callable[..., Any]:

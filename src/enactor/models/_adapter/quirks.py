@@ -12,6 +12,7 @@ class Quirk(Enum):
     NO_STREAM_OPTIONS = auto()
     NO_STREAM = auto()
     ALTERNATING_ROLES = auto()
+    SHORT_IDS = auto()
     NO_OLD_REASONING = auto()  # of one conversation, not of the server
     ALL_REASONING = auto()
 
@@ -28,6 +29,7 @@ _REFUSALS = {
     r"|(not support|cannot use|verified to).{0,40}\bstream",
     Quirk.ALTERNATING_ROLES: r"unexpected role .{1,3}user|roles must alternate"
     r"|successive user or assistant",
+    Quirk.SHORT_IDS: r"tool call id.{0,120}length (of )?9",
 }
 
 

@@ -57,20 +57,23 @@ def adapted(model: Model, provider: Any) -> Model:
         kind = LenientChatModel if kind.__name__ == "OpenAIChatModel" else kind
         profile = merge_profile(profile, _CHAT)
     made: Model = kind(model.model_name, provider=provider, profile=profile)
-    client: Any = getattr(made, "client", None)
-    if hasattr(client, "max_retries"):
-        client.max_retries = 0
-    if hasattr(client, "admin_api_key"):
-        _forget_openai(client)
+    if made.system != "xai":  # whose client can be made only in the loop that will use it
+        client: Any = getattr(made, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0
+        _forget_variables(client)
     return made
 
 
-def _forget_openai(client: Any) -> None:
-    """OpenAI's SDK reads these from OpenAI's variables, whichever server it is to speak to."""
-    client.organization = client.project = client.admin_api_key = None
-    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-    names = {line.partition(":")[0].strip() for line in lines}
-    client._custom_headers = {k: v for k, v in client._custom_headers.items() if k not in names}
+def _forget_variables(client: Any) -> None:
+    """Two SDKs read these from their makers' variables, whichever server they are to speak to."""
+    maker = type(client).__module__.partition(".")[0]
+    if maker == "openai":
+        client.organization = client.project = client.admin_api_key = None
+    if maker in ("openai", "anthropic"):
+        lines = os.environ.get(f"{maker.upper()}_CUSTOM_HEADERS", "").splitlines()
+        names = {line.partition(":")[0].strip() for line in lines}
+        client._custom_headers = {k: v for k, v in client._custom_headers.items() if k not in names}
 
 
 def _anthropic(endpoint: Endpoint) -> Model:
@@ -88,7 +91,7 @@ def _anthropic(endpoint: Endpoint) -> Model:
         open_telemetry=False,  # its spans would count the tokens again, and quote errors
     )
     if not endpoint.is_providers:
-        client._custom_headers = {}  # read from the provider's own variable
+        _forget_variables(client)
     provider = AnthropicProvider(anthropic_client=client)
     return CitingAnthropicModel(endpoint.model, provider=provider, profile=_AS_WRITTEN)
 
@@ -108,7 +111,7 @@ def _openai(endpoint: Endpoint) -> Model:
         timeout=TIMEOUT,
     )
     if not endpoint.is_providers or endpoint.provider == "ollama":
-        _forget_openai(client)
+        _forget_variables(client)
     provider = OpenAIProvider(openai_client=client)
     if not endpoint.speaks_chat:
         return OpenAIResponsesModel(endpoint.model, provider=provider, profile=_AS_WRITTEN)

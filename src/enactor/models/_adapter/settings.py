@@ -42,11 +42,22 @@ def check(settings: Mapping[str, Any], model: Model | None, spec: str) -> None:
             )
         except UserError as error:
             raise UsageError(f"model_settings: {error}") from None
-        if dropped := sorted(asked - (sent or {}).keys()):
+        kept = () if _reasons_at_openai(model, settings) else sent or ()
+        if dropped := sorted(asked.difference(kept)):
             raise UsageError(
                 f"model_settings: {spec} would ignore {dropped[0]!r} while it thinks, or beside "
                 "another sampling setting. Leave one of them out."
             )
+
+
+def _reasons_at_openai(model: Model, settings: Mapping[str, Any]) -> bool:
+    """The library drops the sampling settings of such a request only as it sends it."""
+    profile: Mapping[str, Any] = model.profile
+    given = {**(model.settings or {}), **settings}
+    usual = given.get("thinking", profile.get("thinking_enabled_by_default", False))
+    is_off = given.get("openai_reasoning_effort", usual) in (False, "none")
+    is_forced = profile.get("thinking_always_enabled")
+    return bool(profile.get("openai_supports_reasoning") and (is_forced or not is_off))
 
 
 def fault_of(key: str, value: object, model: Model | None, spec: str) -> str | None:
@@ -127,7 +138,10 @@ def _bad_value(key: str, value: object, kind: type) -> str | None:
         listed: Any = GenericAlias(list, get_type_hints(kind)[key])  # a TypedDict takes no config
         adapter = TypeAdapter(listed, config=config)
         try:
-            adapter.validate_python([value], strict=True, extra="forbid")
+            # Not strictly at first: a config file or the journal has a word for an SDK's enum.
+            [read] = adapter.validate_python([value], extra="forbid")
+            if isinstance(value, bool) or (isinstance(value, str | int | float) and read != value):
+                adapter.validate_python([value], strict=True)
         except ValidationError as error:
             return f"{key!r} is not valid: {_reasons(error)}."
     if isinstance(value, float) and not math.isfinite(value):
