@@ -339,3 +339,10 @@ def test_a_session_hears_of_them_with_its_next_action(office):
         (office.folder / "n.txt").write_text("22")
         assert "changed 'n.txt'" in str(session.run("1"))
         assert str(session.run("1")) == "1"
+
+
+@pytest.mark.parametrize("showing", ["stdout", "stderr"])
+def test_what_the_approver_saw_printed_is_compared(office, showing):
+    code, cause = SHOWINGS[showing]
+    office.assert_loud(office.resume(office.start(f"{DRAW}{code}\nask()")), cause)
+    assert office.sent == []

@@ -6,6 +6,7 @@ import math
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ import pytest
 
 from benchmarks.runaways import LIMITS, RUNAWAYS
 from enactor import Agent, tool
+from enactor.journal import ActionRecord, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
 
 PATIENCE = 30  # seconds after which a wait that should be instant counts as a hang
@@ -43,6 +45,11 @@ def session(start):
 @tool(effect="read")
 def subtract(a: int, b: int = 1) -> int:
     return a - b
+
+
+@tool(effect="write")
+def note() -> None:
+    pass
 
 
 @tool(effect="read")
@@ -223,6 +230,43 @@ class TestTools:
         assert (paused.status, sent) == ("paused", [])
         resumed = session.resume(approve=[pending.id for pending in paused.pending])
         assert (resumed.status, resumed.value, sent) == ("ok", 5, ["a"])
+
+    def test_a_pause_has_the_output_so_far_and_the_end_has_all_of_it(self, start):
+        session = start([note])
+        first = session.run("print('a')\nnote()\nprint('b')\nnote()\nprint('c')")
+        second = session.resume(approve=first.pending)
+        last = session.resume(approve=second.pending)
+        assert [each.stdout for each in (first, second, last)] == ["a\n", "a\nb\n", "a\nb\nc\n"]
+
+    def test_a_running_action_reaches_the_journal(self, start, journal_path):
+        session = start([echo])
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(session.run, "print(echo('so far'))\nwhile True:\n    pass")
+            with reading(str(journal_path)) as journal:
+                while not (rows := journal.find(ActionRecord, stdout="so far\n")):
+                    assert not wait([running], 0.1).done
+                assert (rows[0].status, rows[0].seconds > 0) == ("running", True)
+                assert [call.status for call in journal.calls_of(rows[0])] == ["ok"]
+            session.cancel()
+        assert (running.result().status, running.result().stdout) == ("cancelled", "so far\n")
+
+    def test_what_another_task_printed_by_the_pause_replays(self, backend):
+        code = """import asyncio, time
+async def ask():
+    await note()
+async def tell():
+    await asyncio.sleep(0)
+    print(time.time())
+await asyncio.gather(ask(), tell())
+final_answer('noted')"""
+        model = ScriptedModel([Reply(calls=[ToolCall.of("run_python", code=code)])])
+        with Agent(model, [note], backend=backend) as agent:
+            run = agent.run("Go.")
+        printed = run.steps[0].results[0].stdout
+        with Agent(ScriptedModel([]), [note], backend=backend) as agent:
+            run = agent.resume(run.id, approve=run.pending)
+        assert (run.answer, run.warnings) == ("noted", [])
+        assert float(run.steps[0].results[0].stdout) == float(printed)
 
     def test_final_answer_ends_the_run_and_cannot_be_caught(self, backend):
         ran = []

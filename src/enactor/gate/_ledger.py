@@ -108,13 +108,14 @@ class Ledger:
     ) -> None:
         """`outcome` is the encoded result, or the text of the error."""
         had_effect = record.status == "running" and record.effect != "read"
+        has_run = record.status == "running" or status in ("ok", "error")
         with self.lock:  # so that answers go out in the order that the journal gives
             record.status = status
             if isinstance(outcome, bytes):
                 record.result, record.error = outcome, None
             else:
                 record.result, record.error = None, _brief(outcome)
-            record.seconds = time.time() - record.started
+            record.seconds = time.time() - record.started if has_run else 0.0
             record.answered, record.asked_by_then = self.answered, self.asked
             self.answered += 1
             self.log.save(record, size=len(record.request) + len(outcome))

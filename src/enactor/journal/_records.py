@@ -108,6 +108,11 @@ class ActionRecord:
     def has_output(self) -> bool:
         return bool(self.stdout or self.stderr)
 
+    def drop_unchecked_output(self) -> None:
+        """What it printed while running may be ahead of its tape: no replay could match it."""
+        if self.status == "running":
+            self.stdout = self.stderr = ""
+
 
 @dataclass(slots=True)
 class CallRecord:

@@ -5,6 +5,7 @@ A sandbox runs code and asks for calls; it never runs a tool.
 
 import codecs
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
@@ -136,7 +137,7 @@ class Outcome:
 
 
 class Sandbox(Protocol):
-    """One live interpreter. One thread drives it; `reply` and `cancel` may come from any."""
+    """An interpreter. One thread drives it; any may `reply`, `cancel` or ask for `output`."""
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -156,6 +157,12 @@ class Sandbox(Protocol):
 
     def suspend(self) -> bool:
         """Stop the code until the next `next_event`; or False, if it may yet ask for more."""
+
+    def take_tape(self) -> bytes:
+        """Right after `suspend`: what the code has read since its last request."""
+
+    def output(self) -> tuple[str, str]:
+        """The running action's stdout and stderr so far. Its outcome still has all of them."""
 
     def cancel(self) -> None:
         """Make the running action end as `cancelled`."""
@@ -186,24 +193,33 @@ class Capture:
         self._head = self._tail = ""
         self._total = 0
         self._is_untouched = True
+        self._lock = threading.RLock()
 
     def add(self, data: bytes, *, final: bool = False) -> None:
-        self._is_untouched = False
-        self._screen.write(self._decoder.decode(data, final))
-        if final:
-            self._screen.flush()
-        text = "".join(self._settled)
-        self._settled.clear()
-        self._head += text[: self._limit - len(self._head)]
-        self._tail = (self._tail + text)[-self._limit :]
-        self._total += len(text)
+        with self._lock:
+            self._is_untouched = False
+            self._screen.write(self._decoder.decode(data, final))
+            if final:
+                self._screen.flush()
+            self._head, self._tail, self._total = self._with("".join(self._settled))
+            self._settled.clear()
+
+    def peek(self) -> str:
+        """The text so far. From any thread."""
+        with self._lock:
+            head, tail, total = self._with(self._screen.unsettled())
+        return head if total <= self._limit else _join(head, tail, total, self._limit)
 
     def take(self) -> str:
         """The text so far. The capture starts again from nothing."""
         if self._is_untouched:
             return ""
-        self.add(b"", final=True)
-        self._is_untouched = True
-        head, tail, total = self._head, self._tail, self._total
-        self._head, self._tail, self._total = "", "", 0
-        return head if total <= self._limit else _join(head, tail, total, self._limit)
+        with self._lock:
+            self.add(b"", final=True)
+            text = self.peek()
+            self._head, self._tail, self._total, self._is_untouched = "", "", 0, True
+        return text
+
+    def _with(self, text: str) -> tuple[str, str, int]:
+        head = self._head + text[: self._limit - len(self._head)]
+        return head, (self._tail + text)[-self._limit :], self._total + len(text)

@@ -50,8 +50,11 @@ class Screen:
         self._draw(self._held)
         while len(self._rows) > 1 and self._rows[-1].is_redrawn and not str(self._rows[-1]).strip():
             self._rows.pop()
-        self._settle("".join(map(str, self._rows)))
+        self._settle(self.unsettled())
         self._rows, self._row, self._column, self._held = [_Row()], 0, 0, ""
+
+    def unsettled(self) -> str:
+        return "".join(map(str, self._rows))
 
     def _draw(self, text: str) -> None:
         done = 0

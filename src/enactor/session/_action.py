@@ -108,6 +108,12 @@ class TypedCalls:
     def suspend(self) -> bool:
         return True
 
+    def take_tape(self) -> bytes:
+        return b""
+
+    def output(self) -> tuple[str, str]:
+        return "", ""
+
     def cancel(self) -> None:
         with self._changed:
             self._cancelled = True
@@ -131,6 +137,8 @@ class Source(Protocol):
     def next_event(self, timeout: float | None = None) -> Asked | Outcome | None: ...
     def reply(self, request: Any, *, ok: bool, body: bytes) -> None: ...
     def suspend(self) -> bool: ...
+    def take_tape(self) -> bytes: ...
+    def output(self) -> tuple[str, str]: ...
     def cancel(self) -> None: ...
 
 
@@ -146,6 +154,7 @@ class ActionRun:
         self._over_limit: bytes | None = None
         self._calls: dict[int, Call] = {}
         self._with_effects: list[int] = []
+        self._newest: CallRecord | None = None  # of the answered calls
         self.answers: dict[int, CallRecord] = {}  # of typed calls only, since results can be large
 
     def drive(self) -> Outcome | None:
@@ -153,6 +162,7 @@ class ActionRun:
         while self._outcome is None:
             event = self.source.next_event(_QUIET if self.gate.has_pending else None)
             if event is None and self.gate.only_pending_left and self.source.suspend():
+                self._note_pause()
                 return None
             if job := self._handle(event):
                 Relay(self._next_lone_call).run(job)
@@ -197,6 +207,8 @@ class ActionRun:
 
     def note(self, record: CallRecord) -> Call:
         call = self._calls[record.number] = as_call(record, self.gate.ledger.log.run)
+        if self._newest is None or record.number > self._newest.number:
+            self._newest = record
         if record.effect != "read":
             self._with_effects.append(record.number)
         if record.caller == "direct":
@@ -213,6 +225,16 @@ class ActionRun:
     @property
     def effects(self) -> list[Call]:
         return [self._calls[number] for number in sorted(self._with_effects)]
+
+    def _note_pause(self) -> None:
+        """Whoever decides sees the output so far, so a replay needs all that went into it."""
+        self.record.stdout, self.record.stderr = self.source.output()
+        if tape := self.source.take_tape():
+            ledger = self.gate.ledger
+            calls = [self._newest, *(ticket.record for ticket in ledger.open.values())]
+            last = max(filter(None, calls), key=lambda call: call.number)
+            last.tape = (last.tape or b"") + tape
+            ledger.log.save(last)
 
     def _handle(self, event: Asked | Outcome | None) -> Job | None:
         """Returns a call's job if the code seems to be making its calls one after another."""

@@ -163,6 +163,7 @@ def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
 def cancel_open_action(log: RunLog) -> None:
     void_calls(log, "The run was cancelled.")
     for action in log.journal.find(ActionRecord, run=log.run.id, status=UNFINISHED):
+        action.drop_unchecked_output()
         action.status, action.error = "cancelled", "The action was cancelled."
         log.save(action)
 

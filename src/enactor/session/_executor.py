@@ -18,6 +18,7 @@ from enactor.session._action import ActionRun, Source, TypedCalls
 from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
 from enactor.session._decisions import void_calls
 from enactor.session._driver import Driver
+from enactor.session._heartbeat import Heartbeat
 from enactor.session._interpreter import Interpreter
 from enactor.session._magics import without_idle_magics
 from enactor.session._replay import Diverged, replay_so_far
@@ -204,7 +205,8 @@ class Executor:
         record = action.record
         self.heed_stop()
         try:
-            outcome = self._timed(action)
+            with Heartbeat(action):
+                outcome = action.drive()
         except SandboxLost as loss:
             return self._move(action, loss)
         except SandboxError as error:  # it was lost, and no other would start
@@ -225,13 +227,6 @@ class Executor:
             secure_pictures(self._log, record, outcome.pictures)
         answers = [answer for _, answer in sorted(action.answers.items())]
         return self._commit(Report(result, answers))
-
-    def _timed(self, action: ActionRun) -> Outcome | None:
-        started = time.monotonic()
-        try:
-            return action.drive()
-        finally:
-            action.record.seconds += time.monotonic() - started
 
     def _conclude(self, record: ActionRecord, outcome: Outcome, effects: list[Call]) -> None:
         limit = self._toolbox.options.limits.output_chars
@@ -311,6 +306,7 @@ class Executor:
 
     def _reopen(self, record: ActionRecord, requests: Sequence[Request] | None) -> Report:
         """Replay an action that was left open, and only then let it go on live."""
+        record.drop_unchecked_output()
         if (reopened := self._replay_anywhere(record, requests)) is None:
             self._log.save(record)
             self._left_open = None

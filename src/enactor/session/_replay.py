@@ -70,11 +70,12 @@ def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
         raise Diverged(f"Action {action.number} drew other pictures.", "pictures")
 
 
-def compare_beginnings(action: ActionRecord, outcome: Outcome) -> None:
-    """For an action that was killed, which a replay stops at another moment."""
-    for kind in ("stdout", "stderr"):
+def compare_beginnings(action: ActionRecord, stdout: str, stderr: str) -> None:
+    """For an action that was killed or paused, which a replay stops at another moment."""
+    streams: dict[Kind, str] = {"stdout": stdout, "stderr": stderr}
+    for kind, output in streams.items():
         then = _before_bars(_drawn(_HOSTS_NOTICE.sub("", getattr(action, kind))))
-        now = _before_bars(getattr(outcome, kind))
+        now = _before_bars(output)
         _compare(action, kind, "printed something else", then, now, whole=False)
 
 
@@ -110,14 +111,14 @@ def _compare(
     """Either text may have lost its middle, each to its own limit on output."""
     old, new = (_CUT.split(_ADDRESS.sub("0x", text)) for text in (then, now))
     if action.source and _LONE_COMMAND.fullmatch(action.source):
-        gists = ([without_incidentals(action.source, part) for part in text] for text in (old, new))
-        if next(gists) == next(gists):
+        was, has = ([without_incidentals(action.source, p) for p in text] for text in (old, new))
+        if was == has or (not whole and _agree(was[0], has[0], 0)):
             return
     if whole and len(old) == len(new) == 1:
         is_same = old == new
     else:
-        margin = _ADDRESS_CHARS if " at 0x" in then else 0
-        is_same = _agree(old[0], new[0], margin if whole else 0) and (
+        margin = _ADDRESS_CHARS if " at 0x" in then and len(old) + len(new) > 2 else 0
+        is_same = _agree(old[0], new[0], margin) and (
             not whole or (bool(then) == bool(now) and _agree(old[-1][::-1], new[-1][::-1], margin))
         )
     if not is_same:
@@ -257,7 +258,7 @@ def replay_killed(
             source.cancel()
         event = source.next_event(max(left, _QUIET))
         outcome = event if isinstance(event, Outcome) else None
-    compare_beginnings(action, outcome)
+    compare_beginnings(action, outcome.stdout, outcome.stderr)
     return outcome
 
 
@@ -273,6 +274,7 @@ def replay_so_far(
         raise Diverged(_early_end(action, playback, outcome))
     if action.status == "paused":  # its other tasks had come to rest too, with their files written
         _come_to_rest(source, action, playback)
+        compare_beginnings(action, *source.output())
     if playback.new_tape:
         calls[-1].tape = (calls[-1].tape or b"") + playback.new_tape
     return playback.leftovers

@@ -156,7 +156,7 @@ def _group(calls: Sequence[TracedCall]) -> Iterator[Text]:
 def _call(call: TracedCall, shown: set[str]) -> Iterator[Text]:
     """`shown` has the places of failure that its group has shown already."""
     is_open = call.status in ("pending", "running", "unknown")
-    aside = call.id if is_open else spell_seconds(call.seconds)
+    aside = call.id if is_open or call.decision == "deny" else spell_seconds(call.seconds)
     result = f" -> {clip(to_text([call.result])[1:-1], 80)}" if call.status == "ok" else ""
     yield _detail(f"{clip(to_text(call.arguments), 110)}{result}") + styled((f"  {aside}", "dim"))
     if call.error:

@@ -250,6 +250,8 @@ class Channel:
             self._actions.append((number, body))
         elif kind is Kind.PAUSE:
             self._is_paused = number in self._in_flight
+            if self._is_paused and self.tape.unsent:  # other tasks may have printed what they read
+                self._write(self._after_readings(b""))
         elif reply := self._in_flight.get(number):
             self._is_paused = False
             reply.failed = kind is Kind.FAILURE

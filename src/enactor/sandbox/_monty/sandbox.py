@@ -95,6 +95,12 @@ class MontySandbox:
         """The code only ever runs inside `next_event`."""
         return not (self._running and self._running[0].waits.has_news)
 
+    def take_tape(self) -> bytes:
+        return self._running[0].tape.take() if self._running else b""
+
+    def output(self) -> tuple[str, str]:
+        return self._output["stdout"].peek(), self._output["stderr"].peek()
+
     def cancel(self) -> None:
         if running := self._running:
             running[0].kill("cancelled")

@@ -224,6 +224,13 @@ class RaySandbox:
     def suspend(self) -> bool:
         return not (self._events or self._listening) and bool(self._ask("suspend"))
 
+    def take_tape(self) -> bytes:
+        return bytes(self._ask("tape"))
+
+    def output(self) -> tuple[str, str]:
+        stdout, stderr = self._value_of(self._send("output"))
+        return stdout, stderr
+
     def cancel(self) -> None:
         self._cancelled = True
         self._link.tell(self._key, "cancel")

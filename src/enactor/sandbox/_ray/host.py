@@ -29,7 +29,10 @@ class Host:
         for key, ticket, verb, arguments in unbatch(batch):
             if verb == "open":
                 self._sandboxes[key] = _HostedSandbox(self._answers)
-            if hosted := self._sandboxes.get(key):
+            hosted = self._sandboxes.get(key)
+            if verb == "output":  # at once: the sandbox's own thread may be waiting for an event
+                self._answers.put(ticket, True, encode(hosted.output() if hosted else ("", "")))
+            elif hosted:
                 hosted.take(ticket, verb, arguments)
             if verb == "close":
                 self._sandboxes.pop(key, None)
@@ -68,12 +71,16 @@ class _HostedSandbox:
                 refusal = SandboxError(f"Cannot start a sandbox: {error}. Close some sessions.")
                 self._answers.put(ticket, False, encode(pack_error(refusal)))
 
+    def output(self) -> tuple[str, str]:
+        return self._sandbox.output()
+
     def _serve(self) -> None:
         verbs: dict[str, Callable[..., object]] = {
             "open": self._open,
             "start": self._start,
             "events": self._events,
             "suspend": lambda: self._sandbox.suspend(),
+            "tape": lambda: self._sandbox.take_tape(),
             "close": self._close,
         }
         verb = None

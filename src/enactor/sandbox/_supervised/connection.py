@@ -70,12 +70,16 @@ class Connection:
 
     def admit_proxied(self, request: CallRequest) -> CallRequest:
         """It stops the clock and carries the tape like any call, and holds back the result."""
-        self._gather_tape()
-        request.tape, self._tape = bytes(self._tape) or None, bytearray()
+        request.tape = self.take_tape() or None
         with self._lock:
             self._stop_clock()
             self._proxied.add(request)
         return request
+
+    def take_tape(self) -> bytes:
+        self._gather_tape()
+        tape, self._tape = bytes(self._tape), bytearray()
+        return tape
 
     def release_proxied(self, request: CallRequest) -> None:
         with self._lock:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from enactor.sandbox._supervised.proxy import Proxy
 
 _RESTLESS_SECONDS = 0.5  # how long a pause waits for code that keeps computing
+_GLANCE = 0.0005
 
 
 class SupervisedSandbox:
@@ -109,6 +110,17 @@ class SupervisedSandbox:
         self._suspended, self._restless_since = True, 0.0
         self._tell(control.PAUSED)
         return True
+
+    def take_tape(self) -> bytes:
+        """The code sends it when it hears of the pause."""
+        give_up = time.monotonic() + _RESTLESS_SECONDS
+        while not self._unheard and (self._is_busy() or self._poller.poll(0)):
+            if not self._pump(_GLANCE) or time.monotonic() > give_up:
+                break
+        return self._connection.take_tape()
+
+    def output(self) -> tuple[str, str]:
+        return self._captures[0].peek(), self._captures[1].peek()
 
     def cancel(self) -> None:
         self._cancelled = True
