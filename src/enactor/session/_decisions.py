@@ -76,20 +76,23 @@ def decide_only(
     run_id: str,
     decisions: Decisions,
     check: Callable[[], None] = lambda: None,
+    *,
+    may_reverse: bool = False,
 ) -> None:
     """Put decisions on record without running anything. The next resume acts on them.
 
     `check` may refuse by raising. It runs under the lease, so what it finds still holds after it.
+    `may_reverse` is for someone who sees a denial, and approves the call after all.
     """
     log = RunLog.take_over(journal, run_id)
     try:
         check()
-        record_decisions(log, decisions)
+        record_decisions(log, decisions, may_reverse=may_reverse)
     finally:
         log.release()
 
 
-def record_decisions(log: RunLog, decisions: Decisions) -> None:
+def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = False) -> None:
     """All of them or, if one is wrong, none."""
     deny, by = decisions.deny, decisions.by or "the user"
     calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
@@ -98,13 +101,16 @@ def record_decisions(log: RunLog, decisions: Decisions) -> None:
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
     stood = {call.id: call.decision for call in calls}
     for call_id in sorted(approved | denied):
-        if call_id not in stood or (stood[call_id] == "deny" and call_id in approved):
+        reverses = stood.get(call_id) == "deny" and call_id in approved
+        if call_id not in stood or (reverses and not may_reverse):
             _refuse_unless_repeated(log, call_id, call_id in approved, pending)
     if both := approved & denied:
         raise UsageError(f"The call {min(both)} is both approved and denied. Choose one.")
     for call in calls:
         if call.id in approved or call.id in denied:
             call.decision, call.decided_by = "allow" if call.id in approved else "deny", by
+        if call.id in approved:
+            call.reason = None
         if isinstance(deny, Mapping) and deny.get(call.id):
             call.reason = str(deny[call.id])
         log.save(call)
