@@ -17,7 +17,7 @@ import pytest
 from anthropic.tools.memory import BetaLocalFilesystemMemoryTool
 
 from enactor.journal import reading
-from enactor.serve._viewer.approvals import overview
+from enactor.serve._viewer.approvals import Question
 from tests.support.gateway import (
     ASK,
     CODE,
@@ -659,7 +659,8 @@ def test_the_trace_of_a_paused_container_points_to_its_client(folder, paused):
     assert "The gateway's client goes on" in shown
     assert "enactor resume" not in shown
     with reading(str(folder / "journal.db")) as journal:
-        assert overview(journal, run, None)["resume"] is None
+        [way] = Question(journal, run).overview()["resume"]
+    assert way == {"text": "The gateway's client goes on with this run."}
 
 
 def test_the_journal_has_every_call(gateway, folder, paused):

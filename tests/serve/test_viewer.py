@@ -13,7 +13,8 @@ from PIL import Image
 
 from enactor import Agent, Session
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.serve._viewer.timeline import highlight, show_value
+from enactor.serve._viewer.timeline import highlight
+from enactor.serve._viewer.values import show_value
 from tests.resume.kit import lines
 from tests.support.command_line import dispatch
 from tests.support.viewer import (
@@ -57,12 +58,14 @@ def state(client, run=""):
 
 
 def card_of(client, run):
-    return state(client, run)["approvals"]["cards"][0]
+    """The run's first call, with the fingerprint that a decision must bring."""
+    approvals = state(client, run)["approvals"]
+    return approvals["groups"][0]["calls"][0] | {"shown": approvals["shown"]}
 
 
 def decide(client, run, card, approve=True, reason=""):
-    body = {"run": run, "call": card["id"], "shown": card["shown"], "approve": approve}
-    return client.post("/api/decision", json=body | {"reason": reason})
+    decision = {"approve": [card["id"]]} if approve else {"deny": {card["id"]: reason}}
+    return client.post("/api/decision", json={"run": run, "shown": card["shown"]} | decision)
 
 
 @pytest.mark.parametrize("route", ["GET /api/state", "GET /api/calls", "POST /api/decision"])
@@ -113,7 +116,7 @@ def test_a_malformed_decision_is_explained(client, body):
 def test_an_absent_run_leaves_the_list(client):
     shown = state(client, "run_absent")
     assert "has no run" in shown["error"]
-    assert shown["runs"]
+    assert shown["runs"]["items"]
 
 
 def test_only_a_change_is_sent(client, journal):
@@ -121,11 +124,11 @@ def test_only_a_change_is_sent(client, journal):
     assert client.get("/api/state", params=seen).status_code == 204
     with Session([echo], journal=journal) as session:
         session.run("for n in range(60): echo(n)")
-    run = client.get("/api/state", params=seen).json()["run"]
+    run = client.get("/api/state", params=seen | {"run": session.id}).json()["run"]
     [group] = run["steps"][0]["actions"][0]["groups"]
     query = {"run": run["id"], "group": group["id"], "start": 50}
     page = client.get("/api/calls", params=query).json()
-    assert [call["result"]["text"] for call in page["calls"]] == [str(n) for n in range(50, 60)]
+    assert [call["result"]["text"] for call in page["items"]] == [str(n) for n in range(50, 60)]
 
 
 def test_only_the_card_has_real_values_and_has_them_in_full(client, journal):
@@ -134,14 +137,16 @@ def test_only_the_card_has_real_values_and_has_them_in_full(client, journal):
     with Agent(model, [customer, send], journal=journal) as agent:
         run = agent.run("Write to ann@example.com").id
     shown = state(client, run)
-    [card] = shown.pop("approvals")["cards"]
-    assert card["arguments"] == [["to", '"ann@example.com"'], ["text", f'"{"x" * 50_000}"']]
+    del shown["approvals"]
+    to, text = {"json": '"ann@example.com"'}, {"json": f'"{"x" * 50_000}"'}
+    assert card_of(client, run)["arguments"] == [["to", to], ["text", text]]
     for group in shown["run"]["steps"][0]["actions"][0]["groups"]:
         query = {"run": run, "group": group["id"]}
-        shown[group["id"]] = client.get("/api/calls", params=query).json()["calls"][0]
+        shown[group["id"]] = client.get("/api/calls", params=query).json()["items"][0]
     assert "ann@example.com" not in json.dumps(shown)
-    assert decide(client, run, card).status_code == 204
-    assert "ann@example.com" not in json.dumps(state(client, run))
+    for search, found in ("WRITE customer", [run]), ("ann@example.com", []):
+        listed = client.get("/api/state", params={"search": search}).json()["runs"]["items"]
+        assert [each["id"] for each in listed] == found
 
 
 def test_a_live_agent_acts_on_a_decision(client, journal):
@@ -152,6 +157,16 @@ def test_a_live_agent_acts_on_a_decision(client, journal):
         assert agent.resume(run).status == "paused"
     first = state(client, run)["run"]["steps"][0]["actions"][0]
     assert "denied by the viewer: Not today" in first["error"]
+
+
+def test_a_decision_covers_only_calls_that_were_put_to_a_person(client, journal):
+    with Session([echo, send], journal=journal) as session:
+        read, _ = session.run("echo(1)\nsend('a', 'b')").calls
+        card = card_of(client, session.id)
+        assert decide(client, session.id, card | {"id": read.id}).status_code == 400
+        assert decide(client, session.id, card).status_code == 204
+        [way, _] = state(client, session.id)["approvals"]["resume"]
+        assert eval(way["code"]).status == "ok"
 
 
 def test_a_stale_click_never_approves_a_rerun(client, journal):
@@ -213,7 +228,7 @@ def test_artifacts_come_from_the_journal_and_go_by_their_bytes():
             query = {"run": run.id, "sha256": hashlib.sha256(contents).hexdigest()}
             return client.get(f"/api/{route}", params=query)
 
-        listed = state(client)["run"]["steps"][0]["actions"][0]["artifacts"]
+        listed = client.get("/api/artifacts", params={"run": run.id, "action": 1}).json()["items"]
         assert {each["path"] for each in listed} > FILES.keys()
         previews = {name: get("preview", data).json() for name, data in FILES.items()}
         assert previews["chart.png"]["image"].startswith("data:image/png;base64,")

@@ -1,15 +1,18 @@
 """The viewer in Chromium. Model turns are scripted."""
 
+import contextlib
 import io
 import re
 import shlex
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from enactor import Agent, Session
+from enactor import Agent, Session, tool
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.resume.kit import lines
 from tests.support.viewer import (
@@ -27,13 +30,18 @@ pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture
-def page(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def browser():
     chromium = shutil.which("chromium")
     assert chromium, "These tests need chromium on PATH."
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with browser.new_page() as page:
         faults = []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
@@ -41,12 +49,23 @@ def page(tmp_path, monkeypatch):
         assert not faults
 
 
+@pytest.fixture
+def show(page):
+    """Start the viewer, and open it."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments: page.goto(stack.enter_context(viewing(*arguments)).url)
+
+
+def python(*sources):
+    return ScriptedModel([Reply(calls=[ToolCall.of("run_python", code=code)]) for code in sources])
+
+
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
 
 
 def resume_as_shown(page, **variables):
-    expect(page.locator(".decided")).to_be_visible()
+    expect(page.locator(".card.settled")).to_be_visible()
     return enactor(*shlex.split(page.locator(".resume code").inner_text())[1:], **variables)
 
 
@@ -99,11 +118,11 @@ def test_a_refresh_does_not_disturb_typing(page):
         page.goto(served.url)
         reason = page.get_by_label("Reason for a denial").last
         reason.press_sequentially("Too ")
-        first = re.search(r"call_\w+", page.locator(".card").first.inner_text())[0]
+        first = page.locator(".card tbody th").first.get_attribute("title")
         enactor("resume", run, "--approve", first)
         bank("1")
         expect(page.locator(".run")).to_have_count(2)
-        expect(page.locator(".card")).to_have_count(1)
+        expect(page.locator(".card h2")).to_have_text("Approve pay?")
         page.keyboard.type("much")
         expect(reason).to_have_value("Too much")
 
@@ -118,9 +137,9 @@ def test_markup_and_escapes_stay_text(page):
         page.goto(served.url)
         page.locator("summary code").first.click()
         spelled = text.partition("\x1b")[0] + r"\x1b[31m\u202e\U000e0041"
-        for place in ("h1", ".task", ".prose", ".call pre >> nth=1"):
+        for place in ("h1", ".task", ".prose", ".call pre"):
             expect(page.locator(place)).to_have_text(spelled)
-        expect(page.locator(".card mark")).to_have_text([r"\u202e", r"\U000e0041", r"\u200d"])
+        expect(page.locator(".card dl mark")).to_have_text([r"\u202e", r"\U000e0041", r"\u200d"])
         expect(page.locator("body img, body script")).to_have_count(0)
         expect(page.locator(".card")).to_contain_text("ann@example.com")
         assert page.content().count("ann@example.com") == 1
@@ -138,10 +157,10 @@ def test_images_and_ten_thousand_calls(page):
         expect(page.locator(".marked")).to_contain_text("echo(n)")
         expect(page.locator(".marked")).to_have_id("line-1-2")
         press(page, "Next")
-        expect(page.locator(".pager")).to_contain_text("to 50 of 10,000")
+        expect(page.locator(".group .pager")).to_contain_text("to 50 of 10,000")
         page.get_by_label("First call shown").fill("10000")
         page.keyboard.press("Enter")
-        expect(page.locator(".call pre")).to_have_text(['{"value": 9999}', "9999"])
+        expect(page.locator(".call :is(dd, pre)")).to_have_text(["9999", "9999"])
         assert page.locator("*").count() < 500
 
 
@@ -160,3 +179,143 @@ def test_artifacts_are_previewed_and_downloaded(page):
             page.locator(".artifact", has_text="page.html").get_by_text("Download").click()
         assert download.value.suggested_filename == "page.html"
         assert download.value.path().read_bytes() == FILES["page.html"]
+
+
+def test_what_waits_comes_first_and_any_run_can_be_found(page, show):
+    with Agent(python("send('a', 'b')"), [send]) as agent:
+        agent.run("The oldest", metadata={"user": "u17"})
+    with Agent(ScriptedModel(["Done."] * 250)) as agent:
+        for number in range(250):
+            agent.run(f"Errand {number}.")
+    show()
+    expect(page).to_have_title("(1) Enactor")
+    expect(page.locator("h1")).to_have_text("The oldest")
+    tasks = page.locator(".task")
+    expect(tasks.first).to_have_text("The oldest")
+    page.get_by_label("First run shown").fill("251")
+    page.keyboard.press("Enter")
+    expect(tasks).to_have_text(["Errand 0."])
+    for search, task in ("errand 137.", "Errand 137."), ("u17", "The oldest"):
+        page.get_by_label("Search runs").fill(search)
+        expect(tasks).to_have_text([task])
+    page.get_by_label("Show only").select_option("done")
+    expect(page.locator("#runs")).to_have_text("No run matches")
+    expect(page).to_have_title("(1) Enactor")
+    press(page, "Approve")
+    expect(page).to_have_title("Enactor")
+    page.get_by_label("Show only").select_option("paused")
+    expect(page.locator("#runs h2")).to_have_text("Decided, to be resumed")
+
+
+def test_forty_calls_are_one_table_whose_decisions_can_be_changed(page, show):
+    show(bank("import asyncio\nawait asyncio.gather(*[pay(n) for n in range(100, 140)])"))
+    rows = page.locator(".card tbody tr")
+    expect(rows).to_have_count(40)
+    page.get_by_label("Reason for a denial").fill("Paid already")
+    for at in 3, 4:
+        rows.nth(at).get_by_role("button", name="Deny").click()
+        expect(rows.nth(at)).to_contain_text("Paid already")
+        expect(rows.nth(at).locator("td").first).to_have_text(str(100 + at))
+    press(page, "Approve the other 38")
+    for at, button, tally in (4, "Approve", "39 approved"), (5, "Deny", "38 approved"):
+        expect(page.locator(".card h2")).to_have_text("Decided 40 calls")
+        rows.nth(at).get_by_role("button", name=button).click()
+        expect(page.get_by_role("status")).to_contain_text(tally)
+    expect(rows.nth(4)).not_to_contain_text("Paid already")
+    resume_as_shown(page)
+    assert sorted(lines()) == [str(n) for n in range(100, 140) if n not in (103, 105)]
+    denied = page.locator("details", has_text="denied by the viewer")
+    denied.locator("code").click()
+    expect(denied.locator(".call")).to_have_count(2)
+    expect(denied.locator(".facts")).not_to_contain_text([re.compile(r"\d m?s\b")])
+
+
+def test_a_live_run_advances_under_the_focus_and_its_approver_sees_the_output(page, show):
+    turns = threading.Semaphore(30)
+
+    @tool(effect="read", timeout=120)
+    def wait_turn(n: int) -> None:
+        turns.acquire()
+
+    code = "for n in range(32):\n    print('item', n)\n    wait_turn(n)\nsend('a', 'b')"
+    with Session([wait_turn, send]) as session, ThreadPoolExecutor() as pool:
+        pool.submit(session.run, code)
+        try:
+            show()
+            expect(page.locator("header")).to_contain_text(re.compile(r"31 calls · \d+\.\d s"))
+            expect(page.locator(".stdout")).to_contain_text("item 30")
+            group = page.locator("details", has_text="\xd7 3")
+            group.locator("summary code").click()
+            field = group.get_by_label("First call shown")
+            field.fill("2")
+            turns.release()
+            expect(page.locator(".stdout")).to_contain_text("item 31")
+            expect(group.locator(".pager")).to_contain_text("of 31")
+            expect(field).to_be_focused()
+            expect(field).to_have_value("2")
+        finally:
+            turns.release(2)
+        expect(page.locator(".card .printed")).to_contain_text("item 31")
+
+
+def test_a_failure_is_marked_beside_the_last_call_and_its_traceback_is_linked(page, show):
+    define = "def share(n):\n    return 1 / (549 - n)"
+    loop = "for n in range(600):\n    echo(n)\n    echo(None)\n    share(n)"
+    with Agent(python(f"{define}\nfinal_answer(None)", loop, "final_answer(1)"), [echo]) as agent:
+        first = agent.run("Define.")
+        agent.run("Loop.", after=first)
+    show()
+    failing = page.locator(".failing")
+    expect(failing).to_have_id("line-2-4")
+    expect(failing).to_contain_text("ZeroDivisionError")
+    last = page.locator(".failing + .last")
+    expect(last).to_contain_text(re.compile("line 3.*#1,100"))
+    expect(last.locator(".output").last).to_have_text("resultNone")
+    expect(page.locator(".title strong")).to_have_text(["Action 2", "Action 3"])
+    for link, line in ("<action 2>", "line-2-4"), ("<action 1>", "line-1-2"):
+        page.get_by_role("link", name=link).click()
+        expect(page.locator(".marked")).to_have_id(line)
+    expect(page.locator("h1")).to_have_text("Define.")
+    expect(page.locator("#ending")).to_have_text("answerNone")
+
+
+def test_the_advice_for_a_run_begun_in_python_works(page, show):
+    with Agent(python("final_answer(send('a', 'b') or 'sent')"), [send]) as agent:
+        agent.run("Send.", deps="the bank")
+    show()
+    press(page, "Approve")
+    advice = page.locator(".resume code").inner_text()
+    with Agent(python(), [send]) as agent:
+        assert eval(advice, {"agent": agent, "deps": "the bank"}).answer == "sent"
+
+
+def test_the_advice_works_in_a_shell_without_the_journals_variable(page, show):
+    show(bank("pay(7)"))
+    press(page, "Approve")
+    assert resume_as_shown(page, ENACTOR_JOURNAL="another.db")["status"] == "ok"
+
+
+def test_files_arguments_and_buttons_are_all_within_reach(page, show, tmp_path):
+    @tool(effect="write")
+    def mail(letter: dict) -> None:
+        pass
+
+    (folder := tmp_path / "work").mkdir()
+    letter = {"to": {"name": "Ann"}, "body": "Dear Ann,\nto  bob\r\nBye"}
+    with Session([mail], workspace=folder) as session:
+        session.run("for n in range(130): open(f'{n:03}.txt', 'w').write(str(n))")
+        session.run(f"mail({letter!r})")
+        show()
+        expect(page.locator(".card dt")).to_have_text(["letter", "to", "body"])
+        assert page.locator(".card .lines").inner_text() == "Dear Ann,\nto  bob\\x0d\nBye"
+        approve = page.get_by_role("button", name="Approve")
+        expect(approve).to_be_enabled()
+        for key in "Tab", "Enter", "Tab", "Tab", "Tab", "Tab":  # its line, the reason, Deny
+            page.keyboard.press(key)
+        expect(approve).to_be_focused()
+        page.keyboard.press("Enter")
+        expect(approve).to_have_text("Approved")
+        page.get_by_label("First file shown").first.fill("130")
+        page.keyboard.press("Enter")
+        page.get_by_text("129.txt").click()
+        expect(page.locator(".preview pre")).to_have_text("129")

@@ -108,6 +108,7 @@ class RunFilter:
     tool: str | None = None  # a glob
     since: float | None = None
     metadata: Mapping[str, Any] | None = None  # keys that a run must have, with these values
+    ids: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,8 @@ def _conditions(journal: Journal, wanted: RunFilter) -> dict[str, Any]:
         where["id"] = _marked_running(journal, wanted.status)
     elif wanted.status:
         where["status"] = wanted.status
+    if wanted.ids is not None:
+        where["id"] = [run for run in where.get("id", wanted.ids) if run in wanted.ids]
     if wanted.metadata:
         rows = journal.values(RunRecord, ["id", "metadata"], metadata=Not("{}"), **where)
         where["id"] = [run for run, stored in rows if _has_all(stored, wanted.metadata)]

@@ -11,7 +11,7 @@ from enactor.cli._terminal import Terminal
 from enactor.journal import find_run, reading
 
 _Run = Annotated[
-    str | None, Argument(metavar="[RUN]", help="The run to open. Default: the newest.")
+    str | None, Argument(metavar="[RUN]", help="The run to open. Default: the first that waits.")
 ]
 _Port = Annotated[
     int, Option("--port", metavar="N", min=0, max=65535, help="Default: any free port.")

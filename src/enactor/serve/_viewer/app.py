@@ -7,7 +7,7 @@ import threading
 from importlib.resources import files
 from typing import TypeVar
 
-from pydantic import BaseModel, NonNegativeInt, StrictBool, ValidationError
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
@@ -19,28 +19,38 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
 from enactor.journal import Journal, reading, revision
-from enactor.serve._viewer import approvals, timeline
+from enactor.serve._viewer import approvals, inbox, timeline
 
 M = TypeVar("M", bound=BaseModel)
 
+_SCRIPTS = "api", "approvals", "artifacts", "dom", "inbox", "main", "pager", "timeline", "values"
 ASSETS = {
     "/": ("index.html", "text/html"),
     "/style.css": ("style.css", "text/css"),
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("main", "api", "dom", "approvals", "artifacts", "timeline")
-    },
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 
 
-class _CallsQuery(BaseModel):
-    run: str
-    group: str
+class _StateQuery(BaseModel):
+    run: str = ""
+    seen: str = ""  # the revision that the page has
+    search: str = ""
+    status: str = ""
     start: NonNegativeInt = 0
 
 
 class _RunQuery(BaseModel):
     run: str
+
+
+class _CallsQuery(_RunQuery):
+    group: str
+    start: NonNegativeInt = 0
+
+
+class _ArtifactsQuery(_RunQuery):
+    action: int
+    start: NonNegativeInt = 0
 
 
 class _ArtifactQuery(_RunQuery):
@@ -49,10 +59,9 @@ class _ArtifactQuery(_RunQuery):
 
 class _Decision(BaseModel):
     run: str
-    call: str
     shown: str
-    approve: StrictBool
-    reason: str = ""
+    approve: list[str] = []
+    deny: dict[str, str] = {}  # each with its reason
 
 
 def create_app(location: str | None) -> Starlette:
@@ -61,6 +70,7 @@ def create_app(location: str | None) -> Starlette:
         *(Route(path, _asset) for path in ASSETS),
         Route("/api/state", api.state),
         Route("/api/calls", api.calls),
+        Route("/api/artifacts", api.artifacts),
         Route("/api/preview", api.preview),
         Route("/api/download", api.download),
         Route("/api/images", api.images),
@@ -76,17 +86,18 @@ class _Api:
         self._deciding = threading.Lock()  # a second click waits, and is not told "running"
 
     def state(self, request: Request) -> Response:
+        query = _query(_StateQuery, request)
         with reading(self._location, may_be_absent=True) as journal:
             current = revision(journal)
-            if request.query_params.get("seen") == current:
+            if query.seen == current:
                 return Response(status_code=204)
-            runs = timeline.run_list(journal)
+            runs = inbox.runs_page(journal, query.search, query.status, query.start)
             state: dict[str, object] = {"revision": current, "runs": runs}
-            if run_id := request.query_params.get("run") or (runs and runs[0]["id"]):
+            if run_id := query.run or next((run["id"] for run in runs["items"]), None):
                 try:
                     trace = self._trace(journal, run_id)
-                    state["approvals"] = approvals.overview(journal, run_id, self._location)
-                    state["run"] = timeline.overview(trace)
+                    state["approvals"] = approvals.Question(journal, run_id).overview()
+                    state["run"] = timeline.overview(journal, trace)
                 except EnactorError as error:  # pruned or damaged; the other runs are still of use
                     state["error"] = str(error)
             return _json(state)
@@ -96,6 +107,12 @@ class _Api:
         with reading(self._location) as journal:
             trace = self._trace(journal, query.run)
         return _json(timeline.calls_page(trace, query.group, query.start))
+
+    def artifacts(self, request: Request) -> Response:
+        query = _query(_ArtifactsQuery, request)
+        with reading(self._location) as journal:
+            trace = self._trace(journal, query.run)
+        return _json(timeline.artifacts_page(trace, query.action, query.start))
 
     def preview(self, request: Request) -> Response:
         query = _query(_ArtifactQuery, request)
@@ -121,9 +138,7 @@ class _Api:
 
     def _decide(self, given: _Decision) -> None:
         with self._deciding, reading(self._location) as journal:
-            approvals.decide(
-                journal, given.run, given.call, given.shown, given.approve, given.reason.strip()
-            )
+            approvals.decide(journal, given.run, given.shown, given.approve, given.deny)
 
     def _trace(self, journal: Journal, run_id: str) -> Trace:
         """Paging through a long run reads it once."""

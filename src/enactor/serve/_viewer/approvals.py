@@ -1,85 +1,84 @@
 """Calls that wait for a person: the only place where the viewer reads real private values."""
 
 import hashlib
-import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from enactor._errors import UsageError
 from enactor.gate import as_call
-from enactor.journal import CallRecord, Journal, RunRecord, is_container, standing
+from enactor.journal import CallRecord, Journal, standing
+from enactor.serve._viewer.advice import ways_to_resume
+from enactor.serve._viewer.values import as_fields
 from enactor.session import Decisions, as_left_behind, decide_only, is_undecided
-from enactor.tools import to_text
 
 _BY = "the viewer"
-_MAX_CARDS = 50
 
 
-def overview(journal: Journal, run_id: str, location: str | None) -> dict[str, Any]:
-    run = journal.run(run_id)
-    is_driven = standing(journal, run) == "running"
-    cards: list[dict[str, Any]] = []
-    waiting = 0
-    for stored in journal.unanswered_calls(run.id) if run.ended is None else ():
-        call = stored if is_driven else as_left_behind(replace(stored))
-        if is_undecided(call):
-            waiting += 1
-            if waiting <= _MAX_CARDS:
-                cards.append(_card(call, _fingerprint(run, stored)))
-        elif call.decided_by == _BY and not is_driven:
-            cards.append({"id": call.id, "tool": call.tool, "decision": call.decision})
-    command = ["enactor", "resume", run.id, *(["--journal", location] if location else [])]
-    can_resume = run.ended is None and not is_driven and not is_container(journal, run.id)
-    return {
-        "cards": cards,
-        "waiting": waiting,
-        "notShown": max(0, waiting - _MAX_CARDS),
-        "isDriven": is_driven,
-        "resume": shlex.join(command) if can_resume else None,
-    }
+class Question:
+    """What a run puts to a person: calls that are undecided, or decided and not yet acted on."""
+
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        self._journal = journal
+        self._run = run = journal.run(run_id)
+        self._stored = journal.unanswered_calls(run.id) if run.ended is None else []
+        # The epoch tells one crash from the next, after which a call's row looks the same.
+        self.fingerprint = hashlib.sha256(ascii((run.epoch, self._stored)).encode()).hexdigest()
+
+    def calls(self, *, is_driven: bool = False) -> list[CallRecord]:
+        if is_driven:
+            return [call for call in self._stored if is_undecided(call)]
+        calls = (as_left_behind(replace(call)) for call in self._stored)
+        return [call for call in calls if is_undecided(call) or call.schema_hash]
+
+    def overview(self) -> dict[str, Any]:
+        journal, run = self._journal, self._run
+        is_driven = standing(journal, run) == "running"
+        calls = self.calls(is_driven=is_driven)
+        by_tool = defaultdict(list)
+        for call in calls:
+            by_tool[call.tool].append(call)
+        can_resume = run.ended is None and not is_driven
+        return {
+            "shown": self.fingerprint,
+            "subject": f"{run.id} {run.epoch} {len(calls)} {calls and calls[-1].id}",
+            "action": calls[0].action if calls else None,
+            "groups": [
+                {"tool": tool, "effect": own[0].effect, "calls": [*map(_row, own)]}
+                for tool, own in by_tool.items()
+            ],
+            "isDriven": is_driven,
+            "resume": ways_to_resume(journal, run) if can_resume else [],
+        }
 
 
 def decide(
-    journal: Journal, run_id: str, call_id: str, shown: str, approves: bool, reason: str
+    journal: Journal, run_id: str, shown: str, approve: Sequence[str], deny: Mapping[str, str]
 ) -> None:
-    """`shown` is the fingerprint of the card that the person saw."""
+    """`shown` is the fingerprint of all that the person saw."""
 
     def require_as_shown() -> None:
-        run = journal.run(run_id)
-        for call in journal.unanswered_calls(run.id):
-            is_same = call.id == call_id and _fingerprint(run, call) == shown
-            if is_same and is_undecided(as_left_behind(call)):
-                return
-        raise UsageError(
-            "Nothing was decided: the call has changed since it was shown. Look at it again."
-        )
+        question = Question(journal, run_id)
+        ids = {call.id for call in question.calls()}
+        if question.fingerprint != shown or not ids.issuperset([*approve, *deny]):
+            raise UsageError(
+                "Nothing was decided: the run has changed since it was shown. Look at it again."
+            )
 
-    approve, deny = ([call_id], {}) if approves else ([], {call_id: reason})
-    decide_only(journal, run_id, Decisions(approve, deny, _BY), check=require_as_shown)
+    decisions = Decisions(approve, deny, _BY)
+    decide_only(journal, run_id, decisions, check=require_as_shown, may_reverse=True)
 
 
-def _fingerprint(run: RunRecord, stored: CallRecord) -> str:
-    """The epoch tells one crash from the next, after which the call's row looks the same."""
-    return hashlib.sha256(ascii((run.epoch, stored)).encode()).hexdigest()
-
-
-def _card(record: CallRecord, fingerprint: str) -> dict[str, Any]:
+def _row(record: CallRecord) -> dict[str, Any]:
     call = as_call(record, revealed=True)
+    is_decided = not is_undecided(record)
     return {
         "id": call.id,
-        "tool": call.tool,
-        "effect": record.effect,
-        "action": record.action,
         "line": call.line,
-        # In full, and as JSON: a line break in a name or a value cannot pass for another argument.
-        "arguments": [
-            [name if name.isidentifier() else _as_json(name), _as_json(value)]
-            for name, value in call.arguments.items()
-        ],
+        "arguments": as_fields(call.arguments),
         "isUnknown": call.status == "unknown",
-        "shown": fingerprint,
+        "decision": record.decision if is_decided else None,
+        "by": record.decided_by if is_decided else None,
+        "reason": record.reason if record.decision == "deny" else None,
     }
-
-
-def _as_json(value: object) -> str:
-    return to_text([value])[1:-1]

@@ -1,10 +1,9 @@
-"""Runs, traces, values and artifacts as the page gets them. Nothing here makes markup."""
+"""A run's steps, calls and artifacts as the page gets them. Nothing here makes markup."""
 
-import base64
 import codecs
-import json
 import re
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token, is_token_subtype
@@ -19,21 +18,21 @@ from enactor.agent import (
     read_message,
     source_lines,
 )
-from enactor.gate import Vault, public_runs
-from enactor.journal import Journal, MessageRecord, RunFilter, RunSummary, read_contents
+from enactor.gate import Vault
+from enactor.journal import ActionRecord, Journal, MessageRecord, read_contents
 from enactor.models import Image, Usage, UserMessage
-from enactor.session import Artifact, hidden_last
-from enactor.tools import in_order, to_jsonable
-
-_MAX_TEXT = 20_000
-_MAX_ONE_LINE = 100
-_MAX_IMAGES = 24
-MAX_IMAGE_BYTES = 16 * 2**20  # of one value
-# No SVG: it is a document, which can hold script.
-_MAGIC = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
-    re.DOTALL,
+from enactor.serve._viewer.values import (
+    MAX_IMAGE_BYTES,
+    image_url,
+    metadata_of,
+    shorten,
+    show_arguments,
+    show_value,
 )
+from enactor.session import Artifact, hidden_last
+
+T = TypeVar("T")
+
 _STYLES = {
     Token.Comment: "comment",
     Token.Keyword: "keyword",
@@ -44,30 +43,8 @@ _STYLES = {
     Token.Name.Function: "name",
     Token.Name.Class: "name",
 }
-
-
-def show_value(value: object) -> dict[str, Any] | None:
-    """Its text, and its images as data URLs."""
-    if value is None:
-        return None
-    images = _Images()
-    plain = to_jsonable(images.extract(value))
-    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-    if not isinstance(plain, str) and _MAX_ONE_LINE < len(text) < _MAX_TEXT:
-        text = json.dumps(plain, ensure_ascii=False, indent=2)
-    return {"text": shorten(text), "images": images.urls}
-
-
-def image_url(data: bytes) -> str | None:
-    """A data URL, if the bytes begin as a raster image does."""
-    magic = _MAGIC.match(data)
-    return magic and f"data:image/{magic.lastgroup};base64,{base64.b64encode(data).decode()}"
-
-
-def shorten(text: str | None, limit: int = _MAX_TEXT) -> str | None:
-    if text is None or len(text) <= limit:
-        return text
-    return f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+_PAGE = 25
+_NAMED_ACTION = re.compile(r"<action (\d{1,9})>")
 
 
 def highlight(code: str) -> list[list[tuple[str, str]]]:
@@ -82,48 +59,22 @@ def highlight(code: str) -> list[list[tuple[str, str]]]:
     return lines[:-1]
 
 
-class _Images:
-    def __init__(self) -> None:
-        self.urls: list[str] = []
-        self._room = MAX_IMAGE_BYTES
-
-    def extract(self, value: object) -> object:
-        """The value with a label in place of each image."""
-        if isinstance(value, dict):
-            return {key: self.extract(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            return [self.extract(item) for item in in_order(value)]
-        if not isinstance(value, bytes) or not (magic := _MAGIC.match(value)):
-            return value
-        label = f"image/{magic.lastgroup}, {len(value):,} bytes"
-        if len(value) > self._room or len(self.urls) == _MAX_IMAGES:
-            return f"<{label}, not shown>"
-        self._room -= len(value)
-        self.urls.append(image_url(value) or "")
-        return f"<{label}>"
-
-
-_MAX_RUNS = 200
-_MAX_ARTIFACTS = 100  # of one action
-_PAGE = 25
-
-
-def run_list(journal: Journal) -> list[dict[str, Any]]:
-    return [_listed(run) for run in public_runs(journal, RunFilter(), _MAX_RUNS)]
-
-
-def overview(trace: Trace) -> dict[str, Any]:
+def overview(journal: Journal, trace: Trace) -> dict[str, Any]:
+    run = journal.run(trace.id)
+    has_answer = trace.kind == "agent" and trace.status == "done"
     return {
         "id": trace.id,
         "status": trace.status,
         "task": shorten(trace.task),
+        "metadata": Vault.of(journal, run).scrub(metadata_of(run)),
         "after": trace.after,
+        "earlier": _earlier_actions(journal, trace),
         "model": trace.model,
         "started": trace.started,
         "seconds": trace.seconds,
         "calls": trace.call_count,
         "tokens": _tokens(trace.usage),
-        "answer": show_value(trace.answer),
+        "answer": show_value(trace.answer) if has_answer or trace.answer is not None else None,
         "error": shorten(trace.error),
         "warnings": trace.warnings,
         "steps": [_step(step) for step in trace.steps],
@@ -132,21 +83,32 @@ def overview(trace: Trace) -> dict[str, Any]:
 
 def calls_page(trace: Trace, group_id: str, start: int) -> dict[str, Any]:
     """A group goes by the id of its first call. In a live run it may have gone meanwhile."""
-    actions = (action for step in trace.steps for action in step.results)
-    groups = (group for action in actions for group in group_calls(action.calls))
+    groups = (group for action in _actions(trace) for group in group_calls(action.calls))
     calls = next((group for group in groups if group[0].id == group_id), [])
-    page = [_call(call) for call in calls[start : start + _PAGE]]
-    return {"calls": page, "total": len(calls), "pageSize": _PAGE}
+    return _page(calls, start, _call)
 
 
-def _listed(run: RunSummary) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "status": run.status,
-        "task": run.task and shorten(run.task, 300),
-        "started": run.started,
-        "calls": run.calls,
-    }
+def artifacts_page(trace: Trace, number: int, start: int) -> dict[str, Any]:
+    artifacts = next((each.artifacts for each in _actions(trace) if each.number == number), [])
+    return _page(hidden_last(artifacts), start, _artifact)
+
+
+def _page(items: Sequence[T], start: int, show: Callable[[T], object]) -> dict[str, Any]:
+    start = start if start < len(items) else 0
+    shown = [show(item) for item in items[start : start + _PAGE]]
+    return {"items": shown, "start": start, "total": len(items), "size": _PAGE}
+
+
+def _actions(trace: Trace) -> Iterator[TracedAction]:
+    return (action for step in trace.steps for action in step.results)
+
+
+def _earlier_actions(journal: Journal, trace: Trace) -> dict[int, str]:
+    """The run of each action that a traceback names from earlier in the conversation."""
+    texts = (f"{action.error} {action.stderr}" for action in _actions(trace))
+    named = [int(number) for text in texts for number in _NAMED_ACTION.findall(text)]
+    runs = [run.id for run in journal.lineage(trace.after)] if named and trace.after else []
+    return dict(journal.values(ActionRecord, ["number", "run"], run=runs, number=named))
 
 
 def _tokens(usage: Usage | None) -> int:
@@ -166,6 +128,7 @@ def _step(step: TracedStep) -> dict[str, Any]:
 
 
 def _action(action: TracedAction) -> dict[str, Any]:
+    shows_last = action.code and action.calls and action.status not in ("ok", "paused")
     return {
         "number": action.number,
         "status": action.status,
@@ -173,11 +136,11 @@ def _action(action: TracedAction) -> dict[str, Any]:
         "groups": [_group(calls) for calls in group_calls(action.calls)],
         "stdout": shorten(action.stdout),
         "stderr": shorten(action.stderr),
-        "value": show_value(action.value),
+        "value": None if action.value is None else show_value(action.value),
         "error": shorten(action.error),
         "note": action.note,
-        "artifacts": [_artifact(each) for each in hidden_last(action.artifacts)[:_MAX_ARTIFACTS]],
-        "artifactCount": len(action.artifacts),
+        "artifacts": len(action.artifacts),
+        "last": _call(action.calls[-1]) | {"position": len(action.calls)} if shows_last else None,
     }
 
 
@@ -200,20 +163,28 @@ def _group(calls: list[TracedCall]) -> dict[str, Any]:
         "decision": first.decision,
         "decidedBy": first.decided_by,
         "count": len(calls),
-        "seconds": sum(call.seconds for call in calls),
+        "seconds": sum(map(_seconds, calls)),
     }
 
 
 def _call(call: TracedCall) -> dict[str, Any]:
     return {
         "id": call.id,
-        "arguments": show_value(call.arguments),
-        "result": show_value(call.result),
+        "tool": call.tool,
+        "line": call.line,
+        "status": call.status,
+        "arguments": show_arguments(call.arguments),
+        "result": show_value(call.result) if call.status == "ok" else None,
         "error": shorten(call.error),
         "traceback": call.traceback,
         "reason": call.reason,
-        "seconds": call.seconds,
+        "seconds": _seconds(call),
     }
+
+
+def _seconds(call: TracedCall) -> float:
+    """Older journals have the wait for a person as the duration of a call that never ran."""
+    return call.seconds if call.decision == "allow" else 0.0
 
 
 _SHOWN_CHARACTERS = 4_000
@@ -222,8 +193,7 @@ _SCRUBBED_BYTES = 2**18  # far more than is shown, so that the cut splits no pri
 
 def contents_of(journal: Journal, trace: Trace, sha256: str) -> bytes:
     """Only of an artifact: the journal also holds files that the run never touched."""
-    actions = (action for step in trace.steps for action in step.results)
-    if not any(each.sha256 == sha256 for action in actions for each in action.artifacts):
+    if not any(each.sha256 == sha256 for action in _actions(trace) for each in action.artifacts):
         raise UsageError("This run has no such artifact. Reload the page.")
     if (contents := read_contents(journal, sha256)) is None:
         raise UsageError("The journal has no copy of this file. Look for it in the workspace.")

@@ -1,6 +1,6 @@
 // The token, and requests that carry it.
 
-/** Move the token from the address to this tab's storage. Returns the run that the address names. */
+/** Move the token from the address to this tab's storage. Returns the place that it names. */
 export function readAddress() {
   const fragment = new URLSearchParams(location.hash.slice(1));
   if (fragment.has("token")) {
@@ -8,10 +8,10 @@ export function readAddress() {
     fragment.delete("token");
     history.replaceState(null, "", fragment.size ? `#${fragment}` : "/");
   }
-  return fragment.get("run") ?? "";
+  return { run: "", ...Object.fromEntries(fragment) };
 }
 
-export const runAddress = (run) => `#${new URLSearchParams({ run })}`;
+export const runAddress = (run, place) => `#${new URLSearchParams({ run, ...place })}`;
 const address = (name, query) => `/api/${name}?${new URLSearchParams(query)}`;
 export const get = (name, query) => request(address(name, query));
 export const getBlob = (name, query) => request(address(name, query), {}, "blob");

@@ -1,21 +1,24 @@
 // An action's files and pictures, and the task's images.
 
 import { get, getBlob } from "./api.js";
-import { button, counted, el, facts, notify, set } from "./dom.js";
+import { button, counted, el, facts, notify, set, sync } from "./dom.js";
+import { pagedList } from "./pager.js";
 
 const OPEN_AT_FIRST = 6; // images of one action
 const RASTER = /^image\/(png|jpeg|gif|webp)$/;
 const REVOKE_MS = 60_000;
-const toggled = new Map(); // the reader's choices, which outlive a change of their step
 let task = {};
 
-export function artifactBlocks(run, { number, artifacts, artifactCount }) {
-  const images = artifacts.filter((each) => RASTER.test(each.mediaType)).slice(0, OPEN_AT_FIRST);
-  const rest = artifactCount - artifacts.length;
-  return [
-    ...artifacts.map((each) => artifactBlock(run, number, each, images.includes(each))),
-    rest && el("div.title", facts(`${counted(rest, "more file")}, which enactor trace --json lists`)),
-  ];
+export function artifactList(run, action) {
+  const list = pagedList("file", (start) => get("artifacts", { run, action, start }), (rows, { items, start }) => {
+    const images = start ? [] : items.filter((each) => RASTER.test(each.mediaType)).slice(0, OPEN_AT_FIRST);
+    sync(rows, items, (each) => each.path, (each) => artifactBlock(run, each, images.includes(each)));
+  });
+  const update = ({ artifacts }) => {
+    list.node.hidden = !artifacts;
+    if (artifacts) list.reload();
+  };
+  return { node: list.node, update };
 }
 
 /** Fetched once for a run, as soon as its task is sure to be in the journal. */
@@ -29,8 +32,7 @@ export function taskImages(run) {
   return node;
 }
 
-function artifactBlock(run, action, { path, mediaType, size, sha256 }, isOpenAtFirst) {
-  const key = `${run} ${action} ${path}`;
+function artifactBlock(run, { path, mediaType, size, sha256 }, isOpenAtFirst) {
   const body = el("div.preview");
   const save = (event) => {
     event.preventDefault(); // or the block around it would toggle
@@ -41,13 +43,12 @@ function artifactBlock(run, action, { path, mediaType, size, sha256 }, isOpenAtF
       button(".link", "Download", save)),
     body);
   const ontoggle = () => {
-    toggled.set(key, node.open);
     if (!node.open) return;
     get("preview", { run, sha256 }).then(
       (preview) => body.replaceChildren(previewOf(preview, path)),
       (error) => body.replaceChildren(el("p.notice.bad", error.message)));
   };
-  return set(node, { ontoggle, open: toggled.get(key) ?? isOpenAtFirst });
+  return set(node, { ontoggle, open: isOpenAtFirst });
 }
 
 function previewOf({ image, text, isCut }, path) {

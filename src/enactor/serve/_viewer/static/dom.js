@@ -13,7 +13,7 @@ export function el(selector, ...children) {
   const node = document.createElement(tag);
   node.classList.add(...classes);
   for (const child of children.flat().filter(Boolean)) {
-    node.append(child instanceof Node ? child : visible(child, SPELLING));
+    node.append(child instanceof Node ? child : visible(child.replaceAll("\r\n", "\n"), SPELLING));
   }
   return node;
 }
@@ -25,7 +25,7 @@ export const button = (selector, label, onclick) =>
 /** Text with each hidden character, other than those `kept`, as a marked escape. */
 export function visible(text, kept = "") {
   const fragment = document.createDocumentFragment();
-  text.replaceAll("\r\n", "\n").split(HIDDEN).forEach((piece, index) => {
+  text.split(HIDDEN).forEach((piece, index) => {
     const isHidden = index % 2 && !kept.includes(piece);
     fragment.append(isHidden ? el("mark", escaped(piece.codePointAt(0))) : piece);
   });
@@ -37,23 +37,51 @@ function escaped(code) {
   return `\\${letter}${code.toString(16).padStart(digits, "0")}`;
 }
 
-/** Show `items`. Those that have not changed keep their nodes, and so focus and selection. */
+/**
+ * Show `items`. Those that have not changed keep their nodes, and so focus and selection.
+ * `build` gives a node, which is replaced when its item changes; or a `live` one, which stays.
+ */
 export function sync(parent, items, keyOf, build) {
   const before = rendered.get(parent) ?? new Map();
   const after = new Map();
+  const restorers = [];
   for (const item of items) {
     const key = keyOf(item);
     const data = JSON.stringify(item);
-    const old = before.get(key);
-    after.set(key, old?.data === data ? old : { data, node: build(item, old?.node) });
+    let { view, data: old } = before.get(key) ?? {};
+    if (old !== data && view?.update) view.update(item);
+    else if (old !== data) {
+      const built = build(item);
+      if (view) restorers.push(carryOver(view.node, built));
+      view = built instanceof Node ? { node: built } : built;
+    }
+    after.set(key, { view, data });
   }
-  for (const [key, { node }] of before) if (after.get(key)?.node !== node) node.remove();
+  for (const [key, { view }] of before) if (after.get(key)?.view !== view) view.node.remove();
   let next = parent.firstChild;
-  for (const { node } of after.values()) {
-    if (node === next) next = next.nextSibling;
-    else parent.insertBefore(node, next);
+  for (const { view } of after.values()) {
+    if (view.node === next) next = next.nextSibling;
+    else parent.insertBefore(view.node, next);
   }
   rendered.set(parent, after);
+  for (const restore of restorers) restore();
+}
+
+export function live(node, first, update) {
+  update(first);
+  return { node, update };
+}
+
+/** Gives what moves focus and scrolling to a node's successor. Text that grows is followed. */
+function carryOver(old, node) {
+  const within = (root, selector) => [root, ...root.querySelectorAll(selector)];
+  const focused = within(old, "a, button, pre").indexOf(document.activeElement);
+  const tops = within(old, "pre").map(({ scrollTop, scrollHeight, clientHeight }) =>
+    scrollTop + clientHeight + 1 >= scrollHeight ? null : scrollTop);
+  return () => {
+    within(node, "a, button, pre")[focused]?.focus({ preventScroll: true });
+    within(node, "pre").forEach((each, index) => (each.scrollTop = tops[index] ?? each.scrollHeight));
+  };
 }
 
 export const syncOne = (parent, item, build) => sync(parent, item ? [item] : [], () => 0, build);

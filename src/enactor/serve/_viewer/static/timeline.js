@@ -1,114 +1,161 @@
 // The steps of a run: code, the calls that each line made, and what came out.
+// Steps, actions and groups keep their nodes as a live run changes, and so what is open in them.
 
-import { get } from "./api.js";
-import { artifactBlocks } from "./artifacts.js";
-import { badge, button, byId, counted, duration, el, facts, number, set, sync } from "./dom.js";
+import { get, runAddress } from "./api.js";
+import { artifactList } from "./artifacts.js";
+import { badge, button, byId, counted, duration, el, facts, live, number, set, sync, syncOne } from "./dom.js";
+import { pagedList } from "./pager.js";
+import { output } from "./values.js";
 
 const DECISIONS = { allow: "allowed by", deny: "denied by" };
-const opened = new Map(); // each open group's page, which outlives a change of its step
+const FRAME = /^ {2}File "<action(?: (\d+))?>", line (\d+)/;
+const MENTION = /(<action \d+>)/;
+const ITS_LINE = /^(?:", line |:)(\d+)/;
+let shown; // the run
 
 export function showSteps(run) {
-  sync(byId("steps"), run?.steps ?? [], (step) => `${run.id} ${step.number}`, (step) =>
-    el("article.step",
-      el("div.row", el("h2", `Step ${step.number}`),
-        facts(duration(step.seconds), step.tokens && counted(step.tokens, "token"),
-          step.reason && `${step.mode}: ${step.reason}`)),
-      step.text && el("p.prose", step.text),
-      step.actions.map((action) => actionBlock(run.id, action))));
+  shown = run;
+  sync(byId("steps"), run?.steps ?? [], (step) => `${run.id} ${step.number}`, (step) => stepBlock(run.id, step));
 }
 
-/** A labelled text, or a value with its images. */
-export function output(label, content, selector = "") {
-  if (!content) return null;
-  const { text, images } = typeof content === "string" ? { text: content, images: [] } : content;
-  return el(`div.output${selector}`, el("span.label", label),
-    el("div", el("pre", text), images.map((src) => set(el("img"), { src, alt: `Image in ${label}` }))));
+/** Scroll to an action, or to a line of it. */
+export function goTo(action, line) {
+  mark(action, line)?.scrollIntoView({ block: "center" });
 }
 
 export function lineLink(action, line) {
   return line && button(".link", `line ${line}`, (event) => {
     event.preventDefault(); // or the group around it would toggle
-    markLine(action, line)?.scrollIntoView({ block: "center" });
+    goTo(action, line);
   });
 }
 
-function markLine(action, line) {
-  document.querySelector(".line.marked")?.classList.remove("marked");
-  const node = byId(`line-${action}-${line}`);
+function mark(action, line) {
+  document.querySelector(".marked")?.classList.remove("marked");
+  const node = byId(`line-${action}-${line}`) ?? byId(`action-${action}`);
   node?.classList.add("marked");
   return node;
 }
 
-function actionBlock(run, action) {
-  const groups = action.groups.map((group) => ({ ...group, node: groupBlock(run, action, group) }));
-  const byLine = Map.groupBy(groups, (group) => group.line);
-  return el("div.action",
-    el("div.row.title", facts(action.code ? "Python" : "Typed calls"), badge(action.status)),
-    action.code && el("div.code", action.code.map((pieces, index) =>
-      codeLine(action.number, index + 1, pieces, byLine.get(index + 1)))),
-    groups.map((group) => group.node),
-    output("stdout", action.stdout),
-    output("stderr", action.stderr),
-    output("value", action.value),
-    artifactBlocks(run, action),
-    output("error", action.error, ".failed"),
-    output("note", action.note));
+function stepBlock(run, first) {
+  const [head, text, actions] = [el("div"), el("div"), el("div")];
+  return live(el("article.step", head, text, actions), first, (step) => {
+    const figures = [duration(step.seconds), step.tokens && counted(step.tokens, "token"),
+      step.reason && `${step.mode}: ${step.reason}`];
+    syncOne(head, figures, () => el("div.row", el("h2", `Step ${step.number}`), facts(...figures)));
+    syncOne(text, step.text, (prose) => el("p.prose", prose));
+    sync(actions, step.actions, (action) => action.number, (action) => actionBlock(run, action));
+  });
 }
 
-function codeLine(action, line, pieces, groups) {
-  const showCalls = () => {
-    markLine(action, line);
-    for (const { node } of groups) node.open = true;
-    groups[0].node.scrollIntoView({ block: "nearest" });
+function actionBlock(run, first) {
+  const [title, code, groups, results, failures] = ["", ".code", ".parts", ".parts", ".parts"].map((c) => el(`div${c}`));
+  const files = artifactList(run, first.number);
+  const node = el("div.action", set(title, { id: `action-${first.number}` }), code, groups, results, files.node, failures);
+  const showCalls = (line) => {
+    mark(first.number, line);
+    const own = [...groups.children].filter((group) => group.dataset.line === String(line));
+    for (const group of own) group.open = true;
+    own[0].scrollIntoView({ block: "nearest" });
   };
-  const count = groups?.reduce((sum, group) => sum + group.count, 0);
-  const node = el("div.line",
+  const showParts = (parent, parts) => sync(parent, parts.filter(([, content]) => content), ([label]) => label, part);
+  return live(node, first, (action) => {
+    syncOne(title, action.status, (status) => el("div.row.title", el("strong", `Action ${action.number}`),
+      facts(action.code ? "Python" : "Typed calls"), badge(status)));
+    sync(code, codeRows(action), (row) => row.line ?? "last", (row) =>
+      row.line ? codeLine(action.number, row, showCalls) : lastCall(action.number, row));
+    const keyOf = ({ line, tool, status, decision, decidedBy }) => JSON.stringify([line, tool, status, decision, decidedBy]);
+    sync(groups, action.groups, keyOf, (group) => groupBlock(run, action.number, group));
+    showParts(results, [["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
+    files.update(action);
+    showParts(failures, [["error", action.error], ["note", action.note]]);
+  });
+}
+
+function part([label, content]) {
+  const isLinked = label === "error" || label === "stderr";
+  return output(label, isLinked ? withLinks(content) : content, `.${label}${label === "error" ? ".failed" : ""}`);
+}
+
+/** A traceback's text, in which each mention of an action leads to its code. */
+function withLinks(text) {
+  const own = new Set(shown.steps.flatMap((step) => step.actions.map((action) => String(action.number))));
+  return text.split(MENTION).map((piece, index, pieces) => {
+    if (index % 2 === 0) return piece;
+    const [action, line] = [piece.match(/\d+/)[0], ITS_LINE.exec(pieces[index + 1])?.[1] ?? ""];
+    const run = own.has(action) ? shown.id : shown.earlier[action];
+    if (!run) return piece;
+    const onclick = (event) => {
+      if (!own.has(action)) return;
+      event.preventDefault();
+      goTo(action, line);
+    };
+    return set(el("a", piece), { href: runAddress(run, { action, line }), onclick });
+  });
+}
+
+/** The action's innermost line in its last traceback, and the exception that was raised. */
+function failureOf({ number, error }) {
+  const lines = (error ?? "").split("\n");
+  const isOwn = (frame) => frame && Number(frame[1] ?? number) === number;
+  const at = lines.findLastIndex((line) => isOwn(FRAME.exec(line)));
+  if (at < 0) return null;
+  return { line: Number(FRAME.exec(lines[at])[2]), cause: lines.slice(at).find((line) => /^\S/.test(line)) };
+}
+
+/** Its lines, and its last call: under the line that failed, or else after them all. */
+function codeRows(action) {
+  const [failure, byLine] = [failureOf(action), Map.groupBy(action.groups, (group) => group.line)];
+  const rows = (action.code ?? []).map((pieces, index) => ({
+    line: index + 1,
+    pieces,
+    calls: byLine.get(index + 1)?.reduce((sum, group) => sum + group.count, 0),
+    failure: failure?.line === index + 1 && failure,
+  }));
+  if (action.last) rows.splice(failure?.line ?? rows.length, 0, { call: action.last, status: action.status });
+  return rows;
+}
+
+function codeLine(action, { line, pieces, calls, failure }, showCalls) {
+  const node = el(`div.line${failure ? ".failing" : ""}`,
     el("span.gutter", String(line)),
     el("code", pieces.map(([style, text]) => (style ? el(`span.${style}`, text) : text))),
-    groups && button(".link", counted(count, "call"), showCalls));
+    calls && button(".link", counted(calls, "call"), () => showCalls(line)),
+    failure && el("span.cause", failure.cause ?? "It failed here."));
   return set(node, { id: `line-${action}-${line}` });
 }
 
-function groupBlock(run, action, group) {
-  const key = `${run} ${group.id}`;
-  const body = opened.get(key)?.body ?? el("div.calls");
-  const { scrollTop } = body;
-  const verb = DECISIONS[group.decision];
+function lastCall(action, { call, status }) {
+  return el("div.last",
+    el("div.row", el("strong", status === "running" ? "Latest call" : "Last call"), el("code", call.tool),
+      lineLink(action, call.line), facts(`#${number(call.position)}`), badge(call.status)),
+    output("arguments", call.arguments),
+    output("result", call.result),
+    output("error", call.error, ".failed"));
+}
+
+function groupBlock(run, action, first) {
+  let group = first;
+  const calls = pagedList("call", (start) => get("calls", { run, group: group.id, start }), (rows, page) =>
+    sync(rows, page.items.map((call, index) => ({ ...call, position: page.start + index + 1 })), (call) => call.id, callRow));
+  const [count, figures] = [el("span"), el("span.facts")];
   const node = el("details.group",
-    el("summary", el("code", group.tool), group.count > 1 && el("span", `× ${number(group.count)}`),
-      lineLink(action.number, group.line),
-      facts(verb && group.decidedBy && `${verb} ${group.decidedBy}`, duration(group.seconds)),
-      badge(group.status)),
-    body);
-  const load = async (start) => {
-    opened.set(key, { start, body });
-    try {
-      const page = await get("calls", { run, group: group.id, start });
-      if (opened.get(key)?.start !== start) return;
-      const rows = page.calls.map((call, index) => callRow(call, start + index + 1));
-      body.replaceChildren(...(page.total > page.pageSize ? [pager(page, start, load)] : []), ...rows);
-    } catch (error) {
-      body.replaceChildren(el("p.notice.bad", error.message));
-    }
-  };
-  const ontoggle = () => (node.open ? load(opened.get(key)?.start ?? 0) : opened.delete(key));
-  if (scrollTop) queueMicrotask(() => set(body, { scrollTop })); // once it is back in the page
-  return set(node, { ontoggle, open: opened.has(key) });
+    el("summary", el("code", group.tool), count, lineLink(action, group.line), figures, badge(group.status)),
+    calls.node);
+  node.dataset.line = group.line;
+  node.ontoggle = () => node.open && calls.reload();
+  return live(node, first, (latest) => {
+    group = latest;
+    const verb = DECISIONS[group.decision];
+    set(count, { hidden: group.count === 1, textContent: `× ${number(group.count)}` });
+    figures.replaceChildren(facts(verb && group.decidedBy && `${verb} ${group.decidedBy}`, group.seconds && duration(group.seconds)));
+    node.ontoggle();
+  });
 }
 
-function pager({ total, pageSize }, start, load) {
-  const go = (to) => load(Math.max(0, Math.min(Math.trunc(to), total - 1)));
-  const from = set(el("input"), { type: "number", min: 1, max: total, value: start + 1 });
-  set(from, { ariaLabel: "First call shown", onchange: () => go(from.value - 1) });
-  return el("div.row.pager",
-    set(button("", "Previous", () => go(start - pageSize)), { disabled: !start }),
-    set(button("", "Next", () => go(start + pageSize)), { disabled: start + pageSize >= total }),
-    from, el("span", `to ${number(Math.min(start + pageSize, total))} of ${number(total)}`));
-}
-
-function callRow(call, position) {
+function callRow(call) {
   return el("div.call",
-    facts(`#${number(position)}`, call.id, duration(call.seconds)),
+    facts(`#${number(call.position)}`, call.id, call.seconds && duration(call.seconds)),
     output("arguments", call.arguments),
     output("result", call.result),
     output("error", call.error, ".failed"),

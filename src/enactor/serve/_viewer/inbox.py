@@ -1,0 +1,97 @@
+"""The list of runs: what waits for a person comes first, however old it is."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from enactor._errors import EnactorError
+from enactor.gate import Vault, public_runs
+from enactor.journal import (
+    UNFINISHED,
+    CallRecord,
+    ContainerRecord,
+    Journal,
+    PrivateRecord,
+    RunFilter,
+    RunRecord,
+    standing,
+)
+from enactor.serve._viewer.values import metadata_of, shorten
+from enactor.session import as_left_behind, is_undecided
+
+_PAGE = 50
+_SECTIONS = ("waiting", "decided", "other")
+
+
+def runs_page(journal: Journal, search: str, status: str, start: int) -> dict[str, Any]:
+    """`waiting` counts the whole journal's runs, whatever is searched for."""
+    unfinished = journal.find(RunRecord, status=UNFINISHED, checked=False)
+    standings = {run.id: standing(journal, run) for run in unfinished}
+    asked = _asked(journal, [run for run, stands in standings.items() if stands != "running"])
+
+    def section(run: str) -> str:
+        return "other" if run not in asked else "waiting" if asked[run] else "decided"
+
+    rows = journal.values(RunRecord, ["id", "status"], order=["-started", "id"])
+    found = _matching(journal, search.casefold().split()) if search.strip() else None
+    ids = [
+        run
+        for run, stored in rows
+        if status in ("", standings.get(run, stored), section(run))
+        if found is None or run in found
+    ]
+    ids.sort(key=lambda run: _SECTIONS.index(section(run)))
+    start = start if start < len(ids) else 0  # the list has shrunk
+    page = ids[start : start + _PAGE]
+    runs = public_runs(journal, RunFilter(ids=page), _PAGE)
+    items = [
+        {
+            "id": run.id,
+            "section": section(run.id),
+            "status": run.status,
+            "task": run.task and shorten(run.task, 300),
+            "started": run.started,
+            "asks": asked.get(run.id, Counter()).most_common(),
+        }
+        for run in sorted(runs, key=lambda run: page.index(run.id))
+    ]
+    waiting = sum(map(bool, asked.values()))
+    return {"items": items, "start": start, "total": len(ids), "size": _PAGE, "waiting": waiting}
+
+
+def _asked(journal: Journal, at_rest: list[str]) -> dict[str, Counter[str]]:
+    """For each run that has put calls to a person, how many of each tool's are undecided."""
+    containers = {run for (run,) in journal.values(ContainerRecord, ["run"], run=at_rest)}
+    asked: dict[str, Counter[str]] = {}
+    for stored in journal.find(CallRecord, run=at_rest, answered=None, checked=False):
+        if is_undecided(call := as_left_behind(stored)):
+            asked.setdefault(call.run, Counter())[call.tool] += 1
+        elif call.schema_hash and call.run not in containers:
+            asked.setdefault(call.run, Counter())
+    return asked
+
+
+def _matching(journal: Journal, words: list[str]) -> set[str]:
+    """The runs that have each word in their id, task, metadata or the name of a tool they called.
+
+    A private value matches nothing, as it shows nowhere.
+    """
+    tools = defaultdict(list)
+    for run, tool in journal.count(CallRecord, "run", "tool"):
+        tools[run].append(tool)
+    private = {run for (run,) in journal.count(PrivateRecord, "run")}
+    found = set()
+    for run in journal.find(RunRecord, checked=False):
+        try:
+            text = " ".join([run.id, run.task or "", *metadata_of(run), *tools[run.id]])
+            if _has_all(text, words) and (run.id in private or (private and run.parent)):
+                text = Vault.of(journal, run).scrub(text)
+        except (EnactorError, AttributeError, ValueError):  # damaged: opening it says so
+            text = run.id
+        if _has_all(text, words):
+            found.add(run.id)
+    return found
+
+
+def _has_all(text: str, words: list[str]) -> bool:
+    folded = text.casefold()
+    return all(word in folded for word in words)
