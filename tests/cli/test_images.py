@@ -11,4 +11,4 @@ def test_an_image_is_given_by_a_flag(enactor, serve):
     assert [image.size for image in fake.requests[0].conversation.images] == [(40, 20)]
     done = enactor("run", "Look.", "--image", "no.png", *fake.flags)
     assert done.status == 2
-    assert "'no.png' cannot be read" in done.err
+    assert "no.png' cannot be read" in done.err

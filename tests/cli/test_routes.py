@@ -14,7 +14,7 @@ def test_each_choice_is_shown_once(enactor, serve):
         assert text.count("direct: the task looks like one lookup") == 1
         assert text.count("code: the call of get_budgets was repeated 3 times") == 1
     with reading(None) as journal:
-        viewed = overview(load_trace(journal, run_id))
+        viewed = overview(journal, load_trace(journal, run_id))
     for run in (done.json, enactor("trace", run_id, "--json").json, viewed):
         assert [step["mode"] for step in run["steps"]] == ["direct"] * 3 + ["code"]
         assert all(step["reason"] for step in run["steps"])

@@ -68,7 +68,7 @@ def test_it_is_logged_and_traced_but_not_told(function, journal, caplog):
     assert "rate_of" not in repr([model.requests, run])
     assert [(each.name, each.levelname) for each in caplog.records] == [("enactor", "ERROR")] * 2
     direct, from_code = calls_of(trace := trace_of(journal, run.id))
-    shown = calls_page(trace, direct.id, 0)["calls"][0]["traceback"]
+    shown = calls_page(trace, direct.id, 0)["items"][0]["traceback"]
     for text in (caplog.text, direct.traceback, from_code.traceback, shown):
         assert "in rate_of" in text
         assert "KeyError: 'XXX'" in text

@@ -19,7 +19,7 @@ JSON = st.recursive(
 
 
 def server_of(entry, **options):
-    (server,) = mcp_tools({"servers": {"one": entry}}, **options)._roster.servers
+    (server,) = mcp_tools({"servers": {"one": entry}}, **options)._server_list.servers
     return server
 
 
@@ -35,7 +35,7 @@ def test_a_file_from_an_editor(tmp_path):
         b'\xef\xbb\xbf{\r\n // mine\r\n "servers": {"a": {"command": "x", "cwd": "sub",},\r\n'
         b'"b": {"url": "http://127.0.0.1/sse", "autoApprove": []}, "c": {"disabled": true},},}'
     )
-    program, endpoint = (server.address for server in mcp_tools(path)._roster.servers)
+    program, endpoint = (server.address for server in mcp_tools(path)._server_list.servers)
     assert program.cwd == tmp_path / "sub"
     assert (endpoint.url, endpoint.is_sse) == ("http://127.0.0.1/sse", True)
 
