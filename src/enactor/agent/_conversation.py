@@ -55,6 +55,12 @@ class Conversation:
         self.step, self.usage, self._count = 0, Usage(), 0
         self._load(log.run.id)
 
+    def follow_up(self, log: RunLog) -> "Conversation":
+        """Go on as the next run's, in place of reading all the earlier ones again."""
+        self._close_open_calls()
+        self._log, self.step, self.usage = log, 0, Usage()
+        return self
+
     @property
     def is_new(self) -> bool:
         """This run has not said anything yet."""

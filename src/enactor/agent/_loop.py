@@ -55,6 +55,7 @@ class Loop:
         offers: Offers,
         listener: Listener | None,
         opening: Opening | None = None,  # of a new run
+        earlier: Conversation | None = None,  # as the run that it follows left it
     ) -> None:
         self._session, self._driver, self._listener = session, driver, listener
         self._model, self._offers, self._answer_type = model, offers, offers.answer_type
@@ -62,7 +63,8 @@ class Loop:
         # As the run began: at a resume, a server may say something else.
         self._server_instructions = RunSpec.of(session.log.run).server_instructions
         self._offer = self._current_offer()
-        self.conversation, run = Conversation(session.log), session.log.run
+        self.conversation = earlier.follow_up(session.log) if earlier else Conversation(session.log)
+        run = session.log.run
         if opening:
             message = opening.message
             if opening.variables:

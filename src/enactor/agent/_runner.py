@@ -12,6 +12,7 @@ from enactor._errors import EnactorError, JournalError, UsageError
 from enactor._threads import CallerContext, wait_in_spells
 from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.agent._asking import run_span
+from enactor.agent._conversation import Conversation
 from enactor.agent._events import Event, Listener
 from enactor.agent._images import ImageLike, Opening, opening
 from enactor.agent._loop import Ending, Loop
@@ -38,6 +39,7 @@ from enactor.session import (
     metadata_as_json,
 )
 
+_KEPT_CONVERSATIONS = 8
 _NO_INPUTS = RunInputs()
 KEPT_SANDBOXES = 8  # of paused and finished runs; any other is rebuilt from the journal
 
@@ -68,6 +70,7 @@ class Runner:
         if options.style != "direct":
             toolbox.check_workspace(journal)
         self._kept, self._is_closed, self._is_closing = kept, False, False
+        self._conversations: dict[str | None, Conversation] = {}  # by their latest run
         self._forget_work()
         self._let_go = toolbox.hold()
         _runners.add(self)
@@ -193,6 +196,7 @@ class Runner:
         with self._lock:
             self._is_closed = True
             self.interrupt()
+            self._conversations.clear()
             for session in self._warm.take_all():
                 session.close()
             self._let_go()
@@ -213,6 +217,9 @@ class Runner:
             with session.driven_by(driver):
                 with self._lock:
                     self._active[session.id] = session
+                    earlier = (
+                        self._conversations.pop(session.log.run.parent, None) if first else None
+                    )
                     if driver.origin.abandoned:
                         session.cancel_driver()
                     elif self._is_closing:
@@ -220,7 +227,7 @@ class Runner:
                 model = self._model
                 if first is None:
                     model = resumed_model(model, RunSpec.of(session.log.run).model_settings)
-                loop = Loop(session, driver, model, self._offers, listener, first)
+                loop = Loop(session, driver, model, self._offers, listener, first, earlier)
                 return self._finish(session, loop, _run_to_its_end(session, loop))
         except BaseException as error:
             # Ctrl-C, an outage, a full disk or a bug: leave the run as a crash would.
@@ -245,6 +252,10 @@ class Runner:
         with self._lock:
             history = session.finish(ending.status, answer, ending.error, loop.take_unsaved())
             del self._active[session.id]
+            if ending.status == "done" and not self._is_closing:
+                self._conversations[session.id] = loop.conversation
+                if len(self._conversations) > _KEPT_CONVERSATIONS:
+                    del self._conversations[next(iter(self._conversations))]
             # Without a sandbox, a session holds nothing that the journal lacks.
             surplus = [session]
             if session.sandbox is not None and not self._is_closing:
