@@ -55,3 +55,9 @@ def shared():
     if not path.is_dir():
         pytest.skip("the public data folder is not beside this checkout")
     return path
+
+
+@pytest.fixture
+def without_saves(monkeypatch):
+    """Variables come back by replay alone, as those of the last release's runs do."""
+    monkeypatch.setattr("enactor.session._saves.MAX_SAVE_BYTES", 0)

@@ -11,6 +11,7 @@ from .agent import Run as Run
 from .agent import Step as Step
 from .gate import Budget as Budget
 from .gate import Call as Call
+from .gate import Plan as Plan
 from .gate import Policy as Policy
 from .gate import idempotency_key as idempotency_key
 from .models import Model as Model

@@ -90,8 +90,11 @@ def test_a_locked_journal_runs_nothing_and_loses_nothing(journal_path, monkeypat
 
 
 def test_a_damaged_journal_is_named_and_runs_nothing(recorded):
-    data, desk = recorded.read_bytes(), Desk()
-    recorded.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+    data, desk = bytearray(recorded.read_bytes()), Desk()
+    with contextlib.closing(sqlite3.connect(recorded)) as db:
+        for (page,) in db.execute("SELECT rootpage FROM sqlite_master").fetchall():
+            data[(page - 1) * 4096 : page * 4096] = b"\xff" * 4096
+    recorded.write_bytes(data)
     with Agent(ScriptedModel([as_turn(call("bump"))]), desk.tools) as agent:
         run = agent.run("Go.")
     assert (run.status, "It is damaged" in run.error, desk.ran) == ("failed", True, [])

@@ -14,10 +14,14 @@ from enactor.agent import load_run
 from enactor.guest.wire.values import decode
 from enactor.journal import (
     ActionRecord,
+    AllowanceRecord,
     ContainerRecord,
+    PlanRecord,
     Record,
     RouteRecord,
     RunRecord,
+    SaveRecord,
+    StepRecord,
     open_journal,
 )
 from enactor.journal._sqlite_schema import MIGRATIONS
@@ -36,9 +40,11 @@ def journal(request, tmp_path):
     journal.release()
 
 
-def test_it_opens_whole(journal):
+def test_it_opens_whole(journal, request):
     # The next tests cover routes, and the gateway's tests its containers.
-    kinds = set(get_args(Record)) - {ContainerRecord, RouteRecord}
+    kinds = set(get_args(Record)) - {ContainerRecord, RouteRecord, AllowanceRecord}
+    if request.node.callspec.id == "1":
+        kinds -= {PlanRecord, StepRecord, SaveRecord}
     assert all(journal.find(kind) for kind in kinds)
     done, paused, session = journal.find(RunRecord, order=["started"])
     assert (load_run(journal, done.id).answer, session.kind) == ("Ada.", "session")

@@ -124,6 +124,7 @@ SHOWINGS = {
 
 
 @pytest.mark.parametrize("way", SHOWINGS)
+@pytest.mark.usefixtures("without_saves")
 def test_a_shown_value_never_becomes_another(office, way):
     source, cause = SHOWINGS[way]
     run = office.resume(office.start(DRAW, source, "ask()"), "X")
@@ -131,12 +132,20 @@ def test_a_shown_value_never_becomes_another(office, way):
     assert (run.steps[-2].results[0].status, office.sent) == ("error", [])
 
 
+@pytest.mark.parametrize("way", ["value", "file", "shell", "killed action"])
+def test_a_saved_value_stays_what_it_was(office, way):
+    run = office.resume(office.start(DRAW + "X", SHOWINGS[way][0], "ask()"), "X")
+    assert (run.steps[-2].results[0].value, run.warnings) == (run.steps[0].results[0].value, [])
+
+
+@pytest.mark.usefixtures("without_saves")
 def test_nor_in_a_follow_up(office):
     run = office.start("X", after=office.start(DRAW + "X"))
     office.assert_loud(run, "had another value")
     assert run.steps[0].results[0].status == "error"
 
 
+@pytest.mark.usefixtures("without_saves")
 def test_an_order_that_was_shown_counts(office):
     draw = "X = dict.fromkeys(run_shell('seq 40 | shuf')['stdout'].split())\nX"
     office.assert_loud(office.resume(office.start(draw, "ask()")), "had another value")
@@ -184,6 +193,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("way", HARMLESS)
+@pytest.mark.usefixtures("without_saves")
 def test_what_nobody_could_mind_is_no_difference(office, way):
     if way == "a killed action":
         office.options["limits"] = Limits(seconds=1)
@@ -218,6 +228,7 @@ def test_a_database_that_the_user_changed_is_not_written_through_an_old_connecti
     assert len(office.rows()) == 5
 
 
+@pytest.mark.usefixtures("without_saves")
 def test_a_database_that_another_program_has_open_is_not_replaced(office):
     first = office.start(FILL.format(mode="delete", default=1) + "db.close()")
     with contextlib.closing(sqlite3.connect(office.folder / "shop.db")) as db:
@@ -275,6 +286,7 @@ def test_a_large_input_is_found_where_the_run_moved_it(office):
 @pytest.mark.parametrize(
     "sources", [(COUNT, "os.remove('big.csv')"), (f"{COUNT}; os.remove('big.csv')",)]
 )
+@pytest.mark.usefixtures("without_saves")
 def test_a_large_input_that_is_gone_is_a_difference(office, sources):
     (office.folder / "big.csv").write_text("1\n" * 900)
     office.assert_loud(office.resume(office.start(*sources, "ask(); n")), "read 'big.csv'")
@@ -303,6 +315,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.usefixtures("without_saves")
 def test_an_input_of_a_read_only_workspace_that_changed_is_a_difference(office, edit):
     office.options["workspace"] = Workspace(office.folder, read_only=True)
     (office.folder / "a.csv").write_text("1\n")

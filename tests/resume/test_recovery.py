@@ -31,6 +31,7 @@ def no_sandbox(*arguments):
 
 
 @pytest.mark.parametrize("during", [1, 2, 3])
+@pytest.mark.usefixtures("without_saves")
 def test_a_cancellation_during_replay_keeps_the_variables(desk, paused, monkeypatch, during):
     restart = Interpreter.restart
 

@@ -217,6 +217,7 @@ def test_habits_of_notebooks_replay():
         ("stderr", "<action 1>:1: UserWarning: 3 rows were dropped.\n  clean()\n", False),
     ],
 )
+@pytest.mark.usefixtures("without_saves")
 def test_output_as_the_last_release_recorded_it(journal_path, column, recorded, is_same):
     world = World()
     run = world.start(r"print('start\n\r1%\r2%\nend')", "write('a')")

@@ -36,7 +36,7 @@ def tools(folder, sent):
     def send() -> None:
         sent.append((folder / "log.txt").read_text())
 
-    @tool(effect="read")
+    @tool
     def download() -> None:
         with open(folder / "log.txt", "a") as file:
             file.write("T")
@@ -95,6 +95,7 @@ def test_a_later_turn_sees_the_users_edits_and_open_files_still_work(agent, fold
 
 
 @pytest.mark.parametrize("name", ["log.txt", "rates.csv"])
+@pytest.mark.usefixtures("without_saves")
 def test_an_edit_to_a_file_that_the_run_uses_stops_it(agent, folder, sent, name):
     reads = "import glob; [open(name).read() for name in glob.glob('*.csv')]"
     paused = agent(start, reads, f"{LOG}log('a'); send(); log('b')")

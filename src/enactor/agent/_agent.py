@@ -195,18 +195,22 @@ class Agent:
         deny: Denials = (),
         *,
         by: str | None = None,
+        allow: Mapping[str, int] | None = None,
         deps: Any = None,
     ) -> Run:
         """Go on with a paused or interrupted run, in this process or any other.
 
         Args:
             run_id: The run, or its id.
-            approve: The pending calls that may run, or their ids.
+            approve: The pending calls that may run, or their ids. A plan's id approves all of it.
             deny: Those that may not; or a dict from each id to a reason, which the model is told.
             by: Who decided, for the trace and for `ToolContext.approved_by`.
+            allow: For each tool, how many calls may run unasked in this run, pending ones first.
             deps: Needed again, if the run was given any.
         """
-        return self._resuming(run_id, approve, deny, by, deps)(CallerContext(), None)
+        return self._resuming(run_id, Decisions(approve, deny, by, allow), deps)(
+            CallerContext(), None
+        )
 
     async def aresume(
         self,
@@ -215,10 +219,13 @@ class Agent:
         deny: Denials = (),
         *,
         by: str | None = None,
+        allow: Mapping[str, int] | None = None,
         deps: Any = None,
     ) -> Run:
         """`resume`, with async tools awaited in the caller's event loop."""
-        return await self._awaited(self._resuming(run_id, approve, deny, by, deps))
+        return await self._awaited(
+            self._resuming(run_id, Decisions(approve, deny, by, allow), deps)
+        )
 
     def stream_resume(
         self,
@@ -227,10 +234,14 @@ class Agent:
         deny: Denials = (),
         *,
         by: str | None = None,
+        allow: Mapping[str, int] | None = None,
         deps: Any = None,
     ) -> Stream:
         """`resume` as a series of `Event`s, as `stream` gives them."""
-        return Stream(self._resuming(run_id, approve, deny, by, deps), self._runner.cancel_for)
+        return Stream(
+            self._resuming(run_id, Decisions(approve, deny, by, allow), deps),
+            self._runner.cancel_for,
+        )
 
     def get(self, run_id: Run | str) -> Run:
         """A run as the journal has it now. This runs nothing."""
@@ -286,10 +297,7 @@ class Agent:
             inputs=inputs,
         )
 
-    def _resuming(
-        self, run: Run | str, approve: Approvals, deny: Denials, by: str | None, deps: Any
-    ) -> Work:
-        decisions = Decisions(approve, deny, by)
+    def _resuming(self, run: Run | str, decisions: Decisions, deps: Any) -> Work:
         return lambda origin, listener: self._runner.resume(
             _id_of(run), decisions, origin, listener, deps
         )

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from enactor._errors import EnactorError
 from enactor.agent._conversation import read_message
-from enactor.gate import Call
+from enactor.gate import Call, Plan
 from enactor.guest.wire.values import decode
 from enactor.journal import (
     UNFINISHED,
@@ -110,6 +110,7 @@ class Run:
         usage: Tokens and cost, over all steps.
         warnings: What a person should check, such as figures that no tool gave.
         metadata: As the run was given it.
+        plan: With `pending`: those calls, and all that their action is expected to ask next.
 
     Example:
         ```python
@@ -130,6 +131,7 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
+    plan: Plan | None = None
     _cause: object = field(default=None, repr=False, compare=False)
 
 
@@ -164,6 +166,7 @@ def as_run(history: RunHistory) -> Run:
         sum((step.usage for step in steps), Usage()),
         json.loads(record.warnings),
         json.loads(record.metadata),
+        next((result.plan for step in steps[-1:] for result in step.results if result.plan), None),
     )
 
 
@@ -172,7 +175,8 @@ def _result(history: RunHistory, action: ActionRecord) -> Result:
     if action.status not in UNFINISHED:
         return stored_result(history.run, action, calls)
     if history.status == "running":  # what asks is with an approver, or is about to pause
-        return replace(stored_result(history.run, action, calls), status="running", pending=[])
+        result = stored_result(history.run, action, calls)
+        return replace(result, status="running", pending=[], plan=None)
     left = [call if call.answered is not None else as_left_behind(call) for call in calls]
-    result = stored_result(history.run, action, left)
+    result = stored_result(history.run, action, left, history.plan)
     return replace(result, status="interrupted") if history.status == "interrupted" else result

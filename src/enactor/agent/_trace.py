@@ -19,6 +19,7 @@ from enactor.journal import (
     ActionRecord,
     CallRecord,
     Journal,
+    PlanRecord,
     RunHistory,
     Standing,
 )
@@ -58,6 +59,17 @@ class Denial:
 
 
 @dataclass(frozen=True)
+class RehearsedRead:
+    """A read that was made to foresee a plan. Its result went to no model, and is not kept."""
+
+    tool: str
+    arguments: dict[str, Any]
+    line: int
+    status: str
+    seconds: float
+
+
+@dataclass(frozen=True)
 class TracedAction:
     """A piece of code, or a batch of typed calls."""
 
@@ -71,6 +83,7 @@ class TracedAction:
     note: str | None
     denials: list[Denial]
     calls: list[TracedCall]
+    rehearsed: list[RehearsedRead]
     artifacts: list[Artifact]
     started: float
     seconds: float
@@ -141,6 +154,7 @@ class _Reader:
         self._run, self._status = history.run, history.status
         self._spec = RunSpec.of(history.run)
         self._routes = Routes(self._spec, history.routes)
+        self._plans = journal.find(PlanRecord, run=run_id)
         self._vault = Vault.of(journal, history.run)  # last, so that it has every row's values
         self._calls = history.calls
         for calls in history.calls.values() if self._status != "running" else ():
@@ -215,6 +229,12 @@ class _Reader:
             note=self._public(record.note),
             denials=_denials(calls, error),
             calls=calls,
+            rehearsed=[
+                RehearsedRead(*read)
+                for plan in self._plans
+                if plan.action == record.number
+                for read in self._decoded(plan.reads) or ()
+            ],
             artifacts=[replace(a, path=self._public(a.path)) for a in artifacts_of(record)],
             started=record.started,
             seconds=record.seconds,

@@ -41,7 +41,9 @@ class Call:
     """As validated; empty if invalid. Only rules, approvers and `pending` see private values."""
     caller: Caller
     status: CallStatus
-    """`unknown` means that a call which may have an effect started, and its end was not seen."""
+    """`planned` is one that a plan expects. `unknown` means that a call which may have an effect
+    started, and its end was not seen.
+    """
     error: str | None = None
     line: int | None = None
     """The line of the action that made it."""

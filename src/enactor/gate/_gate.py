@@ -4,7 +4,8 @@ Every call takes this one path, whoever made it:
 
     submit      the tool exists, this caller may use it, the arguments are valid (`_admission`)
     _authorize  the policy and the budget say allow, ask or deny
-    _enforce    so it is run (`_running`), refused, or put to the approver or a person
+    _enforce    so it is run (`_running`), refused, or put to the approver or a person, unless a
+                plan or a standing approval has decided on it ahead (`_grants`)
     ledger      whichever way it ends, it is journalled and answered once (`_ledger`)
 
 A call's states:
@@ -16,6 +17,7 @@ A call's states:
           -> pending -> ok | error      (delegated: it waits for its result to be handed in)
 """
 
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -28,7 +30,9 @@ from enactor.gate import _running
 from enactor.gate._admission import Refusal, Request, admit, fingerprint
 from enactor.gate._call import Call, as_call
 from enactor.gate._execution import Execution, describe
+from enactor.gate._grants import Grants
 from enactor.gate._ledger import Answer, Ledger, Ticket
+from enactor.gate._plan import Plan, PlanApproval, foresee
 from enactor.gate._policy import Rulebook, Verdict
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord, CallStatus
@@ -37,7 +41,8 @@ from enactor.tools import Entry, NeedsApproval, Toolset, Validated
 if TYPE_CHECKING:
     from enactor.gate._handoffs import Handoff
 
-Approver = Callable[[Call], bool | Awaitable[bool]]
+Approver = Callable[[Call], bool | PlanApproval | Awaitable[bool]]
+_GLANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,17 @@ class Gate:
         self._authority = authority
         self._waiting: dict[str, Ticket] = {}  # the open calls that wait for `decide`
         self._to_ask: deque[Ticket] = deque()  # those that wait for the approver
+        self._grants: Grants | None = None  # read only once they can matter
+        self.foresee: Callable[[], Plan | None] | None = None  # for an approver that shows plans
+        # In a rehearsal it gets each call that is not denied. After True, that is not made.
+        self.stand_in: Callable[[Ticket], bool] | None = None
+
+    def load_grants(self) -> Grants:
+        """Take up the action's plan and the run's standing approvals, as the journal has them."""
+        with self.ledger.lock:
+            self._grants = grants = Grants.load(self.ledger.log, self.ledger.action)
+            self.ledger.on_close = self._go_on_after if grants.steps else None
+        return grants
 
     def submit(
         self, request: Request, answer: Answer, earlier: CallRecord | None = None
@@ -70,7 +86,7 @@ class Gate:
         """
         record = earlier or self.ledger.new_record(request)
         arguments_then = record.arguments  # `admit` writes them afresh
-        if _telemetry.is_on():
+        if _telemetry.is_on() and not self.stand_in:
             self._open_span(request, record)
         try:
             entry, validated = admit(
@@ -92,6 +108,7 @@ class Gate:
 
     def decide(self, decided: Iterable[CallRecord]) -> None:
         """Act on what a person has put in the journal about waiting calls."""
+        self.load_grants()
         for stored in decided:
             if stored.decision != "ask" and (ticket := self._waiting.pop(stored.id, None)):
                 ticket.record = stored
@@ -179,15 +196,34 @@ class Gate:
     def _enforce(self, ticket: Ticket) -> Job | None:
         if ticket.record.decision == "deny":
             self._refuse(ticket)
+        elif self.stand_in and self.stand_in(ticket):
+            pass
         elif ticket.entry.is_delegated:
             self._delegate(ticket)
         elif ticket.record.decision == "allow":
+            if self._grants:
+                with self.ledger.lock:
+                    self._grants.follow(ticket.record)
             return _running.start(
                 self.ledger, ticket, self.origin, partial(self._tool_asks, ticket)
             )
-        else:
-            self._ask(ticket)
+        elif self._ask(ticket):
+            return self._enforce(ticket)
         return None
+
+    def _go_on_after(self, ended: CallRecord) -> None:
+        """Concurrent calls may have come ahead of a step that they follow."""
+        assert self._grants
+        self._grants.note_end(ended)
+        for ticket in list(self._waiting.values()):
+            if not ticket.entry.is_delegated and self._grants.cover(ticket):
+                del self._waiting[ticket.record.id]
+                _threads.spawn(partial(self._enforce_if_open, ticket))
+
+    def _enforce_if_open(self, ticket: Ticket) -> None:
+        with self.ledger.lock:
+            if ticket.record.id in self.ledger.open:
+                _threads.spawn(self._authorize(ticket))
 
     def _tool_asks(self, ticket: Ticket, need: NeedsApproval) -> None:
         record = ticket.record
@@ -229,38 +265,68 @@ class Gate:
             self.ledger.account.counts.give_back(ticket.entry)
             self.ledger.settle(ticket, "denied", f"{record.tool} was {denied}")
 
-    def _ask(self, ticket: Ticket) -> None:
-        """Queue the call for the approver, or else leave it waiting for `decide`."""
+    def _ask(self, ticket: Ticket) -> bool:
+        """True if it was decided ahead. Else it waits for the approver, or for `decide`."""
         ticket.record.schema_hash = ticket.entry.schema_hash
         if ticket.handoff and ticket.record.files is None:
             ticket.record.files = ticket.handoff.digest()
         with self.ledger.lock:
+            if (self._grants or self.load_grants()).cover(ticket):
+                return True
             self.ledger.log.save(ticket.record)
             # Whether to repeat an effect is for a person to say, never for a function.
             if self._authority.approver is None or ticket.record.status == "unknown":
                 self._waiting[ticket.record.id] = ticket
-                return
+                return False
             self._to_ask.append(ticket)
             if len(self._to_ask) == 1:
                 self._ask_next()
+        return False
 
     def _ask_next(self) -> None:
         """One question at a time, in order: the approver may be a prompt on a terminal."""
-        ticket, approver = self._to_ask[0], self._authority.approver
-        assert approver
-        question = partial(approver, as_call(ticket.record, self.ledger.log.run, revealed=True))
+        ticket = self._to_ask[0]
+        question = partial(self._consult, ticket)
         ticket.execution = Execution(question, self.origin, partial(self._hear, ticket))
         _threads.spawn(ticket.execution.run_here)
+
+    def _consult(self, ticket: Ticket) -> object:
+        """A plan that was approved while the call stood in the queue spares the question."""
+        record, ledger, approver = ticket.record, self.ledger, self._authority.approver
+        assert approver
+        while True:
+            with ledger.lock:
+                assert self._grants
+                if record.id not in ledger.open or record.decision != "ask":
+                    return None
+                if self._grants.cover(ticket):
+                    return None
+                is_busy = len(ledger.open) > len(self._to_ask) + len(self._waiting)
+                if not (is_busy and self._grants.is_early(record)):
+                    break
+            time.sleep(_GLANCE)
+        foresee.set(self.foresee)
+        return approver(as_call(record, ledger.log.run, revealed=True))
 
     def _hear(self, ticket: Ticket, approved: Any, error: BaseException | None) -> None:
         with self.ledger.lock:
             if ticket.record.id not in self.ledger.open:  # the action ended meanwhile
                 return
-            _note_answer(ticket.record, approved, error)
+            if isinstance(approved, PlanApproval):
+                self._approve_plan(approved)
+            if ticket.record.decision == "ask":
+                _note_answer(ticket.record, approved, error)
             _threads.spawn(self._enforce(ticket))
             self._to_ask.popleft()
             if self._to_ask:
                 self._ask_next()
+
+    def _approve_plan(self, approval: PlanApproval) -> None:
+        assert self._grants
+        self._grants.approve_all(approval.but, "the approver")
+        for record in (ticket.record for ticket in self._to_ask):
+            if (step := self._grants.step_of(record)) and step.decision:
+                record.decision, record.decided_by = step.decision, step.decided_by
 
 
 def _note_answer(record: CallRecord, approved: Any, error: BaseException | None) -> None:

@@ -70,9 +70,10 @@ class Ledger:
         self.lock = threading.RLock()
         self.open: dict[str, Ticket] = {}
         self.logged: set[object] = set()  # the faults whose traceback the host's log has
+        self.on_close: Answer | None = None  # under the lock, before the caller has its answer
         self.asked = len(earlier)
         self.answered = sum(call.answered is not None for call in earlier)
-        self._action = action
+        self.action = action
         self._id_prefix = ""
 
     @property
@@ -85,7 +86,7 @@ class Ledger:
         self.asked = number = self.asked + 1
         return CallRecord(
             self.log.run.id,
-            self._action,
+            self.action,
             number,
             f"{self._id_prefix}{number}",
             request.name,
@@ -128,6 +129,8 @@ class Ledger:
                 if status != "ok":
                     span.fail(status)
                 span.end()
+            if self.on_close:
+                self.on_close(record)
             answer(record)
 
 

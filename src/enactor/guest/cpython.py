@@ -67,6 +67,10 @@ def target_of(thread: threading.Thread) -> object:
     return getattr(thread, "_target", None)
 
 
+def is_shut_down(pool: ThreadPoolExecutor) -> bool:
+    return pool._shutdown
+
+
 def reset_pool(pool: ThreadPoolExecutor) -> None:
     """Forget its threads, its queue and whoever held its locks."""
     pool._threads = set()

@@ -14,7 +14,8 @@ from langgraph.types import interrupt
 from enactor.gate import Call
 from enactor.guest.wire.values import decode, encode
 from enactor.integrations._conversations import Answer, shown_arguments
-from enactor.journal import UNFINISHED, Journal, RunLog, RunRecord
+from enactor.journal import UNFINISHED, Journal, RunRecord
+from enactor.session import note_question
 from enactor.tools import forget_last_resume, resume_values
 
 _FORM = (
@@ -48,9 +49,7 @@ def ask(
     shown = {"calls": [call.id for call in pending], "answers_before": len(_all_answers(config))}
     if shown["answers_before"]:
         forget_last_resume(config, wait_for)
-    log = RunLog.take_over(journal, run_id)
-    log.note_outcome(encode(shown), None)
-    log.leave("paused")
+    note_question(journal, run_id, encode(shown))
     request = {
         "action_requests": [
             {"name": call.tool, "args": shown_arguments(call), "description": _about(call)}

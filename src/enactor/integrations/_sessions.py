@@ -84,7 +84,7 @@ def open_toolbox(
 ) -> Toolbox:
     """The tools and options are checked at once, before any session is needed."""
     check_is_list(tools)
-    options = Options.of(**checked(keywords))
+    options = Options.of(**checked(keywords), plans=False)
     own = [each for given in tools for each in adopted(given, in_run_of=framework)]
     toolbox = Toolbox(own, options, journal)
     for warning in toolbox.warnings:

@@ -10,10 +10,13 @@ from enactor._errors import JournalError, UsageError
 from enactor.journal._records import (
     ActionRecord,
     CallRecord,
+    PlanRecord,
     Record,
     RunRecord,
     SettingRecord,
+    StepRecord,
     Stored,
+    StoredPlan,
     damaged_column,
 )
 
@@ -145,6 +148,12 @@ class Journal(ABC):
 
     def unanswered_calls(self, run_id: str) -> list[CallRecord]:
         return self.find(CallRecord, run=run_id, answered=None)
+
+    def latest_plan(self, run_id: str, action: int) -> StoredPlan | None:
+        """Grants end with their action, so an earlier action's plan is none."""
+        for plan in self.find(PlanRecord, run=run_id, action=action, order=["-number"], limit=1):
+            return StoredPlan(plan, self.find(StepRecord, run=run_id, number=Below(plan.steps)))
+        return None
 
     def token_key(self) -> bytes:
         """The secret from which the tokens for private values are made."""

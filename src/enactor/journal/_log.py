@@ -1,6 +1,7 @@
 """Writing one run. Rows wait in a buffer, and each flush commits all that came before it."""
 
 import contextlib
+import copy
 import json
 import operator
 import os
@@ -216,3 +217,16 @@ class RunLog:
                 self.journal.put(kind, batch)
         if RunRecord in tables:
             self._stored_epoch = self.run.epoch
+
+
+class ScratchLog(RunLog):
+    """Passes for a run's log, and keeps nothing."""
+
+    def __init__(self, log: RunLog) -> None:
+        super().__init__(log.journal, copy.copy(log.run))
+
+    def save(self, record: Record, *, durable: bool = False, size: int = 0) -> None:
+        pass
+
+    def save_together(self, records: Iterable[Record]) -> None:
+        pass

@@ -1,9 +1,9 @@
 """The journal's rows. Each field is a column of the same name; `bytes` are encoded plain data."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from enactor.guest.wire.values import decode
 
@@ -12,7 +12,7 @@ ActionStatus = Literal[
     "running", "paused", "ok", "error", "timeout", "memory", "crashed", "cancelled"
 ]
 CallStatus = Literal[
-    "pending", "running", "ok", "error", "invalid", "denied", "cancelled", "unknown"
+    "planned", "pending", "running", "ok", "error", "invalid", "denied", "cancelled", "unknown"
 ]
 UNFINISHED = ("running", "paused")  # of a run, and of an action
 # SQLite refuses a row of over 10**9 bytes. A call's holds its result, and its arguments thrice.
@@ -149,6 +149,83 @@ class CallRecord:
 
 
 @dataclass(slots=True)
+class PlanRecord:
+    """What was foreseen at a pause. Only a run's latest plan has its steps, and grants anything."""
+
+    TABLE: ClassVar[str] = "plans"
+    KEY_COLUMNS: ClassVar[int] = 2
+
+    run: str
+    number: int
+    id: str  # new at each pause, so that a decision is about what was last shown
+    action: int
+    steps: int = 0
+    complete: bool = False
+    reason: str | None = None  # why it is not complete
+    changed: str | None = None  # how the code departed from the plan before
+    has_failed: bool = False  # the rehearsal
+    reads: bytes | None = None  # that it made: tool, arguments, line, status and seconds of each
+
+
+@dataclass(slots=True)
+class StepRecord:
+    """A call that a plan expects. Once it is approved, it is a grant for one call."""
+
+    TABLE: ClassVar[str] = "plan_steps"
+    KEY_COLUMNS: ClassVar[int] = 2
+
+    run: str
+    number: int  # from 0
+    id: str
+    tool: str
+    line: int
+    arguments: bytes  # as validated, with a description in each hole
+    revealed: bytes | None = None
+    holes: bytes | None = None  # the places that earlier steps' results fill
+    schema_hash: str | None = None
+    files: str | None = None
+    asks: bool = True  # else it is here because other steps follow it, or use its result
+    decision: Literal["allow", "deny"] | None = None
+    decided_by: str | None = None
+    reason: str | None = None
+    call: str | None = None  # the id of the call that it turned out to be
+
+
+class StoredPlan(NamedTuple):
+    record: PlanRecord
+    steps: list[StepRecord]
+
+    def covers(self, calls: Iterable[CallRecord]) -> bool:
+        return {step.call for step in self.steps}.issuperset(call.id for call in calls)
+
+
+@dataclass(slots=True)
+class AllowanceRecord:
+    """A standing approval."""
+
+    TABLE: ClassVar[str] = "allowances"
+    KEY_COLUMNS: ClassVar[int] = 2
+
+    run: str
+    tool: str
+    remaining: int
+    decided_by: str
+
+
+@dataclass(slots=True)
+class SaveRecord:
+    """The variables as one of the run's actions left them."""
+
+    TABLE: ClassVar[str] = "saves"
+    KEY_COLUMNS: ClassVar[int] = 1
+
+    run: str
+    state: int
+    facts: bytes  # what it lacks, and what the host must know with it
+    data: bytes  # a pickle, which only a sandbox may open
+
+
+@dataclass(slots=True)
 class PrivateRecord:
     """The value behind a token."""
 
@@ -244,6 +321,10 @@ Record = (
     | MessageRecord
     | ActionRecord
     | CallRecord
+    | PlanRecord
+    | StepRecord
+    | AllowanceRecord
+    | SaveRecord
     | PrivateRecord
     | FolderRecord
     | ChangeRecord
@@ -272,6 +353,9 @@ _ENCODED: dict[type[Record], dict[str, _Form]] = {
         "revealed": _FIELDS,
         "result": _VALUE,
     },
+    PlanRecord: {"reads": (decode, list)},
+    StepRecord: {"arguments": _FIELDS, "revealed": _FIELDS, "holes": (decode, list)},
+    SaveRecord: {"facts": (decode, list)},
     PrivateRecord: {"value": _VALUE},
     ContainerRecord: {"progress": (json.loads, dict)},
 }

@@ -97,6 +97,10 @@ class RunHistory:
             self.steps[action.step].append(action)
         self.replies = journal.find(MessageRecord, run=run_id, kind="reply")
         self.routes = journal.find(RouteRecord, run=run_id)
+        last = self.actions[-1] if self.actions else None
+        self.plan = (
+            journal.latest_plan(run_id, last.number) if last and not self.run.ended else None
+        )
 
 
 # Many runs

@@ -97,6 +97,21 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         """CREATE TABLE containers (
             run TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL,
             progress TEXT NOT NULL)""",
+        """CREATE TABLE plans (
+            run TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, action INTEGER NOT NULL,
+            steps INTEGER NOT NULL, complete INTEGER NOT NULL, reason TEXT, changed TEXT,
+            has_failed INTEGER NOT NULL, reads BLOB, PRIMARY KEY (run, number))""",
+        """CREATE TABLE plan_steps (
+            run TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, tool TEXT NOT NULL,
+            line INTEGER NOT NULL, arguments BLOB NOT NULL, revealed BLOB, holes BLOB,
+            schema_hash TEXT, files TEXT, asks INTEGER NOT NULL, decision TEXT, decided_by TEXT,
+            reason TEXT, call TEXT, PRIMARY KEY (run, number))""",
+        """CREATE TABLE allowances (
+            run TEXT NOT NULL, tool TEXT NOT NULL, remaining INTEGER NOT NULL,
+            decided_by TEXT NOT NULL, PRIMARY KEY (run, tool))""",
+        """CREATE TABLE saves (
+            run TEXT PRIMARY KEY, state INTEGER NOT NULL, facts BLOB NOT NULL,
+            data BLOB NOT NULL)""",
         _move_state_out_of_options,
     ],
 ]

@@ -106,6 +106,8 @@ class Action:
     tools: Mapping[str, str]  # Python name -> docstring; the same object while nothing changed
     assign: Mapping[str, Any] = field(default_factory=dict)  # variables to set first
     tape: bytes | None = None  # in a replay: the tapes of its requests and outcome, joined
+    # In place of code: saving or loading the variables as action `number` left them. Not on Monty.
+    errand: dict[str, Any] | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -160,6 +162,9 @@ class Sandbox(Protocol):
 
     def take_tape(self) -> bytes:
         """Right after `suspend`: what the code has read since its last request."""
+
+    def extend_tape(self, tape: bytes) -> None:
+        """Give the running action these readings ahead of fresh ones. From any thread."""
 
     def output(self) -> tuple[str, str]:
         """The running action's stdout and stderr so far. Its outcome still has all of them."""

@@ -8,8 +8,10 @@ from ._decisions import Decisions as Decisions
 from ._decisions import Denials as Denials
 from ._decisions import as_left_behind as as_left_behind
 from ._decisions import cancel_at_rest as cancel_at_rest
+from ._decisions import current_plan as current_plan
 from ._decisions import decide_only as decide_only
 from ._decisions import is_kept as is_kept
+from ._decisions import note_question as note_question
 from ._decisions import undecided_calls as undecided_calls
 from ._driver import Driver as Driver
 from ._driver import Interrupted as Interrupted

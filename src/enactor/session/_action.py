@@ -111,6 +111,9 @@ class TypedCalls:
     def take_tape(self) -> bytes:
         return b""
 
+    def extend_tape(self, tape: bytes) -> None:
+        pass
+
     def output(self) -> tuple[str, str]:
         return "", ""
 
@@ -138,6 +141,7 @@ class Source(Protocol):
     def reply(self, request: Any, *, ok: bool, body: bytes) -> None: ...
     def suspend(self) -> bool: ...
     def take_tape(self) -> bytes: ...
+    def extend_tape(self, tape: bytes) -> None: ...
     def output(self) -> tuple[str, str]: ...
     def cancel(self) -> None: ...
 
@@ -226,11 +230,20 @@ class ActionRun:
     def effects(self) -> list[Call]:
         return [self._calls[number] for number in sorted(self._with_effects)]
 
+    def extend_tape(self, tape: bytes) -> None:
+        """Have the code draw what its rehearsal drew, here and in any replay."""
+        if tape:
+            self._keep_tape(tape)
+            self.source.extend_tape(tape)
+
     def _note_pause(self) -> None:
         """Whoever decides sees the output so far, so a replay needs all that went into it."""
         self.record.stdout, self.record.stderr = self.source.output()
         if tape := self.source.take_tape():
-            ledger = self.gate.ledger
+            self._keep_tape(tape)
+
+    def _keep_tape(self, tape: bytes) -> None:
+        with (ledger := self.gate.ledger).lock:
             calls = [self._newest, *(ticket.record for ticket in ledger.open.values())]
             last = max(filter(None, calls), key=lambda call: call.number)
             last.tape = (last.tape or b"") + tape

@@ -5,14 +5,25 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from enactor._errors import UsageError
-from enactor.gate import Call
-from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, RunLog
+from enactor._text import nearest
+from enactor.gate import Call, Plan, as_plan
+from enactor.journal import (
+    UNFINISHED,
+    ActionRecord,
+    AllowanceRecord,
+    CallRecord,
+    Journal,
+    RunLog,
+    RunRecord,
+    StepRecord,
+)
 from enactor.session._result import is_undecided
-from enactor.tools import Toolset
+from enactor.tools import Toolset, tool_aliases
 
-Approvals = Iterable[str | Call]
-Denials = Iterable[str | Call] | Mapping[str, str]
+Approvals = Iterable[str | Call | Plan]
+Denials = Iterable[str | Call | Plan] | Mapping[str, str]
 _KEPT = "{}/kept"
+_MOST_ALLOWED = 10**9
 
 
 @dataclass(frozen=True)
@@ -22,10 +33,22 @@ class Decisions:
     approve: Approvals = ()
     deny: Denials = ()  # it may map each id to a reason
     by: str | None = None
+    allow: Mapping[str, int] | None = None  # for each tool, how many more calls need not ask
 
     def __post_init__(self) -> None:
         if self.by is not None and not (isinstance(self.by, str) and self.by.strip()):
             raise UsageError(f"`by` must be the name of whoever decides, not {self.by!r}.")
+        if self.allow is not None and not (
+            isinstance(self.allow, Mapping)
+            and all(
+                isinstance(tool, str) and type(count) is int and 0 <= count <= _MOST_ALLOWED
+                for tool, count in self.allow.items()
+            )
+        ):
+            raise UsageError(
+                "`allow` must map each tool's name to how many calls it may make, like "
+                f"{{'refund': 40}}, not {self.allow!r}."
+            )
         # Each is read more than once.
         object.__setattr__(self, "approve", _approved_ids(self.approve))
         if not isinstance(self.deny, Mapping):
@@ -49,6 +72,14 @@ def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
     """Those of a run at rest that wait for a person, also where a crash hid their outcome."""
     calls = map(as_left_behind, journal.unanswered_calls(run_id))
     return [call for call in calls if is_undecided(call)]
+
+
+def current_plan(journal: Journal, run: RunRecord) -> Plan | None:
+    """Of a run at rest."""
+    pending = undecided_calls(journal, run.id)
+    return as_plan(
+        run, pending, journal.latest_plan(run.id, pending[0].action) if pending else None
+    )
 
 
 def take_over(journal: Journal, run_id: str, tools: Toolset, decisions: Decisions) -> RunLog:
@@ -92,29 +123,111 @@ def decide_only(
         log.release()
 
 
+def note_question(journal: Journal, run_id: str, question: bytes) -> None:
+    """Keep, in place of a paused run's answer, how its calls were put to another framework."""
+    log = RunLog.take_over(journal, run_id)
+    log.note_outcome(question, None)
+    log.leave("paused")
+
+
 def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = False) -> None:
     """All of them or, if one is wrong, none."""
     deny, by = decisions.deny, decisions.by or "the user"
     calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
     pending = [call.id for call in calls if call.decision == "ask"]
-    approved, denied = _ids(decisions.approve), _ids(deny)
-    # Until a call runs, its decision can be given again, and an approval can be withdrawn.
-    stood = {call.id: call.decision for call in calls}
-    for call_id in sorted(approved | denied):
-        reverses = stood.get(call_id) == "deny" and call_id in approved
-        if call_id not in stood or (reverses and not may_reverse):
-            _refuse_unless_repeated(log, call_id, call_id in approved, pending)
+    approved, denied, reasons = _ids(decisions.approve), _ids(deny), _reasons(deny)
     if both := approved & denied:
         raise UsageError(f"The call {min(both)} is both approved and denied. Choose one.")
-    for call in calls:
-        if call.id in approved or call.id in denied:
-            call.decision, call.decided_by = "allow" if call.id in approved else "deny", by
-        if call.id in approved:
-            call.reason = None
-        if isinstance(deny, Mapping) and deny.get(call.id):
-            call.reason = str(deny[call.id])
-        log.save(call)
+    steps = _spell_out_plan(log, calls, approved, denied, reasons)
+    allowances = _allowances(log, decisions.allow or {}, calls, by)
+    planned = {step.id: step.decision for step in steps if step.asks and not step.call}
+    # Until a call runs, its decision can be given again, and an approval can be withdrawn.
+    stood = planned | {call.id: call.decision for call in calls}
+    for call_id in sorted(approved | denied):
+        reverses = stood.get(call_id) == "deny" and call_id in approved
+        if call_id in planned and reverses and not may_reverse:
+            raise UsageError(f"The planned call {call_id} was denied, and stays so.")
+        if call_id not in stood or (reverses and not may_reverse):
+            _refuse_unless_repeated(log, call_id, call_id in approved, pending)
+    records: list[CallRecord | StepRecord] = [*calls, *steps]
+    for each in records:
+        name = each.call or each.id if isinstance(each, StepRecord) else each.id
+        if name in approved or name in denied:
+            each.decision, each.decided_by = "allow" if name in approved else "deny", by
+            each.reason = None if name in approved else reasons.get(name) or each.reason
+    for call in filter(_may_be_covered, calls):
+        if (allowance := allowances.get(call.tool)) and allowance.remaining:
+            allowance.remaining -= 1
+            call.decision, call.decided_by = "allow", by
+    log.save_together([*records, *allowances.values()])
     log.flush()
+
+
+def _may_be_covered(call: CallRecord) -> bool:
+    """To run a call again whose outcome is unknown, a person must name that very call."""
+    return call.decision == "ask" and call.status != "unknown"
+
+
+def _reasons(deny: Denials) -> dict[str, str]:
+    given = deny.items() if isinstance(deny, Mapping) else ()
+    return {name: str(reason) for key, reason in given if reason for name in _ids(key)}
+
+
+def _spell_out_plan(
+    log: RunLog,
+    calls: list[CallRecord],
+    approved: set[str],
+    denied: set[str],
+    reasons: dict[str, str],
+) -> list[StepRecord]:
+    """Put the ids of the plan's calls in place of its own. Returns the steps still to be made."""
+    action = log.journal.last_action(log.run.id)
+    is_open = action and action.status in UNFINISHED
+    stored = log.journal.latest_plan(log.run.id, action.number) if action and is_open else None
+    open_ids = {call.id for call in calls}
+    steps = [s for s in stored.steps if not s.call or s.call in open_ids] if stored else []
+    for plan_id in [each for each in approved | denied if each.startswith("plan_")]:
+        plan = as_plan(log.run, [call for call in calls if is_undecided(call)], stored)
+        if plan and plan.id == plan_id:
+            members = {call.id for call in plan.calls if call.status != "unknown"}
+        elif stored and stored.record.id == plan_id:  # its pending calls were decided, or have run
+            members = {step.id for step in steps if step.asks and not (step.call or step.decision)}
+        else:
+            now = f"Its plan is now {plan.id}: look at that first." if plan else "Nothing waits."
+            raise UsageError(f"The run {log.run.id} has no plan {plan_id!r}. {now}")
+        members -= approved | denied  # a call that is named goes its own way
+        chosen = approved if plan_id in approved else denied
+        chosen.remove(plan_id)
+        chosen |= members
+        if plan_id in reasons:
+            reasons |= dict.fromkeys(members, reasons[plan_id])
+    # A planned call keeps the id under which it was shown, for as long as it waits.
+    for step in steps:
+        for chosen in (approved, denied):
+            if step.call and step.call != step.id and step.id in chosen:
+                chosen.remove(step.id)
+                chosen |= {c.id for c in calls if c.id == step.call and c.status != "unknown"}
+    return steps
+
+
+def _allowances(
+    log: RunLog, allow: Mapping[str, int], calls: list[CallRecord], by: str
+) -> dict[str, AllowanceRecord]:
+    """Each replaces what was left of an earlier one."""
+    if not allow:
+        return {}
+    from enactor.session._settings import RunSpec  # a new session does without pydantic
+
+    names = {*RunSpec.of(log.run).tools, *(call.tool for call in calls)}
+    spellings = {alias: name for each in tool_aliases(names) for name, alias in each.items()}
+    spellings |= {name: name for name in names}
+    for given in allow.keys() - spellings.keys():
+        hint = "".join(f" Did you mean {near!r}?" for near in nearest(given, names))
+        raise UsageError(f"`allow` names {given!r}, which is no tool of this run.{hint}")
+    return {
+        spellings[given]: AllowanceRecord(log.run.id, spellings[given], count, by)
+        for given, count in allow.items()
+    }
 
 
 def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: list[str]) -> None:
@@ -205,9 +318,9 @@ def _approved_ids(given: Approvals) -> set[str]:
 
 
 def _ids(given: object) -> set[str]:
-    items = [given] if isinstance(given, str | Call) else given
+    items = [given] if isinstance(given, str | Call | Plan) else given
     if not isinstance(items, Iterable):
         raise UsageError(
             f"`approve` and `deny` take lists of pending calls or their ids, not {given!r}."
         )
-    return {item.id if isinstance(item, Call) else str(item) for item in items}
+    return {item.id if isinstance(item, Call | Plan) else str(item) for item in items}

@@ -6,11 +6,13 @@ Only the session's driver calls it, except for `heed_stop`.
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from enactor._errors import JournalError, SandboxError
 from enactor._threads import spawn
-from enactor.gate import Account, Call, CallCounts, Gate, Ledger, Request, Vault, as_call
+from enactor.gate import Account, Call, CallCounts, Gate, Ledger, Plan, Request, Vault, as_call
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, RunLog
 from enactor.sandbox import Outcome, Sandbox, SandboxLost, shorten
@@ -21,6 +23,7 @@ from enactor.session._driver import Driver
 from enactor.session._heartbeat import Heartbeat
 from enactor.session._interpreter import Interpreter
 from enactor.session._magics import without_idle_magics
+from enactor.session._planner import Planner
 from enactor.session._replay import Diverged, replay_so_far
 from enactor.session._restore import ActionChain, Restorer, Waiting
 from enactor.session._result import (
@@ -31,6 +34,7 @@ from enactor.session._result import (
     describe_effects,
     stored_report,
 )
+from enactor.session._saves import is_worth_saving_for, latest_save, save
 from enactor.session._toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -55,6 +59,8 @@ class Executor:
 
             self.files = tracking.Files(toolbox, self.account, self.interpreter)
         self._restorer = Restorer(self.interpreter, lambda: self.driver.is_cancelled)
+        self._planner = Planner(self.account)
+        self.saves_always = False  # else only before code that may come to wait for a person
         self.last_number = 0
         self._noted_sandbox: object = None
         self._losses: list[SandboxLost] = []  # since the action started or resumed
@@ -85,7 +91,8 @@ class Executor:
         self.account.vault.load(latest)
         chain = ActionChain(log.journal, latest)
         if last := chain.last:
-            self._restorer.aim_at(chain.leading_to(last.state))
+            leading = chain.leading_to(last.state)
+            self._restorer.aim_at(leading, latest_save(log.journal, leading))
             self.last_number = last.number
             if last.run == log.run.id and last.status in UNFINISHED:
                 self._left_open = last
@@ -110,6 +117,8 @@ class Executor:
     def heed_stop(self) -> None:
         """The driver has been asked to stop. From any thread."""
         action = self._current
+        if self.driver.stop:
+            self._planner.stop()
         if self.driver.is_cancelled:
             (action.source if action else self.interpreter).cancel()  # it may be replaying
         elif self.driver.stop and action:
@@ -128,6 +137,8 @@ class Executor:
 
     def run(self, code: str, place: Place) -> Report:
         code = without_idle_magics(code)  # in the record too, which is what a replay runs
+        if self.interpreter.unsaved and is_worth_saving_for(self.interpreter, code):
+            self._save_variables()
         record = self._new_record(code, place)
         while True:
             try:
@@ -198,6 +209,10 @@ class Executor:
         gate = Gate(authority, Ledger(self.account, record.number, earlier), self.driver.origin)
         action = ActionRun(record, source, gate, self._toolbox.options.limits.calls)
         action.on_call, action.files = self.driver.on_call, self.files
+        if authority.approver:
+            gate.foresee = partial(self._plan_for_approver, action)
+        if earlier:
+            gate.load_grants()
         self._current, self._left_open = action, None
         return action
 
@@ -226,7 +241,29 @@ class Executor:
         if outcome and outcome.pictures:
             secure_pictures(self._log, record, outcome.pictures)
         answers = [answer for _, answer in sorted(action.answers.items())]
-        return self._commit(Report(result, answers))
+        report = self._commit(Report(result, answers))
+        if outcome is None:
+            return self._commit(Report(replace(result, plan=self._plan(action)), answers))
+        if self.saves_always:
+            self._save_variables()
+        return report
+
+    def _plan(self, action: ActionRun) -> Plan | None:
+        return self._planner.plan(action, self._toolbox, self.interpreter.variables, self.driver)
+
+    def _plan_for_approver(self, action: ActionRun) -> Plan | None:
+        """On the approver's thread. The code runs on, and may be asking for more calls."""
+        ledger, asked = action.gate.ledger, 0
+        while asked != ledger.asked:
+            asked = ledger.asked
+            time.sleep(_GLANCE)
+        return self._plan(action)
+
+    def _save_variables(self) -> None:
+        """A failure costs only a replay, and whatever caused it, the next action meets too."""
+        if not (self.driver.stop or self._restorer.is_behind):
+            with contextlib.suppress(SandboxError, JournalError):
+                save(self.interpreter, self._log)
 
     def _conclude(self, record: ActionRecord, outcome: Outcome, effects: list[Call]) -> None:
         limit = self._toolbox.options.limits.output_chars
@@ -361,11 +398,11 @@ class Executor:
             waiting = replay_so_far(source, record, calls, self._restorer.before_answer)
         else:
             try:
-                self._restorer.catch_up()
                 source, waiting = self._restorer.reopen(record, calls)
             except BaseException:
                 self._restorer.rewind()
                 raise
+            self._tell_loss(record)
         if calls and calls[-1].tape:  # the replay may have added to it
             self._log.save(calls[-1])
         return source, calls, waiting
@@ -383,7 +420,7 @@ class Executor:
 
     def catch_up_if_possible(self) -> None:
         try:
-            self._restorer.catch_up()
+            self._restorer.catch_up(self._left_open)
         except (Diverged, SandboxLost):
             self._restorer.rewind()  # the next action meets it again, and tells the model
 
@@ -399,7 +436,14 @@ class Executor:
                 record.status, record.error = "cancelled", _CANCELLED
                 return False
             record.note = self._diverge(record, error)
+            return self._catch_up(record)  # with the saved variables, if there are any
+        self._tell_loss(record)
         return True
+
+    def _tell_loss(self, record: ActionRecord) -> None:
+        if (loss := self._restorer.take_loss()) and loss not in (record.note or ""):
+            self._log.warn(loss)
+            record.note = "\n".join(filter(None, (record.note, loss)))
 
     def _fall_back(self, loss: SandboxLost) -> None:
         """Give up a sandbox whose machine is gone."""
@@ -409,13 +453,14 @@ class Executor:
 
     def _rebuild_later(self) -> None:
         self._log.flush()
-        chain = ActionChain(self._log.journal, self._log.run.id)
-        self._restorer.aim_at(chain.leading_to(self.interpreter.state))
+        self._restorer.aim_at_state(self._log.run.id, self.interpreter.state)
         self._restorer.rewind()
 
     def _diverge(self, record: ActionRecord, difference: Diverged) -> str:
         self._log.warn(cause := f"Replay diverged from the journal. {difference}")
-        return self._start_afresh(record, cause)
+        told = self._restorer.retreat()
+        record.base = record.state = self.interpreter.state
+        return f"{cause} {told}"
 
     def _start_afresh(self, record: ActionRecord, cause: str) -> str:
         """Returns what to tell the model."""

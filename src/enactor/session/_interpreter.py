@@ -1,11 +1,12 @@
 """The host's picture of the sandbox's interpreter: which state it is in, and which names it has."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from enactor._errors import UsageError
+from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import images, skills
 from enactor.guest.wire.values import CannotCross, decode, encode, plain
 from enactor.journal import ActionRecord, CallRecord, Journal
@@ -22,6 +23,12 @@ KILLED = ("timeout", "memory", "crashed", "cancelled")
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
 _LISTED_NAMES = 40
 MAX_CODE_CHARS = 5_000_000
+# Code that uses a variable of one of these types is not expected to call a tool through it.
+INERT_TYPES = frozenset(
+    {"NoneType", "bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"}
+    | {"DataFrame", "Decimal", "Series", "date", "datetime", "module", "ndarray"}
+)
+_MOST_UNSAVED = 10_000
 
 
 @dataclass
@@ -47,10 +54,42 @@ class Interpreter:
         self.state = 0
         self._sandbox: Sandbox | None = None
         self._inputs: Inputs | None = None  # in place of `copy`, if the workspace is read-only
-        self._preflight = Preflight({}, (*_PREDEFINED, *toolbox.predefined))
+        self.preflight = Preflight({}, (*_PREDEFINED, *toolbox.predefined))
         self._checked_tools: object = None
         self._offers: dict[str, _Offer] = {}
         self._offers_set: dict[str, int] = {}
+        self.unsaved: dict[str, None] = {}  # the code that this sandbox has run since its last save
+        self._is_unsavable = False
+        self._untold: str | None = None  # what an errand found lost, for the next action's note
+
+    @property
+    def can_save(self) -> bool:
+        config = self.config
+        return config is not None and config["backend"] != "monty" and not self._is_unsavable
+
+    def run_errand(self, errand: dict[str, Any], state: int | None = None) -> Outcome | None:
+        """None if it failed. `state` is the sandbox's, if that is still being rebuilt."""
+        sandbox, number = self.open(), state or self.state
+        if not self.can_save:
+            return None
+        kept = sandbox.start(Action(number, "", self.toolbox.docstrings, errand=errand))
+        try:
+            outcome = _awaited(sandbox)
+        except BaseException:  # Ctrl-C must not leave it running under the next action
+            sandbox.cancel()
+            with contextlib.suppress(SandboxError):
+                _awaited(sandbox)
+            raise
+        self._is_unsavable = outcome.status in ("timeout", "memory", "crashed")
+        kept = kept if outcome.restored_to is None else outcome.restored_to
+        if kept is not None and kept != number and state is None:
+            self._untold = f"The interpreter was killed between actions. {self._roll_back(kept)}"
+        return outcome if outcome.status == "ok" and kept in (None, number) else None
+
+    def _note_unsaved(self, source: str) -> None:
+        self.unsaved[source] = None
+        if len(self.unsaved) > _MOST_UNSAVED:  # nothing in this session asks for a save
+            self._is_unsavable, self.unsaved = True, {}
 
     @property
     def staged(self) -> "PrivateCopy | Inputs | None":
@@ -64,6 +103,11 @@ class Interpreter:
         for action in kept:
             for name in decode(action.assigned) if action.assigned else ():
                 self._offers_set[name] = action.number
+
+    def go_back_to(self, chain: Sequence[ActionRecord]) -> None:
+        """Expect fewer actions than before. What the others were given is due again."""
+        self.expect(chain)
+        self._roll_back(self.state)
 
     def restart(
         self, action: ActionRecord, calls: list[CallRecord], functions: Mapping[str, str] | None
@@ -79,7 +123,8 @@ class Interpreter:
         # A tool that has since been removed still has its recorded answers.
         if gone := {decode(call.request)[0] for call in calls if call.tool not in tools}:
             tools = dict.fromkeys(gone, "") | tools
-        self._stage(action)
+        self.stage(action)
+        self._note_unsaved(action.source)
         sandbox = self.open()
         if self.packages:
             self.packages.catch_up(before=action.number)
@@ -87,7 +132,7 @@ class Interpreter:
         sandbox.start(Action(action.number, action.source, tools, assigned, tape))
         return sandbox
 
-    def _stage(self, action: ActionRecord) -> None:
+    def stage(self, action: ActionRecord) -> None:
         """A replay never writes in the user's folder."""
         journal, access = self.journal, self.toolbox.access
         if access.folder is None:
@@ -112,7 +157,7 @@ class Interpreter:
     def discard_sandbox(self) -> None:
         """The next action opens a new one."""
         self.close()
-        self._sandbox = None
+        self._sandbox, self.unsaved, self._is_unsavable = None, {}, False
 
     def cancel(self) -> None:
         if sandbox := self._sandbox:
@@ -160,7 +205,8 @@ class Interpreter:
             known = {**dict.fromkeys(sorted(mentioned), "function"), **known}
         if problem := self._check(source, known):
             return problem
-        sandbox, note = self.open(), None
+        sandbox, note, self._untold = self.open(), self._untold, None
+        self._note_unsaved(source)
         if self.packages:
             self.packages.catch_up(before=number)
         kept = sandbox.start(Action(number, source, self.toolbox.docstrings, assigned))
@@ -173,8 +219,8 @@ class Interpreter:
     def _check(self, source: str, variables: Mapping[str, str]) -> str | None:
         if (tools := self.toolbox.tools) is not self._checked_tools:
             self._checked_tools = tools
-            self._preflight.set_tools({entry.python_name: entry for entry in tools})
-        return self._preflight.check(source, variables)
+            self.preflight.set_tools({entry.python_name: entry for entry in tools})
+        return self.preflight.check(source, variables)
 
     def finish(self, number: int, outcome: Outcome) -> str | None:
         """Returns what to tell the model about its variables, if the action was killed."""
@@ -210,6 +256,13 @@ class Interpreter:
         self.variables = {}
         lost = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
         return f"Variables could not be restored. All are lost{f': {lost}' if lost else ''}."
+
+
+def _awaited(sandbox: Sandbox) -> Outcome:
+    while not isinstance(event := sandbox.next_event(), Outcome):
+        if event:  # a process in the background has asked the proxy
+            sandbox.reply(event, ok=False, body=encode("No action is running."))
+    return event
 
 
 def crossing_variables(given: Mapping[str, Any] | None, toolbox: Toolbox) -> dict[str, Any]:

@@ -129,6 +129,7 @@ class LiveSession:
             earlier.close()
             earlier = None
         with cls._starting(toolbox, log, inputs.deps, earlier) as session:
+            session._executor.saves_always = True  # any process may follow it up
             return session
 
     @classmethod
@@ -155,6 +156,7 @@ class LiveSession:
             earlier = None
         with cls._starting(toolbox, log, deps, earlier) as session:
             session._is_done_at_close = log.run.kind == "session"
+            session._executor.saves_always = RunSpec.of(log.run).model is not None
             return session
 
     @classmethod
@@ -163,6 +165,7 @@ class LiveSession:
         log = RunLog.take_over(toolbox.journal, run_id, even_finished=True)
         log.supersede()
         with cls._starting(toolbox, log) as session:
+            session._executor.saves_always = True
             return session
 
     @classmethod

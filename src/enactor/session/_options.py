@@ -45,6 +45,7 @@ class Options:
     deps: Any = field(default=None, repr=False)  # of a bare session, as is `metadata`
     metadata: Mapping[str, Any] | None = None
     launch: Mapping[str, Any] | None = None  # a command's files, for `enactor resume` to find
+    plans: bool = True  # False where a pause is put to someone who can be shown only its calls
 
     # Those that only an agent uses.
     model: "str | Model | LibraryModel | None" = None

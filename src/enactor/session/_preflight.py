@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import Any
 
 from enactor._text import clip, nearest
 from enactor.tools import Entry
@@ -88,6 +89,17 @@ class Preflight:
         self._is_dynamic = False
         self._holds_exit = False  # some value of the session may end the action that uses it
         self._bound_late: set[str] = set()  # names that a function or a generator may yet bind
+
+    @property
+    def memory(self) -> list[Any]:
+        """What it has learnt, as plain data. Setting it adds to that."""
+        return [self._is_dynamic, self._holds_exit, sorted(self._bound_late)]
+
+    @memory.setter
+    def memory(self, learnt: list[Any]) -> None:
+        self._is_dynamic |= learnt[0]
+        self._holds_exit |= learnt[1]
+        self._bound_late.update(learnt[2])
 
     def set_tools(self, tools: Mapping[str, Entry]) -> None:
         self._tools = tools

@@ -5,13 +5,18 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 
-from enactor.journal import ActionRecord, CallRecord, Journal
+from enactor.journal import ActionRecord, CallRecord, Journal, SaveRecord
 from enactor.sandbox import Sandbox
 from enactor.session._action import Asked
 from enactor.session._interpreter import KILLED, Interpreter
 from enactor.session._replay import Diverged, replay_killed, replay_so_far, replay_whole
+from enactor.session._saves import Save, latest_save
 
 Waiting = list[tuple[Asked, CallRecord | None]]  # requests, each with its unanswered record
+
+
+class _Unequal(Diverged):
+    """A replay showed all that the journal has, and yet its variables are not the saved ones."""
 
 
 class ActionChain:
@@ -43,9 +48,11 @@ class ActionChain:
 
 
 class Restorer:
-    """Invariant: only divergence loses variables. A replay that is cut short can start again.
+    """Invariant: only divergence loses variables. A restore that is cut short can start again.
 
-    After `Diverged`, call `give_up` or `rewind`.
+    A whole save is loaded, and only the actions after it are replayed. One that is not whole is
+    the fallback for a replay of everything, and a check on it. After `Diverged`, call `retreat`,
+    `give_up` or `rewind`.
     """
 
     def __init__(
@@ -53,40 +60,107 @@ class Restorer:
     ) -> None:
         self._interpreter, self._is_cancelled = interpreter, is_cancelled
         self._chain: list[ActionRecord] = []
-        self._to_replay: deque[ActionRecord] = deque()
+        self._save: Save | None = None
+        self._loads = False  # the save, in place of replaying the actions up to it
+        self._to_do: deque[ActionRecord | Save] = deque()
+        self._loss: str | None = None
         self.functions: Mapping[str, str] | None = None  # for code, if not the toolbox's
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._to_replay)
+        return bool(self._to_do)
 
-    def aim_at(self, chain: list[ActionRecord]) -> None:
+    def aim_at(self, chain: list[ActionRecord], save: SaveRecord | None = None) -> None:
         """Take up the state that these actions left. It is rebuilt only if code needs it."""
-        self._chain, self._to_replay = chain, deque(chain)
+        self._chain, self._save = chain, Save(save) if save else None
+        self._lay_out(loads=bool(self._save and self._save.is_whole))
         self._interpreter.expect(chain)
+
+    def aim_at_state(self, run_id: str, state: int) -> None:
+        journal = self._interpreter.journal
+        chain = ActionChain(journal, run_id).leading_to(state)
+        self.aim_at(chain, latest_save(journal, chain))
 
     def rewind(self) -> None:
         """End the sandbox, so that the state is rebuilt from the start."""
         self._interpreter.discard_sandbox()
-        self._interpreter.variables, self._to_replay = {}, deque(self._chain)
+        self._interpreter.variables = {}
+        self._lay_out(loads=self._loads)
 
     def give_up(self) -> None:
-        self._chain, self._to_replay = [], deque()
+        self._chain, self._save, self._to_do, self._loss = [], None, deque(), None
         self._interpreter.reset()
 
-    def catch_up(self) -> None:
-        while self._to_replay:
+    def retreat(self) -> str:
+        """Aim at the saved state, or else at none. Returns what to tell the model."""
+        if (save := self._save) is None:
+            self.give_up()
+            return "All earlier variables are lost."
+        told = "Variables are as they were before this action."
+        if save.state != self._interpreter.state:
+            told = f"Variables are as action {save.state} left them: what later ones set is lost."
+        self._chain = [action for action in self._chain if action.number <= save.state]
+        self._loads, self._loss = True, None
+        self._interpreter.go_back_to(self._chain)
+        self.rewind()
+        return f"{told} {save.losses}".strip()
+
+    def take_loss(self) -> str | None:
+        """What the model and the user must be told, if only the saved variables came back."""
+        loss, self._loss = self._loss, None
+        return loss
+
+    def catch_up(self, then: ActionRecord | None = None) -> None:
+        """`then` is an open action that will be replayed next."""
+        while self._to_do:
             if self._is_cancelled():
                 raise Diverged("The replay was cancelled.")
-            action = self._to_replay.popleft()
-            calls = self._interpreter.journal.calls_of(action)
-            if action.status not in KILLED:
-                self.replay(action, calls)
-                continue
-            sandbox = self._interpreter.restart(action, calls, self.functions)
-            if replay_killed(sandbox, action, calls, self.before_answer).restored_to != action.base:
-                self._chain.remove(action)  # it is checked, but this time it was not undone
+            try:
+                self._do(self._to_do.popleft(), then)
+            except Diverged as difference:
+                save = self._save
+                if not save or self._is_cancelled():
+                    raise
+                if self._loads or not (save in self._to_do or isinstance(difference, _Unequal)):
+                    raise
+                self._loss = f"Replay diverged from the journal. {difference} {save.losses}".strip()
+                self._loads = True
                 self.rewind()
+
+    def _lay_out(self, *, loads: bool) -> None:
+        state = self._save.state if self._save else 0
+        before = [action for action in self._chain if action.number <= state]
+        after = [action for action in self._chain if action.number > state]
+        if self._save and loads:  # what a killed action showed of these variables is no news
+            before, after = [], [a for a in after if a.status not in KILLED or a.base > state]
+        self._loads = loads
+        self._to_do = deque([*before, *filter(None, [self._save]), *after])
+
+    def _do(self, task: ActionRecord | Save, then: ActionRecord | None) -> None:
+        if isinstance(task, Save):
+            return self._load(task, then) if self._loads else self._check_against(task)
+        calls = self._interpreter.journal.calls_of(task)
+        if task.status not in KILLED:
+            return self.replay(task, calls)
+        sandbox = self._interpreter.restart(task, calls, self.functions)
+        if replay_killed(sandbox, task, calls, self.before_answer).restored_to != task.base:
+            self._chain.remove(task)  # it is checked, but this time it was not undone
+            self.rewind()
+        return None
+
+    def _load(self, save: Save, then: ActionRecord | None) -> None:
+        following = self._to_do[0] if self._to_do else then
+        if isinstance(following, ActionRecord) and following.source:
+            self._interpreter.stage(following)  # the sandbox must open in the private copy
+        if not save.load(self._interpreter):
+            if self._is_cancelled():
+                raise Diverged("The replay was cancelled.")
+            self._save, self._loads, self._loss = None, False, None
+            self.rewind()
+
+    def _check_against(self, save: Save) -> None:
+        if not save.is_whole and (names := save.unequal_in(self._interpreter)):
+            raise _Unequal(f"It gave other values to {', '.join(names[:10])}.", "value")
 
     def replay(self, action: ActionRecord, calls: list[CallRecord]) -> None:
         """Run an action that ended once more, and check all that it did."""
@@ -98,6 +172,20 @@ class Restorer:
 
     def reopen(self, action: ActionRecord, calls: list[CallRecord]) -> tuple[Sandbox, Waiting]:
         """Bring an unfinished action back to where it was, with the requests that it waits on."""
+        try:
+            self.catch_up(action)
+            return self._reopen(action, calls)
+        except Diverged:
+            if not (self._save and self._save.is_whole and self._loads) or self._is_cancelled():
+                raise
+        # It may rest on something that no save holds, such as the order of a set.
+        self._loads = False
+        self.rewind()
+        self.catch_up(action)
+        self._loss = None  # the save is whole
+        return self._reopen(action, calls)
+
+    def _reopen(self, action: ActionRecord, calls: list[CallRecord]) -> tuple[Sandbox, Waiting]:
         sandbox = self._interpreter.restart(action, calls, self.functions)
         if self._is_cancelled():  # starting an action forgets an earlier cancellation
             sandbox.cancel()

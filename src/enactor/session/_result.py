@@ -7,10 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from enactor._errors import JournalError
-from enactor.gate import Call, as_call
+from enactor.gate import Call, Plan, as_call, as_plan
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
-from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not, RunRecord
+from enactor.journal import (
+    UNFINISHED,
+    ActionRecord,
+    CallRecord,
+    Journal,
+    Not,
+    RunRecord,
+    StoredPlan,
+)
 from enactor.session._artifacts import Artifact, artifacts_of, describe_artifacts, with_data
 from enactor.tools import result_text
 
@@ -61,6 +69,8 @@ class Result:
     """The files that the action created or changed."""
     code: str | None = None
     """The action's source; None for typed calls."""
+    plan: Plan | None = None
+    """With `pending`: those calls, and all that the action is expected to ask after them."""
     _shown: str | None = field(default=None, repr=False, compare=False)
     _note: str | None = field(default=None, repr=False, compare=False)
     _final: bool = field(default=False, repr=False, compare=False)
@@ -125,8 +135,9 @@ def recorded(action: Callable[[], Report]) -> Result:
 
 def stored_report(journal: Journal, action: ActionRecord) -> Report:
     calls = journal.calls_of(action)
+    plan = journal.latest_plan(action.run, action.number) if action.status in UNFINISHED else None
     return Report(
-        stored_result(journal.run(action.run), action, calls),
+        stored_result(journal.run(action.run), action, calls, plan),
         calls if action.source is None else (),
     )
 
@@ -172,12 +183,16 @@ def as_result(
     )
 
 
-def stored_result(run: RunRecord, action: ActionRecord, calls: Sequence[CallRecord]) -> Result:
-    is_open = action.status in UNFINISHED
-    pending = [
-        as_call(call, run, revealed=True) for call in calls if is_open and is_undecided(call)
-    ]
-    return as_result(action, [as_call(call, run) for call in calls], pending)
+def stored_result(
+    run: RunRecord,
+    action: ActionRecord,
+    calls: Sequence[CallRecord],
+    plan: StoredPlan | None = None,
+) -> Result:
+    waiting = [call for call in calls if action.status in UNFINISHED and is_undecided(call)]
+    pending = [as_call(call, run, revealed=True) for call in waiting]
+    result = as_result(action, [as_call(call, run) for call in calls], pending)
+    return replace(result, plan=as_plan(run, waiting, plan)) if waiting else result
 
 
 def is_undecided(call: CallRecord) -> bool:

@@ -136,16 +136,22 @@ class Session:
         return self._live.call(name, arguments, Driver())
 
     def resume(
-        self, approve: Approvals = (), deny: Denials = (), *, by: str | None = None
+        self,
+        approve: Approvals = (),
+        deny: Denials = (),
+        *,
+        by: str | None = None,
+        allow: Mapping[str, int] | None = None,
     ) -> Result:
         """Go on with a paused action.
 
         Args:
-            approve: The pending calls that may run, or their ids.
+            approve: The pending calls that may run, or their ids. A plan's id approves all of it.
             deny: Those that may not; or a dict from each id to a reason, which the code is told.
             by: Who decided, for the trace and for `ToolContext.approved_by`.
+            allow: For each tool, how many calls may run unasked from here on, pending ones first.
         """
-        return self._live.resume(_decisions(approve, deny, by), Driver())
+        return self._live.resume(_decisions(approve, deny, by, allow), Driver())
 
     async def arun(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
         """`run`, with async tools awaited in the caller's event loop."""
@@ -156,10 +162,17 @@ class Session:
         return await self._live.in_thread(partial(self._live.call, name, arguments))
 
     async def aresume(
-        self, approve: Approvals = (), deny: Denials = (), *, by: str | None = None
+        self,
+        approve: Approvals = (),
+        deny: Denials = (),
+        *,
+        by: str | None = None,
+        allow: Mapping[str, int] | None = None,
     ) -> Result:
         """`resume`, with async tools awaited in the caller's event loop."""
-        return await self._live.in_thread(partial(self._live.resume, _decisions(approve, deny, by)))
+        return await self._live.in_thread(
+            partial(self._live.resume, _decisions(approve, deny, by, allow))
+        )
 
     def cancel(self) -> None:
         """End the running or paused action as `cancelled`. The session goes on."""
@@ -183,7 +196,9 @@ class Session:
         await _threads.to_thread(self.close)
 
 
-def _decisions(approve: Approvals, deny: Denials, by: str | None) -> Decisions:
+def _decisions(
+    approve: Approvals, deny: Denials, by: str | None, allow: Mapping[str, int] | None
+) -> Decisions:
     from enactor.session._decisions import Decisions  # not above: see `Session.__init__`
 
-    return Decisions(approve, deny, by)
+    return Decisions(approve, deny, by, allow)

@@ -20,8 +20,10 @@ from ._adapters.smolagents import as_data as as_data
 from ._adapters.smolagents_private import run_in_progress as run_in_progress
 from ._context import ToolContext as ToolContext
 from ._context import current_context as current_context
+from ._contract import PYTHON_TYPE as PYTHON_TYPE
 from ._contract import Arguments as Arguments
 from ._contract import InvalidArguments as InvalidArguments
+from ._contract import Schema as Schema
 from ._contract import identifier as identifier
 from ._file import File as File
 from ._file import Unread as Unread
@@ -46,8 +48,11 @@ from ._render import shape as shape
 from ._render import to_json as to_json
 from ._render import to_jsonable as to_jsonable
 from ._render import to_text as to_text
+from ._schemas import facets as facets
+from ._schemas import item_schema as item_schema
 from ._schemas import referent as referent
 from ._schemas import subschemas as subschemas
+from ._schemas import types_of as types_of
 from ._search.catalogue import NAME as NAME
 from ._search.catalogue import Document as Document
 from ._search.catalogue import SearchContract as SearchContract

@@ -21,6 +21,7 @@ from .compiler import FILENAME_PREFIX, HOOKS_NAME, CompiledAction, Compiler, Hoo
 from .display import NOTHING, Shown, cut, show_expression
 from .pending import settled
 from .replay import ordering, readings, recorder, strands
+from .saving import Saver, Surroundings
 from .skills import Skills
 from .tools import Toolbox
 from .tracebacks import MAX_TRACEBACK, format_error, hints
@@ -66,6 +67,8 @@ class Interpreter:
         self._streams = Streams()
         self._variables = Variables(self._namespace)
         self._pending_globals: set[str] = set()
+        start = Surroundings(os.getcwd(), dict(os.environ), [*sys.path])
+        self._saver = Saver(self._namespace, self._toolbox, self._compiler, self._skills, start)
         self.ran_out_of_memory = False  # in the last action, which the host will roll back
         vars(builtins)["final_answer"] = self._toolbox.final_answer
         vars(builtins)[HOOKS_NAME] = Hooks(self._toolbox, self._namespace)
@@ -80,6 +83,8 @@ class Interpreter:
 
     def run(self, number: int, request: dict[str, Any]) -> bytes:
         """Run one action and return the body of its DONE frame. Never raises."""
+        if "errand" in request:
+            return self._run_errand(request)
         shown, failure = NOTHING, None
         try:
             if number:  # 0 is a rehearsal, of which the host hears nothing
@@ -104,6 +109,20 @@ class Interpreter:
             return _OUT_OF_MEMORY
         finally:
             recorder.end()
+
+    def _run_errand(self, request: dict[str, Any]) -> bytes:
+        done = dict.fromkeys(("value", "text", "error", "variables"))
+        done |= {"status": "ok", "final": False}
+        try:
+            if request["tools"] is not None:
+                self._toolbox.replace(request["tools"])
+            done["value"] = self._saver.perform(request["errand"])
+            if "data" in request["errand"]:
+                self._variables.refresh(self._toolbox.globals)
+                done["variables"] = self._variables.listing
+            return encode(done)
+        except BaseException as error:
+            return encode(done | {"status": "error", "value": None, "error": type_name(error)})
 
     def _load_tape(self, number: int, recorded: bytes | None) -> None:
         tape = self._channel.tape = recorder.begin(number, recorded)

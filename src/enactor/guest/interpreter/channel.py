@@ -248,6 +248,8 @@ class Channel:
         kind, number, body = received
         if kind is Kind.RUN:
             self._actions.append((number, body))
+        elif kind is Kind.TAPE:
+            self.tape.extend(body)
         elif kind is Kind.PAUSE:
             self._is_paused = number in self._in_flight
             if self._is_paused and self.tape.unsent:  # other tasks may have printed what they read

@@ -279,7 +279,7 @@ class Compiler:
     def __init__(self, namespace: dict[str, Any], toolbox: Toolbox) -> None:
         self._namespace = namespace
         self._toolbox = toolbox
-        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._spent: str | None = None  # the last action, if none of its code can run again
 
     def compile(self, source: str, filename: str) -> CompiledAction:
@@ -314,8 +314,8 @@ class Compiler:
         may_change = may_need_rewrite(source, self._namespace, self._toolbox)
         if not may_change and "\n" not in source and " = " not in source and source[:1] != " ":
             with suppress(SyntaxError):  # a lone expression needs no tree, which is half the cost
-                return CompiledAction([compile(source, filename, "eval", self._flags, True)], set())
-        module = compile(source, filename, "exec", self._flags | ast.PyCF_ONLY_AST, True)
+                return CompiledAction([compile(source, filename, "eval", self.flags, True)], set())
+        module = compile(source, filename, "exec", self.flags | ast.PyCF_ONLY_AST, True)
         pending_globals: set[str] = set()
         if may_change:
             pending_globals = rewrite(module, self._namespace, self._toolbox)
@@ -323,9 +323,9 @@ class Compiler:
         last = ast.Expression(module.body.pop().value) if ends_in_expression else None
         parts = []
         if module.body:
-            parts.append(compile(module, filename, "exec", self._flags, True))
+            parts.append(compile(module, filename, "exec", self.flags, True))
             # As in a notebook, the import holds for later actions too.
-            self._flags |= parts[0].co_flags & __future__.annotations.compiler_flag
+            self.flags |= parts[0].co_flags & __future__.annotations.compiler_flag
         if last:
-            parts.append(compile(last, filename, "eval", self._flags, True))
+            parts.append(compile(last, filename, "eval", self.flags, True))
         return CompiledAction(parts, pending_globals)

@@ -61,16 +61,16 @@ class Statement(NamedTuple):
 
 class Definitions:
     def __init__(self) -> None:
-        self._sources: list[tuple[str, str]] = []
+        self.sources: list[tuple[str, str]] = []
 
     def add(self, source: str, filename: str) -> None:
         if _MAY_DEFINE.search(source):
-            self._sources.append((source, filename))
+            self.sources.append((source, filename))
 
     def statements(self) -> list[Statement]:
         """Those outside any function or class, the latest first."""
         found = []
-        for action, (source, filename) in enumerate(self._sources):
+        for action, (source, filename) in enumerate(self.sources):
             lines = io.StringIO(source, newline=None).readlines()
             with suppress(SyntaxError, ValueError, RecursionError):  # then it never ran
                 nodes = _top_level(ast.parse(source))
@@ -311,16 +311,20 @@ class Skills:
 
     def __init__(self, toolbox: Toolbox, namespace: dict[str, Any]) -> None:
         self._toolbox, self._namespace = toolbox, namespace
-        self._history = Definitions()
+        self.history = Definitions()
         self._loaded: dict[str, ModuleType] = {}
         self._loading = threading.RLock()  # one read for each skill, or a replay could differ
+
+    @property
+    def has_loaded(self) -> bool:
+        return bool(self._loaded)
 
     def begin_action(self, names: list[str], source: str, filename: str) -> None:
         stubs = self._toolbox.stubs
         if SAVE in stubs or LOAD in stubs:
             others = {name: stubs[name].__doc__ or "" for name in stubs if name not in (SAVE, LOAD)}
             self._toolbox.replace(others)
-        self._history.add(source, filename)
+        self.history.add(source, filename)
         self._loading = threading.RLock()  # a thread that a rollback ended may hold the old one
         vars(builtins)[SAVE] = self.save_skill
         for name in names:
@@ -330,7 +334,7 @@ class Skills:
 
     def save_skill(self, function: Callable[..., Any]) -> str:
         """Save a function that you wrote, with what it needs, for later runs to call."""
-        name, source = capture(function, self._namespace, self._toolbox.stubs, self._history)
+        name, source = capture(function, self._namespace, self._toolbox.stubs, self.history)
         told: str = self._toolbox.call(SAVE, name=name, source=source)
         self._loaded.pop(name, None)
         self._offer(name)

@@ -69,6 +69,13 @@ class Toolbox:
                     lines.append(f"A call of {call.tool} that was never awaited failed: {error}")
         return lines
 
+    def name_of(self, function: Callable[..., Any]) -> str | None:
+        return self._names.get(function)
+
+    def stub_of(self, name: str) -> Callable[..., Any]:
+        """Even of a tool that is gone: the gate will say so."""
+        return self.stubs.get(name) or self._make_stub(name)
+
     def starter(self, callee: object) -> Starter | None:
         """If `callee` is a tool or a partial of one, its form that does not wait for the result."""
         if type(callee) is FunctionType and callee in self._names:

@@ -18,6 +18,7 @@ class Kind(IntEnum):
 
     # Host to guest.
     RUN = 1  # number: the action. Body: {"code", "tools": {name: doc} or None, "assign", "tape"}
+    # With "errand" in place of "code", it saves or loads the variables of that action.
     RESULT = 2  # number: the call. Body: the tool's value
     FAILURE = 3  # number: the call. Body: the text of the ToolError
     PAUSE = 7  # number: an unanswered call. No body. The action is paused until the next answer
@@ -25,6 +26,7 @@ class Kind(IntEnum):
     CALL = 4  # number: the call. Body: [name, args, kwargs, line]
     DONE = 5  # number: the action. Body: {"status", "value", "text", "error", "final", "variables"}
     TAPE = 6  # Body: raw bytes to keep with the next CALL or DONE; a replay's RUN has them joined
+    # The host sends a TAPE too: what a rehearsal drew, for the action to draw again.
 
 
 Frame = tuple[Kind, int, bytes]

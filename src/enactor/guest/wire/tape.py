@@ -16,6 +16,7 @@ _BUDGET = MAX_TAPE * 3 // 4
 _OVERHEAD = 24  # bytes: no less than a pair's framing and a number
 _PAIRS_IN_A_PIECE = 4096
 _LENGTH = struct.Struct("<I")
+_REHEARSAL = "rehearsal"
 
 
 class Tape:
@@ -31,9 +32,18 @@ class Tape:
         self._counts: dict[str, int] = defaultdict(int)
         self._room = _BUDGET
         if recorded:
-            # Sandboxed code can write any tape. A damaged one ends early, and replay diverges.
-            with suppress(Malformed, struct.error, TypeError, ValueError):
-                self._load(recorded)
+            self.extend(recorded)
+
+    def extend(self, more: bytes) -> None:
+        """Readings to give once those that were recorded are used up."""
+        # Sandboxed code can write any tape. A damaged one ends early, and replay diverges.
+        with suppress(Malformed, struct.error, TypeError, ValueError):
+            self._load(more)
+
+    @property
+    def is_a_rehearsals(self) -> bool:
+        """If so, nothing is gained by sleeping."""
+        return _REHEARSAL in self._recorded
 
     @property
     def is_blank(self) -> bool:
@@ -67,6 +77,13 @@ class Tape:
             pieces += [_LENGTH.pack(len(body)), body]
         return b"".join(pieces)
 
+    def only_entropy(self) -> bytes:
+        """Of what was recorded. A clock's readings would be stale by the time they are used."""
+        for key, values in self._recorded.items():
+            if type(key) is str and ("urandom " in key or key.endswith("uuid1")):
+                self.unsent.extend((key, value) for value in values)
+        return self.take()
+
     def _load(self, recorded: bytes) -> None:
         end = 0
         while end < len(recorded):
@@ -81,3 +98,8 @@ class Tape:
         kind = type(value)
         size = len(value) if kind is bytes else 9 * len(value) if kind is list else 0
         self._room -= _OVERHEAD + len(key) + size
+
+
+def of_a_rehearsal() -> bytes:
+    (tape := Tape()).note(_REHEARSAL, True)
+    return tape.take()

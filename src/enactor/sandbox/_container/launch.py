@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import msgpack
 
 from enactor._errors import SandboxError, UsageError
@@ -141,6 +142,7 @@ def boot_payload(spec: control.Spec, preload: tuple[str, ...]) -> bytes:
 def _sources() -> dict[str, str]:
     # Without its compiled half, which suits only the host's Python, msgpack runs as pure Python.
     packages = {"_enactor_guest": _GUEST, "msgpack": Path(msgpack.__file__).parent}
+    packages["cloudpickle"] = Path(cloudpickle.__file__).parent
     return {
         f"{package}/{file.relative_to(folder).as_posix()}": file.read_text(encoding="utf-8")
         for package, folder in packages.items()

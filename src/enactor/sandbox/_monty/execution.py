@@ -124,7 +124,7 @@ class MontyExecution:
                 self.waits.sleep(call.call_id, seconds)
                 return _FUTURE
             case True, "time.sleep", (float(seconds),):
-                if self.tape.recall("sleep"):
+                if self.tape.recall("sleep") or self.tape.is_a_rehearsals:
                     return {"return_value": None}
                 self.tape.note("sleep", True, MAX_CLOCK_READINGS)
                 self.waits.sleep(call.call_id, seconds)

@@ -98,6 +98,10 @@ class MontySandbox:
     def take_tape(self) -> bytes:
         return self._running[0].tape.take() if self._running else b""
 
+    def extend_tape(self, tape: bytes) -> None:
+        if running := self._running:
+            running[0].tape.extend(tape)
+
     def output(self) -> tuple[str, str]:
         return self._output["stdout"].peek(), self._output["stderr"].peek()
 

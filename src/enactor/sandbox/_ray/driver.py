@@ -227,6 +227,9 @@ class RaySandbox:
     def take_tape(self) -> bytes:
         return bytes(self._ask("tape"))
 
+    def extend_tape(self, tape: bytes) -> None:
+        self._link.tell(self._key, "extend", tape)
+
     def output(self) -> tuple[str, str]:
         stdout, stderr = self._value_of(self._send("output"))
         return stdout, stderr

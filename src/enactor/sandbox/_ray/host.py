@@ -60,6 +60,9 @@ class _HostedSandbox:
             if request := self._requests.pop(number, None):
                 self._sandbox.reply(request, ok=ok, body=body)
             return
+        if verb == "extend":
+            self._sandbox.extend_tape(*arguments)
+            return
         if verb in ("cancel", "close") and self._is_open:
             self._sandbox.cancel()
         if verb != "cancel":

@@ -68,6 +68,11 @@ class Connection:
             if self._unanswered:
                 self._send(frame(Kind.PAUSE, next(iter(self._unanswered.values())), b""))
 
+    def extend_tape(self, tape: bytes) -> None:
+        with self._lock:
+            self._send(frame(Kind.TAPE, 0, tape))
+            self._wake()
+
     def admit_proxied(self, request: CallRequest) -> CallRequest:
         """It stops the clock and carries the tape like any call, and holds back the result."""
         request.tape = self.take_tape() or None

@@ -29,7 +29,7 @@ class SupervisedSandbox:
     def __init__(self, launch: Callable[[], tuple[Pipes, dict[str, Any]]], limits: Limits) -> None:
         self._launch, self._limits = launch, limits
         self._captures = [Capture(limits.output_chars), Capture(limits.output_chars)]
-        self._cancelled = self._suspended = False
+        self._cancelled = self._suspended = self._is_errand = False
         self._restless_since = 0.0
         self._tools_sent: Mapping[str, str] | None = None
         self._unheard: dict[str, Any] = {}  # a report that came in place of an answer
@@ -57,8 +57,11 @@ class SupervisedSandbox:
             self._attach()
         self._running = action.number
         tools = None if action.tools is self._tools_sent else action.tools
+        self._is_errand = action.errand is not None
         body = encode(
-            {"code": action.code, "tools": tools, "assign": action.assign, "tape": action.tape}
+            {"errand": action.errand, "tools": tools}
+            if self._is_errand
+            else {"code": action.code, "tools": tools, "assign": action.assign, "tape": action.tape}
         )
         self._tools_sent = action.tools
         self._tell(control.RUNNING)
@@ -118,6 +121,9 @@ class SupervisedSandbox:
             if not self._pump(_GLANCE) or time.monotonic() > give_up:
                 break
         return self._connection.take_tape()
+
+    def extend_tape(self, tape: bytes) -> None:
+        self._connection.extend_tape(tape)
 
     def output(self) -> tuple[str, str]:
         return self._captures[0].peek(), self._captures[1].peek()
@@ -205,6 +211,8 @@ class SupervisedSandbox:
         return self._with_output(outcome)
 
     def _with_output(self, outcome: Outcome) -> Outcome:
+        if self._is_errand:  # what was printed between actions is for the next one
+            return outcome
         if self._poller.poll(0):
             self._drain_output(16)  # all that a pipe holds, but not for ever if a child writes on
         outcome.stdout, outcome.stderr = map(Capture.take, self._captures)

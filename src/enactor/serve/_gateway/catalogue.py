@@ -95,7 +95,7 @@ class Catalogue:
             except UsageError as error:
                 raise ApiError(400, f"tools.{place}: {error}") from None
         # The server's folder, like its tools, is for its REST routes.
-        options = dataclasses.replace(server.options, workspace=None, launch=None)
+        options = dataclasses.replace(server.options, workspace=None, launch=None, plans=False)
         try:
             self.toolbox = Toolbox(tools, options, server.journal)
         except UsageError as error:

@@ -13,12 +13,12 @@ import threading
 import time
 from collections.abc import Awaitable, Collection, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from enactor import _threads
 from enactor._errors import EnactorError
 from enactor._text import encodable
-from enactor.gate import Account, Authority, Call
+from enactor.gate import Account, Authority, Call, PlanApproval
 from enactor.journal import ActionRecord, Author, CallRecord, read_contents
 from enactor.sandbox import paths_to_protect
 from enactor.session._artifacts import Artifact
@@ -52,6 +52,7 @@ from enactor.workspace import (
 if TYPE_CHECKING:
     from enactor.session._interpreter import Interpreter
 
+Verdict = TypeVar("Verdict")
 _TOLD = 30  # files of each kind
 
 
@@ -161,13 +162,13 @@ class Files:
         async def awaited(verdict: Awaitable[bool]) -> bool:
             return after(await verdict)
 
-        def after(verdict: bool) -> bool:
+        def after(verdict: Verdict) -> Verdict:
             with self._lock, contextlib.suppress(EnactorError):
                 if self._is_running:
                     self._edits |= {p: e for p, e in self._import("user").items() if e}
             return verdict
 
-        def ask(call: Call) -> bool | Awaitable[bool]:
+        def ask(call: Call) -> bool | PlanApproval | Awaitable[bool]:
             verdict = approver(call)
             return awaited(verdict) if inspect.isawaitable(verdict) else after(verdict)
 
@@ -187,6 +188,11 @@ class Files:
                 self._recorder.moment = (call.answered or 0) + 1
                 self._import("tool")
                 self._recorder.moment += 1
+
+    def after_rehearsal(self) -> None:
+        """A read may fetch a file into the folder. That is no edit of the user's to stop for."""
+        with self._lock, contextlib.suppress(EnactorError):
+            self._import("tool")
 
     def finish(self, action: ActionRecord) -> FileReport:
         with self._lock:

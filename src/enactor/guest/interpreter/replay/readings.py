@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, tzinfo
 from functools import partial, wraps
+from importlib import import_module
 from typing import Any, Self
 
 from ... import cpython
@@ -78,6 +79,8 @@ def _of_fields(position: int, stock: Callable[..., str], *args: Any) -> str:
 
 def _sleep(stock: Callable[[float], None], seconds: float, /) -> None:
     place = recorder.place("sleep")
+    if place and place[0].is_a_rehearsals and not strands.may_be_waiting_for_others():
+        return
     if place and place[0].recall(place[1]):
         if strands.may_be_waiting_for_others():
             stock(seconds)
@@ -129,6 +132,25 @@ def seed_once(tape: Tape) -> None:
     random.seed(int.from_bytes(seed[:_SEED_BYTES]))
     _numpy_seed = seed[_SEED_BYTES:]
     if preloaded := sys.modules.get("numpy.random"):
+        preloaded.set_state(preloaded.MT19937(int.from_bytes(_numpy_seed)).state)
+
+
+def state() -> tuple[Any, ...]:
+    """Of the clocks and the global generators, to be saved with the variables."""
+    clocks = (name + unit for name in _STEADY_CLOCKS for unit in ("", "_ns"))
+    numpy = sys.modules.get("numpy.random")
+    steady = {name: getattr(time, name)() + _leads.get(name, 0) for name in clocks}
+    return steady, random.getstate(), _numpy_seed, numpy and numpy.get_state(legacy=False)
+
+
+def take_up(saved: tuple[Any, ...]) -> None:
+    global _numpy_seed
+    steady, generator, _numpy_seed, numpys = saved
+    _leads.update({name: max(then - getattr(time, name)(), 0) for name, then in steady.items()})
+    random.setstate(generator)
+    if numpys:
+        import_module("numpy.random").set_state(numpys)
+    elif preloaded := sys.modules.get("numpy.random"):
         preloaded.set_state(preloaded.MT19937(int.from_bytes(_numpy_seed)).state)
 
 

@@ -1,0 +1,185 @@
+"""The plan of an open action: kept while it holds, and made anew when the code departs from it."""
+
+import ast
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from enactor.gate import Account, Grants, Plan, as_plan
+from enactor.guest.wire.values import decode, encode
+from enactor.journal import ActionRecord, CallRecord, PlanRecord, StepRecord, StoredPlan
+from enactor.session._action import ActionRun
+from enactor.session._driver import Driver
+from enactor.session._interpreter import INERT_TYPES
+from enactor.session._result import is_undecided
+from enactor.session._toolbox import Toolbox
+from enactor.tools import to_text
+
+if TYPE_CHECKING:
+    from enactor.session._rehearsal import Rehearsal
+
+# After a plan that ended at a branch, the next one is likely to. So few steps are tried first.
+_FEW_STEPS = 4
+_INDIRECT = frozenset({"eval", "exec", "getattr", "globals", "locals", "vars", "__builtins__"})
+_REPEATING = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp)
+_DEFERRING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
+
+
+class Planner:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._rehearsal: Rehearsal | None = None
+
+    def stop(self) -> None:
+        """From any thread. The plan then has only the pending calls."""
+        if rehearsal := self._rehearsal:
+            rehearsal.stop()
+
+    def plan(
+        self,
+        action: ActionRun,
+        toolbox: Toolbox,
+        variables: Mapping[str, str],
+        driver: Driver,
+    ) -> Plan | None:
+        """The action's record must be saved. None if no call waits for a person."""
+        log, record = self._account.log, action.record
+        log.flush()
+        pending = [c for c in log.journal.unanswered_calls(record.run) if is_undecided(c)]
+        if not pending or record.source is None or not toolbox.options.plans:
+            return as_plan(log.run, pending, None)
+        stored = log.journal.latest_plan(record.run, record.number)
+        if stored and stored.covers(pending):
+            stored.record.id = _new_id()
+            stored.record.changed = None
+            log.save(stored.record)
+        else:
+            earlier, stored = stored, self._blank(record, stored, pending)
+            if earlier and earlier.record.has_failed:  # it would only fail again, as slowly
+                stored.record.reason, stored.record.has_failed = earlier.record.reason, True
+            elif not _is_last_call(record.source, pending, toolbox, variables):
+                self._rehearse(stored, action, toolbox, driver, earlier)
+            stored.record.complete = stored.record.reason is None
+            _add_pending(stored, pending)
+            if earlier:
+                _keep_denials(stored, Grants.load(log, record.number))
+            stored.record.steps = len(stored.steps)
+            with action.gate.ledger.lock:  # no call may use a step of the plan before meanwhile
+                log.save_together([stored.record, *stored.steps])
+                action.gate.load_grants()
+        return as_plan(log.run, pending, stored)
+
+    def _blank(
+        self, action: ActionRecord, earlier: StoredPlan | None, pending: Sequence[CallRecord]
+    ) -> StoredPlan:
+        log = self._account.log
+        number = log.journal.total(PlanRecord, run=action.run) + 1
+        record = PlanRecord(action.run, number, _new_id(), action.number)
+        if earlier and any(step.decision == "allow" for step in earlier.steps):
+            grants = Grants.load(log, action.number)
+            if earlier.record.complete or any(step.call is None for step in earlier.steps):
+                departed = next(call for call in pending if not grants.step_of(call))
+                record.changed = grants.departure(departed)
+        return StoredPlan(record, [])
+
+    def _rehearse(
+        self,
+        plan: StoredPlan,
+        action: ActionRun,
+        toolbox: Toolbox,
+        driver: Driver,
+        earlier: StoredPlan | None,
+    ) -> None:
+        from enactor.session._rehearsal import Failed, Rehearsal
+
+        self._rehearsal = rehearsal = Rehearsal(
+            toolbox, self._account, action.record, driver.origin
+        )
+        if driver.stop:
+            rehearsal.stop()
+        try:
+            is_cut = earlier and not earlier.record.complete
+            forecast = rehearsal.forecast(_FEW_STEPS) if is_cut else None
+            if forecast is None or forecast.is_capped:
+                forecast = rehearsal.forecast()
+        except Failed as failure:
+            plan.record.reason, plan.record.has_failed = str(failure), not rehearsal.is_stopped
+        else:
+            plan.record.reason = forecast.reason
+            plan.steps.extend(forecast.steps)
+            action.extend_tape(forecast.entropy)
+        finally:
+            self._rehearsal = None
+        if rehearsal.reads and action.files:
+            action.files.after_rehearsal()
+        reads = [
+            [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
+            for call in rehearsal.reads.values()
+        ]
+        plan.record.reads = encode(reads) if reads else None
+
+
+def _new_id() -> str:
+    return f"plan_{os.urandom(6).hex()}"
+
+
+def _add_pending(plan: StoredPlan, pending: Sequence[CallRecord]) -> None:
+    """Those that no rehearsal came to."""
+    known = {step.call for step in plan.steps}
+    for call in pending:
+        if call.id not in known:
+            step = StepRecord(
+                call.run, len(plan.steps), call.id, call.tool, call.line, call.arguments or b""
+            )
+            step.call = call.id
+            plan.steps.append(step)
+
+
+def _keep_denials(plan: StoredPlan, earlier: Grants) -> None:
+    """What a person has denied is not offered again with the rest, to be approved unnoticed."""
+
+    denied: dict[str, list[StepRecord]] = {}
+    then, now = ({s.id: s.arguments for s in each} for each in (earlier.steps, plan.steps))
+    for old, arguments in earlier.unused_denials():
+        denied.setdefault(_spelt(old.tool, arguments, then), []).append(old)
+    for step in plan.steps if denied else ():
+        if not step.call and (olds := denied.get(_spelt(step.tool, decode(step.arguments), now))):
+            old = olds.pop(0)
+            step.decision, step.decided_by, step.reason = "deny", old.decided_by, old.reason
+
+
+def _spelt(tool: str, arguments: object, steps: Mapping[str, bytes]) -> str:
+    """The same in any plan: a step whose result it uses goes by its arguments, not by its id."""
+    return tool + re.sub(
+        r"call_\w+", lambda id_: repr(steps.get(id_[0], id_[0])), to_text(arguments)
+    )
+
+
+def _is_last_call(
+    source: str, pending: Sequence[CallRecord], toolbox: Toolbox, variables: Mapping[str, str]
+) -> bool:
+    """Whether the source alone shows that no call can follow the pending one."""
+    if len(pending) > 1 or toolbox.skills or toolbox.access.egress:
+        return False
+    try:
+        module = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    tools, nodes = toolbox.docstrings, [*ast.walk(module)]
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    if names & _INDIRECT or any(variables.get(n, "int") not in INERT_TYPES for n in names):
+        return False
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    if not all(use in callees for use in _uses(module, tools)):
+        return False
+    if any(_uses(node, tools) for node in nodes if isinstance(node, _DEFERRING)):
+        return False
+    rest = [each for each in module.body if (each.end_lineno or 0) >= pending[0].line]
+    loops = (node for each in rest for node in ast.walk(each) if isinstance(node, _REPEATING))
+    is_repeated = any(_uses(loop, tools) for loop in loops)
+    return not is_repeated and sum(len(_uses(each, tools)) for each in rest) == 1
+
+
+def _uses(tree: ast.AST, tools: Collection[str]) -> list[ast.Name]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in tools]

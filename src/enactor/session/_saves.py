@@ -1,0 +1,106 @@
+"""Saved variables, as the host sees them: bytes that only a sandbox ever unpickles."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from enactor.gate import restricts
+from enactor.guest.wire.values import decode, encode
+from enactor.journal import ActionRecord, Journal, RunLog, SaveRecord, damaged_column
+from enactor.session._interpreter import INERT_TYPES, Interpreter
+
+MAX_SAVE_BYTES = 48 * 2**20
+_SHARE_OF_MEMORY = 16  # saving holds the bytes several times over
+_NAMED = 40
+
+
+def latest_save(journal: Journal, chain: Sequence[ActionRecord]) -> SaveRecord | None:
+    """Of any state that these actions pass through."""
+    states = {(action.run, action.number) for action in chain if action.state == action.number}
+    runs = sorted({run for run, _ in states})
+    found = states.intersection(journal.values(SaveRecord, ["run", "state"], run=runs))
+    if not found:
+        return None
+    run, _ = max(found, key=lambda each: each[1])
+    saves = journal.find(SaveRecord, run=run, checked=False)
+    return next((each for each in saves if not damaged_column(each)), None)
+
+
+def is_worth_saving_for(interpreter: Interpreter, source: str) -> bool:
+    """Whether this code may come to wait for a person, and so be resumed by another process."""
+    options, words = interpreter.toolbox.options, set(re.findall(r"\w+", source))
+    variables, policy = interpreter.variables, options.policy
+    is_indirect = any(variables.get(word, "int") not in INERT_TYPES for word in words)
+    tools = interpreter.toolbox.tools
+    named = tools if is_indirect else filter(None, map(tools.find, words))
+    return any(
+        entry.tool.effect == "write"
+        or policy.rules
+        or entry.needs_approval
+        or any(restricts(glob, entry) for glob in policy.ask)
+        for entry in named
+    )
+
+
+def save(interpreter: Interpreter, log: RunLog) -> None:
+    """A run keeps its latest save alone. If none can be made, the one before stands."""
+    state = interpreter.state
+    if not (state and interpreter.unsaved and interpreter.can_save):
+        return
+    made = interpreter.run_errand(_errand(interpreter, sources=[*interpreter.unsaved]))
+    interpreter.unsaved.clear()
+    match made and made.value:
+        case [bytes(data), list(lost), dict() | None as digests] if len(data) <= MAX_SAVE_BYTES + 8:
+            digests = digests and {str(name): digest for name, digest in digests.items()}
+            facts = encode(
+                [[str(name)[:200] for name in lost], digests, interpreter.preflight.memory]
+            )
+            log.save(SaveRecord(log.run.id, state, facts, data), size=len(data))
+            log.flush_soon()
+
+
+class Save:
+    def __init__(self, record: SaveRecord) -> None:
+        self.state, self._data = record.state, record.data
+        self.lost, self._digests, self._preflight = decode(record.facts)
+
+    @property
+    def is_whole(self) -> bool:
+        return self._digests is None
+
+    @property
+    def losses(self) -> str:
+        """For the model, once this save is all that is left."""
+        if self.is_whole:
+            return ""
+        names = ", ".join(self.lost[:_NAMED]) + (", ..." if len(self.lost) > _NAMED else "")
+        variables = (
+            f"These variables are lost, since they could not be saved: {names}. " if names else ""
+        )
+        rest = "Threads, tasks, modules' settings and files outside a workspace are gone"
+        return f"{variables}{rest}; all other variables are kept."
+
+    def load(self, interpreter: Interpreter) -> bool:
+        """Into a new sandbox. After False, that is of no more use."""
+        if interpreter.packages:
+            interpreter.open()
+            interpreter.packages.catch_up(before=self.state + 1)
+        outcome = interpreter.run_errand(_errand(interpreter, data=self._data), self.state)
+        if outcome is None:
+            return False
+        interpreter.variables = outcome.variables or {}
+        interpreter.preflight.memory = self._preflight
+        return True
+
+    def unequal_in(self, interpreter: Interpreter) -> list[str]:
+        """The saved variables to which a replay has given other data."""
+        then = {name: digest for name, digest in self._digests.items() if digest}
+        outcome = then and interpreter.run_errand(_errand(interpreter, names=[*then]), self.state)
+        now = outcome.value if outcome and isinstance(outcome.value, dict) else {}
+        return [name for name, digest in then.items() if now.get(name) not in (digest, None)]
+
+
+def _errand(interpreter: Interpreter, **fields: Any) -> dict[str, Any]:
+    limits = interpreter.toolbox.options.limits
+    most = min(MAX_SAVE_BYTES, limits.memory_mb * 2**20 // _SHARE_OF_MEMORY)
+    return {"bytes": most, "seconds": limits.seconds / 2, **fields}
