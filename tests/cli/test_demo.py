@@ -15,6 +15,9 @@ def test_code_meets_the_token_targets_against_a_fair_typed_side(enactor):
     assert 0 < code["tool_result_tokens"] <= 0.01 * direct["tool_result_tokens"]
     assert 0 < code["input_tokens"] <= 0.05 * direct["input_tokens"]
     assert direct["tool_result_tokens"] / found["line_items"] < 30
+    notices, writes = found["notices"], 2 * len(found["expected"])
+    assert (notices["plan"]["complete"], len(notices["plan"]["calls"])) == (True, writes)
+    assert (notices["writes_before"], notices["writes_after"]) == (0, writes)
 
 
 def test_answers_come_from_the_tools_and_are_checked(enactor, monkeypatch):
@@ -31,7 +34,8 @@ def test_answers_come_from_the_tools_and_are_checked(enactor, monkeypatch):
 
 
 def test_a_real_model_is_counted_by_its_provider(enactor, serve, folder):
-    answer = json.dumps(Ledger(folder / "same.db").over_budget())
+    (ledger := Ledger(folder / "same.db")).fill()
+    answer = json.dumps(ledger.over_budget())
     fake = serve(answer, Call("list_employees"), answer)
     found = enactor("demo", "--json", *fake.flags).json
     assert (found["status"], found["scripted"], found["model"]) == ("done", False, fake.model)

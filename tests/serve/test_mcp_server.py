@@ -274,11 +274,14 @@ async def test_a_client_with_elicitation(connect, box):
             assert model.failed
         assert user.asked[1].endswith('"to":"' + "a\\nb\\u202e" * 999 + '"')
 
-        text = await model.run("for n in range(11): send(box, str(n))\nn")
+        text = await model.run(  # the clock keeps them from being one plan
+            "import time\nfor n in range(11): send(box, f'{n} {time.time()}')\nn"
+        )
         if "more calls to put to the user" in text:  # than a stateless request has rounds
             text = await model.run()
         assert text == "10"
-    assert box.read_text().split() == ["ann@example.com", *map(str, range(11))]
+    sent = [line.split()[0] for line in box.read_text().splitlines()]
+    assert sent == ["ann@example.com", *map(str, range(11))]
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -290,6 +293,22 @@ async def test_concurrent_calls_are_decided_one_by_one(url, mode, box):
     async with over_http(url, mode, elicitation_callback=user) as model:
         await model.run(f"import asyncio\nawait asyncio.gather({calls})")
     assert box.read_text() == "yes\n"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_plan_is_one_question(url, mode, box):
+    asked = []
+
+    async def user(_, question):
+        asked.append(question.message)
+        return types.ElicitResult(action="accept", content={"except": "2, 4-5"})
+
+    code = f"for to in 'abcdef':\n  try: send({str(box)!r}, to)\n  except ToolError: pass"
+    async with over_http(url, mode, elicitation_callback=user) as model:
+        await model.run(code)
+    assert box.read_text().split() == ["a", "c", "f"]
+    [question] = asked
+    assert question.startswith("Allow these 6 calls?\nsend x 6\n  1. {")
 
 
 async def test_request_state_cannot_be_forged_moved_or_replayed(url, box):
@@ -305,7 +324,9 @@ async def test_request_state_cannot_be_forged_moved_or_replayed(url, box):
                 allow_input_required=True,
             )
 
-        arguments = {"code": f"for to in 'ab': send({str(box)!r}, to)"}
+        arguments = {
+            "code": f"import time\nfor to in 'ab': send({str(box)!r}, f'{{to}} {{time.time()}}')"
+        }
         first = await call(arguments)
         other = {"code": f"send({str(box)!r}, 'c')"}
         for attempt in [(arguments, None), (arguments, "forgé"), (other, first.request_state)]:
@@ -318,7 +339,7 @@ async def test_request_state_cannot_be_forged_moved_or_replayed(url, box):
             assert (await call(arguments, asked, first.request_state)).is_error
         asked_again = await call(arguments, first, second.request_state)
         assert asked_again.input_requests == second.input_requests
-    assert box.read_text() == "a\n"
+    assert [line[0] for line in box.read_text().splitlines()] == ["a"]
 
 
 async def test_a_cancelled_request_leaves_nothing_to_approve(url, folder, box):
@@ -337,13 +358,12 @@ async def test_a_cancelled_request_leaves_nothing_to_approve(url, folder, box):
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_a_retry_after_a_cancellation_does_not_repeat_a_write(url, mode, box):
-    mark = box.with_name("mark")
-    code = f"send({str(box)!r}, 'a')\ntouch({str(mark)!r})\nwhile True: pass"
+async def test_a_retry_after_a_cancellation_does_not_repeat_a_write(url, mode, box, folder):
+    code = f"send({str(box)!r}, 'a')\nwhile True: pass"
     async with over_http(url, mode, elicitation_callback=person("accept")) as model:
         await model.run("1")
         running = asyncio.create_task(model.run(code))
-        await until(mark.exists)
+        await until(lambda: [call.status for call in calls_to(folder, box)] == ["ok"])
         running.cancel()
         told = await model.run(code)
     assert told.startswith("This code was not run")
@@ -475,6 +495,7 @@ async def test_upstream_is_shared_and_a_pause_outlives_the_server(folder, box, r
     assert box.read_text() == "UTC\n"
 
 
+@pytest.mark.slow
 async def test_in_front_of_the_real_time_server(folder, box):
     flags = ("--mcp", "servers.json", "--skills", "skills")
     async with over_stdio(folder, flags=flags, elicitation_callback=person("accept")) as model:

@@ -6,6 +6,7 @@ one session or conversation, and returns all that the model or the caller was to
 
 import contextlib
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -123,8 +124,9 @@ def mcp_client(folder):
     from mcp.client.stdio import stdio_client
 
     async def answer(context, question):
-        if "yes" in question.message:
-            return types.ElicitResult(action="accept", content={})
+        if "yes" in question.message:  # of a plan, only the rows that say so
+            rows = re.findall(r"(?m)^ +(\d+)\. (?!.*yes)", question.message)
+            return types.ElicitResult(action="accept", content={"except": " ".join(rows)})
         return types.ElicitResult(action="decline")
 
     server = StdioServerParameters(

@@ -2,20 +2,22 @@
 
 import contextlib
 import os
+import re
 import select
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from enactor._text import counted
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.gate import Call
+from enactor.gate import Call, Plan, PlanApproval, calls_in_rows, foresee, plan_lines
 from enactor.tools import to_text
 
 _ANSWERS = {"y": "yes", "yes": "yes", "a": "all", "all": "all"} | dict.fromkeys(
     ("", "n", "no", "d", "deny"), "no"
 )
+_WHOLE_PLAN = re.compile(r"p(?:lan)?(?:\s+but\s+(\d.*))?")
 _POLL_SECONDS = 0.1
 _UNKNOWN = "It started, and its end was not seen: it may or may not have taken effect."
 
@@ -25,7 +27,9 @@ def approver_for(terminal: Terminal, progress: Progress) -> "Prompt | None":
     return Prompt(terminal, progress) if terminal.can_ask else None
 
 
-def show_pending(terminal: Terminal, run_id: str, pending: Sequence[Call]) -> None:
+def show_pending(
+    terminal: Terminal, run_id: str, pending: Sequence[Call], plan: Plan | None
+) -> None:
     terminal.say(
         ("paused: ", "bold yellow"), f"{run_id} needs approval for {counted(len(pending), 'call')}."
     )
@@ -33,6 +37,14 @@ def show_pending(terminal: Terminal, run_id: str, pending: Sequence[Call]) -> No
         terminal.say(f"  {call.id}  ", (call.tool, "bold"), f"  {to_text(call.arguments)}")
         if call.status == "unknown":
             terminal.say(("    outcome unknown. ", "bold yellow"), _UNKNOWN)
+    if plan and (len(plan.calls) > len(pending) or plan.changed):
+        _show_plan(terminal, plan)
+
+
+def _show_plan(terminal: Terminal, plan: Plan) -> None:
+    terminal.say(("  plan: ", "bold yellow"), f"{counted(len(plan.calls), 'call')} in all.")
+    for line in plan_lines(plan):
+        terminal.say((f"    {line}", "" if line.startswith(" ") else "bold"))
 
 
 class Prompt:
@@ -42,9 +54,15 @@ class Prompt:
         self._is_closed = False
         self._allowed_tools: set[str] = set()
         self._latest: Call | None = None
+        self._listed: set[str] = set()
+        self._numbered: Plan | None = None  # the plan whose row numbers are on the screen
         self._turn = threading.Lock()
 
-    def __call__(self, call: Call) -> bool:
+    def __call__(self, call: Call) -> bool | PlanApproval:
+        """As the gate's approver, which can have the rest of the action rehearsed."""
+        return self.ask(call, foresee.get())
+
+    def ask(self, call: Call, rehearse: Callable[[], Plan | None] | None) -> bool | PlanApproval:
         # An action can end with its question open. The next question then takes its place.
         self._latest = call
         with self._turn:
@@ -52,13 +70,34 @@ class Prompt:
                 return False
             if call.tool in self._allowed_tools and call.status != "unknown":
                 return True
+            plan = rehearse() if rehearse and call.status != "unknown" else None
             with self._progress.paused():
                 _drop_typeahead()
+                plan = self._offer(plan) if plan else None
                 self._describe(call)
-                answer = self._ask(call)
+                answer = self._ask(call, plan)
             if answer == "all":
                 self._allowed_tools.add(call.tool)
-            return answer != "no"
+            return answer if isinstance(answer, PlanApproval) else answer != "no"
+
+    def decide(self, pending: Sequence[Call], plan: Plan | None) -> tuple[list[str], list[str]]:
+        """The ids to approve and to deny, at a pause."""
+        approve: list[str] = []
+        deny: list[str] = []
+        for call in pending:
+            answer = self.ask(call, lambda: None if approve or deny else plan)
+            if isinstance(answer, PlanApproval) and plan:
+                return [plan.id], [*answer.but]
+            (approve if answer else deny).append(call.id)
+        return approve, deny
+
+    def _offer(self, plan: Plan) -> Plan | None:
+        """The rest of a plan that was listed is not listed again, until it is asked for."""
+        later = {call.id for call in plan.calls[1:]}
+        if plan.changed or not later <= self._listed:
+            _show_plan(self._terminal, plan)
+            self._listed, self._numbered = later, plan
+        return plan if later else None
 
     def close(self) -> None:
         """Withdraw an open question, which would take the next line that is typed."""
@@ -77,10 +116,13 @@ class Prompt:
         if call.status == "unknown":
             self._terminal.say(("  outcome unknown. ", "bold yellow"), _UNKNOWN)
 
-    def _ask(self, call: Call) -> str:
+    def _ask(self, call: Call, plan: Plan | None) -> str | PlanApproval:
         choices = f"  [y] this call  [a] all calls of this tool in this {self._span}  [N] deny: "
         if call.status == "unknown":
             choices = "  [y] run it again  [N] deny, and go on without it: "
+        elif plan:
+            whole = f"[p] all {len(plan.calls):,} calls of the plan  [p but 3, 5-7] all but those"
+            choices = f"  {whole}\n{choices}"
         while True:
             self._terminal.console.print(choices, style="bold", end="", soft_wrap=True)
             line = self._read_line(call)
@@ -88,9 +130,22 @@ class Prompt:
                 if not self._is_closed:
                     self._terminal.say("denied")
                 return "no"
+            if plan and (approval := self._as_approval(line, plan)):
+                return approval
             answer = _ANSWERS.get(line.strip().lower())
             if answer and (answer, call.status) != ("all", "unknown"):
                 return answer
+
+    def _as_approval(self, line: str, plan: Plan) -> PlanApproval | None:
+        if not (match := _WHOLE_PLAN.fullmatch(line.strip().lower())):
+            return None
+        if match[1] and self._numbered is not plan:  # the rows have moved up since they were listed
+            _show_plan(self._terminal, plan)
+            self._numbered = plan
+            self._terminal.say("  Name the rows by these numbers.")
+            return None
+        denied = calls_in_rows(plan, match[1] or "")
+        return None if denied is None else PlanApproval(denied)
 
     def _read_line(self, call: Call) -> str:
         """Unbuffered: a thread blocked inside `sys.stdin` would abort Python at its exit."""

@@ -14,7 +14,7 @@ from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.gate import Call
+from enactor.gate import Call, Plan
 from enactor.journal import IN_MEMORY, default_path, open_journal
 from enactor.session import Driver, LiveSession, Result
 from enactor.tools import public_fields, to_text
@@ -41,7 +41,7 @@ class ResumeHint:
             journal = os.path.abspath(os.path.expanduser(journal))
         return cls(terminal, journal, overrides)
 
-    def show(self, run_id: str, pending: Sequence[Call] = ()) -> None:
+    def show(self, run_id: str, pending: Sequence[Call] = (), plan: Plan | None = None) -> None:
         if self.journal == IN_MEMORY and pending:
             self.terminal.say("It cannot be resumed, because its journal was :memory:.")
         if not self._is_open(run_id):
@@ -52,6 +52,9 @@ class ResumeHint:
         for decision in ("approve", "deny") if pending else ():
             words = [word for call in pending for word in (f"--{decision}", call.id)]
             self.terminal.say(f"To {decision}: ", (self._command(run_id, *words), "bold"))
+        if pending and plan and len(plan.calls) > len(pending):
+            whole = self._command(run_id, "--approve", plan.id)
+            self.terminal.say("To approve the whole plan: ", (whole, "bold"))
 
     def interrupted(self, run_id: str) -> Exit:
         status = "interrupted" if self._is_open(run_id) else "cancelled"
@@ -108,7 +111,7 @@ def follow_session(
     if terminal.is_live:
         terminal.say((f"{run_id}: {progress.totals()}", "dim"))
     status = _report_result(terminal, run_id, result)
-    hint.show(run_id, result.pending)
+    hint.show(run_id, result.pending, result.plan)
     return status
 
 
@@ -140,7 +143,7 @@ def show_ending(run: Run, progress: Progress, hint: ResumeHint, warned: Sequence
             terminal.warn(warning)
     terminal.say((f"{run.id}: {progress.totals()}", "dim"))
     status = _report_run(terminal, run)
-    hint.show(run.id, run.pending if run.status == "paused" else ())
+    hint.show(run.id, run.pending if run.status == "paused" else (), run.plan)
     return status
 
 
@@ -155,7 +158,7 @@ def _report_result(terminal: Terminal, run_id: str, result: Result) -> Exit:
     if result.error:
         terminal.say((result.error.rstrip("\n"), "red"))
     if result.status == "paused":
-        show_pending(terminal, run_id, result.pending)
+        show_pending(terminal, run_id, result.pending, result.plan)
     return Exit.of(result.status)
 
 
@@ -165,7 +168,7 @@ def _report_run(terminal: Terminal, run: Run) -> Exit:
     elif run.status == "done":
         terminal.output(to_text(run.answer))
     elif run.status == "paused":
-        show_pending(terminal, run.id, run.pending)
+        show_pending(terminal, run.id, run.pending, run.plan)
     else:
         terminal.error(run.error or f"The run was {run.status}.")
     return Exit.of(run.status)

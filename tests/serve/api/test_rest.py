@@ -107,6 +107,7 @@ def test_a_deeply_nested_value_is_answered(client, session, depth):
 def test_a_session_pauses_for_approval(client, session, folder):
     paused = run_code(client, session, "pay(101)")
     waiting = {"kind": "session", "id": session[13:], "pending": paused["pending"]}
+    waiting["plan"] = paused["plan"]
     assert waiting in ok(client.get("/v1/approvals"))["approvals"]
     assert ok(client.get(session))["status"] == "paused"
     assert "paused" in refusal(client.post(f"{session}/run", json={"code": "1"}), 409)
@@ -179,6 +180,7 @@ def test_a_paused_run_holds_no_slot_and_pays_once(client, folder):
     paused = start_run(client, "pay(104)")
     assert live_sessions(client) == before
     waiting = {"kind": "run", "id": paused["id"], "pending": paused["pending"]}
+    waiting["plan"] = paused["plan"]
     assert waiting in ok(client.get("/v1/approvals"))["approvals"]
 
     path, body = f"/v1/runs/{paused['id']}", {"approve": [paused["pending"][0]["id"]]}

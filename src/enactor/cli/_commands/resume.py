@@ -1,11 +1,12 @@
 """`enactor resume`: going on with a run that another process left."""
 
 import contextlib
+import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 from typer import Argument, Option
 
@@ -21,7 +22,7 @@ from enactor.cli._options import given_model_settings, open_runner, open_toolbox
 from enactor.cli._progress import Progress
 from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
-from enactor.gate import as_call
+from enactor.gate import Plan
 from enactor.journal import (
     CallRecord,
     Journal,
@@ -36,6 +37,7 @@ from enactor.session import (
     Driver,
     LiveSession,
     Result,
+    current_plan,
     decide_only,
     is_kept,
     undecided_calls,
@@ -46,17 +48,21 @@ if TYPE_CHECKING:
 
 
 Stop = TypeVar("Stop", "Run", Result)
-_ALL = "all"
+_ALL, _PLAN = "all", "plan"
 
 
 _Run = Annotated[str, Argument(metavar="RUN", help="The id of the run.")]
 _Approve = Annotated[
     list[str] | None,
-    Option("--approve", metavar="ID|all", help="Let a pending call run. Repeat for more."),
+    Option("--approve", metavar="ID|all|plan", help="Let a pending call run, or the whole plan."),
 ]
 _Deny = Annotated[
     list[str] | None,
-    Option("--deny", metavar="ID|all", help="Refuse a pending call. Repeat for more."),
+    Option("--deny", metavar="ID|all|plan", help="Refuse a call, or the whole plan."),
+]
+_Allow = Annotated[
+    list[str] | None,
+    Option("--allow", metavar="TOOL=N", help="Let up to N calls of a tool run unasked."),
 ]
 _Reason = Annotated[
     str | None, Option("--reason", metavar="TEXT", help="Why the calls are denied.")
@@ -73,6 +79,7 @@ def main(
     run: _Run,
     approve: _Approve = None,
     deny: _Deny = None,
+    allow: _Allow = None,
     reason: _Reason = None,
     by: _By = None,
 ) -> Exit:
@@ -83,15 +90,17 @@ def main(
     with reading(hint.journal) as journal:
         run_id = find_run(journal, run)
         record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
-        approved, denied = _decisions(terminal, pending, approve or (), deny or (), reason)
+        plan = current_plan(journal, record)
+        approved, denied = _decisions(terminal, pending, plan, approve or (), deny or (), reason)
+        decisions = Decisions(approved, denied, by, _counts(allow or ()))
         if is_kept(journal, run_id):
-            return _decide_for_server(hint, journal, record, pending, approved, denied, by)
+            return _decide_for_server(hint, journal, record, decisions)
         steps = count_steps(journal, record)
     flags, config = recall(terminal, record, flags)
     progress = Progress(terminal)
     progress.run_id, progress.earlier_steps = run_id, steps
     with in_own_folder(replace(flags, journal=hint.journal), config) as flags:
-        return _go_on(record, flags, config, Decisions(approved, denied, by), progress, hint)
+        return _go_on(record, flags, config, decisions, progress, hint)
 
 
 def _go_on(
@@ -127,27 +136,40 @@ def _go_on(
 def _decisions(
     terminal: Terminal,
     pending: Sequence[CallRecord],
+    plan: Plan | None,
     to_approve: Sequence[str],
     to_deny: Sequence[str],
     reason: str | None,
 ) -> tuple[list[str], dict[str, str]]:
     """`all` stands for the calls that are pending now and are not named."""
-    if _ALL in to_approve and _ALL in to_deny:
-        raise UsageError("--approve all and --deny all contradict each other. Choose one.")
+    for yes, no in itertools.product((_ALL, _PLAN), repeat=2):
+        if yes in to_approve and no in to_deny and (yes, no) != (_ALL, _PLAN):
+            raise UsageError(f"--approve {yes} and --deny {no} contradict each other. Choose one.")
     if reason is not None and not to_deny:
         raise UsageError("--reason explains a denial. Add --deny ID, or --deny all.")
-    approve, deny = ([i for i in ids if i != _ALL] for ids in (to_approve, to_deny))
+    spelt = {_ALL: [], _PLAN: [plan.id] if plan else []}
+    approve, deny = ([i for w in ids for i in spelt.get(w, [w])] for ids in (to_approve, to_deny))
     for call in [call for call in pending if call.id not in (*approve, *deny)]:
         if _ALL in to_deny:
             deny.append(call.id)
-        elif _ALL in to_approve and call.status == "unknown":
+        elif (word := next((w for w in spelt if w in to_approve), "")) and call.status == "unknown":
             terminal.warn(
-                f"--approve all does not cover {call.id} ({call.tool}), whose outcome is unknown. "
-                "To run it again, approve it by its id."
+                f"--approve {word} does not cover {call.id} ({call.tool}), whose outcome is "
+                "unknown. To run it again, approve it by its id."
             )
         elif _ALL in to_approve:
             approve.append(call.id)
     return approve, dict.fromkeys(deny, reason or "")
+
+
+def _counts(given: Sequence[str]) -> dict[str, int]:
+    counts = {}
+    for each in given:
+        tool, _, count = each.rpartition("=")
+        if not (tool and count.isdecimal() and len(count) < 10):
+            raise UsageError(f"--allow takes a tool and a count, like refund=40, not {each!r}.")
+        counts[tool] = int(count)
+    return counts
 
 
 def _asking(
@@ -155,42 +177,41 @@ def _asking(
 ) -> Stop:
     """The gate never puts an unknown outcome to an approver, so those are asked about here."""
     while prompt and stop.status == "paused" and stop.pending:
-        approve = [call.id for call in stop.pending if prompt(call)]
-        deny = [call.id for call in stop.pending if call.id not in approve]
-        stop = go_on(Decisions(approve, deny, by))
+        stop = go_on(Decisions(*prompt.decide(stop.pending, stop.plan), by))
     return stop
 
 
 def _decide_for_server(
-    hint: ResumeHint,
-    journal: Journal,
-    run: RunRecord,
-    pending: Sequence[CallRecord],
-    approve: Sequence[str],
-    deny: Mapping[str, str],
-    by: str | None,
+    hint: ResumeHint, journal: Journal, run: RunRecord, decisions: Decisions
 ) -> Exit:
     """A live server keeps the run: record the decisions, and leave the running to it."""
     terminal, run_id = hint.terminal, run.id
-    left = [
-        as_call(call, run, revealed=True) for call in pending if call.id not in (*approve, *deny)
-    ]
+    plan = current_plan(journal, run)
+    count = len([*decisions.approve, *decisions.deny, *(decisions.allow or ())])
+    waiting = [call for call in plan.calls if call.status != "planned"] if plan else []
+    named = {*decisions.approve, *decisions.deny}
+    is_whole = plan and plan.id in named
+    left = [c for c in waiting if c.id not in named and not (is_whole and c.status != "unknown")]
+    for tool, most in (decisions.allow or {}).items():
+        covered = [call for call in left if call.tool == tool and call.status != "unknown"][:most]
+        left = [call for call in left if call not in covered]
     if prompt := approver_for(terminal, Progress(terminal)):
-        approve = [*approve, *(call.id for call in left if prompt(call))]
-        deny, left = {**deny, **{call.id: "" for call in left if call.id not in approve}}, []
-    if approve or deny or not left:
-        decide_only(journal, run_id, Decisions(approve, deny, by))
+        approve, deny = prompt.decide(left, None if count else plan)
+        denied = {**dict.fromkeys(deny, ""), **cast("dict[str, str]", decisions.deny)}
+        decisions = replace(decisions, approve=[*decisions.approve, *approve], deny=denied)
+        count, left = count + len(approve) + len(deny), []
+    if count or not left:
+        decide_only(journal, run_id, decisions)
+    plan = plan if left and not count else None
     if terminal.as_json:
         status = "paused" if left else "running"
-        terminal.output_json({"id": run_id, "status": status, "pending": left})
-    elif approve or deny or not left:
-        decisions = counted(len(approve) + len(deny), "decision")
-        terminal.say(
-            f"Handed {decisions} to the server that holds {run_id}, which goes on with it."
-        )
+        terminal.output_json({"id": run_id, "status": status, "pending": left, "plan": plan})
+    elif count or not left:
+        handed = counted(count, "decision")
+        terminal.say(f"Handed {handed} to the server that holds {run_id}, which goes on with it.")
     if left and not terminal.as_json:
-        show_pending(terminal, run_id, left)
-        hint.show(run_id, left)
+        show_pending(terminal, run_id, left, plan)
+        hint.show(run_id, left, plan)
     return Exit.PAUSED if left else Exit.DONE
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
@@ -124,6 +125,8 @@ def _action(action: TracedAction) -> Iterator[Text]:
     yield from _artifacts(action.artifacts)
     yield from _field("error", action.error, "red")
     yield from _field("note", action.note, "dim")
+    for tool, count in Counter(read.tool for read in action.rehearsed).items():
+        yield from _field("plan", f"rehearsed {counted(count, 'read')} of {tool}", "dim")
     denied = f", {counted(len(action.denials), 'denial')}" if action.denials else ""
     timing = f", {spell_seconds(action.seconds)}{denied}"
     yield styled(_label("status"), _status(action.status), (timing, "dim"))

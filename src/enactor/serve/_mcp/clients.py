@@ -101,7 +101,9 @@ class ClientAction:
     def _is_decided(self, pause: Result, answers: Mapping[str, bool]) -> bool:
         unanswered = self._log.journal.unanswered_calls(self._log.run.id)
         undecided = {call.id for call in unanswered if is_undecided(call)}
-        if given := undecided & answers.keys():
+        is_about_plan = pause.plan and pause.plan.id in answers
+        is_open = undecided.issuperset(call.id for call in pause.pending)
+        if given := {*answers} if is_about_plan and is_open else undecided & answers.keys():
             approved = {call_id for call_id in given if answers[call_id]}
             with contextlib.suppress(UsageError):  # someone else is deciding: look again later
                 by = "the user of the MCP client"

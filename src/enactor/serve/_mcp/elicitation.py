@@ -8,13 +8,17 @@ from typing import Any
 from mcp import types
 from mcp.server import ServerRequestContext
 
-from enactor.gate import Call
+from enactor.gate import Call, Plan, calls_in_rows, plan_lines
 from enactor.session import Result
 from enactor.tools import to_text
 
 Context = ServerRequestContext[Any]
 
 _NO_FIELDS = {"type": "object", "properties": {}}
+_ROWS = {"type": "string", "title": "Except", "description": "Rows to deny, such as 3, 5-7."}
+_EXCEPTIONS = {"type": "object", "properties": {"except": _ROWS}}
+_FEW_CALLS = 3  # so many concurrent calls are easier to answer one by one
+_MOST_ROWS = 1000  # a longer plan is no question for a dialog
 
 
 def can_be_asked(context: Context) -> bool:
@@ -27,10 +31,11 @@ def can_be_asked(context: Context) -> bool:
 async def ask_now(context: Context, pause: Result) -> dict[str, bool]:
     """Where the server may send requests of its own."""
     ask = context.session.elicit_form
-    return {
-        call.id: _approves(await ask(_question(call), _NO_FIELDS, context.request_id))
-        for call in pause.pending
+    responses = {
+        name: await ask(*question, context.request_id)
+        for name, question in _questions(pause).items()
     }
+    return _answers(pause, responses)
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,10 @@ class Round:
 
     def as_result(self) -> types.InputRequiredResult:
         requests: types.InputRequests = {
-            call.id: types.ElicitRequest(
-                params=types.ElicitRequestFormParams(
-                    message=_question(call), requested_schema=_NO_FIELDS
-                )
+            name: types.ElicitRequest(
+                params=types.ElicitRequestFormParams(message=question, requested_schema=form)
             )
-            for call in self.pause.pending
+            for name, (question, form) in _questions(self.pause).items()
         }
         return types.InputRequiredResult(input_requests=requests, request_state=self.token)
 
@@ -62,8 +65,34 @@ class Round:
         return is_ours and (request.arguments or {}) == self.arguments
 
     def approvals(self, request: types.CallToolRequestParams) -> dict[str, bool]:
-        responses = request.input_responses or {}
-        return {c.id: _approves(responses[c.id]) for c in self.pause.pending if c.id in responses}
+        return _answers(self.pause, request.input_responses or {})
+
+
+def _offered_plan(pause: Result) -> Plan | None:
+    """A call of unknown outcome is a question of its own."""
+    plan = pause.plan
+    if plan is None or any(call.status == "unknown" for call in plan.calls):
+        return None
+    is_few = len(plan.calls) == len(pause.pending) <= _FEW_CALLS
+    return None if is_few or len(plan.calls) > _MOST_ROWS else plan
+
+
+def _questions(pause: Result) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Each with its form, by the id of the plan or the call that it is about."""
+    if plan := _offered_plan(pause):
+        lines = [f"Allow these {len(plan.calls):,} calls?", *plan_lines(plan)]
+        return {plan.id: (_shown(lines), _EXCEPTIONS)}
+    return {call.id: (_question(call), _NO_FIELDS) for call in pause.pending}
+
+
+def _answers(pause: Result, responses: Mapping[str, Any]) -> dict[str, bool]:
+    answers = {name: _approves(responses[name]) for name in _questions(pause) if name in responses}
+    if (plan := _offered_plan(pause)) and answers.get(plan.id):
+        rows = (responses[plan.id].content or {}).get("except")
+        if (denied := calls_in_rows(plan, "" if rows is None else str(rows))) is None:
+            return {}  # what was meant is unclear, so it is asked again
+        answers |= dict.fromkeys(denied, False)
+    return answers
 
 
 def _approves(response: object) -> bool:
@@ -74,6 +103,10 @@ def _question(call: Call) -> str:
     """Nothing is left out, and as JSON no value can pass for another argument or for our words."""
     arguments = [to_text({name: value})[1:-1] for name, value in call.arguments.items()]
     lines = [f"Allow this call of {call.tool}?", *(arguments or ["It has no arguments."])]
+    return _shown(lines)
+
+
+def _shown(lines: list[str]) -> str:
     return "\n".join("".join(map(_visible, line)) for line in lines)
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Container
 from typing import Any, Literal
 
-from enactor.gate import Call, as_call
 from enactor.journal import Journal, RunRecord, standing
 from enactor.serve._http.errors import ApiError
-from enactor.session import undecided_calls
+from enactor.session import current_plan
 
 Kind = Literal["agent", "session"]
 _ABSENT = {
@@ -30,15 +29,15 @@ def absent(kind: Kind) -> ApiError:
 def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[str, Any]]:
     """The sessions and runs that wait for a decision, the oldest first."""
     return [
-        {"kind": "run" if run.kind == "agent" else "session", "id": run.id, "pending": calls}
+        {
+            "kind": "run" if run.kind == "agent" else "session",
+            "id": run.id,
+            "pending": [call for call in plan.calls if call.status != "planned"],
+            "plan": plan,
+        }
         for run in journal.find(
             RunRecord, owner=owner, ended=None, order=["started"], checked=False
         )
         if run.id not in driven and standing(journal, run) != "running"
-        if (calls := _pending(journal, run))
+        if (plan := current_plan(journal, run))
     ]
-
-
-def _pending(journal: Journal, run: RunRecord) -> list[Call]:
-    """With the calls that a crash left with an unknown outcome."""
-    return [as_call(call, run, revealed=True) for call in undecided_calls(journal, run.id)]

@@ -66,9 +66,11 @@ def session_routes(sessions: Sessions) -> APIRouter:
 
     @router.post("/{id}/resume", response_model=shapes.Result)
     async def resume_session(owner: Owner, id: str, body: shapes.Decisions) -> Response:
-        """Approve or deny pending calls, and go on with the action."""
+        """Approve or deny pending calls or their plan, and go on with the action."""
         return await _reply(
-            await sessions.resume(owner, id, Decisions(body.approve, body.deny, body.by))
+            await sessions.resume(
+                owner, id, Decisions(body.approve, body.deny, body.by, body.allow)
+            )
         )
 
     return router
@@ -107,8 +109,8 @@ def run_routes(runs: Runs) -> APIRouter:
 
     @router.post("/{id}/resume", response_model=shapes.Run)
     async def resume_run(owner: Owner, id: str, body: shapes.Decisions, wait: Wait = 0) -> Response:
-        """Approve or deny pending calls, and go on with the run."""
-        await runs.resume(owner, id, Decisions(body.approve, body.deny, body.by))
+        """Approve or deny pending calls or their plan, and go on with the run."""
+        await runs.resume(owner, id, Decisions(body.approve, body.deny, body.by, body.allow))
         return await _reply(await runs.describe(owner, id, wait))
 
     @router.post("/{id}/cancel", response_model=shapes.Run)

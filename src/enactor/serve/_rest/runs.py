@@ -143,4 +143,4 @@ class Runs:
         is_driven = run_id in self._drives  # first, so that what is loaded is never older
         run = load_run(self._journal, run_id)
         fields = public_fields(run) | {"error": run.error or self._setbacks.get(run_id)}
-        return fields | {"status": "running", "pending": []} if is_driven else fields
+        return fields | {"status": "running", "pending": [], "plan": None} if is_driven else fields

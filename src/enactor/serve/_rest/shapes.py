@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from enactor.gate import Call
+from enactor.gate import Call, Plan
 from enactor.journal import Standing
 from enactor.models import Usage
 from enactor.session import Status
@@ -36,9 +36,10 @@ class TypedCall(_Request):
 
 
 class Decisions(_Request):
-    approve: list[str] = Field([], description="Ids of pending calls.")
+    approve: list[str] = Field([], description="Ids of pending or planned calls, or of a plan.")
     deny: list[str] | dict[str, str] = Field([], description="Ids, or a reason for each id.")
     by: str | None = Field(None, description="Who decided.")
+    allow: dict[str, int] = Field({}, description="For each tool, how many calls need not ask.")
 
 
 class Task(_Request):
@@ -66,6 +67,7 @@ class Result(BaseModel):
     pending: list[Call]
     artifacts: list[Artifact]
     code: str | None
+    plan: Plan | None
 
 
 class Session(BaseModel):
@@ -94,6 +96,7 @@ class Run(BaseModel):
     usage: Usage
     warnings: list[str]
     metadata: dict[str, Any]
+    plan: Plan | None
 
 
 class RunSummary(BaseModel):
@@ -112,6 +115,7 @@ class Waiting(BaseModel):
     kind: Literal["session", "run"]
     id: str
     pending: list[Call]
+    plan: Plan
 
 
 class ApprovalList(BaseModel):

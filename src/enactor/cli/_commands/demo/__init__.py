@@ -1,10 +1,13 @@
-"""`enactor demo`: one expense audit, done by typed calls and by code, and checked by SQL."""
+"""`enactor demo`: one expense audit, done by typed calls and by code, and checked by SQL.
+
+Then its notices are sent, as one plan.
+"""
 
 import contextlib
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich import box
@@ -17,6 +20,7 @@ from enactor._threads import CallerContext
 from enactor.agent import Runner
 from enactor.cli._commands.demo.ledger import Ledger
 from enactor.cli._commands.demo.model import BYTES_PER_TOKEN, SCRIPTS, Meter
+from enactor.cli._commands.demo.notices import Notices, notices_layout, send_notices
 from enactor.cli._exit import Exit
 from enactor.cli._flags import Flags, ModelFlags, command
 from enactor.cli._progress import Progress
@@ -54,6 +58,7 @@ class Comparison:
     saved: dict[str, float | None]
     """The share of each kind of token that code did without."""
     counting: str
+    notices: Notices | None = None
 
 
 def share_saved(direct: int, code: int) -> float | None:
@@ -115,11 +120,17 @@ def main(terminal: Terminal, flags: Flags) -> Exit:
         raise UsageError("--base-url needs --model, such as --model openai:NAME.")
     with tempfile.TemporaryDirectory(prefix="enactor-demo-") as folder:
         ledger = Ledger(Path(folder, "expenses.db"))
+        ledger.fill()
         found = _Audit(terminal, ledger, flags).compare()
+        if not found.error:
+            sent = send_notices(ledger, Path(folder), flags.backend or "auto")
+            found = replace(found, notices=sent)
     if terminal.as_json:
         terminal.output_json(found)
     else:
         terminal.output_layout(layout(found))
+        if found.notices:
+            terminal.output_layout(notices_layout(found.notices))
         if found.error:
             terminal.error(found.error)
     return Exit.of(found.status)

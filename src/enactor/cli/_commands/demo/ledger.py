@@ -57,14 +57,17 @@ class Expense(TypedDict):
 
 class Ledger:
     def __init__(self, path: Path) -> None:
-        """Create the file. Every line item is Q3 travel, so neither side reads a needless row."""
         self._path = path
+
+    def fill(self) -> None:
+        """Create the file. Every line item is Q3 travel, so neither side reads a needless row."""
         rng = random.Random(_SEED)
         employees = [(f"E{n:02}", name, rng.choice(_BUDGETS)) for n, name in enumerate(_NAMES, 1)]
         items = [item for employee, *_ in employees for item in _line_items(employee, rng)]
         self.employee_count, self.item_count = len(employees), len(items)
-        with contextlib.closing(sqlite3.connect(path)) as database, database:
+        with contextlib.closing(sqlite3.connect(self._path)) as database, database:
             database.executescript(_SCHEMA)
+            database.execute("CREATE TABLE writes (id INTEGER PRIMARY KEY, subject, detail)")
             database.executemany("INSERT INTO employees VALUES (?, ?, ?)", employees)
             database.executemany(
                 "INSERT INTO expenses VALUES (NULL, ?, 'Q3', ?, ?, ?, ?, ?)", items
@@ -87,6 +90,29 @@ class Ledger:
             employee_id,
             quarter,
         )
+
+    def notice_tools(self) -> list[Tool]:
+        return [
+            *self.tools(),
+            tool(self.open_case, effect="write"),
+            tool(self.send_notice, effect="write"),
+        ]
+
+    def open_case(self, employee_id: str, excess: float) -> str:
+        """Open a case about spending past the budget, in dollars. Returns the case's id."""
+        return f"C-{self._write(employee_id, excess)}"
+
+    def send_notice(self, name: str, text: str) -> None:
+        """Send an employee a notice."""
+        self._write(name, text)
+
+    def count_writes(self) -> int:
+        return len(self._select("SELECT id FROM writes"))
+
+    def _write(self, subject: str, detail: object) -> int | None:
+        with contextlib.closing(sqlite3.connect(self._path)) as database, database:
+            insert = "INSERT INTO writes VALUES (NULL, ?, ?)"
+            return database.execute(insert, (subject, detail)).lastrowid
 
     def over_budget(self) -> list[str]:
         """The right answer, by SQL alone."""
