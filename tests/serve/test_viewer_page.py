@@ -70,7 +70,7 @@ def resume_as_shown(page, **variables):
 
 
 def test_approve_then_deny_and_resume(page):
-    bank("pay(7)\npay(8)", "--journal", "my runs.db")
+    bank("pay(int(pay(7)[-1]) + 1)", "--journal", "my runs.db")
     with viewing("--journal", "my runs.db") as served:
         page.goto(served.url)
         press(page, "Approve")
@@ -319,3 +319,62 @@ def test_files_arguments_and_buttons_are_all_within_reach(page, show, tmp_path):
         page.keyboard.press("Enter")
         page.get_by_text("129.txt").click()
         expect(page.locator(".preview pre")).to_have_text("129")
+
+
+def test_a_plan_is_approved_once_without_the_rows_that_are_left_out(page, show):
+    paid = []
+
+    @tool(effect="write")
+    def refund(order: int, cents: int) -> None:
+        paid.append(order)
+
+    code = """for n in range(1, 61):
+    try:
+        refund(n, 100 * n)
+    except ToolError as error:
+        print(error)
+send(echo('ann'), 'Done')"""
+    with Session([refund, send, echo]) as session:
+        session.run(code)
+        show()
+        expect(page.locator(".card h2")).to_have_text("Approve this plan of 61 calls?")
+        expect(page.locator(".tool h3")).to_have_text(["refund \xd7 60", "send \xd7 1"])
+        expect(page.locator(".asks")).to_have_text("refund \xd7 60, send")
+        expect(page.locator(".totals .tag")).to_have_text("total cents 183,000")
+        expect(page.locator(".output", has_text="read ahead")).to_contain_text("echo \xd7 1")
+        refunds = page.locator(".tool").first
+        refunds.get_by_label("Include").first.uncheck()  # the call that is pending
+        refunds.get_by_label("Next").click()
+        refunds.locator("tr", has_text="6000").get_by_label("Include").uncheck()
+        expect(page.locator(".totals .tag")).to_have_text("total cents 176,900")
+        page.get_by_label("Reason for a denial").fill("By phone")
+        press(page, "Approve 59, deny 2")
+        expect(page.get_by_role("status")).to_have_text("59 approved · 2 denied")
+        for cents, button, total in ("5900", "Deny", "171,000"), ("6000", "Approve", "177,000"):
+            refunds.locator("tr", has_text=cents).get_by_role("button", name=button).click()
+            expect(page.locator(".totals .tag")).to_have_text(f"total cents {total}")
+        assert paid == []
+        result = session.resume()
+    assert (result.status, paid) == ("ok", [*range(2, 59), 60])
+    assert result.stdout == "refund was denied by the viewer: By phone\n" * 2
+
+
+def test_a_plan_says_what_has_changed_and_what_it_cannot_foresee(page, show):
+    address = ["ann"]
+
+    @tool(effect="read")
+    def owner() -> str:
+        return address[0]
+
+    @tool(effect="write")
+    def claim() -> bool:
+        return True
+
+    code = "send('a', 'b')\nsend(owner(), 'b')\nif claim():\n    send('c', 'd')"
+    with Session([owner, claim, send]) as session:
+        plan = session.run(code).plan
+        address[0] = "bob"
+        session.resume(approve=[plan.id])
+        show()
+        expect(page.locator(".card")).to_contain_text('"bob", where the plan had "ann"')
+        expect(page.locator(".card .notice.wait")).to_contain_text("It may ask for more")

@@ -57,6 +57,10 @@ class _ArtifactQuery(_RunQuery):
     sha256: str
 
 
+class _TotalsQuery(_RunQuery):
+    without: set[str]
+
+
 class _Decision(BaseModel):
     run: str
     shown: str
@@ -74,6 +78,7 @@ def create_app(location: str | None) -> Starlette:
         Route("/api/preview", api.preview),
         Route("/api/download", api.download),
         Route("/api/images", api.images),
+        Route("/api/totals", api.totals, methods=["POST"]),
         Route("/api/decision", api.decision, methods=["POST"]),
     ]
     return Starlette(routes=routes, exception_handlers={EnactorError: _explain})
@@ -131,6 +136,14 @@ class _Api:
         query = _query(_RunQuery, request)
         with reading(self._location) as journal:
             return _json(timeline.task_images(journal, query.run))
+
+    async def totals(self, request: Request) -> Response:
+        """A POST only because the ids can be too many for an address."""
+        return await run_in_threadpool(self._totals, _parsed(_TotalsQuery, await request.body()))
+
+    def _totals(self, query: _TotalsQuery) -> Response:
+        with reading(self._location) as journal:
+            return _json(approvals.Question(journal, query.run).totals(query.without))
 
     async def decision(self, request: Request) -> Response:
         await run_in_threadpool(self._decide, _parsed(_Decision, await request.body()))

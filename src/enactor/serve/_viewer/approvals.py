@@ -1,56 +1,96 @@
 """Calls that wait for a person: the only place where the viewer reads real private values."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor.gate import as_call
-from enactor.journal import CallRecord, Journal, standing
+from enactor.gate import Call, Plan, as_call
+from enactor.guest.wire.values import decode
+from enactor.journal import CallRecord, Journal, StepRecord, standing
 from enactor.serve._viewer.advice import ways_to_resume
 from enactor.serve._viewer.values import as_fields
-from enactor.session import Decisions, as_left_behind, decide_only, is_undecided
+from enactor.session import Decisions, as_left_behind, current_plan, decide_only, is_undecided
 
 _BY = "the viewer"
+
+
+class _Row(NamedTuple):
+    call: Call
+    record: CallRecord | StepRecord
+
+    @property
+    def decision(self) -> str | None:
+        return None if self.record.decision == "ask" else self.record.decision
 
 
 class Question:
     """What a run puts to a person: calls that are undecided, or decided and not yet acted on."""
 
-    def __init__(self, journal: Journal, run_id: str) -> None:
+    def __init__(self, journal: Journal, run_id: str, *, holds_lease: bool = False) -> None:
         self._journal = journal
         self._run = run = journal.run(run_id)
-        self._stored = journal.unanswered_calls(run.id) if run.ended is None else []
+        self._is_driven = not holds_lease and standing(journal, run) == "running"
+        self._is_at_rest = run.ended is None and not self._is_driven
+        stored = journal.unanswered_calls(run.id) if run.ended is None else []
+        self._action = stored[0].action if stored else 0
+        # The steps first: if they change meanwhile, the fingerprint is the stale one.
+        ahead = journal.latest_plan(run.id, self._action) if self._is_at_rest else None
+        self.plan = current_plan(journal, run) if self._is_at_rest else None
         # The epoch tells one crash from the next, after which a call's row looks the same.
-        self.fingerprint = hashlib.sha256(ascii((run.epoch, self._stored)).encode()).hexdigest()
-
-    def calls(self, *, is_driven: bool = False) -> list[CallRecord]:
-        if is_driven:
-            return [call for call in self._stored if is_undecided(call)]
-        calls = (as_left_behind(replace(call)) for call in self._stored)
-        return [call for call in calls if is_undecided(call) or call.schema_hash]
+        seen = run.epoch, stored, ahead, self.plan and self.plan.id
+        self.fingerprint = hashlib.sha256(ascii(seen).encode()).hexdigest()
+        self.rows = self._asked(stored) + self._ahead(ahead.steps if ahead else ())
+        self._effects = {call.tool: call.effect for call in stored}
 
     def overview(self) -> dict[str, Any]:
-        journal, run = self._journal, self._run
-        is_driven = standing(journal, run) == "running"
-        calls = self.calls(is_driven=is_driven)
-        by_tool = defaultdict(list)
-        for call in calls:
-            by_tool[call.tool].append(call)
-        can_resume = run.ended is None and not is_driven
+        run, rows, plan = self._run, self.rows, self.plan
+        totals = self.totals()
+        has_more = any(row.call.status == "planned" and not row.decision for row in rows)
         return {
             "shown": self.fingerprint,
-            "subject": f"{run.id} {run.epoch} {len(calls)} {calls and calls[-1].id}",
-            "action": calls[0].action if calls else None,
+            "subject": f"{run.id} {run.epoch} {len(rows)} {rows and rows[-1].call.id}",
+            "action": self._action,
+            "plan": plan.id if plan and has_more else None,
+            "changed": plan and plan.changed,
+            "unforeseen": plan and plan.reason,
             "groups": [
-                {"tool": tool, "effect": own[0].effect, "calls": [*map(_row, own)]}
-                for tool, own in by_tool.items()
+                {
+                    "tool": tool,
+                    "effect": self._effects.get(tool),
+                    "totals": totals.get(tool, []),
+                    "calls": [_shown(row) for row in rows if row.call.tool == tool],
+                }
+                for tool in dict.fromkeys(row.call.tool for row in rows)
             ],
-            "isDriven": is_driven,
-            "resume": ways_to_resume(journal, run) if can_resume else [],
+            "isDriven": self._is_driven,
+            "resume": ways_to_resume(self._journal, run) if self._is_at_rest else [],
         }
+
+    def totals(self, without: Collection[str] = ()) -> dict[str, list[tuple[str, str]]]:
+        """For each tool, the sums of its amounts over the calls that are not denied."""
+        calls = [r.call for r in self.rows if r.decision != "deny" and r.call.id not in without]
+        return {
+            group.tool: [(name, f"{total:,}") for name, total in group.totals.items()]
+            for group in Plan("", calls, complete=True).groups
+        }
+
+    def _asked(self, stored: list[CallRecord]) -> list[_Row]:
+        calls = stored if self._is_driven else [as_left_behind(replace(call)) for call in stored]
+        return [
+            _Row(as_call(call, revealed=True), call)
+            for call in calls
+            if is_undecided(call) or (call.schema_hash and not self._is_driven)
+        ]
+
+    def _ahead(self, steps: Sequence[StepRecord]) -> list[_Row]:
+        offered = {call.id for call in self.plan.calls} if self.plan else set()
+        return [
+            _Row(_as_planned(step), step)
+            for step in steps
+            if step.asks and step.call is None and (step.decision or step.id in offered)
+        ]
 
 
 def decide(
@@ -59,8 +99,8 @@ def decide(
     """`shown` is the fingerprint of all that the person saw."""
 
     def require_as_shown() -> None:
-        question = Question(journal, run_id)
-        ids = {call.id for call in question.calls()}
+        question = Question(journal, run_id, holds_lease=True)
+        ids = {question.plan and question.plan.id, *(row.call.id for row in question.rows)}
         if question.fingerprint != shown or not ids.issuperset([*approve, *deny]):
             raise UsageError(
                 "Nothing was decided: the run has changed since it was shown. Look at it again."
@@ -70,15 +110,19 @@ def decide(
     decide_only(journal, run_id, decisions, check=require_as_shown, may_reverse=True)
 
 
-def _row(record: CallRecord) -> dict[str, Any]:
-    call = as_call(record, revealed=True)
-    is_decided = not is_undecided(record)
+def _as_planned(step: StepRecord) -> Call:
+    arguments = decode(step.revealed or step.arguments)
+    return Call(step.id, step.tool, arguments, "code", "planned", line=step.line or None)
+
+
+def _shown(row: _Row) -> dict[str, Any]:
+    call, record = row
     return {
         "id": call.id,
         "line": call.line,
         "arguments": as_fields(call.arguments),
         "isUnknown": call.status == "unknown",
-        "decision": record.decision if is_decided else None,
-        "by": record.decided_by if is_decided else None,
-        "reason": record.reason if record.decision == "deny" else None,
+        "decision": row.decision,
+        "by": row.decision and record.decided_by,
+        "reason": record.reason if row.decision == "deny" else None,
     }

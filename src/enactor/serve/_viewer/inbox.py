@@ -1,6 +1,6 @@
 """The list of runs: what waits for a person comes first, however old it is."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 from enactor._errors import EnactorError
@@ -16,7 +16,7 @@ from enactor.journal import (
     standing,
 )
 from enactor.serve._viewer.values import metadata_of, shorten
-from enactor.session import as_left_behind, is_undecided
+from enactor.session import as_left_behind, current_plan, is_undecided
 
 _PAGE = 50
 _SECTIONS = ("waiting", "decided", "other")
@@ -50,24 +50,32 @@ def runs_page(journal: Journal, search: str, status: str, start: int) -> dict[st
             "status": run.status,
             "task": run.task and shorten(run.task, 300),
             "started": run.started,
-            "asks": asked.get(run.id, Counter()).most_common(),
+            "asks": _asks(journal, run.id) if asked.get(run.id) else [],
         }
         for run in sorted(runs, key=lambda run: page.index(run.id))
     ]
-    waiting = sum(map(bool, asked.values()))
+    waiting = sum(asked.values())
     return {"items": items, "start": start, "total": len(ids), "size": _PAGE, "waiting": waiting}
 
 
-def _asked(journal: Journal, at_rest: list[str]) -> dict[str, Counter[str]]:
-    """For each run that has put calls to a person, how many of each tool's are undecided."""
+def _asked(journal: Journal, at_rest: list[str]) -> dict[str, bool]:
+    """For each run that has put calls to a person, whether any is undecided."""
     containers = {run for (run,) in journal.values(ContainerRecord, ["run"], run=at_rest)}
-    asked: dict[str, Counter[str]] = {}
+    asked: dict[str, bool] = {}
     for stored in journal.find(CallRecord, run=at_rest, answered=None, checked=False):
         if is_undecided(call := as_left_behind(stored)):
-            asked.setdefault(call.run, Counter())[call.tool] += 1
+            asked[call.run] = True
         elif call.schema_hash and call.run not in containers:
-            asked.setdefault(call.run, Counter())
+            asked.setdefault(call.run, False)
     return asked
+
+
+def _asks(journal: Journal, run_id: str) -> list[tuple[str, int]]:
+    try:
+        plan = current_plan(journal, journal.run(run_id))
+    except EnactorError:  # opening this run says why
+        return []
+    return [(group.tool, len(group.calls)) for group in plan.groups] if plan else []
 
 
 def _matching(journal: Journal, words: list[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -134,6 +135,7 @@ def _action(action: TracedAction) -> dict[str, Any]:
         "status": action.status,
         "code": highlight(action.code) if action.code else None,
         "groups": [_group(calls) for calls in group_calls(action.calls)],
+        "rehearsed": Counter(read.tool for read in action.rehearsed).most_common(),
         "stdout": shorten(action.stdout),
         "stderr": shorten(action.stderr),
         "value": None if action.value is None else show_value(action.value),

@@ -27,45 +27,75 @@ export function showApprovals(run, approvals, onDecided) {
 
 function card(run, first, onDecided) {
   let [question, isBusy, isSettled] = [first, false, false];
+  // A plan is decided at once, so the rows that are left out of it wait here until then.
+  const leftOut = new Set();
+  let netTotals = null;
   const reason = reasonField(run);
   /** A click's handler. It decides what `which()` gives, provided that all is still as shown. */
-  const deciding = (approves, which) => async (event) => {
+  const deciding = (which) => async (event) => {
     if (event.detail > 1 || isBusy) return; // the rest of a double click
     isBusy = node.ariaBusy = true;
     notify("refusal", null);
-    draft.isUsed ||= !approves;
-    const ids = which().map((call) => call.id);
-    const decisions = approves ? { approve: ids } : { deny: Object.fromEntries(ids.map((id) => [id, reason.value.trim()])) };
-    await post("decision", { run, shown: question.shown, ...decisions }).catch((error) => notify("refusal", error.message));
+    const { approve = [], deny = [] } = which();
+    draft.isUsed ||= deny.length > 0;
+    const reasons = Object.fromEntries(deny.map((id) => [id, reason.value.trim()]));
+    await post("decision", { run, shown: question.shown, approve, deny: reasons })
+      .catch((error) => notify("refusal", error.message));
     await onDecided();
     isBusy = node.ariaBusy = false;
   };
+  const include = async (id, isIn) => {
+    leftOut[isIn ? "delete" : "add"](id);
+    draw();
+    const without = [...leftOut];
+    const totals = await post("totals", { run, without }).catch((error) => notify("refusal", error.message));
+    if (without.join() === [...leftOut].join()) netTotals = totals;
+    draw();
+  };
   const all = () => question.groups.flatMap((group) => group.calls);
-  // Whether to repeat an effect is decided for each call by itself.
-  const rest = () => all().filter((call) => !call.decision && !call.isUnknown);
   const isLone = all().length === 1;
-  const choice = isLone ? choiceOf(all()[0], deciding) : choiceOfRest(deciding, rest, all);
+  const choice = isLone ? choiceOf(all()[0], deciding) : choiceOfRest(deciding);
   const [head, notes, groups, printed] = [el("div"), el("div"), el("fieldset"), el("div")];
   const buttons = el("fieldset", choice.node);
   const bar = el("div.row.bar", reason, buttons);
   const node = el("article.card", head, notes, isLone ? [groups, printed, bar] : [bar, groups, printed]);
-  const enable = () => (buttons.disabled = groups.disabled = !isSettled || question.isDriven);
+
+  function draw() {
+    const { plan, isDriven, changed, unforeseen, action } = question;
+    if (!plan) leftOut.clear();
+    buttons.disabled = groups.disabled = !isSettled || isDriven;
+    node.classList.toggle("settled", all().every((call) => call.decision));
+    syncOne(head, [plan, all().map((call) => call.decision)], () => heading(question, all()));
+    syncOne(notes, { isDriven, changed, unforeseen }, cautions);
+    const staged = question.groups.map((group) => ({
+      ...group,
+      totals: leftOut.size && netTotals ? (netTotals[group.tool] ?? []) : group.totals,
+      calls: group.calls.map((call) => (plan && isOpen(call) ? { ...call, isIn: !leftOut.has(call.id) } : call)),
+    }));
+    sync(groups, staged, (group) => group.tool, (group) =>
+      isLone ? loneCall(group.calls[0]) : groupTable(action, group, deciding, include));
+    choice.update(isLone ? all()[0] : { plan, calls: all(), leftOut });
+    syncOne(printed, question.printed, printedSoFar);
+  }
+
   setTimeout(() => {
     isSettled = true;
-    enable();
+    draw();
   }, SETTLE_MS);
   return live(node, first, (latest) => {
     question = latest;
-    enable();
-    node.classList.toggle("settled", all().every((call) => call.decision));
-    syncOne(head, all().map((call) => call.decision), () => heading(question, all()));
-    syncOne(notes, question.isDriven, () =>
-      el("p.facts", "The run's process is still going. Answer there, or once it pauses."));
-    sync(groups, question.groups, (group) => group.tool, (group) =>
-      isLone ? loneCall(group.calls[0]) : groupTable(question.action, group, deciding));
-    choice.update(all()[0]);
-    syncOne(printed, question.printed, printedSoFar);
+    draw();
   });
+}
+
+/** Whether a decision on many covers it. To repeat an effect is decided for each call by itself. */
+const isOpen = (call) => !call.decision && !call.isUnknown;
+
+function cautions({ isDriven, changed, unforeseen }) {
+  return el("div",
+    isDriven && el("p.facts", "The run's process is still going. Answer there, or once it pauses."),
+    changed && el("p.notice.bad", el("strong", "It left the plan that was approved. "), changed),
+    unforeseen && el("p.notice.wait", el("strong", "It may ask for more. "), unforeseen));
 }
 
 function reasonField(run) {
@@ -76,7 +106,7 @@ function reasonField(run) {
   return draft.field;
 }
 
-function heading({ groups, action }, calls) {
+function heading({ groups, action, plan }, calls) {
   const count = (decision) => calls.filter((call) => call.decision === decision).length;
   const asks = count(null) > 0;
   if (calls.length === 1) {
@@ -87,13 +117,13 @@ function heading({ groups, action }, calls) {
   const tally = [["allow", "approved"], ["deny", "denied"], [null, "undecided"]]
     .map(([decision, word]) => count(decision) && `${number(count(decision))} ${word}`);
   const total = counted(calls.length, "call");
-  return el("div.row", el("h2", asks ? `Approve ${total}?` : `Decided ${total}`), set(facts(...tally), { role: "status" }));
+  return el("div.row", el("h2", asks ? `Approve ${plan ? "this plan of " : ""}${total}?` : `Decided ${total}`), set(facts(...tally), { role: "status" }));
 }
 
 /** Two buttons that stay where they are, so that a decision can be changed. */
 function choiceOf(first, deciding) {
   const [deny, approve] = [false, true].map((approves) =>
-    button(approves ? ".approve" : ".deny", "", deciding(approves, () => [first])));
+    button(approves ? ".approve" : ".deny", "", deciding(() => ({ [approves ? "approve" : "deny"]: [first.id] }))));
   return live(el("div.choice", deny, approve), first, ({ decision, isUnknown }) => {
     set(deny, { ariaPressed: decision === "deny", textContent: decision === "deny" ? "Denied" : "Deny" });
     const label = decision === "allow" ? "Approved" : isUnknown ? "Run it again" : "Approve";
@@ -101,13 +131,18 @@ function choiceOf(first, deciding) {
   });
 }
 
-function choiceOfRest(deciding, rest, all) {
-  const [deny, approve] = [button(".deny", "", deciding(false, rest)), button(".approve", "", deciding(true, rest))];
-  const update = () => {
-    const left = rest().length;
-    const which = !left ? "the rest" : `${left === all().length ? "all" : "the other"} ${number(left)}`;
-    set(deny, { disabled: !left, textContent: `Deny ${which}` });
-    set(approve, { disabled: !left, textContent: `Approve ${which}` });
+function choiceOfRest(deciding) {
+  let [approval, rest] = [{}, []];
+  const deny = button(".deny", "", deciding(() => ({ deny: rest })));
+  const approve = button(".approve", "", deciding(() => approval));
+  const update = ({ plan, calls, leftOut }) => {
+    rest = calls.filter(isOpen).map((call) => call.id);
+    const out = rest.filter((id) => leftOut.has(id));
+    approval = plan ? { approve: [plan], deny: out } : { approve: rest };
+    const which = !rest.length ? "the rest" : `${rest.length === calls.length ? "all" : "the other"} ${number(rest.length)}`;
+    const label = out.length ? `${number(rest.length - out.length)}, deny ${number(out.length)}` : which;
+    set(deny, { disabled: !rest.length, textContent: `Deny ${which}` });
+    set(approve, { disabled: rest.length === out.length, textContent: `Approve ${label}` });
   };
   return { node: el("div.choice", deny, approve), update };
 }
@@ -123,7 +158,7 @@ function ruling({ decision, by, reason }) {
   return text && el(`p.ruling.${decision === "allow" ? "good" : "bad"}`, text);
 }
 
-function groupTable(action, first, deciding) {
+function groupTable(action, first, deciding, include) {
   let group = first;
   const names = [...new Set(group.calls.flatMap((call) => call.arguments.map(([name]) => name)))];
   const columns = names.length && names.length <= MAX_COLUMNS && names;
@@ -135,29 +170,36 @@ function groupTable(action, first, deciding) {
   const list = pagedList("row", pageAt, (rows, page) => {
     if (!rows.firstChild) rows.append(table);
     const items = page.items.map((call, index) => ({ ...call, position: page.start + index + 1 }));
-    sync(body, items, (call) => call.id, (call) => tableRow(call, columns, deciding));
+    sync(body, items, (call) => call.id, (call) => tableRow(call, columns, deciding, include));
   });
   const lines = [...new Set(group.calls.map((call) => call.line))].slice(0, MAX_COLUMNS);
+  const [title, sums] = [el("h3"), el("span.totals")];
   const node = el("section.tool",
-    el("div.row", el("h3", el("code", group.tool), ` × ${number(group.calls.length)}`),
-      lines.map((line) => lineLink(action, line)), facts(group.effect)),
+    el("div.row", title, sums, facts(group.effect), lines.map((line) => lineLink(action, line))),
     list.node);
   return live(node, first, (latest) => {
     group = latest;
+    const kept = group.calls.filter((call) => call.decision !== "deny" && call.isIn !== false).length;
+    const count = `${number(kept)}${kept < group.calls.length ? ` of ${number(group.calls.length)}` : ""}`;
+    title.replaceChildren(el("code", group.tool), ` × ${count}`);
+    sums.replaceChildren(...group.totals.map(([name, total]) => el("span.tag", "total ", name, " ", el("strong", total))));
     list.reload();
   });
 }
 
-function tableRow(first, columns, deciding) {
+function tableRow(first, columns, deciding, include) {
   const values = new Map(first.arguments);
   const cells = columns
     ? columns.map((name) => el("td", values.has(name) && outline(values.get(name))))
     : el("td", argumentsOf(first));
   const [choice, note] = [choiceOf(first, deciding), el("div")];
+  const box = set(el("input"), { type: "checkbox", onchange: () => include(first.id, box.checked) });
+  const tick = el("label", "Include ", box);
   const node = el("tr", set(el("th", number(first.position)), { title: first.id }), cells,
-    el("td.decision", choice.node, first.isUnknown && el("p.ruling.bad", UNKNOWN), note));
+    el("td.decision", tick, choice.node, first.isUnknown && el("p.ruling.bad", UNKNOWN), note));
   return live(node, first, (call) => {
-    node.className = call.decision ?? "";
+    node.className = call.isIn === false ? "deny" : (call.decision ?? "");
+    [tick.hidden, choice.node.hidden, box.checked] = [call.isIn === undefined, call.isIn !== undefined, call.isIn];
     choice.update(call);
     syncOne(note, call, () => el("div", ruling(call)));
   });

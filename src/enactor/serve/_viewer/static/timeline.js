@@ -66,7 +66,8 @@ function actionBlock(run, first) {
       row.line ? codeLine(action.number, row, showCalls) : lastCall(action.number, row));
     const keyOf = ({ line, tool, status, decision, decidedBy }) => JSON.stringify([line, tool, status, decision, decidedBy]);
     sync(groups, action.groups, keyOf, (group) => groupBlock(run, action.number, group));
-    showParts(results, [["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
+    const rehearsed = action.rehearsed.map(([tool, count]) => `${tool} × ${number(count)}`).join(", ");
+    showParts(results, [["read ahead", rehearsed], ["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
     files.update(action);
     showParts(failures, [["error", action.error], ["note", action.note]]);
   });
@@ -74,7 +75,7 @@ function actionBlock(run, first) {
 
 function part([label, content]) {
   const isLinked = label === "error" || label === "stderr";
-  return output(label, isLinked ? withLinks(content) : content, `.${label}${label === "error" ? ".failed" : ""}`);
+  return output(label, isLinked ? withLinks(content) : content, { error: ".failed", stdout: ".stdout" }[label]);
 }
 
 /** A traceback's text, in which each mention of an action leads to its code. */
