@@ -14,6 +14,7 @@ def results(seen):
     return " | ".join(seen.results)
 
 
+@pytest.mark.slow
 def test_five_writes_in_a_loop_each_approved_from_a_new_process(enactor, resume, serve):
     fake = serve(
         python("import math\nclass Box: pass\nbox = Box()\nbox.n = look(7)\nf = lambda: box.n"),

@@ -53,6 +53,7 @@ def steps(stride):
 
 @pytest.mark.parametrize("stride", [7, EVERY_STEP])
 @pytest.mark.parametrize("how", ["kill", "full"])
+@pytest.mark.slow
 def test_no_file_is_lost(execute, resume, how, stride):
     for step in steps(stride):
         paused = execute(MOVES, "--workspace", "work", KEEP_NOTHING="1")

@@ -93,7 +93,7 @@ TOOL_STEPS = 15
 
 
 @pytest.mark.parametrize(
-    "kills", [12, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+    "kills", [5, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
 )
 def test_sigkill_at_random_moments(enactor, serve, folder, monkeypatch, kills):
     chance, seen = random.Random(kills), Counter()

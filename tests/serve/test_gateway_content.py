@@ -6,6 +6,7 @@ import json
 import re
 
 import PIL.Image
+import pytest
 
 from tests.support.gateway import ASK, continued, gateway_to, result, scripted_model, tool, uses
 from tests.support.providers import Call
@@ -39,6 +40,7 @@ def landmarks(request):
     return " ".join(re.findall(pattern, json.dumps(request.body))).replace("iVBOR", "png")
 
 
+@pytest.mark.slow
 def test_content_keeps_its_titles_boundaries_and_order(provider, tmp_path):
     in_order, tools = f"BEFORE png png AFTER png {DOCUMENTS}", [tool("look", ["direct"])]
     marked = f"BEFORE [image 1 [image 2 AFTER [image 3 {DOCUMENTS}"

@@ -112,6 +112,7 @@ def test_an_expired_container_is_named_and_its_run_ends(model, tmp_path):
         assert gateway.create().content[-1].text == "There was room."
 
 
+@pytest.mark.slow
 def test_format_1_is_resumed_until_it_expires(model, tmp_path):
     """The sample holds a paused container, and a copy of it that has expired."""
     sample = json.loads(SAMPLE.read_text())

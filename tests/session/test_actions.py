@@ -144,6 +144,7 @@ def run_alone(code):
         return session.run(code)
 
 
+@pytest.mark.slow
 def test_humaneval_in_a_session_each(humaneval):
     results = {name: run_alone(code) for name, code in humaneval.items()}
     assert {name: each.error for name, each in results.items() if each.status != "ok"} == {}

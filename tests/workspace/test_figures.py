@@ -54,6 +54,7 @@ def bar(colour):
 TWO = "plt.figure(1); bar('red'); plt.figure('b'); bar('blue'); "
 
 
+@pytest.mark.slow
 def test_savefig_saves_the_chart_that_was_closed(session):
     session.run(SAVING)
     for *actions, colours in [

@@ -73,6 +73,7 @@ def test_a_shutdown_drains_and_leaves_pauses_resumable(tmp_path, flags):
     assert (tmp_path / "paid").read_text() == "1\n2\n"
 
 
+@pytest.mark.slow
 def test_limits_are_kept_and_idle_sessions_expire(tmp_path):
     with serving(tmp_path, *TOOLS, live_sessions=1, idle_seconds=1, drain_seconds=0.1) as server:
         client, hold = server.client(), Hold(tmp_path)
