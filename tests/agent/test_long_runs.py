@@ -163,6 +163,7 @@ def test_a_damaged_shortening_is_explained(scripted, journal_path, damage):
     [(body,), *_] = rows(journal_path, "SELECT body FROM messages WHERE kind = 'shortening'")
     damaged = encode(decode(body) | damage).hex()
     rows(journal_path, f"UPDATE messages SET body = x'{damaged}' WHERE kind = 'shortening'")
+    agent, _ = scripted(journal=journal_path)  # one that has only the journal
     assert f"the run {run.id} is damaged" in agent.run("More.", after=run).error
 
 

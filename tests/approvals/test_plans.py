@@ -239,6 +239,42 @@ def test_a_file_that_a_rehearsed_read_fetches_is_no_edit_of_the_users(shop, tmp_
         assert session.resume([paused.plan.id]).value == "7"
 
 
+def test_so_does_one_that_the_next_plan_does_not_reach(session, shop):
+    code = """\
+for n in (1, 2, 3):
+    try:
+        refund(n, 1)
+    except ToolError:
+        email("a", untyped(n)["ref"]["code"].lower())
+"""
+    plan = session.run(code).plan
+    result = session.resume([plan.id], deny=[plan.calls[0], plan.calls[2]])
+    while result.plan:
+        result = session.resume([result.plan.id])
+    assert [each for each in shop.effects if each[0] == "refund"] == [("refund", 2, 1)]
+
+
+def test_and_one_that_is_two_results_deep(session, shop):
+    code = "email('a', 'b')\nrefund(1, price(1))\nuntyped(untyped(untyped('x')))"
+    plan = session.run(code).plan
+    shop.orders[0]["cents"] = 999
+    again = session.resume([plan.id], deny=[plan.calls[-1]]).plan
+    assert "untyped was denied" in session.resume([again.id]).error
+
+
+def test_a_standing_approval_does_not_cover_the_retry_of_a_denied_call(session, shop):
+    plan = session.run("email('a', 'b')\ntry: refund(1, 1)\nexcept ToolError: refund(1, 1)").plan
+    again = session.resume([plan.id], deny=[plan.calls[1]], allow={"refund": 5})
+    assert (again.status, len(shop.effects)) == ("paused", 1)
+
+
+def test_calls_through_one_helper_keep_their_order(session, shop):
+    code = "def do(n):\n    try: refund(n, n)\n    except ToolError: pass\ndo(1)\ndo(2)"
+    plan = session.run(code).plan
+    shop.failing.add(1)
+    assert (session.resume([plan.id]).status, shop.effects) == ("paused", [])
+
+
 def test_denying_the_plan_runs_nothing(session, shop):
     plan = session.run(CAUGHT).plan
     assert session.resume(deny=[plan.id]).status == "error"

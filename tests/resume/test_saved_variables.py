@@ -91,6 +91,12 @@ def replayed(monkeypatch):
         ("import csv\nwith open('/dev/null') as f:\n    r = csv.DictReader(f)", "f.closed", True),
         ("import sqlite3\ndb = sqlite3.connect(':memory:'); db.close(); x = 1", "x", 1),
         ("def f():\n    global late\n    late = 4", "f(); late", 4),
+        ("s = set(range(0, 800, 8))\nlen(s)", "8 in s", True),
+        (
+            "class E(Exception):\n    def __init__(self, n): super().__init__(f'no {n}')\ne = E(5)",
+            "str(e)",
+            "no 5",
+        ),
         ("async def f(): return await double(2)", "await f()", 4),
         ("import functools\n@functools.cache\ndef f(n): return n + 1", "f(1)", 2),
     ],
@@ -127,6 +133,13 @@ def test_a_traceback_quotes_a_saved_function():
         ("import csv\ncsv.field_size_limit(99)", "csv.field_size_limit()", 99),
         ("import logging\nlog = logging.getLogger('a')\nlog.setLevel(7)", "log.level", 7),
         ("d = {}; keys = d.keys()", "d[1] = 2; list(keys)", [1]),
+        ("s = set(range(0, 800, 8))\nfirst = list(s)", "list(s) == first", True),
+        ("import os\nos.umask(0o27)", "os.umask(0)", 0o27),
+        (
+            "import numpy as np\na = np.zeros(2); parts = np.split(a, 2)",
+            "parts[0][:] = 1; a.tolist()",
+            [1, 0],
+        ),
         ("big = bytes(49 * 2**20)", "len(big)", 49 * 2**20),
     ],
 )

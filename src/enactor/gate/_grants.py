@@ -79,7 +79,8 @@ class Grants:
                 call.reason = step.reason
             self._use(step, call)
         allowance = self._allowances.get(call.tool)
-        if call.decision == "ask" and allowance and allowance.remaining > 0:
+        is_open = call.decision == "ask"
+        if is_open and allowance and allowance.remaining and not self._was_denied(call):
             allowance.remaining -= 1
             call.decision, call.decided_by = "allow", allowance.decided_by
             self._log.save_together([allowance, call])
@@ -103,11 +104,15 @@ class Grants:
         self._log.save_together(self.steps)
         self._order = None
 
-    def unused_denials(self) -> Iterator[tuple[StepRecord, dict[str, Any]]]:
-        """Each with its arguments, filled in where they can be."""
-        for step in self.steps:
-            if step.decision == "deny" and step.call is None:
-                yield step, self._arguments(step) or decode(step.arguments)
+    def arguments_of(self, step: StepRecord) -> dict[str, Any]:
+        """Filled in, if they can be by now."""
+        return self._arguments(step) or decode(step.arguments)
+
+    def _was_denied(self, call: CallRecord) -> bool:
+        """A retry of it is for a person again."""
+        denied = (s for s in self._by_call.values() if s.decision == "deny" and s.tool == call.tool)
+        given = fingerprint(decode(call.arguments or b""))
+        return any(fingerprint(self.arguments_of(step)) == given for step in denied)
 
     def departure(self, call: CallRecord) -> str:
         """Why no step covers this call, for a person."""
@@ -116,7 +121,7 @@ class Grants:
                 return f"{call.tool} is as planned, but {obstacle}."
         given = decode(call.arguments) if call.arguments else {}
         unused = [step for step in self.steps if step.call is None and step.tool == call.tool]
-        planned = [self._arguments(step) or decode(step.arguments) for step in unused]
+        planned = [*map(self.arguments_of, unused)]
         if not planned:
             return f"The plan had no further call of {call.tool}."
         changes = min((_differences(then, given) for then in planned), key=len)
@@ -192,6 +197,9 @@ class _Order:
         for number, site in enumerate(sites):
             start, end = number if number > end else start, max(end, last[site])
             self._loop_starts.append(start)
+            if steps[number].in_order:
+                self._rounds.append(range(max(number - 1, start), number))
+                continue
             if number > start and sites[number - 1] == site:
                 self._rounds.append(self._rounds[-1])
                 continue

@@ -185,6 +185,7 @@ class StepRecord:
     schema_hash: str | None = None
     files: str | None = None
     asks: bool = True  # else it is here because other steps follow it, or use its result
+    in_order: bool = False  # several places reach its line, so its calls are no rounds of a loop
     decision: Literal["allow", "deny"] | None = None
     decided_by: str | None = None
     reason: str | None = None

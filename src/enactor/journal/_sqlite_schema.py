@@ -104,8 +104,8 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         """CREATE TABLE plan_steps (
             run TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, tool TEXT NOT NULL,
             line INTEGER NOT NULL, arguments BLOB NOT NULL, revealed BLOB, holes BLOB,
-            schema_hash TEXT, files TEXT, asks INTEGER NOT NULL, decision TEXT, decided_by TEXT,
-            reason TEXT, call TEXT, PRIMARY KEY (run, number))""",
+            schema_hash TEXT, files TEXT, asks INTEGER NOT NULL, in_order INTEGER NOT NULL,
+            decision TEXT, decided_by TEXT, reason TEXT, call TEXT, PRIMARY KEY (run, number))""",
         """CREATE TABLE allowances (
             run TEXT NOT NULL, tool TEXT NOT NULL, remaining INTEGER NOT NULL,
             decided_by TEXT NOT NULL, PRIMARY KEY (run, tool))""",

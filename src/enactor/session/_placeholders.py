@@ -7,6 +7,7 @@ second is as unlike the first as the schema allows, so that a branch on a result
 import ast
 import itertools
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -41,6 +42,7 @@ class Hints:
         for node in self._nodes:
             if isinstance(node, ast.Compare):
                 self._note_comparison(node)
+        self.shared_lines = _lines_of_helpers(self._nodes)
 
     def keys_at(self, line: int) -> Keys:
         """Those looked up in the result of the call at this line."""
@@ -76,6 +78,20 @@ class Hints:
                     value = value - 1 if is_ordering and type(value) in (int, float) else value
                     for key in keys:
                         self.turning.setdefault(key, []).append(value)
+
+
+def _lines_of_helpers(nodes: list[ast.AST]) -> set[int]:
+    """Those of the functions that are used in more than one place, and of those that they use."""
+    kinds = ast.FunctionDef, ast.AsyncFunctionDef
+    functions = {node.name: node for node in nodes if isinstance(node, kinds)}
+    uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+    uses.update(node.attr for node in nodes if isinstance(node, ast.Attribute))
+    shared = [name for name in functions if uses[name] > 1]
+    for name in shared:
+        used = {node.id for node in ast.walk(functions[name]) if isinstance(node, ast.Name)}
+        shared += (used & functions.keys()).difference(shared)
+    spans = (range(functions[n].lineno, (functions[n].end_lineno or 0) + 1) for n in shared)
+    return {*itertools.chain(*spans)}
 
 
 def _lookup(node: ast.AST) -> tuple[ast.AST, list[str]]:

@@ -1,9 +1,12 @@
 """The plan of an open action: kept while it holds, and made anew when the code departs from it."""
 
 import ast
+import hashlib
+import itertools
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enactor.gate import Account, Grants, Plan, as_plan
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 # After a plan that ended at a branch, the next one is likely to. So few steps are tried first.
 _FEW_STEPS = 4
+_BY_CONTENT = "step_"
 _INDIRECT = frozenset({"eval", "exec", "getattr", "globals", "locals", "vars", "__builtins__"})
 _REPEATING = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp)
 _DEFERRING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
@@ -137,23 +141,33 @@ def _add_pending(plan: StoredPlan, pending: Sequence[CallRecord]) -> None:
 
 
 def _keep_denials(plan: StoredPlan, earlier: Grants) -> None:
-    """What a person has denied is not offered again with the rest, to be approved unnoticed."""
-
+    """What a person has denied stays so for the whole action, whether or not this plan has it."""
     denied: dict[str, list[StepRecord]] = {}
-    then, now = ({s.id: s.arguments for s in each} for each in (earlier.steps, plan.steps))
-    for old, arguments in earlier.unused_denials():
-        denied.setdefault(_spelt(old.tool, arguments, then), []).append(old)
+    names: dict[str, str] = {}
+    for old in earlier.steps:
+        arguments = earlier.arguments_of(old)
+        names[old.id] = name = old.id if _is_kept(old) else _name(old.tool, arguments, names)
+        if old.decision == "deny":
+            kept = replace(old, id=name, line=0, arguments=encode(arguments), holes=None)
+            denied.setdefault(name, []).append(kept)
     for step in plan.steps if denied else ():
-        if not step.call and (olds := denied.get(_spelt(step.tool, decode(step.arguments), now))):
-            old = olds.pop(0)
-            step.decision, step.decided_by, step.reason = "deny", old.decided_by, old.reason
+        names[step.id] = name = _name(step.tool, decode(step.arguments), names)
+        unused = (old for old in denied.get(name, ()) if not (old.call or step.call))
+        if like := next(unused, None):
+            denied[name].remove(like)
+            step.decision, step.decided_by, step.reason = "deny", like.decided_by, like.reason
+    for old in itertools.chain(*denied.values()):
+        plan.steps.append(replace(old, number=len(plan.steps)))
 
 
-def _spelt(tool: str, arguments: object, steps: Mapping[str, bytes]) -> str:
-    """The same in any plan: a step whose result it uses goes by its arguments, not by its id."""
-    return tool + re.sub(
-        r"call_\w+", lambda id_: repr(steps.get(id_[0], id_[0])), to_text(arguments)
-    )
+def _is_kept(step: StepRecord) -> bool:
+    return step.id.startswith(_BY_CONTENT)
+
+
+def _name(tool: str, arguments: object, names: Mapping[str, str]) -> str:
+    """The same in any plan, since a step whose result it uses goes by such a name too."""
+    text = re.sub(r"call_\w+", lambda found: names.get(found[0], found[0]), to_text(arguments))
+    return _BY_CONTENT + hashlib.sha256(ascii((tool, text)).encode()).hexdigest()
 
 
 def _is_last_call(

@@ -232,6 +232,7 @@ class _Noting(_Pass):
             schema_hash=ticket.entry.schema_hash,
             files=self._digest(ticket),
             asks=call.decision == "ask",
+            in_order=call.line in self.rehearsal.hints.shared_lines,
             call=call.id if is_open else None,
         )
         self.steps.append(step)

@@ -120,6 +120,16 @@ def test_a_session_pauses_for_approval(client, session, folder):
     assert waiting not in ok(client.get("/v1/approvals"))["approvals"]
 
 
+def test_a_plan_and_a_standing_approval(client, session):
+    plan = run_code(client, session, "[pay(n) for n in (111, 112)]")["plan"]
+    assert (plan["summary"], plan["complete"]) == (["pay x 2"], True)
+    body = {"approve": [plan["id"]], "allow": {"pay": 1}}
+    done = ok(client.post(f"{session}/resume", json=body))
+    assert (done["value"], done["plan"]) == (["receipt 111", "receipt 112"], None)
+    statuses = [run_code(client, session, f"pay({n})")["status"] for n in (113, 114)]
+    assert statuses == ["ok", "paused"]
+
+
 def test_a_denial_gives_its_reason_to_the_code(client, session):
     (call,) = run_code(client, session, "pay(102)")["pending"]
     result = ok(client.post(f"{session}/resume", json={"deny": {call["id"]: "Not today."}}))

@@ -20,6 +20,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from inspect import getattr_static
 from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any
 
@@ -30,6 +31,7 @@ _GUEST = __name__.rsplit(".", 2)[0]
 _READER, _WRITER = type(csv.reader(())), type(csv.writer(io.StringIO()))
 _LOCK, _CACHE = type(threading.Lock()), type(functools.cache(int))
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_OF_ERRORS = vars(BaseException)["__reduce__"]
 _ATTRIBUTES = (
     *("__annotations__", "__defaults__", "__dict__", "__doc__"),
     *("__kwdefaults__", "__module__", "__name__", "__qualname__"),
@@ -98,6 +100,8 @@ class Pickler(pickle.Pickler):
             return _closed_database_like(value)
         if value is self._namespace or (kind is Toolbox):
             raise TypeError("it is the interpreter itself")
+        if kind.__module__ == "__main__" and getattr_static(kind, "__reduce__") is _OF_ERRORS:
+            return _new_error, (kind, value.args), vars(value)
         if isinstance(value, type):
             return self._cloud.reducer_override(value)
         if kind not in copyreg.dispatch_table and (own := self._cloud.dispatch_table.get(kind)):
@@ -120,6 +124,11 @@ class Pickler(pickle.Pickler):
 def _set_attributes(target: object, state: dict[str, Any]) -> None:
     for name, value in state.items():
         setattr(target, name, value)
+
+
+def _new_error(kind: Any, args: tuple[Any, ...]) -> object:
+    """Without its `__init__`, which may build `args` from other arguments."""
+    return kind.__new__(kind, *args)
 
 
 def _new_cell() -> CellType:

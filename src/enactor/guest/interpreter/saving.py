@@ -18,10 +18,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.util import MAGIC_NUMBER
 from inspect import isroutine
+from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ _STATELESS = frozenset(
 _HARMLESS = re.compile(r"\.(?:seed|shuffle|save\w*|std(?:out|err)\.\w+)$|^os\.environ\b|^sys\.path")
 _SETTER = re.compile(r"(?i)\.(?:set|use|add_|reset|enable|disable)|config|register|filter|limit")
 _LIBRARIES_FILES = frozenset({".cache", ".config", ".gitconfig", ".polars-spill"})
+_MOST_ITEMS = 1000
 _VIEWS: tuple[object, ...] = ({}.keys(), {}.values(), {}.items(), memoryview(b""))
 _real_monotonic = time.monotonic  # from before the clocks go through the tape
 
@@ -81,6 +83,7 @@ class Saver:
         self._compiler, self._skills = compiler, skills
         self._imports: set[str] = set()  # `import a.b` binds only `a`
         self._has_set_modules = False
+        self._in_order: set[str] = set()  # variables whose order the code may have relied on
         self._seen_modules: set[str] = set()
         self._too_large: dict[str, int] = {}  # the id of each, so that it is not tried every time
         self._most, self._deadline = 0, 0.0
@@ -207,6 +210,7 @@ class Saver:
             or self._scratch_files() - self._given_files
             or self._has_own_modules()
             or _share_memory(variables)
+            or _would_reorder(variables[name] for name in self._in_order & variables.keys())
         )
 
     def _has_own_modules(self) -> bool:
@@ -230,6 +234,7 @@ class Saver:
             module = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError):
             return
+        self._in_order.update(_names_used_in_order(module))
         imported: dict[str, str] = {}
         for node in ast.walk(module):
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -242,6 +247,7 @@ class Saver:
                 name = self._in_module(node.value.func, imported)
                 is_for_effect = node is not module.body[-1] or _SETTER.search(name)
                 is_change = is_for_effect and name.partition(".")[0] not in _STATELESS
+                is_change = is_change or name.endswith((".tzset", ".umask"))
             elif isinstance(node, ast.Attribute | ast.Subscript):
                 is_change = not isinstance(node.ctx, ast.Load)
                 name = self._in_module(node, imported) if is_change else ""
@@ -274,13 +280,44 @@ def _is_the_codes(thread: threading.Thread) -> bool:
     return thread is not threading.current_thread() and not thread.name.startswith("asyncio_")
 
 
+def _with_items(values: Iterable[Any]) -> list[Any]:
+    """Each once, with the first items of the lists, tuples and dicts among them."""
+    found = {id(value): value for value in values}
+    for value in [*found.values()]:
+        if isinstance(value, list | tuple | dict):
+            items = value.values() if isinstance(value, dict) else value
+            found.update((id(item), item) for item in islice(items, _MOST_ITEMS))
+    return [*found.values()]
+
+
 def _share_memory(variables: dict[str, Any]) -> bool:
     """A view would be loaded as a copy."""
     array = getattr(sys.modules.get("numpy"), "ndarray", None)
-    values = {id(value): value for value in variables.values()}.values()
+    values = _with_items(variables.values())
     owners = [id(v if v.base is None else v.base) for v in values if type(v) is array]
     kinds = set(map(type, values))
     return len(set(owners)) < len(owners) or not kinds.isdisjoint(map(type, _VIEWS))
+
+
+def _would_reorder(values: Iterable[Any]) -> bool:
+    """Loading builds a set anew, so paging through one could repeat or skip items."""
+    orders = ([*each] for each in _with_items(values) if type(each) in (set, frozenset))
+    return any([*set(order)] != order for order in orders)
+
+
+def _names_used_in_order(module: ast.Module) -> Iterator[str]:
+    """All but those in `x in s`, `s | t`, `s.add(x)`, `len(s)` and the like."""
+    for parent in ast.walk(module):
+        match parent:
+            case ast.Compare() | ast.BinOp() | ast.AugAssign():
+                continue
+            case ast.Call(ast.Name("len" | "max" | "min" | "sorted" | "sum")):
+                continue
+            case ast.Attribute(attr=name) if name not in ("items", "pop", "values"):
+                continue
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                yield node.id
 
 
 @contextlib.contextmanager
