@@ -60,6 +60,19 @@ def fault(schema, arguments):
     return "; ".join(sorted({f"{error.json_path}: {error.validator}" for error in errors}))
 
 
+def without_default_nones(schema, value):
+    """Enactor leaves out a None that does not fit its property, yet is that property's default."""
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        own = schema.get("properties", {}).get(key, {})
+        is_default = item is None and own.get("default", ...) is None
+        if not is_default or jsonschema.Draft202012Validator(own).is_valid(None):
+            kept[key] = without_default_nones(own, item)
+    return kept
+
+
 def check(definitions, calls):
     """Returns what is wrong with those of the calls that break their schema."""
     received, faults = [], []
@@ -77,6 +90,8 @@ def check(definitions, calls):
             coded = session.run(f"{entry.python_name}({spelled})")
             if problem := fault(entry.tool.input_schema, arguments):
                 faults.append(f"{name} {problem}")
+                arguments = without_default_nones(entry.tool.input_schema, arguments)
+            if fault(entry.tool.input_schema, arguments):
                 assert (typed.status, coded.status, received) == ("error", "error", []), name
             else:
                 assert received == [arguments, arguments], (name, typed.error, coded.error)
