@@ -1,6 +1,7 @@
 """What a killed action leaves of a native session."""
 
 import contextlib
+import select
 from pathlib import Path
 
 import psutil
@@ -181,5 +182,6 @@ def test_a_limit_that_is_passed_between_actions_is_reported(open_session):
     big = Path(home, "big")
     big.write_bytes(b"x" * 2**21)
     assert eventually(lambda: not worker.is_running() and not big.exists())
-    assert eventually(lambda: sandbox_of(session)._poller.poll(0))
+    channel = sandbox_of(session)._connection.socket
+    assert eventually(lambda: select.select([channel], [], [], 0)[0])
     assert "newest files were removed" in session.run("os.sep").stderr

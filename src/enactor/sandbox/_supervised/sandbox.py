@@ -51,7 +51,7 @@ class SupervisedSandbox:
     def start(self, action: Action) -> int | None:
         self._cancelled, self._restless_since = False, 0.0
         restored_to = 0 if self._is_lost else None
-        if (ready := self._poller.poll(0)) and self._pipes.control.fileno() in dict(ready):
+        if self._has_died_idle():
             restored_to = self._recover_from_idle_death()
         if self._is_lost:
             self._attach()
@@ -147,6 +147,13 @@ class SupervisedSandbox:
             return bool(answer["busy"] or (answer["frozen"] and not self._suspended))
         self._unheard = answer  # the worker was stopped meanwhile
         return True
+
+    def _has_died_idle(self) -> bool:
+        """The worker's channel closes first: its supervisor may tidy up before it reports."""
+        if not (ready := dict(self._poller.poll(0))):
+            return False
+        has_hung_up = ready.get(self._connection.socket.fileno(), 0) & select.POLLHUP
+        return bool(has_hung_up) or self._pipes.control.fileno() in ready
 
     def _recover_from_idle_death(self) -> int:
         restored_to, report = self._restore()
