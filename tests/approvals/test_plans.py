@@ -266,6 +266,7 @@ def test_a_standing_approval_does_not_cover_the_retry_of_a_denied_call(session, 
     plan = session.run("email('a', 'b')\ntry: refund(1, 1)\nexcept ToolError: refund(1, 1)").plan
     again = session.resume([plan.id], deny=[plan.calls[1]], allow={"refund": 5})
     assert (again.status, len(shop.effects)) == ("paused", 1)
+    assert (session.resume(allow={"refund": 5}).status, len(shop.effects)) == ("paused", 1)
 
 
 def test_calls_through_one_helper_keep_their_order(session, shop):

@@ -80,7 +80,7 @@ class Grants:
             self._use(step, call)
         allowance = self._allowances.get(call.tool)
         is_open = call.decision == "ask"
-        if is_open and allowance and allowance.remaining and not self._was_denied(call):
+        if is_open and allowance and allowance.remaining and self.may_stand_for(call):
             allowance.remaining -= 1
             call.decision, call.decided_by = "allow", allowance.decided_by
             self._log.save_together([allowance, call])
@@ -108,8 +108,11 @@ class Grants:
         """Filled in, if they can be by now."""
         return self._arguments(step) or decode(step.arguments)
 
+    def may_stand_for(self, call: CallRecord) -> bool:
+        """Whether a standing approval can cover it. Else a person must name that very call."""
+        return call.status != "unknown" and not self._was_denied(call)
+
     def _was_denied(self, call: CallRecord) -> bool:
-        """A retry of it is for a person again."""
         denied = (s for s in self._by_call.values() if s.decision == "deny" and s.tool == call.tool)
         given = fingerprint(decode(call.arguments or b""))
         return any(fingerprint(self.arguments_of(step)) == given for step in denied)

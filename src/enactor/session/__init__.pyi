@@ -8,6 +8,7 @@ from ._decisions import Decisions as Decisions
 from ._decisions import Denials as Denials
 from ._decisions import as_left_behind as as_left_behind
 from ._decisions import cancel_at_rest as cancel_at_rest
+from ._decisions import coverable as coverable
 from ._decisions import current_plan as current_plan
 from ._decisions import decide_only as decide_only
 from ._decisions import is_kept as is_kept

@@ -1,12 +1,12 @@
 """Changing an unfinished run from outside: a person's decisions, and what a crash left open."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from enactor._errors import UsageError
 from enactor._text import nearest
-from enactor.gate import Call, Plan, as_plan
+from enactor.gate import Call, Grants, Plan, as_plan
 from enactor.journal import (
     UNFINISHED,
     ActionRecord,
@@ -155,7 +155,7 @@ def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = F
         if name in approved or name in denied:
             each.decision, each.decided_by = "allow" if name in approved else "deny", by
             each.reason = None if name in approved else reasons.get(name) or each.reason
-    for call in filter(_may_be_covered, calls):
+    for call in coverable(log.journal, log.run, calls) if allowances else ():
         if (allowance := allowances.get(call.tool)) and allowance.remaining:
             allowance.remaining -= 1
             call.decision, call.decided_by = "allow", by
@@ -163,9 +163,12 @@ def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = F
     log.flush()
 
 
-def _may_be_covered(call: CallRecord) -> bool:
-    """To run a call again whose outcome is unknown, a person must name that very call."""
-    return call.decision == "ask" and call.status != "unknown"
+def coverable(journal: Journal, run: RunRecord, calls: Sequence[CallRecord]) -> list[CallRecord]:
+    """Those of a run's open calls that a standing approval may decide on."""
+    if not calls:
+        return []
+    grants = Grants.load(RunLog(journal, run), calls[0].action)
+    return [call for call in calls if call.decision == "ask" and grants.may_stand_for(call)]
 
 
 def _reasons(deny: Denials) -> dict[str, str]:

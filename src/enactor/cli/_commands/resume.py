@@ -37,6 +37,7 @@ from enactor.session import (
     Driver,
     LiveSession,
     Result,
+    coverable,
     current_plan,
     decide_only,
     is_kept,
@@ -192,8 +193,9 @@ def _decide_for_server(
     named = {*decisions.approve, *decisions.deny}
     is_whole = plan and plan.id in named
     left = [c for c in waiting if c.id not in named and not (is_whole and c.status != "unknown")]
+    in_reach = {call.id for call in coverable(journal, run, undecided_calls(journal, run_id))}
     for tool, most in (decisions.allow or {}).items():
-        covered = [call for call in left if call.tool == tool and call.status != "unknown"][:most]
+        covered = [call for call in left if call.tool == tool and call.id in in_reach][:most]
         left = [call for call in left if call not in covered]
     if prompt := approver_for(terminal, Progress(terminal)):
         approve, deny = prompt.decide(left, None if count else plan)
