@@ -43,6 +43,8 @@ class Options(TypedDict, total=False):
     timeout: float
     sensitive: Iterable[str]
     reveals: Iterable[str]
+    untrusted: bool | Iterable[str]
+    destinations: Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,22 @@ class CheckedOptions:
     timeout: float
     sensitive: tuple[str, ...]
     reveals: tuple[str, ...]
+    untrusted: bool | tuple[str, ...]
+    destinations: tuple[str, ...] | None
     examples: tuple[Arguments, ...]
 
 
 def check_options(options: Options, contract: Contract) -> CheckedOptions:
     _refuse_unknown(options)
+    given = options.get("destinations")
     return CheckedOptions(
         effect=_effect(options.get("effect")),
         allowed_callers=_callers(options.get("allowed_callers", _CALLERS)),
         timeout=_timeout(options.get("timeout", 60)),
         sensitive=_names("sensitive", options.get("sensitive") or ()),
-        reveals=_revealed(_names("reveals", options.get("reveals") or ()), contract),
+        reveals=_parameters("reveals", options.get("reveals") or (), contract),
+        untrusted=_untrusted(options.get("untrusted") or False),
+        destinations=None if given is None else _parameters("destinations", given, contract),
         examples=_examples(options.get("examples") or (), contract),
     )
 
@@ -98,11 +105,17 @@ def _names(option: str, names: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-def _revealed(names: tuple[str, ...], contract: Contract) -> tuple[str, ...]:
-    for name in names:
+def _parameters(option: str, given: Iterable[str], contract: Contract) -> tuple[str, ...]:
+    for name in (names := _names(option, given)):
         if name not in contract.parameters and not contract.accepts_extra:
-            raise UsageError(f"reveals names {name!r}: {unknown_key(name, contract.parameters)}.")
+            raise UsageError(f"{option} names {name!r}: {unknown_key(name, contract.parameters)}.")
     return names
+
+
+def _untrusted(given: bool | Iterable[str]) -> bool | tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, bool | Iterable):
+        raise UsageError(f"untrusted must be True or a list of the result's fields, not {given!r}.")
+    return given if isinstance(given, bool) else _names("untrusted", given)
 
 
 def _timeout(seconds: float) -> float:
@@ -266,6 +279,16 @@ class Tool:
         """The arguments in which tokens become their real values."""
         return self._options.reveals
 
+    @property
+    def untrusted(self) -> bool | tuple[str, ...]:
+        """Whether others wrote the result; or the fields of it that they wrote."""
+        return self._options.untrusted
+
+    @property
+    def destinations(self) -> tuple[str, ...] | None:
+        """The arguments that say where data or money goes; None if undeclared."""
+        return self._options.destinations
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, with no validation and no gate."""
         return self._function(*args, **kwargs)
@@ -350,6 +373,10 @@ def tool(
         timeout: The seconds that one call may take. By default, 60.
         sensitive: Fields of the result, at any depth, that code and the model see only as tokens.
         reveals: Arguments in which the tool gets the real values of such tokens.
+        untrusted: True, or fields of the result at any depth, if other people wrote that. Code and
+            the model get a sealed token in its place, so the text cannot steer them.
+        destinations: The arguments that say where data or money goes. A call asks if one may have
+            come from untrusted text. By default, all arguments of a tool that is not a read.
 
     Example:
         ```python
@@ -372,13 +399,16 @@ def tool(
         return FunctionTool(function, name, options)
     # Whatever wraps a tool keeps its options: to lose `effect` would be to skip approval.
     name = inner.name if name is None else name
+    bound = getattr(function, "keywords", ())
     kept = Options(
         effect=inner.effect,
         allowed_callers=inner.allowed_callers,
         examples=inner.examples if inner is function else (),
         timeout=inner.timeout,
         sensitive=inner.sensitive,
-        reveals=[name for name in inner.reveals if name not in getattr(function, "keywords", ())],
+        reveals=[name for name in inner.reveals if name not in bound],
+        untrusted=inner.untrusted,
+        destinations=inner.destinations and [n for n in inner.destinations if n not in bound],
     )
     rule = inner._provenance.needs_approval
     # A wrapper's arguments are not those that the framework's rule knows.
