@@ -27,8 +27,6 @@ from ._policy import Decision as Decision
 from ._policy import Policy as Policy
 from ._policy import Rulebook as Rulebook
 from ._policy import idle_globs as idle_globs
-from ._policy import matches as matches
 from ._policy import refuse_near_misses as refuse_near_misses
-from ._policy import restricts as restricts
 from ._privacy import Vault as Vault
 from ._privacy import public_runs as public_runs

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
-from enactor.gate._policy import restricts
 from enactor.journal import CallRecord, Not, RunLog
-from enactor.tools import Entry, Toolset
+from enactor.tools import Entry, Toolset, restricts
 
 
 @dataclass(frozen=True, kw_only=True)

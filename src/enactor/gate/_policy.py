@@ -11,7 +11,7 @@ from typing import Literal
 from enactor._errors import UsageError
 from enactor._text import nearest
 from enactor.gate._call import Call
-from enactor.tools import Arguments, Entry, Toolset
+from enactor.tools import Arguments, Entry, Toolset, matches, restricts
 
 Decision = Literal["allow", "ask", "deny"]
 Rule = Callable[[Call], Decision | None]
@@ -179,28 +179,6 @@ def _one_slip_from(glob: str) -> Iterator[str]:
             yield f"{before}{letter}[a-z]{after}"
             if letters > 5 and before[-1:].isalpha():
                 yield f"{before}[a-z]{after}"
-
-
-def matches(glob: str, entry: Entry) -> bool:
-    names = entry.spellings
-    return glob in names or any(fnmatchcase(name, glob) for name in names)
-
-
-def restricts(glob: str, entry: Entry) -> bool:
-    """For a glob that holds calls back, a slip of case, spacing or punctuation opens no door."""
-    return matches(glob, entry) or any(
-        fnmatchcase(name if "[" in part else name.casefold(), part)
-        for part in _as_meant(glob)
-        for name in entry.spellings
-    )
-
-
-@functools.lru_cache(maxsize=4096)
-def _as_meant(glob: str) -> frozenset[str]:
-    if "[" in glob:  # the case, commas and dashes of a set of characters have a meaning
-        return frozenset({glob.strip()})
-    parts = [part.strip() for part in glob.casefold().split(",")]
-    return frozenset((*parts, *(part.replace("-", "_") for part in parts)))
 
 
 def _matcher(decision: Decision) -> Callable[[str, Entry], bool]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from enactor.gate import restricts
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord, Journal, RunLog, SaveRecord, damaged_column
 from enactor.session._interpreter import INERT_TYPES, Interpreter
+from enactor.tools import restricts
 
 MAX_SAVE_BYTES = 48 * 2**20
 _SHARE_OF_MEMORY = 16  # saving holds the bytes several times over

@@ -28,6 +28,8 @@ from ._contract import identifier as identifier
 from ._file import File as File
 from ._file import Unread as Unread
 from ._frameworks import framework_of as framework_of
+from ._globs import matches as matches
+from ._globs import restricts as restricts
 from ._hints import WordedSchema as WordedSchema
 from ._hints import described as described
 from ._hints import wording as wording

@@ -12,11 +12,10 @@ from enactor.agent._observations import LARGE_RESULT_CHARS
 from enactor.agent._prompts import RUN_PYTHON
 from enactor.agent._router.profiles import Profile
 from enactor.agent._run import Route
-from enactor.gate import matches, restricts
 from enactor.journal import ActionRecord, AtLeast, CallRecord, RunLog
 from enactor.models import ToolResult
 from enactor.session import Toolbox
-from enactor.tools import Toolset
+from enactor.tools import Toolset, matches, restricts
 
 _LONGEST_READ = 2_000  # characters from each end of a task; what lies between is mostly data
 _LONGEST_LOOKUP = 20  # words

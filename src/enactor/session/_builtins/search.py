@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
-from enactor.gate import Policy, current_asker, restricts
+from enactor.gate import Policy, current_asker
 from enactor.guest.wire.values import decode
 from enactor.journal import Caller, RunLog, damaged_column
 from enactor.tools import (
@@ -18,6 +18,7 @@ from enactor.tools import (
     ToolSearch,
     Toolset,
     fields_of,
+    restricts,
     shape_of,
     words,
 )
