@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from enactor._errors import EnactorError, JournalError, ToolError
 from enactor.gate._execution import describe
+from enactor.gate._json_text import map_quoted_fields
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import (
     Journal,
@@ -167,10 +168,15 @@ def without_private_data(
     vault: Vault, tool: Tool, outcome: bytes | str, error: BaseException | None
 ) -> bytes | str:
     """A call's encoded result, or the text of its error, as code and the model may see it."""
+
+    def hide(field: str, item: Any) -> Any:
+        return vault.mask({field: item}, [field])[field]
+
     try:
         if isinstance(outcome, bytes):
             value = decode(outcome)
             masked = vault.mask(value, tool.sensitive) if tool.sensitive else value
+            masked = map_quoted_fields(masked, tool.sensitive, hide)
             if tool.sensitive and value and not any(f.encode() in outcome for f in tool.sensitive):
                 fields = ", ".join(tool.sensitive)
                 vault.log.warn(f"A result of {tool.name} lacks its sensitive fields: {fields}.")
@@ -179,7 +185,7 @@ def without_private_data(
             # It may quote a value that has no token yet, so the whole text becomes one.
             kind = type(error).__name__ if error else "its result cannot be sent"
             return f"{tool.name} failed: {kind}. Private details: {vault.token_for(outcome)}"
-        return str(vault.scrub(outcome))
+        return str(vault.scrub(map_quoted_fields(outcome, tool.sensitive, hide)))
     except (JournalError, RecursionError) as problem:
         return f"{tool.name} ran, but its result is withheld: {describe(problem)}"
 
