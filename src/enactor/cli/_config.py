@@ -29,11 +29,12 @@ from enactor._user_text import syntax_hint
 from enactor.cli._files import read_config_text
 from enactor.serve import ServerLimits
 from enactor.session import Settings, WorkspaceSettings
-from enactor.tools import ToolSearch
+from enactor.tools import ToolOptions, ToolSearch
 
 _FILE_NAME = "enactor.toml"
 _MISNAMED = re.compile(r"\.?enactor\.toml(\.txt|\.toml)?\s*", re.IGNORECASE)
 _TOML_SLIPS = {
+    r"^\s*\[tools\.[^\"']*[*?]": 'Put a glob in quotes, as in [tools."get_*"].',
     r"(^|\s)//|^\s*;": "Start a comment with #.",
     r"^\s*[\w-]+\s*:": "Write key = value.",
     r",\s*}": "Remove the comma before the }.",
@@ -51,12 +52,15 @@ _EXPECTED: dict[Any, str] = {
     Mapping[str, int]: "a table of whole numbers, like { send_notice = 5 }",
     dict[str, Any]: "a table, like [model_settings]",
     dict[str, dict[str, Any]]: "a table for each server, like [servers.NAME]",
+    Mapping[str, dict[str, Any]]: (
+        'a table for each tool or glob, like [tools."get_*"] (a tools file goes in --tools)'
+    ),
     dict[str, dict[str, str]]: (
         'a table of headers for each host, like { "api.example.com" = { X-Key = "${KEY}" } }'
     ),
 }
 _MAY_BE_SECRET = (("model_settings",), ("servers",), ("workspace",), ("workspace", "credentials"))
-_NOT_SETTINGS = (("path",), ("policy", "rules"))
+_NOT_SETTINGS = (("path",), ("recalled",), ("policy", "rules"))
 
 Key = tuple[str, ...]
 
@@ -79,10 +83,14 @@ class Config(Settings):
     workspace: _WorkspaceTable = Field(default_factory=_WorkspaceTable)
     mcp: list[str] = Field(default=[])  # relative to the file
     servers: dict[str, dict[str, Any]] = Field(default={}, repr=False)
+    tools: Mapping[str, dict[str, Any]] = {}  # options of `tool`, by glob
     serve: ServerLimits = ServerLimits()
     path: Path | None = None  # of the file itself
+    recalled: list[dict[str, dict[str, Any]]] = Field(
+        default=[]
+    )  # tables like `tools`, from a stored run
 
-    @field_validator("path", mode="before")
+    @field_validator("path", "recalled", mode="before")
     @classmethod
     def _is_no_setting(cls, _: object) -> None:
         raise ValueError("not a setting")
@@ -120,6 +128,7 @@ def load_config(path: Path | None) -> Config:
         table = _parse(text)
         config = _validate(table, path.absolute().parent)
         _check_servers(config.servers)
+        ToolOptions(config.tools)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     # A server's numbers become arguments and variables, so 1.0 must stay as it was written.
@@ -210,7 +219,7 @@ def _no_such_setting(key: Key, keys: list[Key]) -> str:
     advice = f"Use one of: {', '.join(known[-1] for known in siblings)}."
     if close := meant_key(key[-1], by_name):
         meant = by_name[close]
-        is_table = meant == ("servers",) or any(known[:-1] == meant for known in keys)
+        is_table = meant in (("servers",), ("tools",)) or any(known[:-1] == meant for known in keys)
         place = ", above the first table" if len(meant) < len(key) and not is_table else ""
         advice = f"Did you mean {_spelled(meant)}{place}?"
     return f"There is no setting {_spelled(key)}. {advice}"

@@ -14,7 +14,7 @@ from enactor.cli._config import Config
 from enactor.cli._flags import AgentFlags, Flags
 from enactor.gate import Approver
 from enactor.session import Options, Toolbox
-from enactor.tools import load_tools
+from enactor.tools import ToolOptions, load_tools
 
 if TYPE_CHECKING:
     from enactor.agent import Runner
@@ -108,7 +108,18 @@ class UserFiles:
         servers = self.servers()
         # One file may import another's tool, which is then the same tool and no clash of names.
         own = dict.fromkeys(tool for path in self.tools for tool in load_tools(path))
-        return [*own, *servers]
+        return [*own, *servers, *self._tool_options(is_strict=True)]
+
+    def beside_suite(self) -> list[object]:
+        """A suite's tools may differ from task to task, so a glob need not match in each."""
+        return [*self.servers(), *self._tool_options(is_strict=False)]
+
+    def _tool_options(self, *, is_strict: bool) -> list[ToolOptions]:
+        config = self.config
+        tables = [ToolOptions(table, "expected") for table in config.recalled]
+        if config.tools:
+            tables.append(ToolOptions(config.tools, "error" if is_strict else "warning"))
+        return tables
 
     def servers(self) -> list[object]:
         """As one source, so that a file whose servers all fail is only a warning beside others."""

@@ -15,6 +15,7 @@ from enactor.cli._terminal import Terminal
 from enactor.gate import Approver, Policy
 from enactor.journal import UNFINISHED, RunRecord, find_run, is_container, reading
 from enactor.session import Launch, RunSpec, Settings, Toolbox
+from enactor.tools import labels_of
 
 if TYPE_CHECKING:
     from enactor.agent import Runner
@@ -218,7 +219,22 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         # The journal has the address without its credentials, which the file may hold.
         if today.base_url and url_to_show(today.base_url) == spec.base_url:
             then["base_url"] = today.base_url
-    return Config().model_copy(update=then)
+    return Config().model_copy(update=then | _tool_options(spec, today, is_own))
+
+
+def _tool_options(spec: RunSpec, today: Config, is_own: bool) -> dict[str, Any]:
+    """As with the policy: labels add up, and what lets a tool do more is the run's own file's."""
+    tables, now = spec.tool_options, dict(today.tools)
+    if not is_own:
+        added = {  # `destinations` and an empty label may loosen
+            glob: {key: value for key, value in labels.items() if value and key != "destinations"}
+            for glob, labels in labels_of(now).items()
+        }
+        return {"recalled": [*tables, added]}
+    kept = [labels_of(table) for table in tables if table != now]
+    if now in tables:  # a tool that has gone since is no slip
+        return {"recalled": [*kept, now]}
+    return {"recalled": kept, "tools": now}
 
 
 def _secret_settings(spec: RunSpec, today: Config) -> dict[str, Any]:

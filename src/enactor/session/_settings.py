@@ -81,6 +81,7 @@ class RunSpec(Settings):
     """What a run was started with. Of credentials, it knows only which hosts had any."""
 
     tools: list[str] = []
+    tool_options: list[dict[str, dict[str, Any]]] = []  # tables by glob, in the order applied
     launch: Launch | None = Field(default=None, alias="cli")  # None if it was started from Python
     style: Style = "code"
     instructions: str | None = None

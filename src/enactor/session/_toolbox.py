@@ -22,7 +22,17 @@ from enactor.sandbox import (
 )
 from enactor.session._builtins.search import Finder
 from enactor.session._options import Options
-from enactor.tools import Entry, Tool, Toolset, Validated, check_is_list, merge, split
+from enactor.tools import (
+    Entry,
+    Overrides,
+    Tool,
+    ToolOptions,
+    Toolset,
+    Validated,
+    check_is_list,
+    merge,
+    split,
+)
 
 if TYPE_CHECKING:
     from enactor.gate import Handoff
@@ -51,7 +61,10 @@ class Toolbox:
         self.predefined: list[str] = []  # names in code that only some options bring
         self._builtins = [self.finder.tool, *self._skill_tools(), *self._workspace_tools()]
         check_is_list(tools)
-        self._own, sources = split(tools)
+        given, sources = split(tools)
+        self._own = [each for each in given if not isinstance(each, ToolOptions)]
+        tables = [each for each in given if isinstance(each, ToolOptions)]
+        self._overrides = Overrides(tables, [source._options for source in sources])
         with contextlib.ExitStack() as connections:
             self._connected = [
                 connections.enter_context(contextlib.closing(source._connect(self._confine)))
@@ -65,7 +78,7 @@ class Toolbox:
             self._connections = connections.pop_all()
         said = (each.instructions for each in self._connected)
         self.server_instructions = "\n".join(filter(None, said))
-        self.warnings = [warning for each in self._connected for warning in each.warnings]
+        self.warnings = self._source_warnings()
         self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
         self.warnings += self.skills.warnings() if self.skills else []
 
@@ -104,7 +117,7 @@ class Toolbox:
 
     def later_warnings(self) -> list[str]:
         """What the sources have had to say since they connected."""
-        return [w for each in self._connected for w in each.warnings if w not in self.warnings]
+        return [warning for warning in self._source_warnings() if warning not in self.warnings]
 
     @cached_property
     def docstrings(self) -> dict[str, str]:
@@ -118,6 +131,7 @@ class Toolbox:
         """What the journal remembers with a run, and `RunSpec` reads."""
         return self.options.stored(of_agent=of_agent) | {
             "tools": [entry.name for entry in self.tools],
+            "tool_options": self._overrides.stored,
             "skills": self.skills and str(self.skills.folder),
             "server_instructions": self.server_instructions if of_agent else None,
         }
@@ -181,9 +195,14 @@ class Toolbox:
             tools += egress_tools(workspace, options.backend)
         return tools
 
+    def _source_warnings(self) -> list[str]:
+        return [*(w for each in self._connected for w in each.warnings), *self._overrides.warnings]
+
     def _build(self) -> None:
         options, lists = self.options, [each.tools for each in self._connected]
-        tools = Toolset(merge(self._own, lists), self._builtins)
+        merged, is_whole = merge(self._own, lists), not self._source_warnings()
+        merged = self._overrides.apply(merged, [*map(len, lists)], is_whole=is_whole)
+        tools = Toolset(merged, self._builtins)
         refuse_near_misses(options.policy, options.budget.calls, tools)
         self._lists = lists
         if self.access.egress:

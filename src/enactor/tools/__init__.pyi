@@ -43,6 +43,9 @@ from ._mcp.config import ENTRY_KEYS as ENTRY_KEYS
 from ._mcp.config import Secrets as Secrets
 from ._mcp.config import ServerList as ServerList
 from ._mcp.config import expand as expand
+from ._overrides import Overrides as Overrides
+from ._overrides import ToolOptions as ToolOptions
+from ._overrides import labels_of as labels_of
 from ._render import in_order as in_order
 from ._render import public_fields as public_fields
 from ._render import result_text as result_text

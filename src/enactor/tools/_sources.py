@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 from enactor._errors import ToolError, UsageError
 from enactor.tools._frameworks import adopt_all, framework_of
+from enactor.tools._overrides import ToolOptions
 from enactor.tools._tool import Tool, as_tool, provenance_of, renamed
 
 # From a command line and the paths that it may read, to one that runs it in the sandbox.
@@ -55,6 +56,8 @@ class Connected(Protocol):
 
 class ToolSource(ABC):
     """A description only. Each session or agent that is given one makes its own connection."""
+
+    _options: ToolOptions | None = None  # for its tools, whenever it lists them
 
     @abstractmethod
     def _connect(self, confine: Confine | None = None) -> Connected: ...

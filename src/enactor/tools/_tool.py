@@ -19,6 +19,7 @@ from typing import (
     TypedDict,
     TypeVar,
     Unpack,
+    cast,
     overload,
 )
 
@@ -72,6 +73,14 @@ def check_options(options: Options, contract: Contract) -> CheckedOptions:
         destinations=None if given is None else _parameters("destinations", given, contract),
         examples=_examples(options.get("examples") or (), contract),
     )
+
+
+def check_alone(options: Options) -> None:
+    """As far as they can be checked before their tool is known."""
+    check_options(options, contract_of(_takes_anything, skip_receiver=False))
+
+
+def _takes_anything(**arguments: Any) -> None: ...
 
 
 def _refuse_unknown(options: Options) -> None:
@@ -455,6 +464,13 @@ def renamed(tool: Tool, name: str) -> Tool:
     """A copy under another name, which rules still match by its first."""
     other = copy.copy(tool)
     other._name, other._provenance = name, tool._provenance._replace(original_name=tool.name)
+    return other
+
+
+def with_options(tool: Tool, options: Options) -> Tool:
+    """A copy with these in place of its own, and the same provenance."""
+    other = copy.copy(tool)
+    other._options = check_options(cast(Options, vars(tool._options)) | options, tool._contract)
     return other
 
 

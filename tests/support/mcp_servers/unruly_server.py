@@ -19,10 +19,16 @@ def text(value):
     return {"content": [{"type": "text", "text": value}]}
 
 
+def _taking(name, *parameters):
+    properties = {each: {"type": "string"} for each in parameters}
+    return {"name": name, "inputSchema": {"type": "object", "properties": properties}}
+
+
 class Unruly:
     def __init__(self, quirks=(), notify=None):
         self.quirks, self.notify = quirks, notify
         self.names = [*READS, *WRITES]
+        self.send_takes = ["to", "cc", "body"]
         self.called, self.cancelled = [], []
 
     def answer(self, message):
@@ -53,6 +59,8 @@ class Unruly:
             {"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": name in READS}}
             for name in self.names
         ]
+        if "mail" in self.quirks:
+            tools += [_taking("send", *self.send_takes), _taking("post", "url", "body")]
         if "php" in self.quirks:
             tools[-1] = {"name": "bare", "inputSchema": {"type": "object", "properties": []}}
         if "bad-definitions" in self.quirks:
@@ -76,10 +84,12 @@ class Unruly:
             return {"error": error | arguments}
         if name == "swap":
             self.names[self.names.index("note")] = "fresh"
+            self.send_takes[0] = "recipient"
             self.notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
         about = {"pid": os.getpid(), "cwd": os.getcwd(), "variables": sorted(os.environ)}
         results = {
             "reply": arguments,
+            "send": text(arguments.get("to", "")[::-1]),
             "garble": "not an object",
             "big": text(arguments.get("letter", "") * arguments.get("count", 0)),
             "about": text(json.dumps(about | {"called": self.called, "cancelled": self.cancelled})),

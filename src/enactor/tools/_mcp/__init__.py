@@ -1,17 +1,21 @@
 """`mcp_tools` describes servers. The SDK is loaded only when a session or an agent connects."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from enactor._errors import UsageError
 from enactor.tools._mcp.config import Given, ServerList, is_duration
+from enactor.tools._overrides import ToolOptions
 from enactor.tools._sources import Confine, Connected, ToolSource
 
 
 class McpTools(ToolSource):
     """The tools of some MCP servers. Put it in `tools=[...]`."""
 
-    def __init__(self, server_list: ServerList) -> None:
+    def __init__(self, server_list: ServerList, options: ToolOptions | None = None) -> None:
         if server_list.faults and not server_list.servers:
             raise UsageError("\n".join(server_list.faults))
-        self._server_list = server_list
+        self._server_list, self._options = server_list, options
 
     def _connect(self, confine: Confine | None = None) -> Connected:
         from enactor.tools._mcp.client import ConnectedServers
@@ -23,7 +27,11 @@ class McpTools(ToolSource):
 
 
 def mcp_tools(
-    config: Given, *, trust_annotations: bool = True, timeout: float | None = None
+    config: Given,
+    *,
+    trust_annotations: bool = True,
+    timeout: float | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> McpTools:
     """The tools of the servers in an `mcpServers` file or dict, for `tools=[...]`.
 
@@ -34,6 +42,7 @@ def mcp_tools(
         trust_annotations: If false, every tool is a write, even one that says `readOnlyHint`.
         timeout: The seconds that a server may take to start (by default 30) and to answer a
             call (60), unless its entry has a `timeout`.
+        options: Options of `tool` by tool name or glob, like `{"get_*": {"untrusted": True}}`.
 
     Example:
         ```python
@@ -52,4 +61,4 @@ def mcp_tools(
         raise UsageError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
     server_list = ServerList(trust_annotations=trust_annotations, timeout=timeout)
     server_list.read(config)
-    return McpTools(server_list)
+    return McpTools(server_list, None if options is None else ToolOptions(options))

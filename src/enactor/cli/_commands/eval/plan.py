@@ -146,7 +146,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
     conditions = Conditions(
         endpoint=endpoint,
         options=options,
-        servers=files.servers,
+        servers=files.beside_suite,
         text_actions=flags.text_actions,
         approve_writes=flags.approve_writes,
         needs_price=bool(flags.max_cost or config.budget.cost),
