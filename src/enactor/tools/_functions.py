@@ -213,6 +213,21 @@ def contract_of(function: Callable[..., Any], *, skip_receiver: bool) -> Functio
     return cache[function]
 
 
+def as_offered(function: Any, contexts: Sequence[str]) -> Any:
+    """`function` as a routine whose signature has no parameter for a `ToolContext`."""
+    if not contexts:
+        return function if inspect.isroutine(function) else function.__call__
+
+    @functools.wraps(_source(function), updated=())
+    def offered(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    signature = inspect.signature(function)
+    shown = [each for each in signature.parameters.values() if each.name not in contexts]
+    offered.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+    return offered
+
+
 def name_of(function: Callable[..., Any]) -> str:
     """The name of a tool that was given none."""
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
@@ -229,8 +244,8 @@ def takes_receiver(function: Any) -> bool:
     scope = function.__qualname__.rpartition(".")[0]
     if not scope or scope.endswith("<locals>"):
         return False
-    code = getattr(inspect.unwrap(function, stop=inspect.ismethod), "__code__", None)
-    if code is None or inspect.ismethod(getattr(function, "__wrapped__", None)):
+    inner = inspect.unwrap(function, stop=inspect.ismethod)
+    if (code := getattr(inner, "__code__", None)) is None or inspect.ismethod(inner):
         return False
     return code.co_argcount > 0 and code.co_varnames[0] in ("self", "cls")
 

@@ -28,7 +28,7 @@ from enactor._text import nearest
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
 from enactor.tools._frameworks import adopted_one
-from enactor.tools._functions import contract_of, name_of, takes_receiver
+from enactor.tools._functions import as_offered, contract_of, name_of, takes_receiver
 
 Caller: TypeAlias = Literal["direct", "code"]
 Effect: TypeAlias = Literal["read", "write"]
@@ -332,6 +332,9 @@ class FunctionTool(Tool, Generic[_P, _R]):
             raise UsageError(f"Tool {name!r}: {error}") from None
         super().__init__(name, function, contract, options, provenance)
         functools.update_wrapper(self, function, updated=())
+        # Some frameworks, such as DSPy, read a callable object's name and parameters from these.
+        vars(self).update(__name__=name, __call__=as_offered(function, contract.contexts))
+        self._contexts = contract.contexts
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         result: _R = self._function(*args, **kwargs)
@@ -352,6 +355,7 @@ class FunctionTool(Tool, Generic[_P, _R]):
         method = MethodType(self._function, receiver)
         bound = object.__new__(type(self))
         vars(bound).update(vars(self), _function=method, __wrapped__=method, _binds=False)
+        vars(bound)["__call__"] = as_offered(method, self._contexts)
         return bound
 
 
