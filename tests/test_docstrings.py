@@ -9,12 +9,13 @@ import pytest
 import enactor
 import enactor.evals
 import enactor.models
-from enactor.integrations import langchain, openai_agents, pydantic_ai, smolagents
+from enactor.integrations import dspy, langchain, openai_agents, pydantic_ai, smolagents
 
 MODULES = [
     enactor,
     enactor.evals,
     enactor.models,
+    dspy,
     langchain,
     openai_agents,
     pydantic_ai,

@@ -35,7 +35,7 @@ def members(name, kind):
 
 def integrations():
     """What their classes inherit is for the frameworks to promise."""
-    for framework in ("langchain", "openai_agents", "pydantic_ai", "smolagents"):
+    for framework in ("dspy", "langchain", "openai_agents", "pydantic_ai", "smolagents"):
         module = importlib.import_module(f"enactor.integrations.{framework}")
         for name in module.__all__:
             kind, name = getattr(module, name), f"{module.__name__}.{name}"

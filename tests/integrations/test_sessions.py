@@ -11,6 +11,7 @@ from enactor.integrations.langchain import RunPython
 @pytest.mark.parametrize(
     ("module", "package", "command"),
     [
+        ("dspy", "dspy", "pip install dspy"),
         ("smolagents", "smolagents", "pip install smolagents"),
         ("openai_agents", "agents", "pip install openai-agents"),
         ("langchain", "langchain", "pip install langchain"),

@@ -208,6 +208,21 @@ def smolagents(folder, route):
     yield make
 
 
+def dspy(folder, route):
+    from dspy import RLM, context
+    from dspy.utils import DummyLM
+
+    from enactor.integrations.dspy import InterpreterFactory
+
+    def make(calls):
+        steps = [{"plan": "Next.", "code": code} for code in (as_code(calls), "SUBMIT('')")]
+        with context(lm=DummyLM(steps)):
+            return rlm(task="Go.").trajectory[0]["output"]
+
+    rlm = RLM("task -> end", tools=TOOLS, interpreter_factory=InterpreterFactory(**options(folder)))
+    yield make
+
+
 def pausing(kind):
     """With no approver: the application answers the framework's own pause."""
 
@@ -230,6 +245,6 @@ def pausing(kind):
 
 FRONT_ENDS = [
     *((each, route) for each in (session, agent, rest, messages) for route in ("direct", "code")),
-    *((each, "code") for each in (mcp, pydantic_ai, langchain, openai_agents, smolagents)),
+    *((each, "code") for each in (mcp, pydantic_ai, langchain, openai_agents, smolagents, dspy)),
     *((pausing(each), "code") for each in (PydanticAI, LangGraph, OpenAIAgents)),
 ]

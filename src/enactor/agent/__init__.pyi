@@ -21,8 +21,10 @@ from ._prompts import RUN_PYTHON as RUN_PYTHON
 from ._prompts import RUN_SHELL as RUN_SHELL
 from ._prompts import Offer as Offer
 from ._prompts import about_sandbox as about_sandbox
+from ._prompts import about_workspace as about_workspace
 from ._prompts import describe as describe
 from ._prompts import list_functions as list_functions
+from ._prompts import network as network
 from ._prompts import typed_spec as typed_spec
 from ._reply import Code as Code
 from ._reply import has_unrun_calls as has_unrun_calls

@@ -79,6 +79,7 @@ from ._sources import on_progress as on_progress
 from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
 from ._tool import Caller as Caller
+from ._tool import FunctionTool as FunctionTool
 from ._tool import Provenance as Provenance
 from ._tool import Tool as Tool
 from ._tool import as_tool as as_tool
