@@ -4,6 +4,7 @@ from ._errors import ModelError as ModelError
 from ._errors import SandboxError as SandboxError
 from ._errors import ToolError as ToolError
 from ._errors import UsageError as UsageError
+from ._session import Session as Session
 from .agent import Agent as Agent
 from .agent import Event as Event
 from .agent import RouterView as RouterView
@@ -20,7 +21,6 @@ from .sandbox import Container as Container
 from .sandbox import Limits as Limits
 from .session import Artifact as Artifact
 from .session import Result as Result
-from .session import Session as Session
 from .tools import File as File
 from .tools import Tool as Tool
 from .tools import ToolContext as ToolContext

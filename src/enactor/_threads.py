@@ -133,6 +133,35 @@ def cancel_call(ticket: object) -> None:
     _state.timer.cancel(ticket)
 
 
+class Slots:
+    """A semaphore for which no thread waits: a job that finds none free is queued."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._start_afresh()
+
+    def take(self, job: Job) -> bool:
+        """After False, `job` is spawned once a slot has been taken for it."""
+        if self._process != os.getpid():  # the holders are threads of the parent
+            self._start_afresh()
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return True
+            self._queue.append(job)
+            return False
+
+    def give_back(self) -> None:
+        with self._lock:
+            job = self._queue.popleft() if self._queue else None
+            self._free += job is None
+        spawn(job)
+
+    def _start_afresh(self) -> None:
+        self._process, self._free, self._lock = os.getpid(), self.count, threading.Lock()
+        self._queue: deque[Job] = deque()
+
+
 class CallerContext:
     """Where work was asked for: the context that user code sees, and the loop that awaits it.
 

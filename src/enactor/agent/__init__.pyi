@@ -37,8 +37,11 @@ from ._run import Routes as Routes
 from ._run import Run as Run
 from ._run import Step as Step
 from ._run import cause_of as cause_of
+from ._run import helper_usage as helper_usage
 from ._run import load_run as load_run
 from ._runner import Runner as Runner
+from ._setup import runner_for as runner_for
+from ._setup import toolbox_for as toolbox_for
 from ._trace import Trace as Trace
 from ._trace import TracedAction as TracedAction
 from ._trace import TracedCall as TracedCall

@@ -12,7 +12,7 @@ from enactor.agent._events import Stream, Work
 from enactor.agent._images import ImageLike
 from enactor.agent._router.routing import Router
 from enactor.agent._run import Run, Status
-from enactor.agent._runner import Runner
+from enactor.agent._setup import runner_for
 from enactor.gate import Approver, Budget, Policy
 from enactor.journal import Location
 from enactor.models import Model
@@ -66,6 +66,8 @@ class Agent:
         skills: A folder in which code finds and saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
         router: A function of a `RouterView` that chooses the mode of each step, in `auto`.
+        helper_model: Any model. It gives code `ask_model` and `delegate`. If its provider is
+            that of `model`, it shares `base_url` and `api_key`.
 
     Example:
         ```python
@@ -102,6 +104,7 @@ class Agent:
         skills: SkillsFolder | None = None,
         workspace: WorkspaceLike | None = None,
         router: Router | None = None,
+        helper_model: "str | Model | LibraryModel | None" = None,
     ) -> None:
         options = Options.of(
             model=model,
@@ -125,8 +128,9 @@ class Agent:
             skills=skills,
             workspace=workspace,
             router=router,
+            helper_model=helper_model,
         )
-        self._runner = Runner.open(tools, options)
+        self._runner = runner_for(tools, options)
 
     def run(
         self,

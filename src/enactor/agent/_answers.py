@@ -48,6 +48,17 @@ class AnswerType:
         if output_type is str:
             self.schema = None  # plain text needs no quotes, nor any instruction
 
+    @classmethod
+    def of(cls, output_type: Any) -> "AnswerType":
+        return output_type if isinstance(output_type, AnswerType) else cls(output_type)
+
+    def read(self, text: str) -> Any:
+        """The plain data that a reply holds, before any check."""
+        try:
+            return text if self.schema is None else json.loads(_json_in(text.strip()))
+        except (ValueError, RecursionError):
+            return text.strip()  # a word, without its quotes
+
     def from_text(self, text: str) -> Any:
         if self._adapter is None or self.schema is None:
             return text

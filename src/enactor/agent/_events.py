@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import queue
+import re
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
@@ -134,3 +135,24 @@ def _raised(item: Event | BaseException) -> Event:
     if isinstance(item, BaseException):
         raise item
     return item
+
+
+_UNFINISHED_TOKEN = re.compile(r"<(?:s|se|sea|seal|seale|sealed|sealed:[0-9a-f]{0,16})?\Z")
+
+
+class Pieces:
+    """A reply's text as it arrives. A piece may end inside a sealed token, so that part waits."""
+
+    def __init__(self, unsealed: Callable[[str], str], emit: Callable[[str], None]) -> None:
+        self._unsealed, self._emit, self._held = unsealed, emit, ""
+
+    def add(self, piece: str) -> None:
+        text = self._held + piece
+        cut = found.start() if (found := _UNFINISHED_TOKEN.search(text)) else len(text)
+        self._held = text[cut:]
+        if cut:
+            self._emit(self._unsealed(text[:cut]))
+
+    def finish(self) -> None:
+        if self._held:
+            self._emit(self._held)

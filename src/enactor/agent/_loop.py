@@ -10,8 +10,10 @@
 """
 
 import time
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from enactor._errors import EnactorError
@@ -20,7 +22,7 @@ from enactor.agent._answers import InvalidAnswer
 from enactor.agent._asking import chat_span, next_reply
 from enactor.agent._context import Context
 from enactor.agent._conversation import Conversation
-from enactor.agent._events import Event, Kind, Listener
+from enactor.agent._events import Event, Kind, Listener, Pieces
 from enactor.agent._images import Opening
 from enactor.agent._observations import Observer
 from enactor.agent._prompts import Offer, Offers
@@ -42,6 +44,7 @@ class Ending:
     answer: Any = None
     error: str | None = None
     cause: EnactorError | None = None
+    as_written: Any = None  # the answer with its sealed tokens
 
 
 class Loop:
@@ -74,6 +77,7 @@ class Loop:
                 message = replace(message, text=f"{message.text}\n\n[{feedback.WAS_STOPPED}]")
             if run.parent and (news := session.file_news()):
                 message = replace(message, text=f"{message.text}\n\n[{news}]")
+            session.vouch_for(opening.variables)
             inputs = {
                 name: (value, session.next_action) for name, value in opening.variables.items()
             }
@@ -116,18 +120,9 @@ class Loop:
 
     def _what_is_spent(self) -> str | None:
         """Why the model may not be asked again, if it may not."""
-        options, usage = self._session.toolbox.options, self.conversation.usage
-        budget = options.budget
-        tokens = usage.input_tokens + usage.output_tokens
-        if self.conversation.step >= (steps := options.max_steps):
+        if self.conversation.step >= (steps := self._session.toolbox.options.max_steps):
             return f"No answer within the step limit of {steps} steps (max_steps)."
-        if budget.tokens and tokens >= budget.tokens:
-            return f"No answer within the budget of {budget.tokens:,} tokens: {tokens:,} are spent."
-        if budget.cost and usage.cost is None and tokens:
-            return "The cost budget cannot be kept: this model's price is unknown. Budget tokens."
-        if budget.cost and usage.cost and usage.cost >= budget.cost:
-            return f"No answer within the budget of ${budget.cost:g}: ${usage.cost:.4g} is spent."
-        return None
+        return self._session.spending.excess()
 
     def _ask_model(self) -> Reply | None:
         """None if the run was cancelled or interrupted."""
@@ -156,18 +151,20 @@ class Loop:
 
     def _send(self, request: Request) -> Reply | None:
         started = time.monotonic()
-        on_text = (lambda text: self._emit("text", text=text)) if self._listener else None
+        pieces = Pieces(self._for_user, lambda text: self._emit("text", text=text))
+        on_text = pieces.add if self._listener else None
         span = chat_span(self._model, self._session.id)
         try:
             reply = self._driver.wait_for(next_reply(self._model, request, on_text, span))
         except CancelledError:
             return None
+        pieces.finish()
+        usage = reply.usage
+        self._session.spending.add(usage.input_tokens + usage.output_tokens, usage.cost)
         self.conversation.add(reply, seconds=time.monotonic() - started)
         self.conversation.commit()  # it has been paid for
-        route = self._routing.route
-        self._emit(
-            "reply", text=reply.text, usage=reply.usage, mode=route.mode, reason=route.reason
-        )
+        route, text = self._routing.route, self._for_user(reply.text)
+        self._emit("reply", text=text, usage=usage, mode=route.mode, reason=route.reason)
         return None if self._driver.is_cancelled else reply
 
     # Acting on its reply
@@ -178,7 +175,7 @@ class Loop:
         turn = self._routing.read(reply)
         ending = self._act(turn) if turn.actions else self._conclude(reply, turn)
         if ending and ending.status == "done":
-            warn_of_doubts(ending.answer, turn, self.conversation, self._offer, self._session)
+            warn_of_doubts(ending.as_written, turn, self.conversation, self._offer, self._session)
         return ending
 
     def _act(self, turn: Turn) -> Ending | None:
@@ -201,6 +198,7 @@ class Loop:
         if report := self._session.ended(place):  # before the run was left: never run it twice
             return report
         self._driver.leave_if_interrupted()
+        self._session.show_untrusted(not self._routing.runs_code)
         if isinstance(action, Code):
             self._emit("code", text=action.source)
             report = self._session.execute(action.source, place)
@@ -222,10 +220,10 @@ class Loop:
         if any(other is not final and not other._is_silent for other in results):
             return None, feedback.ANSWER_TOO_EARLY
         try:
-            answer = self._answer_type.from_value(final.value)
+            ending = self._accept(final.value, partial(self._answer_type.from_value, final.value))
         except InvalidAnswer as error:
             return None, self._missed(feedback.invalid_answer(str(error)))
-        return Ending("done", answer), feedback.ANSWER_ACCEPTED
+        return ending, feedback.ANSWER_ACCEPTED
 
     def _conclude(self, reply: Reply, turn: Turn) -> Ending | None:
         """A reply with no action is the answer, unless something is wrong with it."""
@@ -238,12 +236,27 @@ class Loop:
         if is_written_call(turn.answer, self._is_tool, self._answer_type.fields):
             self._observer.reject(reply, self._missed(feedback.WRITTEN_CALL))
             return None
+        kind, text = self._answer_type, turn.answer
         try:
-            answer = self._answer_type.from_text(turn.answer)
+            return self._accept(kind.read(text), partial(kind.from_text, text), kind.schema is None)
         except InvalidAnswer as error:
             self._observer.reject(reply, self._missed(feedback.invalid_answer(str(error))))
             return None
-        return Ending("done", answer)
+
+    def _accept(self, written: Any, checked: Callable[[], Any], is_text: bool = False) -> Ending:
+        """`checked` gives the answer, if `written` has no sealed token. Raises `InvalidAnswer`."""
+        real = self._session.unsealed(written, as_text=is_text)
+        if real is written or real == written:
+            return Ending("done", answer := checked(), as_written=answer)
+        try:
+            answer = self._answer_type.from_value(real)
+        except Exception:  # a validator may quote the value
+            raise InvalidAnswer("it does not fit, once its sealed values are filled in") from None
+        is_for_code = self._session.log.run.delegator is not None
+        return Ending("done", written if is_for_code else answer, as_written=written)
+
+    def _for_user(self, text: str) -> str:
+        return str(self._session.unsealed(text, as_text=True))
 
     def _is_tool(self, name: str) -> bool:
         own = ("run_python", "final_answer", *(spec.name for spec in self._offer.tools))

@@ -26,8 +26,9 @@ class Rich:
     sources: list[dict[str, str]] = field(default_factory=list)
 
 
-def rich_result(value: Any) -> Rich:
-    rich = Rich()
+def rich_result(value: Any, images: list[Image] | None = None) -> Rich:
+    """`images` are those that its message has already. Its own are added to them."""
+    rich = Rich(images=[] if images is None else images)
     parts = value if isinstance(value, list | tuple) else [value]
     if not any(_file_in(part) or _source_in(part) for part in parts):
         rich.text = result_text(_with_notes(value, rich.images, _MAX_DEPTH))

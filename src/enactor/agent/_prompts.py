@@ -127,6 +127,19 @@ are saved with it."""
 _PACKAGES = """\
 Installed beside the standard library: {names}. There is no pip. If you need another package, call \
 install_packages(["name"]) in code, which the user may have to approve, and then import it."""
+_HELPER = """\
+In code, ask_model(prompt, *data, returns=str) asks a language model about texts or images, which \
+you then need not read. `returns` is a type, such as bool, Literal["a", "b"], list[str] or a \
+dataclass. For many, use `await asyncio.gather(...)`. delegate(task, tools=["name"], returns=str) \
+has another agent do a task of several steps."""
+_SEALED = """\
+What others wrote reaches you only as str tokens like <sealed:0f3a...>. Pass them whole, alone or \
+inside text, to tools{answer}: there they become the real value.{ask} In code, unseal(token) gives \
+the real value. Avoid that, since later calls may then need the user's approval."""
+_ASK_ABOUT_SEALED = (
+    " To judge or summarize one, give it to ask_model: a bool or a Literal comes back readable, "
+    "and anything else sealed."
+)
 _PAST_SHAPES = (
     "Where a result's fields are not declared, search_tools(name, 1) shows those of earlier calls."
 )
@@ -182,7 +195,7 @@ def offer(
         how = _HOW_TO_ACT["hybrid" if typed else style]
         parts.append(f"{how}\n{_SANDBOX.format(network=network(toolbox))}")
         parts.append(MONTY if toolbox.options.backend == "monty" else _SHOW)
-        parts.append(about_workspace(toolbox))
+        parts += [about_workspace(toolbox), about_helper(toolbox, opens_answer=True)]
     if not is_whole:
         parts.append(how_to_search(toolbox, typed, functions))
     elif functions:
@@ -213,6 +226,15 @@ def about_workspace(toolbox: Toolbox) -> str:
         return ""
     writable = _WRITABLE.format(disk_mb=toolbox.options.limits.disk_mb)
     return _WORKSPACE.format(rights=_READ_ONLY if toolbox.options.workspace.read_only else writable)
+
+
+def about_helper(toolbox: Toolbox, *, opens_answer: bool) -> str:
+    """`opens_answer` is False where the model's answer does not pass through Enactor."""
+    lines = [_HELPER] if toolbox.helper else []
+    if toolbox.tools.has_untrusted:
+        answer = " and into your answer" if opens_answer else ""
+        lines.append(_SEALED.format(answer=answer, ask=_ASK_ABOUT_SEALED if toolbox.helper else ""))
+    return "\n".join(lines)
 
 
 def network(toolbox: Toolbox) -> str:
@@ -281,6 +303,7 @@ def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
         toolbox.options.backend == "monty" and MONTY,
         toolbox.skills is not None and SKILLS,
         about_workspace(toolbox),
+        about_helper(toolbox, opens_answer=False),
         functions,
         toolbox.server_instructions,
     ]

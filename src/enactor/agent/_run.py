@@ -17,9 +17,10 @@ from enactor.journal import (
     RunHistory,
     RunLog,
     RunRecord,
+    usages,
 )
 from enactor.models import Reply, Usage
-from enactor.session import Result, RunSpec, Style, as_left_behind, stored_result
+from enactor.session import Result, RunSpec, Style, as_left_behind, stored_result, with_children
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Run:
         error: Why it failed.
         pending: The calls that wait for a decision.
         steps: The model's turns.
-        usage: Tokens and cost, over all steps.
+        usage: Tokens and cost, over all steps, with `ask_model` and child runs.
         warnings: What a person should check, such as figures that no tool gave.
         metadata: As the run was given it.
         plan: With `pending`: those calls, and all that their action is expected to ask next.
@@ -144,6 +145,11 @@ def load_run(journal: Journal, run_id: str) -> Run:
     return as_run(RunHistory(journal, run_id))
 
 
+def helper_usage(journal: Journal, run_id: str) -> Usage:
+    """What a run's code has spent through `ask_model` and `delegate`."""
+    return sum((Usage(**each) for each in usages(journal, run_id, with_own_steps=False)), Usage())
+
+
 def as_run(history: RunHistory) -> Run:
     record, steps, routes = history.run, [], Routes(RunSpec.of(history.run), history.routes)
     for message in history.replies:
@@ -163,7 +169,7 @@ def as_run(history: RunHistory) -> Run:
         record.error,
         [call for step in steps for result in step.results for call in result.pending],
         steps,
-        sum((step.usage for step in steps), Usage()),
+        sum((step.usage for step in steps), Usage()) + helper_usage(history.journal, record.id),
         json.loads(record.warnings),
         json.loads(record.metadata),
         next((result.plan for step in steps[-1:] for result in step.results if result.plan), None),
@@ -179,4 +185,5 @@ def _result(history: RunHistory, action: ActionRecord) -> Result:
         return replace(result, status="running", pending=[], plan=None)
     left = [call if call.answered is not None else as_left_behind(call) for call in calls]
     result = stored_result(history.run, action, left, history.plan)
+    result = with_children(history.journal, history.run, result)
     return replace(result, status="interrupted") if history.status == "interrupted" else result

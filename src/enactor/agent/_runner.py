@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, cast, get_args
+from typing import Any, cast, get_args
 
 from enactor._errors import EnactorError, JournalError, UsageError
 from enactor._threads import CallerContext, wait_in_spells
@@ -19,7 +19,7 @@ from enactor.agent._loop import Ending, Loop
 from enactor.agent._prompts import Offers
 from enactor.agent._router.routing import out_of_reach
 from enactor.agent._run import Run, Status, as_run, load_run
-from enactor.gate import Call
+from enactor.gate import Asker, Call, Stop
 from enactor.guest.wire.values import CannotCross, encode
 from enactor.journal import RunFilter, RunHistory, agent_runs
 from enactor.models import ContextOverflow, Model, model_name, resolve_model, resumed_model
@@ -28,7 +28,6 @@ from enactor.session import (
     Driver,
     Interrupted,
     LiveSession,
-    Options,
     RunInputs,
     RunSpec,
     SessionPool,
@@ -60,7 +59,7 @@ class Runner:
         )
         given = options.model if isinstance(options.model, str) else None
         self.model_name = name or given or model_name(self._model)
-        self._offers = Offers(toolbox, AnswerType(options.output_type))
+        self._offers = Offers(toolbox, AnswerType.of(options.output_type))
         # Now, so that a fault is reported before the model has been paid for a turn.
         self._offers.current(options.style, options.is_routed, toolbox.server_instructions)
         self.warnings = toolbox.warnings + out_of_reach(toolbox.tools, options.style)
@@ -74,12 +73,6 @@ class Runner:
         self._forget_work()
         self._let_go = toolbox.hold()
         _runners.add(self)
-
-    @classmethod
-    def open(cls, tools: Iterable[object], options: Options, name: str | None = None) -> Self:
-        """With a toolbox of its own, which closes with it."""
-        with contextlib.closing(Toolbox(tools, options)) as toolbox:
-            return cls(toolbox, name=name)
 
     def start(
         self,
@@ -126,6 +119,19 @@ class Runner:
                 )
             session = LiveSession.attach(self.toolbox, run_id, decisions, deps, self._take_warm)
             return self._drive(session, driver, listener)
+
+    def serve(self, task: str, asker: Asker) -> Run:
+        """Do a task that code has delegated, or go on with it."""
+        with self._working(asker.origin, None) as driver:
+            session = LiveSession.for_child(self.toolbox, self.model_name, task, asker)
+
+            def stop(how: Stop) -> None:
+                driver.ask_to(how)  # it may not be the session's driver yet
+                session.stop(how)
+
+            first = None if session.log.is_stored else opening(task, (), None)
+            with asker.children.running(stop):
+                return self._drive(session, driver, None, first)
 
     def get(self, run_id: str) -> Run:
         with self._working(CallerContext(), None):

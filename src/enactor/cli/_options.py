@@ -47,14 +47,16 @@ def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
 
 def open_toolbox(flags: Flags, config: Config, options: Options) -> Toolbox:
     """`options` come first, since a tools file may change the working folder."""
-    return Toolbox(UserFiles.of(flags, config).load_tools(), options)
+    from enactor.agent import toolbox_for
+
+    return toolbox_for(UserFiles.of(flags, config).load_tools(), options)
 
 
 def open_runner(flags: Flags, config: Config, approver: Approver | None) -> Runner:
-    from enactor.agent import Runner
+    from enactor.agent import runner_for
 
     options = agent_options(flags, config, approver=approver)
-    return Runner.open(UserFiles.of(flags, config).load_tools(), options)
+    return runner_for(UserFiles.of(flags, config).load_tools(), options)
 
 
 def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:

@@ -1,11 +1,18 @@
+from ._account import Account as Account
+from ._account import Asker as Asker
+from ._account import ChildPaused as ChildPaused
+from ._account import Stop as Stop
+from ._account import current_asker as current_asker
 from ._admission import Refusal as Refusal
 from ._admission import Request as Request
 from ._admission import fingerprint as fingerprint
+from ._budget import ASK_MODEL as ASK_MODEL
+from ._budget import DELEGATE as DELEGATE
 from ._budget import Budget as Budget
 from ._budget import CallCounts as CallCounts
+from ._budget import Spending as Spending
 from ._call import Call as Call
 from ._call import as_call as as_call
-from ._call import current_asker as current_asker
 from ._call import idempotency_key as idempotency_key
 from ._gate import Approver as Approver
 from ._gate import Authority as Authority
@@ -14,7 +21,6 @@ from ._grants import Grants as Grants
 from ._grants import Hole as Hole
 from ._grants import with_value as with_value
 from ._handoffs import Handoff as Handoff
-from ._ledger import Account as Account
 from ._ledger import Ledger as Ledger
 from ._ledger import Ticket as Ticket
 from ._plan import Plan as Plan
@@ -22,6 +28,7 @@ from ._plan import PlanApproval as PlanApproval
 from ._plan import as_plan as as_plan
 from ._plan import calls_in_rows as calls_in_rows
 from ._plan import foresee as foresee
+from ._plan import joined as joined
 from ._plan import plan_lines as plan_lines
 from ._policy import Decision as Decision
 from ._policy import Policy as Policy
@@ -30,3 +37,4 @@ from ._policy import idle_globs as idle_globs
 from ._policy import refuse_near_misses as refuse_near_misses
 from ._privacy import Vault as Vault
 from ._privacy import public_runs as public_runs
+from ._sealing import Shaped as Shaped

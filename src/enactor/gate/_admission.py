@@ -1,12 +1,12 @@
 """The gate's first step: the tool exists, this caller may use it, and the arguments are valid."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from enactor.gate._privacy import UnknownToken, Vault
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
-from enactor.journal import MAX_REQUEST_BYTES, Caller, CallRecord
+from enactor.journal import DELEGATES, MAX_REQUEST_BYTES, Caller, CallRecord
 from enactor.tools import Entry, InvalidArguments, Toolset, Validated
 
 
@@ -39,14 +39,20 @@ class Refusal(Exception):
         self.status, self.by = status, by
 
 
-def admit(
-    tools: Toolset, vault: Vault | None, request: Request, record: CallRecord
-) -> tuple[Entry, Validated]:
+class Admitted(NamedTuple):
+    entry: Entry
+    validated: Validated
+    given: dict[str, Any]  # the arguments that the caller chose, with their tokens
+    origins: list[str]  # of the sealed values among them
+
+
+def admit(tools: Toolset, vault: Vault, request: Request, record: CallRecord) -> Admitted:
     """Fill in the record's tool and canonical arguments, or raise `Refusal`."""
     entry = tools.find(request.name)
     if entry is None:
         raise request.refusal or Refusal("invalid", _no_such_tool(tools, request))
-    record.tool, record.effect = entry.name, record.effect or entry.tool.effect
+    record.tool = entry.name
+    record.effect = record.effect or (DELEGATES if entry.delegates else entry.tool.effect)
     if request.refusal:
         raise request.refusal
     if request.caller not in entry.tool.allowed_callers:
@@ -55,20 +61,10 @@ def admit(
     try:
         from_code = request.caller == "code"
         given = entry.bind(request.args, request.kwargs) if from_code else request.kwargs
-        if entry.tool.reveals:  # a private value must not be read as a part of JSON text
-            given = entry.as_meant(given)
-        if (
-            entry.tool.reveals
-            and vault is not None
-            and (real := _behind_tokens(entry, given, vault))
-        ):
-            validated = _validate_revealed(entry, given, real, vault)
-            record.revealed = encode_foreign(validated.arguments, "arguments")
-            shown = vault.scrub(validated.arguments) | {name: given[name] for name in real}
-        else:
-            validated = entry.validate(given)
-            shown = validated.arguments
-        record.arguments = encode_foreign(shown, "arguments")
+        if entry.tool.reveals or tools.has_untrusted or vault.has_sealed:
+            return _with_tokens(entry, given, vault, record, tools.has_untrusted)
+        validated = entry.validate(given)
+        record.arguments = encode_foreign(validated.arguments, "arguments")
     except (InvalidArguments, CannotCross, UnknownToken) as error:
         if isinstance(error.__cause__, Refusal):  # from a builtin's own rules
             raise error.__cause__ from None
@@ -77,27 +73,43 @@ def admit(
         raise Refusal(
             "invalid", f"Checking the arguments of {entry.name} failed: {error!r}"
         ) from None
-    return entry, validated
+    return Admitted(entry, validated, given, [])
 
 
-def _behind_tokens(entry: Entry, given: dict[str, Any], vault: Vault) -> dict[str, Any]:
-    """The real values of the arguments that may be revealed and that hold a token."""
-    real = {name: vault.reveal(given[name]) for name in entry.tool.reveals if name in given}
-    return {name: value for name, value in real.items() if encode(value) != encode(given[name])}
-
-
-def _validate_revealed(
-    entry: Entry, given: dict[str, Any], real: dict[str, Any], vault: Vault
-) -> Validated:
-    """A validator may quote any part of a value, so its words about a private one are withheld."""
+def _with_tokens(
+    entry: Entry, given: dict[str, Any], vault: Vault, record: CallRecord, may_be_sealed: bool
+) -> Admitted:
+    """The tool gets the real values, and the record's `arguments` keep the tokens."""
+    if entry.tool.reveals:  # a private value must not be read as a part of JSON text
+        given = entry.as_meant(given)
+    names = filter(entry.opens, given) if may_be_sealed or vault.has_sealed else ()
+    sealed = {name: found for name in names if (found := vault.origins(given[name]))}
+    real = {name: vault.open(given[name]) for name in sealed}
     try:
-        return entry.validate(given | real)
+        for name in given.keys() & entry.tool.reveals:
+            if encode(revealed := vault.reveal(real.get(name, given[name]))) != encode(given[name]):
+                real[name] = revealed
+        validated = entry.validate(given | real)
+        data = encode_foreign(validated.arguments, "arguments")
     except Exception as error:
-        paths = error.paths if isinstance(error, InvalidArguments) else ()
-        if paths and all(path and path[0] not in real for path in paths):
-            raise InvalidArguments(vault.scrub(str(error))) from None
-        names = ", ".join(real)
-        raise InvalidArguments(f"they do not fit, once the private {names} is filled in") from None
+        if not real or (isinstance(error, UnknownToken) and not sealed):
+            raise
+        raise _withheld(error, real, vault, "sealed" if sealed else "private") from None
+    record.arguments = data
+    if real:
+        shown = vault.scrub(validated.arguments) if vault else validated.arguments
+        record.arguments = encode_foreign(shown | {name: given[name] for name in real}, "arguments")
+        record.revealed = data
+    origins = [*dict.fromkeys(origin for found in sealed.values() for origin in found)]
+    return Admitted(entry, validated, given, origins)
+
+
+def _withheld(error: Exception, real: Collection[str], vault: Vault, label: str) -> Exception:
+    """A validator may quote any part of a value, so its words about a hidden one are withheld."""
+    paths = error.paths if isinstance(error, InvalidArguments) else ()
+    if paths and all(path and path[0] not in real for path in paths):
+        return InvalidArguments(vault.scrub(str(error)))
+    return InvalidArguments(f"they do not fit, once the {label} {', '.join(real)} is filled in")
 
 
 def fingerprint(value: Any) -> Hashable:

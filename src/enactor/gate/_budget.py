@@ -1,13 +1,18 @@
 """What one run may spend."""
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from enactor._errors import UsageError
-from enactor.journal import CallRecord, Not, RunLog
+from enactor.journal import CallRecord, Not, RunLog, usages
 from enactor.tools import Entry, Toolset, restricts
+
+ASK_MODEL, DELEGATE = "ask_model", "delegate"
+_DEFAULT_CAPS = {ASK_MODEL: 1000, DELEGATE: 100}
+_counting = threading.Lock()  # child runs count from threads of their own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +33,14 @@ class Budget:
     """
 
     tokens: int | float | None = None
-    """Input and output together. Once they are spent, the model is not asked again."""
+    """Input and output together. Once they are spent, no model is asked again, nor the helper."""
     cost: float | None = None
     """In US dollars, likewise."""
     calls: Mapping[str, int] = field(default_factory=dict)
-    """The most calls of the tools that each name or glob matches. Further ones are denied."""
+    """The most calls of the tools that each name or glob matches. Further ones are denied.
+
+    Unless they are named here, `ask_model` has 1,000 and `delegate` has 100.
+    """
 
     def __post_init__(self) -> None:
         for name in ("tokens", "cost"):
@@ -53,11 +61,18 @@ class CallCounts:
     """A call counts from when it is allowed or put up for approval, unless it is then denied."""
 
     def __init__(self, budget: Budget, tools: Toolset, log: RunLog | None = None) -> None:
-        self._caps = budget.calls
+        """Child runs share their parent's."""
+        named = [glob for glob in budget.calls if glob != "*"]
+        self._caps = dict(budget.calls) | {
+            entry.name: _DEFAULT_CAPS[entry.name]
+            for entry in tools.builtins
+            if entry.name in _DEFAULT_CAPS and not any(restricts(glob, entry) for glob in named)
+        }
         self._used: Counter[str] = Counter()
         if self._caps and log and log.is_stored:
+            runs = [log.run.id, *(run.id for run in log.journal.descendants([log.run.id]))]
             made = Not(("invalid", "denied"))
-            counted = log.journal.count(CallRecord, "tool", run=log.run.id, status=made)
+            counted = log.journal.count(CallRecord, "tool", run=runs, status=made)
             for (name,), count in counted.items():
                 if entry := tools.find(name):
                     self._used.update(dict.fromkeys(self._globs(entry), count))
@@ -67,11 +82,10 @@ class CallCounts:
         if not self._caps:
             return None
         globs = self._globs(entry)
-        self._used.update(globs)
-        for glob in globs:
-            if self._used[glob] > self._caps[glob]:
-                return f"the run's budget (at most {self._caps[glob]} calls of {glob!r})"
-        return None
+        with _counting:
+            self._used.update(globs)
+            over = next((glob for glob in globs if self._used[glob] > self._caps[glob]), None)
+        return over and f"the run's budget (at most {self._caps[over]} calls of {over!r})"
 
     def include(self, made: Iterable[Entry]) -> None:
         """`made` are all the calls of the conversation, of which some may be counted already."""
@@ -79,7 +93,37 @@ class CallCounts:
             self._used |= Counter(glob for entry in made for glob in self._globs(entry))
 
     def give_back(self, entry: Entry) -> None:
-        self._used.subtract(self._globs(entry))
+        with _counting:
+            self._used.subtract(self._globs(entry))
 
     def _globs(self, entry: Entry) -> list[str]:
         return [glob for glob in self._caps if restricts(glob, entry)]
+
+
+class Spending:
+    """The tokens and dollars that a run has spent, with its helper and its child runs."""
+
+    def __init__(self, budget: Budget, log: RunLog | None = None) -> None:
+        self._budget, self._tokens = budget, 0
+        self._cost: float | None = 0.0
+        if log and log.is_stored and (budget.tokens or budget.cost):
+            for usage in usages(log.journal, log.run.id, with_own_steps=True):
+                self.add(usage["input_tokens"] + usage["output_tokens"], usage["cost"])
+
+    def add(self, tokens: int, cost: float | None) -> None:
+        """A `cost` of None is one that is not known."""
+        with _counting:
+            self._tokens += tokens
+            if tokens or cost:
+                self._cost = None if cost is None or self._cost is None else self._cost + cost
+
+    def excess(self) -> str | None:
+        """Why no model may be asked again, if none may."""
+        budget, tokens, cost = self._budget, self._tokens, self._cost
+        if budget.tokens and tokens >= budget.tokens:
+            return f"No answer within the budget of {budget.tokens:,} tokens: {tokens:,} are spent."
+        if budget.cost and cost is None:
+            return "The cost budget cannot be kept: this model's price is unknown. Budget tokens."
+        if budget.cost and cost and cost >= budget.cost:
+            return f"No answer within the budget of ${budget.cost:g}: ${cost:.4g} is spent."
+        return None

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from enactor._errors import UsageError
+from enactor.gate._exposure import reason_for
 from enactor.guest.wire.values import decode
-from enactor.journal import Caller, CallRecord, CallStatus, RunLog, RunRecord
+from enactor.journal import Caller, CallRecord, CallStatus, RunRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,9 @@ class Call:
     tool: str
     """The tool's own name, whatever alias the model used."""
     arguments: dict[str, Any]
-    """As validated; empty if invalid. Only rules, approvers and `pending` see private values."""
+    """As validated; empty if invalid. Only rules, approvers and `pending` see real values
+    in place of tokens.
+    """
     caller: Caller
     status: CallStatus
     """`planned` is one that a plan expects. `unknown` means that a call which may have an effect
@@ -49,6 +52,8 @@ class Call:
     """The line of the action that made it."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Its run's, so that a rule or an approver knows whose call it is."""
+    reason: str | None = None
+    """Where a destination came from, if the call asks because untrusted text may have chosen it."""
 
 
 def as_call(record: CallRecord, run: RunRecord | None = None, *, revealed: bool = False) -> Call:
@@ -67,11 +72,11 @@ def as_call(record: CallRecord, run: RunRecord | None = None, *, revealed: bool 
         record.error,
         record.line or None,
         json.loads(run.metadata) if run and run.metadata != "{}" else {},
+        reason_for(record.taint),
     )
 
 
 current_call: ContextVar[str] = ContextVar("enactor_call")
-current_asker: ContextVar[tuple[RunLog, Caller]] = ContextVar("enactor_asker")  # for built-in tools
 
 
 def idempotency_key() -> str:

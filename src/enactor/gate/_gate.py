@@ -3,7 +3,8 @@
 Every call takes this one path, whoever made it:
 
     submit      the tool exists, this caller may use it, the arguments are valid (`_admission`)
-    _authorize  the policy and the budget say allow, ask or deny
+    _authorize  the policy and the budget say allow, ask or deny; and whatever they allow, a
+                destination that may come from untrusted text asks (`_exposure`)
     _enforce    so it is run (`_running`), refused, or put to the approver or a person, unless a
                 plan or a standing approval has decided on it ahead (`_grants`)
     ledger      whichever way it ends, it is journalled and answered once (`_ledger`)
@@ -13,10 +14,12 @@ A call's states:
     asked -> invalid | denied
           -> pending -> denied | cancelled
           -> pending -> running -> ok | error | cancelled | unknown
-          -> running -> pending         (the tool itself asks, by raising `NeedsApproval`)
+          -> running -> pending         (the tool itself asks, by raising `NeedsApproval`;
+                                         or its child run has paused)
           -> pending -> ok | error      (delegated: it waits for its result to be handed in)
 """
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -27,9 +30,11 @@ from typing import TYPE_CHECKING, Any
 from enactor import _telemetry, _threads
 from enactor._threads import Job
 from enactor.gate import _running
-from enactor.gate._admission import Refusal, Request, admit, fingerprint
+from enactor.gate._account import ChildPaused
+from enactor.gate._admission import Admitted, Refusal, Request, admit, fingerprint
 from enactor.gate._call import Call, as_call
 from enactor.gate._execution import Execution, describe
+from enactor.gate._exposure import taint_of
 from enactor.gate._grants import Grants
 from enactor.gate._ledger import Answer, Ledger, Ticket
 from enactor.gate._plan import Plan, PlanApproval, foresee
@@ -43,6 +48,7 @@ if TYPE_CHECKING:
 
 Approver = Callable[[Call], bool | PlanApproval | Awaitable[bool]]
 _GLANCE = 0.005
+_UNTRUSTED_ASKS = Verdict("ask", "the rule on untrusted text")
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ class Gate:
         self._waiting: dict[str, Ticket] = {}  # the open calls that wait for `decide`
         self._to_ask: deque[Ticket] = deque()  # those that wait for the approver
         self._grants: Grants | None = None  # read only once they can matter
+        self._began_exposed = ledger.account.exposure.cause is not None
+        self.has_children = False  # each of which may pause it at any moment
         self.foresee: Callable[[], Plan | None] | None = None  # for an approver that shows plans
         # In a rehearsal it gets each call that is not denied. After True, that is not made.
         self.stand_in: Callable[[Ticket], bool] | None = None
@@ -73,7 +81,9 @@ class Gate:
     def load_grants(self) -> Grants:
         """Take up the action's plan and the run's standing approvals, as the journal has them."""
         with self.ledger.lock:
-            self._grants = grants = Grants.load(self.ledger.log, self.ledger.action)
+            self._grants = grants = Grants.load(
+                self.ledger.log, self.ledger.account.vault, self.ledger.action
+            )
             self.ledger.on_close = self._go_on_after if grants.steps else None
         return grants
 
@@ -89,9 +99,7 @@ class Gate:
         if _telemetry.is_on() and not self.stand_in:
             self._open_span(request, record)
         try:
-            entry, validated = admit(
-                self._authority.tools, self.ledger.account.vault, request, record
-            )
+            admitted = admit(self._authority.tools, self.ledger.account.vault, request, record)
         except Refusal as refusal:
             if refusal.by:
                 record.decision, record.decided_by = "deny", refusal.by
@@ -99,11 +107,15 @@ class Gate:
             status: CallStatus = "unknown" if record.status == "unknown" else refusal.status
             self.ledger.close(record, answer, status, str(refusal))
             return None
+        entry, validated = admitted.entry, admitted.validated
         if arguments_then and record.schema_hash:  # it has been put up for approval before
             self._check_approval(record, entry, arguments_then)
         ticket = self.ledger.open[record.id] = Ticket(record, answer, entry, validated)
         if any(entry.files):
             ticket.handoff = self._authority.handoff(entry, validated)
+        self.has_children |= entry.delegates
+        if admitted.origins or self._authority.tools.has_untrusted or self._began_exposed:
+            self._trace_taint(ticket, admitted)
         return self._authorize(ticket)
 
     def decide(self, decided: Iterable[CallRecord]) -> None:
@@ -148,11 +160,12 @@ class Gate:
                     _running.give_up(self.ledger, ticket, "cancelled", "was interrupted")
 
     def stop_asking(self) -> None:
-        """Leave the calls that wait for the approver as they stand. A resume asks again."""
+        """Leave the calls that wait for the approver or a slot as they stand, for a resume."""
         with self.ledger.lock:
-            while self._to_ask:
-                if ticket := self.ledger.open.pop(self._to_ask.pop().record.id, None):
-                    ticket.stop()
+            self._to_ask.clear()
+            for ticket in [*self.ledger.open.values()]:
+                if ticket.record.status != "running" and ticket.record.id not in self._waiting:
+                    self.ledger.open.pop(ticket.record.id).stop()
 
     def detach(self) -> None:
         """Stop, and leave the open calls as they stand in the journal, for a later resume."""
@@ -178,6 +191,19 @@ class Gate:
             )
             record.decision = "deny" if record.decision == "deny" else "ask"
 
+    def _trace_taint(self, ticket: Ticket, admitted: Admitted) -> None:
+        record, entry, account = ticket.record, ticket.entry, self.ledger.account
+        ticket.origins = admitted.origins
+        if admitted.origins or entry.tool.untrusted:
+            ticket.is_tainted, self.ledger.tainted[record.id] = True, entry.name
+        if record.decision is None:
+            # A batch of typed calls was all chosen before any of its results was seen.
+            is_exposed = account.exposure.cause if record.caller == "code" else self._began_exposed
+            exposure = account.exposure if is_exposed else None
+            record.taint = taint_of(
+                entry, admitted.given, record, account.vault, exposure, account.log
+            )
+
     def _authorize(self, ticket: Ticket) -> Job | None:
         record = ticket.record
         verdict = self._authority.rulebook.judge(
@@ -187,6 +213,8 @@ class Gate:
             spent_cap = self.ledger.account.counts.take(ticket.entry)
             if spent_cap and verdict.decision != "deny":
                 verdict = Verdict("deny", spent_cap)
+            elif record.taint and verdict.decision == "allow":
+                verdict = _UNTRUSTED_ASKS
         # A person's decision holds, and a call that was put to one waits for it. Only a deny
         # that was added since then overrides either.
         if verdict.decision == "deny" or record.decision is None:
@@ -205,7 +233,7 @@ class Gate:
                 with self.ledger.lock:
                     self._grants.follow(ticket.record)
             return _running.start(
-                self.ledger, ticket, self.origin, partial(self._tool_asks, ticket)
+                self.ledger, ticket, self.origin, partial(self._tool_waits, ticket)
             )
         elif self._ask(ticket):
             return self._enforce(ticket)
@@ -216,7 +244,7 @@ class Gate:
         assert self._grants
         self._grants.note_end(ended)
         for ticket in list(self._waiting.values()):
-            if not ticket.entry.is_delegated and self._grants.cover(ticket):
+            if ticket.record.decision == "ask" and self._grants.cover(ticket):
                 del self._waiting[ticket.record.id]
                 _threads.spawn(partial(self._enforce_if_open, ticket))
 
@@ -225,14 +253,18 @@ class Gate:
             if ticket.record.id in self.ledger.open:
                 _threads.spawn(self._authorize(ticket))
 
-    def _tool_asks(self, ticket: Ticket, need: NeedsApproval) -> None:
+    def _tool_waits(self, ticket: Ticket, need: NeedsApproval | ChildPaused) -> None:
         record = ticket.record
         with self.ledger.lock:
             if record.id not in self.ledger.open:  # it timed out, or the action ended
                 return
             ticket.stop()
-            ticket.validated = Validated(need.approved, ticket.validated.arguments, (), {})
             record.status = "pending"
+            if isinstance(need, ChildPaused):
+                self.ledger.log.save(record)
+                self._waiting[record.id] = ticket
+                return
+            ticket.validated = Validated(need.approved, ticket.validated.arguments, (), {})
             if record.schema_hash:  # it was put up for approval before it ran, and got it
                 pass
             elif self._authority.approver:
@@ -306,7 +338,9 @@ class Gate:
                     break
             time.sleep(_GLANCE)
         foresee.set(self.foresee)
-        return approver(as_call(record, ledger.log.run, revealed=True))
+        has_family = ledger.log.run.delegator or ledger.children
+        with ledger.account.asking if has_family else contextlib.nullcontext():
+            return approver(as_call(record, ledger.log.run, revealed=True))
 
     def _hear(self, ticket: Ticket, approved: Any, error: BaseException | None) -> None:
         with self.ledger.lock:
@@ -315,7 +349,7 @@ class Gate:
             if isinstance(approved, PlanApproval):
                 self._approve_plan(approved)
             if ticket.record.decision == "ask":
-                _note_answer(ticket.record, approved, error)
+                _note_answer(ticket, approved, error)
             _threads.spawn(self._enforce(ticket))
             self._to_ask.popleft()
             if self._to_ask:
@@ -329,11 +363,14 @@ class Gate:
                 record.decision, record.decided_by = step.decision, step.decided_by
 
 
-def _note_answer(record: CallRecord, approved: Any, error: BaseException | None) -> None:
+def _note_answer(ticket: Ticket, approved: Any, error: BaseException | None) -> None:
+    record = ticket.record
     # Not truthiness: an approver that returns "no" has not approved.
     is_yes = isinstance(approved, int) and approved == 1
     record.decision = "allow" if is_yes else "deny"
-    failure = "" if error is None else f", which raised {describe(error)}"
+    # It saw the sealed values, and its exception may quote them.
+    raised = error and (type(error).__name__ if ticket.origins else describe(error))
+    failure = f", which raised {raised}" if raised else ""
     record.decided_by = f"the approver{failure}"
     if isinstance(error, Refusal):  # an approver of our own, which gives its reason
         record.decided_by, record.reason = error.by, str(error)

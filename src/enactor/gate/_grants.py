@@ -3,14 +3,20 @@
 Invariants. A step is used by at most one call, which has its tool and its arguments, with real
 results in its holes. An approved step is used only once the steps that it follows have succeeded
 or were denied by a person. A grant is spent in the same commit as the call that it lets through.
+A destination that may come from untrusted text needs a step that showed that very value.
 """
 
+import contextlib
+import json
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+from enactor._errors import JournalError
 from enactor.gate._admission import fingerprint
 from enactor.gate._ledger import Ticket
+from enactor.gate._privacy import Vault
 from enactor.guest.wire.values import decode
 from enactor.journal import AllowanceRecord, CallRecord, RunLog, StepRecord
 from enactor.tools import to_text
@@ -20,6 +26,7 @@ Source = list[Any]  # a step's number, and a path into its result
 # A path into the arguments; whether it is text; and its parts, each text or a source.
 Hole = tuple[Path, bool, list[str | Source]]
 _QUOTED = 80
+_drawing = threading.Lock()
 
 
 class Grants:
@@ -28,12 +35,13 @@ class Grants:
     def __init__(
         self,
         log: RunLog,
+        vault: Vault,
         steps: Sequence[StepRecord],
         calls: Iterable[CallRecord] = (),
         allowances: Iterable[AllowanceRecord] = (),
     ) -> None:
-        self.steps, self._log = steps, log
-        self._allowances = {each.tool: each for each in allowances}
+        self.steps, self._log, self._vault = steps, log, vault
+        self._allowed_by = {each.tool: each.run for each in allowances if each.remaining}
         self._tools = {step.tool for step in steps}
         self._by_call = {step.call: step for step in steps if step.call}
         self._holes: list[list[Hole]] = [decode(step.holes) if step.holes else [] for step in steps]
@@ -50,13 +58,13 @@ class Grants:
             self.note_end(call)
 
     @classmethod
-    def load(cls, log: RunLog, action: int) -> "Grants":
+    def load(cls, log: RunLog, vault: Vault, action: int) -> "Grants":
         log.flush()
         journal, run = log.journal, log.run.id
         stored = journal.latest_plan(run, action)
         calls = journal.find(CallRecord, run=run, action=action, status="ok") if stored else ()
-        allowances = journal.find(AllowanceRecord, run=run)
-        return cls(log, stored.steps if stored else (), calls, allowances)
+        allowances = journal.find(AllowanceRecord, run=journal.root(log.run).id)
+        return cls(log, vault, stored.steps if stored else (), calls, allowances)
 
     def step_of(self, call: CallRecord) -> StepRecord | None:
         return self._by_call.get(call.id)
@@ -78,13 +86,21 @@ class Grants:
                 call.decision, call.decided_by = step.decision, step.decided_by
                 call.reason = step.reason
             self._use(step, call)
-        allowance = self._allowances.get(call.tool)
-        is_open = call.decision == "ask"
-        if is_open and allowance and allowance.remaining and self.may_stand_for(call):
-            allowance.remaining -= 1
-            call.decision, call.decided_by = "allow", allowance.decided_by
-            self._log.save_together([allowance, call])
+        if call.decision == "ask" and call.tool in self._allowed_by and self.may_stand_for(call):
+            self._draw_on_allowance(call)
         return call.decision != "ask"
+
+    def _draw_on_allowance(self, call: CallRecord) -> None:
+        """The journal has the count, since a run and its child runs all draw on it."""
+        with _drawing:
+            run = self._allowed_by[call.tool]
+            [allowance] = self._log.journal.find(AllowanceRecord, run=run, tool=call.tool)
+            if allowance.remaining:
+                allowance.remaining -= 1
+                call.decision, call.decided_by = "allow", allowance.decided_by
+                self._log.save_together([allowance, call])
+                with contextlib.suppress(JournalError):  # the call's intent will meet it too
+                    self._log.flush()
 
     def is_early(self, call: CallRecord) -> bool:
         """It was approved, and may only be waiting for a step that it follows."""
@@ -105,16 +121,16 @@ class Grants:
         self._order = None
 
     def arguments_of(self, step: StepRecord) -> dict[str, Any]:
-        """Filled in, if they can be by now."""
-        return self._arguments(step) or decode(step.arguments)
+        """With the real value for each sealed token. Filled in, if they can be by now."""
+        return self._arguments(step) or self._real(step.arguments)
 
     def may_stand_for(self, call: CallRecord) -> bool:
         """Whether a standing approval can cover it. Else a person must name that very call."""
-        return call.status != "unknown" and not self._was_denied(call)
+        return call.status != "unknown" and not call.taint and not self._was_denied(call)
 
     def _was_denied(self, call: CallRecord) -> bool:
         denied = (s for s in self._by_call.values() if s.decision == "deny" and s.tool == call.tool)
-        given = fingerprint(decode(call.arguments or b""))
+        given = fingerprint(self._real(call.arguments or b""))
         return any(fingerprint(self.arguments_of(step)) == given for step in denied)
 
     def departure(self, call: CallRecord) -> str:
@@ -122,7 +138,7 @@ class Grants:
         for step in self._like(call):
             if obstacle := self._obstacle(step, call):
                 return f"{call.tool} is as planned, but {obstacle}."
-        given = decode(call.arguments) if call.arguments else {}
+        given = self._real(call.arguments) if call.arguments else {}
         unused = [step for step in self.steps if step.call is None and step.tool == call.tool]
         planned = [*map(self.arguments_of, unused)]
         if not planned:
@@ -133,7 +149,12 @@ class Grants:
     def _like(self, call: CallRecord) -> list[StepRecord]:
         if call.tool not in self._tools or call.arguments is None:
             return []
-        return self._ready.get((call.tool, fingerprint(decode(call.arguments))), [])
+        return self._ready.get((call.tool, fingerprint(self._real(call.arguments))), [])
+
+    def _real(self, arguments: bytes) -> dict[str, Any]:
+        """A rehearsal and the real run get different tokens for the same sealed value."""
+        real: dict[str, Any] = self._vault.open(decode(arguments))
+        return real
 
     def _use(self, step: StepRecord, call: CallRecord) -> None:
         self._like(call).remove(step)
@@ -156,7 +177,8 @@ class Grants:
                 arguments = with_value(arguments, path, value)
         except (LookupError, TypeError, ValueError):  # the real result has another shape
             return None
-        return arguments
+        real: dict[str, Any] = self._vault.open(arguments)
+        return real
 
     def _value_of(self, source: Source) -> Any:
         value = decode(self._results[source[0]])
@@ -171,6 +193,9 @@ class Grants:
             return "the tool's schema has changed"
         if step.files != call.files:
             return "its file has changed"
+        tainted = json.loads(call.taint or "{}")
+        if name := next((p[0] for p, _, _ in self._holes[step.number] if p[0] in tainted), None):
+            return f"the plan had only a placeholder for {name}, which may be untrusted"
         self._order = self._order or _Order(self.steps, self._sources, self._results)
         if before := self._order.missing_before(step):
             fate = "has not succeeded" if before.call else "was not made"

@@ -5,15 +5,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError
+from enactor.gate._account import Account, Children
 from enactor.gate._admission import Request
-from enactor.gate._budget import CallCounts
 from enactor.gate._execution import Execution
-from enactor.gate._privacy import Vault
 from enactor.journal import CallRecord, CallStatus, RunLog
 from enactor.tools import Entry, Validated
 
@@ -36,6 +35,9 @@ class Ticket:
     alarm: object = None
     handoff: "Handoff | None" = None
     progressed: float | None = None  # when the tool last reported progress
+    origins: Sequence[str] = ()  # of the sealed values that it was given
+    is_tainted: bool = False  # its outcome may hold untrusted text
+    has_slot: bool = False  # among the calls of its tool that may run at once
 
     def note_progress(self) -> None:
         self.progressed = time.monotonic()
@@ -46,18 +48,9 @@ class Ticket:
             _threads.cancel_call(self.alarm)
         if execution:
             execution.cancel()
-
-
-@dataclass
-class Account:
-    """What a run's calls have in common, from one action to the next."""
-
-    log: RunLog
-    vault: Vault
-    counts: CallCounts
-    deps: Any = None
-    # The outcomes of delegated calls, by id: each an encoded result, or the text of an error.
-    handed_in: dict[str, bytes | str] = field(default_factory=dict)
+        if self.has_slot and self.entry.slots:
+            self.has_slot = False
+            self.entry.slots.give_back()
 
 
 class Ledger:
@@ -65,7 +58,8 @@ class Ledger:
 
     def __init__(self, account: Account, action: int, earlier: Sequence[CallRecord] = ()) -> None:
         """`earlier` are the calls that the action made before it was left open."""
-        self.account = account
+        self.account, self.children = account, Children()
+        self.tainted: dict[str, str] = {}  # the tools of those calls, until each is answered
         self.spans: dict[str, _telemetry.Span] = {}
         self.lock = threading.RLock()
         self.open: dict[str, Ticket] = {}
@@ -119,6 +113,7 @@ class Ledger:
             record.seconds = time.time() - record.started if has_run else 0.0
             record.answered, record.asked_by_then = self.answered, self.asked
             self.answered += 1
+            self.account.exposure.note_answer(record)
             self.log.save(record, size=len(record.request) + len(outcome))
             if had_effect:
                 # On a failure the row stays buffered, ahead of any new intent.
@@ -132,6 +127,7 @@ class Ledger:
             if self.on_close:
                 self.on_close(record)
             answer(record)
+            self.tainted.pop(record.id, None)
 
 
 def _brief(error: str) -> str:

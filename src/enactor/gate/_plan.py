@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
 from enactor.gate._call import Call, as_call
+from enactor.gate._exposure import reason_for
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord, RunRecord, StoredPlan
 from enactor.tools import to_text
@@ -110,6 +111,8 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield str(group)
         for call in group.calls:
             yield f"  {rows[call.id]:>{len(str(len(rows)))}}. {to_text(call.arguments)}"
+            if call.reason:
+                yield f"  {' ' * len(str(len(rows)))}  ! {call.reason}"
     if not plan.complete:
         yield f"More may follow, and will ask. {plan.reason}"
 
@@ -137,18 +140,30 @@ def as_plan(
     if stored is None or not stored.covers(pending):
         # Typed calls have no rest. Code has no plan here if its process ended before the pause.
         is_typed = all(call.caller == "direct" for call in pending)
-        digest = hashlib.sha256(" ".join(call.id for call in calls).encode()).hexdigest()
         reason = None if is_typed else "The rest of the action was not rehearsed."
-        return Plan(f"plan_{digest[:12]}", calls, is_typed, reason)
+        return Plan(_id_for(call.id for call in calls), calls, is_typed, reason)
     metadata, record = json.loads(run.metadata), stored.record
     for step in stored.steps:
         if step.asks and step.call is None and step.decision is None:
             arguments = decode(step.revealed or step.arguments)
-            line = step.line or None
-            calls.append(
-                Call(step.id, step.tool, arguments, "code", "planned", None, line, dict(metadata))
-            )
-    return Plan(record.id, calls, bool(record.complete), record.reason, record.changed)
+            details = None, step.line or None, dict(metadata), reason_for(step.taint)
+            calls.append(Call(step.id, step.tool, arguments, "code", "planned", *details))
+    return Plan(record.id, calls, record.reason is None, record.reason, record.changed)
+
+
+def joined(own: Plan | None, of_children: Sequence[Plan]) -> Plan | None:
+    """One plan for a run and the child runs that it waits for."""
+    if not of_children:
+        return own
+    parts = [*filter(None, [own]), *of_children]
+    calls = sorted((c for each in parts for c in each.calls), key=lambda c: c.status == "planned")
+    changed = " ".join(each.changed for each in parts if each.changed) or None
+    reason = "What follows a delegated task is not foreseen."
+    return Plan(_id_for(each.id for each in parts), calls, False, reason, changed)
+
+
+def _id_for(names: Iterable[str]) -> str:
+    return f"plan_{hashlib.sha256(' '.join(names).encode()).hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
-"""Private data: values that tools exchange and that neither code nor the model ever sees.
+"""The vault: values that tools exchange, of which code and the model see only tokens.
 
-A token is a keyed hash of its value, so equal values give equal tokens and a guess cannot be
-checked without the key. The values themselves stay in the journal, under their conversation.
+A private value's token is a keyed hash, so equal values give equal tokens and a guess cannot be
+checked without the key. A sealed value's is random, and says nothing at all. The values themselves
+stay in the journal, under their conversation.
 """
 
+import contextlib
+import copy
 import json
+import os
 import re
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -24,9 +28,12 @@ from enactor.journal import (
     RunSummary,
     list_runs,
 )
-from enactor.tools import Tool
+from enactor.tools import Tool, to_text
 
 _TOKEN = re.compile(r"<private:[0-9a-f]{16}>")
+_ANY_TOKEN = re.compile(r"<(?:private|sealed):[0-9a-f]{16}>")
+# Also as a URL quotes it, and as code may have damaged it.
+_SEALED = re.compile(r"<sealed:[0-9a-f]+>?|%3Csealed(?::|%3A)([0-9a-f]{16})%3E", re.IGNORECASE)
 _LABEL = re.compile(r"[a-z_]+")
 _SHORTEST_SOUGHT = 4  # a shorter value would match ordinary text
 _SOUGHT_INSIDE_WORDS = 8
@@ -38,13 +45,14 @@ class UnknownToken(Exception):
 
 
 class Vault:
-    """The private values of one conversation."""
+    """The private and the sealed values of one conversation. It is true if it has private ones."""
 
     def __init__(self, log: RunLog) -> None:
         self.log = log
         self._lock = threading.Lock()
         self._key = b""
         self._values: dict[str, bytes] = {}
+        self._sealed: dict[str, PrivateRecord] = {}
         self._tokens: dict[str, str] = {}  # by the value's text, in lower case
         self._lengths: dict[str, list[int]] = {}  # of those texts, by their first characters
 
@@ -59,9 +67,50 @@ class Vault:
         return bool(self._values)
 
     def load(self, run_id: str) -> None:
-        for run in self.log.journal.lineage(run_id):
-            for record in self.log.journal.find(PrivateRecord, run=run.id):
+        journal = self.log.journal
+        for record in journal.find(PrivateRecord, run=[r.id for r in journal.conversation(run_id)]):
+            if record.origin:
+                self._sealed[record.token] = record
+            else:
                 self._remember(record.token, record.value)
+
+    def shared_with(self, log: RunLog) -> Self:
+        """The same values, for a child run, which keeps those that it adds in its own log."""
+        shared = copy.copy(self)
+        shared.log = log
+        return shared
+
+    @property
+    def has_sealed(self) -> bool:
+        return bool(self._sealed)
+
+    def seal(self, value: Any, origin: str) -> str:
+        record = PrivateRecord(self.log.run.id, f"<sealed:{os.urandom(8).hex()}>", encode(value))
+        record.origin = origin
+        self.log.save(record, size=len(record.value))
+        self._sealed[record.token] = record
+        return record.token
+
+    def origins(self, value: Any) -> list[str]:
+        """Of the sealed values in plain data. A token that is not known raises `UnknownToken`."""
+        found: dict[str, None] = {}
+        for text in _texts_in(value):
+            for match in _SEALED.finditer(text):
+                if not (record := self._record_of(match)):
+                    raise UnknownToken(
+                        f"{match[0][:40]} is not a sealed token of this conversation. Pass a "
+                        "token whole and unchanged"
+                    )
+                found[record.origin or ""] = None
+        return [*found]
+
+    def open(self, value: Any) -> Any:
+        """Plain data with the real value for each sealed token. Private values stay tokens."""
+        return _map_text(value, self._open_text, self._open_bytes) if self._sealed else value
+
+    def open_within(self, text: str) -> str:
+        """`open`, for text that must stay text."""
+        return _SEALED.sub(self._text_for, text)
 
     def token_for(self, value: Any) -> str:
         import hmac
@@ -76,17 +125,8 @@ class Vault:
         return token
 
     def mask(self, value: Any, fields: Collection[str]) -> Any:
-        """Plain data with a token in place of each of `fields`, at any depth."""
-        if type(value) is dict:
-            return {
-                key: self._hide(item) if key in fields else self.mask(item, fields)
-                for key, item in value.items()
-            }
-        if type(value) in _SEQUENCES:
-            return type(value)(self.mask(item, fields) for item in value)
-        if type(value) is str and value.lstrip()[:1] in ("{", "["):
-            return self._mask_json(value, fields)
-        return value
+        """Plain data with a private token in place of each of `fields`."""
+        return map_fields(value, fields, lambda _, item: self._hide(item))
 
     def scrub(self, value: Any) -> Any:
         """Plain data without any private text that is known, wherever a tool repeats it."""
@@ -105,14 +145,6 @@ class Vault:
         is_token = type(value) is str and value in self._values
         return value if value is None or is_token else self.token_for(value)
 
-    def _mask_json(self, text: str, fields: Collection[str]) -> str:
-        try:
-            data = json.loads(text)
-        except ValueError:
-            return text
-        masked = self.mask(data, fields)
-        return text if masked == data else json.dumps(masked, ensure_ascii=False)
-
     def _remember(self, token: str, data: bytes) -> None:
         self._values[token] = data
         value = decode(data)
@@ -127,7 +159,7 @@ class Vault:
 
     def _scrub_text(self, text: str) -> str:
         lowered, parts, done = _lower(text), [], 0
-        tokens = {match.start(): match.end() for match in _TOKEN.finditer(text)}
+        tokens = {match.start(): match.end() for match in _ANY_TOKEN.finditer(text)}
         at = 0
         while at <= len(text) - _SHORTEST_SOUGHT:
             if at in tokens:
@@ -152,6 +184,39 @@ class Vault:
             ):
                 return candidate
         return None
+
+    def _record_of(self, match: re.Match[str]) -> PrivateRecord | None:
+        return self._sealed.get(f"<sealed:{match[1]}>" if match[1] else match[0])
+
+    def _real(self, record: PrivateRecord) -> Any:
+        """A value in it may have become private since it was sealed."""
+        return self.scrub(decode(record.value)) if self else decode(record.value)
+
+    def _open_text(self, text: str) -> Any:
+        if record := self._sealed.get(text):
+            return self._real(record)
+        if not _SEALED.search(text):
+            return text
+        if (data := json_in(text)) is not None:  # or a quote in the value could add a field
+            return to_text(self.open(data))
+        return self.open_within(text)
+
+    def _open_bytes(self, data: bytes) -> bytes:
+        if b"sealed" not in data:
+            return data
+        opened = self._open_text(data.decode(errors="surrogateescape"))
+        if type(opened) is bytes:
+            return opened
+        return (opened if type(opened) is str else to_text(opened)).encode(errors="surrogateescape")
+
+    def _text_for(self, match: re.Match[str]) -> str:
+        from urllib.parse import quote
+
+        if not (record := self._record_of(match)):
+            return match[0]
+        value = self._real(record)
+        text = to_text(value) if type(value) in (str, dict, *_SEQUENCES) else str(value)
+        return quote(text, safe="") if match[1] else text
 
     def _reveal_text(self, text: str) -> Any:
         if _TOKEN.fullmatch(text):
@@ -190,14 +255,51 @@ def without_private_data(
         return f"{tool.name} ran, but its result is withheld: {describe(problem)}"
 
 
-def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
-    if type(value) is str:
-        return change(value)
+def map_fields(value: Any, fields: Collection[str], change: Callable[[str, Any], Any]) -> Any:
+    """Plain data with each of `fields` changed: at any depth, and also inside JSON text."""
     if type(value) is dict:
-        return {_map_text(key, change): _map_text(item, change) for key, item in value.items()}
+        return {
+            key: change(key, item) if key in fields else map_fields(item, fields, change)
+            for key, item in value.items()
+        }
     if type(value) in _SEQUENCES:
-        return type(value)(_map_text(item, change) for item in value)
+        return type(value)(map_fields(item, fields, change) for item in value)
+    if (data := json_in(value)) is not None and (new := map_fields(data, fields, change)) != data:
+        return json.dumps(new, ensure_ascii=False)
     return value
+
+
+def json_in(value: object) -> Any:
+    """The list or dict that a text holds, if it is that and nothing else."""
+    if type(value) is str and value.lstrip()[:1] in ("{", "["):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return None
+
+
+def _map_text(
+    value: Any, change: Callable[[str], Any], change_bytes: Callable[[bytes], bytes] = bytes
+) -> Any:
+    def mapped(value: Any) -> Any:
+        if type(value) is str:
+            return change(value)
+        if type(value) is dict:
+            return {mapped(key): mapped(item) for key, item in value.items()}
+        if type(value) in _SEQUENCES:
+            return type(value)(map(mapped, value))
+        return change_bytes(value) if type(value) is bytes else value
+
+    return mapped(value)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    elif type(value) is bytes and b"sealed" in value:
+        yield value.decode("latin-1")
+    elif type(value) in (dict, *_SEQUENCES):
+        for item in value.items() if type(value) is dict else value:
+            yield from _texts_in(item)
 
 
 def _telling_texts(value: Any) -> Iterator[str]:

@@ -9,16 +9,20 @@ from typing import Any
 
 from enactor import _threads
 from enactor._errors import JournalError, ToolError
-from enactor.gate._call import current_asker, current_call
+from enactor.gate._account import Account, Asker, ChildPaused, current_asker
+from enactor.gate._admission import Refusal
+from enactor.gate._call import current_call
 from enactor.gate._execution import Execution, describe
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
+from enactor.gate._sealing import Sealer, Shaped
 from enactor.guest.wire.values import CannotCross, encode_foreign
 from enactor.journal import MAX_RESULT_BYTES, CallStatus
 from enactor.tools import (
     ByCaller,
     NeedsApproval,
     OutcomeUnknown,
+    Schema,
     ToolContext,
     current_context,
     on_progress,
@@ -31,22 +35,57 @@ def start(
     ledger: Ledger,
     ticket: Ticket,
     origin: _threads.CallerContext,
-    ask: Callable[[NeedsApproval], None],
+    wait: Callable[[NeedsApproval | ChildPaused], None],
 ) -> _threads.Job | None:
-    """Returns at once, with the part that may block if there is one. That needs another thread."""
+    """Returns at once, with the part that may block if there is one. That needs another thread.
+
+    `wait` is told if the tool finds that it cannot go on without a person.
+    """
+    if (slots := ticket.entry.slots) is None:
+        return _start(ledger, ticket, origin, wait)
+
+    def in_turn() -> _threads.Job | None:
+        with ledger.lock:
+            ticket.has_slot = True
+            if ledger.open.get(ticket.record.id) is ticket:
+                return _start(ledger, ticket, origin, wait)
+            ticket.stop()  # it was given up while it queued
+            return None
+
+    def later() -> None:
+        if job := in_turn():
+            job()
+
+    ledger.log.save(ticket.record)  # or the calls after it could be committed without it
+    return in_turn() if slots.take(later) else None
+
+
+def _start(
+    ledger: Ledger,
+    ticket: Ticket,
+    origin: _threads.CallerContext,
+    wait: Callable[[NeedsApproval | ChildPaused], None],
+) -> _threads.Job | None:
     record, is_read = ticket.record, ticket.entry.tool.effect == "read"
+    if ticket.is_tainted and ticket.entry.files.gives:  # code may read it before the call ends
+        ledger.account.expose(f"{record.tool} gave a file")
     record.status, record.started, record.traceback = "running", time.time(), None
     ledger.log.save(record, durable=not is_read)
 
     def done(value: Any, error: BaseException | None) -> None:
-        if isinstance(error, NeedsApproval):
-            _threads.spawn(partial(ask, error))
+        if isinstance(error, NeedsApproval | ChildPaused):
+            _threads.spawn(partial(wait, error))
+        elif isinstance(error, Refusal) and ticket.entry.is_builtin:
+            if error.by:
+                record.decision, record.decided_by = "deny", error.by
+            _threads.spawn(partial(ledger.settle, ticket, error.status, str(error)))
         else:
             _complete(ledger, ticket, value, error)
 
     handoff = ticket.handoff
     invoke = partial(handoff.invoke, record.files) if handoff else ticket.validated.invoke
-    ticket.execution = execution = Execution(invoke, origin, done, partial(_enter, ledger, ticket))
+    enter = partial(_enter, ledger, ticket, origin)
+    ticket.execution = execution = Execution(invoke, origin, done, enter)
     if not is_read:
         return partial(_run_with_intent, ledger, ticket, execution)
     _set_alarm(ledger, ticket)
@@ -65,7 +104,7 @@ def give_up(ledger: Ledger, ticket: Ticket, status_of_read: CallStatus, what: st
         ledger.settle(ticket, "unknown", f"{text} It may or may not have taken effect.")
 
 
-def _enter(ledger: Ledger, ticket: Ticket) -> None:
+def _enter(ledger: Ledger, ticket: Ticket, origin: _threads.CallerContext) -> None:
     record = ticket.record
     current_call.set(key := f"{record.run}-{record.id}")
     if ticket.entry.takes_context:
@@ -78,7 +117,8 @@ def _enter(ledger: Ledger, ticket: Ticket) -> None:
             approved_by=record.decided_by if record.schema_hash else None,  # only if it was asked
         )
         current_context.set(context)
-    current_asker.set((ledger.log, record.caller))
+    if ticket.entry.is_builtin:
+        current_asker.set(Asker(ledger.account, record, origin, ledger.children))
     on_progress.set(ticket.note_progress)
     if span := ledger.spans.get(record.id):
         span.adopt_context()
@@ -124,10 +164,13 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
     execution, ticket.execution = ticket.execution, None
     if isinstance(value, ByCaller):
         value = value.code if ticket.record.caller == "code" else value.direct
+    value, schema = (value.value, value.schema) if isinstance(value, Shaped) else (value, None)
     # Encoded on the tool's own thread or loop, before other code there can change the value.
     outcome = _outcome(ledger, ticket, value, error)
     if ticket.entry.tool.sensitive or ledger.account.vault:
         outcome = without_private_data(ledger.account.vault, ticket.entry.tool, outcome, error)
+    if ticket.is_tainted:
+        outcome = _sealed(ledger.account, ticket, outcome, schema)
     status: CallStatus = "ok" if isinstance(outcome, bytes) else "error"
     if isinstance(error, OutcomeUnknown) and ticket.entry.tool.effect != "read":
         status, outcome = "unknown", f"{outcome!s}\nIt may or may not have taken effect."
@@ -135,6 +178,28 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
         ledger.settle(ticket, status, outcome)
     else:  # settling waits for the disk, which an event loop must not
         _threads.spawn(partial(ledger.settle, ticket, status, outcome))
+
+
+def _sealed(
+    account: Account, ticket: Ticket, outcome: bytes | str, schema: Schema | None
+) -> bytes | str:
+    """What cannot be sealed exposes the conversation."""
+    entry, name = ticket.entry, ticket.entry.name
+    if entry.exposes or not account.seals:
+        account.expose(f"{name} showed {' and '.join(ticket.origins[:3]) or 'its result'}")
+        return outcome
+    sealer = Sealer(account.vault, entry.tool, ticket.origins)
+    if isinstance(outcome, str):
+        return sealer.error(outcome)
+    if entry.files.gives and (entry.tool.untrusted is True or ticket.origins):
+        return outcome  # code needs the file's name, and has been exposed to the file
+    try:
+        outcome = sealer.result(outcome, schema)
+    except RecursionError:
+        return f"{name} ran, but its result is withheld: it is nested too deeply to be sealed."
+    if sealer.left_image:
+        account.expose(f"{name} gave an image")
+    return outcome
 
 
 def _outcome(

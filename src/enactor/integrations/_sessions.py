@@ -11,7 +11,7 @@ from typing import NoReturn, Self
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import to_thread
-from enactor.agent import describe, list_functions
+from enactor.agent import describe, list_functions, toolbox_for
 from enactor.gate import Call, Refusal
 from enactor.journal import Journal
 from enactor.session import (
@@ -86,7 +86,7 @@ def open_toolbox(
     check_is_list(tools)
     options = Options.of(**checked(keywords), plans=False)
     own = [each for given in tools for each in adopted(given, in_run_of=framework)]
-    toolbox = Toolbox(own, options, journal)
+    toolbox = toolbox_for(own, options, journal)
     for warning in toolbox.warnings:
         warnings.warn(warning, stacklevel=3)
     return toolbox
@@ -115,7 +115,9 @@ class LazySession:
         return await live.in_thread(partial(self._run, code))
 
     def assign(self, name: str, value: object) -> None:
-        self._open().assign(name, value)
+        """A variable of the user's."""
+        (live := self._open()).vouch_for({name: value})
+        live.assign(name, value)
 
     def close(self) -> None:
         with self._lock:
@@ -139,7 +141,7 @@ class LazySession:
         result = live.run(code, driver)
         while result.status == "paused":
             result = live.resume(refusals(result.pending), driver)
-        return result
+        return live.answered(result)
 
 
 class SharedToolbox:

@@ -10,6 +10,7 @@ from ._journal import Not as Not
 from ._log import RunLog as RunLog
 from ._log import ScratchLog as ScratchLog
 from ._log import require_unfinished as require_unfinished
+from ._records import DELEGATES as DELEGATES
 from ._records import MAX_REQUEST_BYTES as MAX_REQUEST_BYTES
 from ._records import MAX_RESULT_BYTES as MAX_RESULT_BYTES
 from ._records import UNFINISHED as UNFINISHED
@@ -23,6 +24,7 @@ from ._records import CallStatus as CallStatus
 from ._records import ChangeRecord as ChangeRecord
 from ._records import ContainerRecord as ContainerRecord
 from ._records import FolderRecord as FolderRecord
+from ._records import HelperReplyRecord as HelperReplyRecord
 from ._records import MessageKind as MessageKind
 from ._records import MessageRecord as MessageRecord
 from ._records import PlanRecord as PlanRecord
@@ -32,6 +34,7 @@ from ._records import RouteRecord as RouteRecord
 from ._records import RunRecord as RunRecord
 from ._records import RunStatus as RunStatus
 from ._records import SaveRecord as SaveRecord
+from ._records import SourceRecord as SourceRecord
 from ._records import StepRecord as StepRecord
 from ._records import StoredPlan as StoredPlan
 from ._records import damaged_column as damaged_column
@@ -49,6 +52,7 @@ from ._runs import prune as prune
 from ._runs import reading as reading
 from ._runs import revision as revision
 from ._runs import standing as standing
+from ._runs import usages as usages
 from ._sqlite import IN_MEMORY as IN_MEMORY
 from ._sqlite import Location as Location
 from ._sqlite import default_path as default_path

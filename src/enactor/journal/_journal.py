@@ -140,6 +140,22 @@ class Journal(ABC):
             runs.insert(0, self.run(runs[0].parent))
         return runs
 
+    def descendants(self, run_ids: Sequence[str]) -> list[RunRecord]:
+        """The child runs of these, then theirs, and so on."""
+        children = self.find(RunRecord, delegator=[*run_ids], order=["started"])
+        return children + self.descendants([run.id for run in children]) if children else []
+
+    def root(self, run: RunRecord) -> RunRecord:
+        """The run that the user started, of which this may be a descendant."""
+        return self.root(self.run(run.delegator)) if run.delegator else run
+
+    def conversation(self, run_id: str) -> list[RunRecord]:
+        """All the runs that share tokens and exposure with this one."""
+        runs = self.lineage(run_id)
+        if runs[-1].delegator:
+            runs = self.lineage(self.root(runs[-1]).id)
+        return runs + self.descendants([run.id for run in runs])
+
     def last_action(self, run_id: str) -> ActionRecord | None:
         return next(iter(self.find(ActionRecord, run=run_id, order=["-number"], limit=1)), None)
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from enactor import _threads
 from enactor._errors import JournalError, UsageError
 from enactor.journal._journal import Journal, columns
-from enactor.journal._records import UNFINISHED, Record, RunRecord, RunStatus
+from enactor.journal._records import UNFINISHED, CallRecord, Record, RunRecord, RunStatus
 
 _SOON = 0.05  # seconds
 _MAX_BUFFERED_ROWS = 1000
@@ -55,13 +55,18 @@ class RunLog:
         parent: str | None = None,
         owner: str | None = None,
         metadata: str = "{}",
+        child_of: CallRecord | None = None,
     ) -> "RunLog":
-        while not journal.leases.acquire(run_id := f"run_{os.urandom(6).hex()}"):
-            pass
+        if child_of:
+            if not journal.leases.acquire(run_id := child_of.child or ""):
+                raise UsageError(f"The run {run_id} is being run by another process or thread.")
+        else:
+            while not journal.leases.acquire(run_id := f"run_{os.urandom(6).hex()}"):
+                pass
         record = RunRecord(
             run_id, kind, time.time(), json.dumps(options), task=task, parent=parent, owner=owner
         )
-        record.metadata = metadata
+        record.metadata, record.delegator = metadata, child_of.run if child_of else None
         log = cls(journal, record)
         log.holds_lease = True
         log.save(record)
@@ -125,6 +130,10 @@ class RunLog:
 
     def note_pins(self, pins: list[str]) -> None:
         self.run.pins = json.dumps(pins)
+        self.save(self.run)
+
+    def note_exposure(self, cause: str) -> None:
+        self.run.exposure = cause
         self.save(self.run)
 
     def note_outcome(self, answer: bytes | None, error: str | None) -> None:

@@ -19,6 +19,8 @@ UNFINISHED = ("running", "paused")  # of a run, and of an action
 MAX_RESULT_BYTES = 512 * 2**20
 MAX_REQUEST_BYTES = 128 * 2**20
 
+DELEGATES = "delegates"  # the `effect` of a call whose effects are those of its child run
+
 Caller = Literal["direct", "code"]
 # "tool" is whatever happened during a call; "unknown", just as the run was killed.
 Author = Literal["code", "tool", "user", "unknown"]
@@ -53,6 +55,8 @@ class RunRecord:
     owner: str | None = None  # a digest of the REST key that started it
     pins: str = "[]"  # JSON: the exact versions of its workspace's packages
     metadata: str = "{}"  # JSON: the application's own
+    delegator: str | None = None  # of a child run: the run that waits for its answer
+    exposure: str | None = None  # how untrusted text got into the open, if it did in this run
 
 
 @dataclass(slots=True)
@@ -146,6 +150,34 @@ class CallRecord:
     asked_by_then: int | None = None  # how many calls had been asked for when it was answered
     files: str | None = None  # a digest of the files that were put up for approval with it
     traceback: str | None = None  # of the tool's exception, for the trace alone
+    taint: str | None = None  # JSON: why each of some destinations may come from untrusted text
+    after_exposure: bool = False  # so its result vouches for no destination
+
+    @property
+    def child(self) -> str | None:
+        """The id of the run that it starts. A call that is made again finds that run."""
+        if self.effect != DELEGATES:
+            return None
+        import hashlib
+
+        return f"run_{hashlib.sha256(f'{self.run} {self.id}'.encode()).hexdigest()[:12]}"
+
+
+@dataclass(slots=True)
+class HelperReplyRecord:
+    """A reply to `ask_model`. Whoever asks the same again in its run may use it, once."""
+
+    TABLE: ClassVar[str] = "helper_replies"
+    KEY_COLUMNS: ClassVar[int] = 4
+
+    run: str
+    question: str  # a digest of all that was asked
+    thread: str  # the same for a reply and its retries
+    attempt: int
+    call: str | None  # the id of the call that has it; None if only a rehearsal has seen it
+    text: str
+    finish: str
+    usage: bytes
 
 
 @dataclass(slots=True)
@@ -160,8 +192,7 @@ class PlanRecord:
     id: str  # new at each pause, so that a decision is about what was last shown
     action: int
     steps: int = 0
-    complete: bool = False
-    reason: str | None = None  # why it is not complete
+    reason: str | None = None  # why it is not complete, if it is not
     changed: str | None = None  # how the code departed from the plan before
     has_failed: bool = False  # the rehearsal
     reads: bytes | None = None  # that it made: tool, arguments, line, status and seconds of each
@@ -190,6 +221,7 @@ class StepRecord:
     decided_by: str | None = None
     reason: str | None = None
     call: str | None = None  # the id of the call that it turned out to be
+    taint: str | None = None  # as a call's
 
 
 class StoredPlan(NamedTuple):
@@ -235,6 +267,19 @@ class PrivateRecord:
 
     run: str
     token: str
+    value: bytes
+    origin: str | None = None  # of a sealed value, in words. A private one has none.
+
+
+@dataclass(slots=True)
+class SourceRecord:
+    """Variables that the user gave, which vouch for the destinations that they hold."""
+
+    TABLE: ClassVar[str] = "sources"
+    KEY_COLUMNS: ClassVar[int] = 2
+
+    run: str
+    sha256: str
     value: bytes
 
 
@@ -322,11 +367,13 @@ Record = (
     | MessageRecord
     | ActionRecord
     | CallRecord
+    | HelperReplyRecord
     | PlanRecord
     | StepRecord
     | AllowanceRecord
     | SaveRecord
     | PrivateRecord
+    | SourceRecord
     | FolderRecord
     | ChangeRecord
     | RouteRecord
@@ -353,11 +400,14 @@ _ENCODED: dict[type[Record], dict[str, _Form]] = {
         "arguments": _FIELDS,
         "revealed": _FIELDS,
         "result": _VALUE,
+        "taint": (json.loads, dict),
     },
+    HelperReplyRecord: {"usage": _FIELDS},
     PlanRecord: {"reads": (decode, list)},
     StepRecord: {"arguments": _FIELDS, "revealed": _FIELDS, "holes": (decode, list)},
     SaveRecord: {"facts": (decode, list)},
     PrivateRecord: {"value": _VALUE},
+    SourceRecord: {"value": _VALUE},
     ContainerRecord: {"progress": (json.loads, dict)},
 }
 

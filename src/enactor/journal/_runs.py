@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
 from enactor._errors import UsageError
+from enactor.guest.wire.values import decode
 from enactor.journal._journal import AtLeast, Below, Journal, Not
 from enactor.journal._records import (
     UNFINISHED,
@@ -17,6 +18,7 @@ from enactor.journal._records import (
     CallRecord,
     ContainerRecord,
     ContentRecord,
+    HelperReplyRecord,
     MessageRecord,
     Record,
     RouteRecord,
@@ -81,11 +83,20 @@ def count_steps(journal: Journal, run: RunRecord) -> int:
     return journal.total(ActionRecord, run=run.id)
 
 
+def usages(journal: Journal, run_id: str, *, with_own_steps: bool) -> list[dict[str, Any]]:
+    """Of each reply that a run has paid for: to `ask_model`, and in its child runs."""
+    children = [run.id for run in journal.descendants([run_id])]
+    helped = journal.find(HelperReplyRecord, run=[run_id, *children])
+    stepping = [run_id, *children] if with_own_steps else children
+    replies = journal.find(MessageRecord, run=stepping, kind="reply") if stepping else ()
+    return [decode(each.usage) for each in helped] + [decode(r.body)["usage"] for r in replies]
+
+
 class RunHistory:
     """All that one run has done. What users see of a run, and its trace, are views of this."""
 
     def __init__(self, journal: Journal, run_id: str) -> None:
-        self.run = journal.run(run_id)
+        self.journal, self.run = journal, journal.run(run_id)
         self.status = standing(journal, self.run)
         self.calls: dict[int, list[CallRecord]] = defaultdict(list)  # by action
         self.steps: dict[int | None, list[ActionRecord]] = defaultdict(list)
@@ -143,8 +154,9 @@ def list_runs(journal: Journal, wanted: RunFilter, limit: int) -> list[RunSummar
     """The newest first."""
     where = _conditions(journal, wanted)
     if (glob := wanted.tool) is not None:
-        called = journal.count(CallRecord, "run", "tool", run=_ids(journal, where))
-        where["id"] = list({run for run, tool in called if fnmatchcase(tool, glob)})
+        roots = _with_descendants(journal, where)
+        called = journal.count(CallRecord, "run", "tool", run=[*roots])
+        where["id"] = list({roots[run] for run, tool in called if fnmatchcase(tool, glob)})
     runs = journal.find(RunRecord, order=["-started", "id"], limit=limit, checked=False, **where)
     return [_summary(journal, run) for run in runs]
 
@@ -172,7 +184,7 @@ def agent_runs(
 
 def count_calls(journal: Journal, wanted: RunFilter) -> list[CallCount]:
     """Of the runs that match; `wanted.tool` picks the calls."""
-    runs = _ids(journal, _conditions(journal, wanted))
+    runs = [*_with_descendants(journal, _conditions(journal, wanted))]
     return [
         CallCount(tool, status, calls)
         for (tool, status), calls in sorted(
@@ -183,7 +195,8 @@ def count_calls(journal: Journal, wanted: RunFilter) -> list[CallCount]:
 
 
 def _conditions(journal: Journal, wanted: RunFilter) -> dict[str, Any]:
-    where: dict[str, Any] = {"started": AtLeast(wanted.since or 0)}
+    """A child run is found through its parent."""
+    where: dict[str, Any] = {"started": AtLeast(wanted.since or 0), "delegator": None}
     if wanted.status in ("running", "interrupted"):
         where["id"] = _marked_running(journal, wanted.status)
     elif wanted.status:
@@ -209,8 +222,16 @@ def _canonical(value: object) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _ids(journal: Journal, where: dict[str, Any]) -> list[str]:
-    return [run_id for (run_id,) in journal.values(RunRecord, ["id"], **where)]
+def _with_descendants(journal: Journal, where: dict[str, Any]) -> dict[str, str]:
+    """The ids of the runs that match and of their child runs, each with that of its root."""
+    roots = {run_id: run_id for (run_id,) in journal.values(RunRecord, ["id"], **where)}
+    children = journal.values(
+        RunRecord, ["id", "delegator"], delegator=Not(None), order=["started"]
+    )
+    for child, delegator in children:
+        if delegator in roots:
+            roots[child] = roots[delegator]
+    return roots
 
 
 def _marked_running(journal: Journal, status: str) -> list[str]:
@@ -265,7 +286,7 @@ def prune(journal: Journal, before: float, contents_of: ContentsOf, *, dry_run: 
 def _by_age(journal: Journal, before: float) -> tuple[list[str], set[str]]:
     """The old runs; and those that stay, each with the whole conversation that it continues."""
     names = ["id", "parent", "status", "started", "ended"]
-    rows = journal.values(RunRecord, names, order=["started"])
+    rows = journal.values(RunRecord, names, order=["started"], delegator=None)
     parents = {run: parent for run, parent, *_ in rows}
     old = [
         run
@@ -277,4 +298,7 @@ def _by_age(journal: Journal, before: float) -> tuple[list[str], set[str]]:
         while run and run not in kept:
             kept.add(run)
             run = parents.get(run)
-    return old, kept
+    # A child run goes or stays with its root.
+    roots, old_roots = _with_descendants(journal, {"delegator": None}), set(old)
+    old += [run for run, root in roots.items() if run != root and root in old_roots]
+    return old, {run for run, root in roots.items() if root in kept}

@@ -89,6 +89,12 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         "ALTER TABLE runs ADD COLUMN owner TEXT",
         "ALTER TABLE runs ADD COLUMN pins TEXT NOT NULL DEFAULT '[]'",
         "ALTER TABLE runs ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE calls ADD COLUMN taint TEXT",
+        "ALTER TABLE calls ADD COLUMN after_exposure INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN delegator TEXT",
+        "ALTER TABLE runs ADD COLUMN exposure TEXT",
+        "ALTER TABLE private_values ADD COLUMN origin TEXT",
+        "CREATE INDEX runs_by_delegator ON runs (delegator) WHERE delegator IS NOT NULL",
         "CREATE INDEX runs_by_start ON runs (started)",
         "CREATE INDEX runs_by_owner ON runs (owner, started) WHERE owner IS NOT NULL",
         """CREATE TABLE routes (
@@ -99,19 +105,27 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
             progress TEXT NOT NULL)""",
         """CREATE TABLE plans (
             run TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, action INTEGER NOT NULL,
-            steps INTEGER NOT NULL, complete INTEGER NOT NULL, reason TEXT, changed TEXT,
+            steps INTEGER NOT NULL, reason TEXT, changed TEXT,
             has_failed INTEGER NOT NULL, reads BLOB, PRIMARY KEY (run, number))""",
         """CREATE TABLE plan_steps (
             run TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, tool TEXT NOT NULL,
             line INTEGER NOT NULL, arguments BLOB NOT NULL, revealed BLOB, holes BLOB,
             schema_hash TEXT, files TEXT, asks INTEGER NOT NULL, in_order INTEGER NOT NULL,
-            decision TEXT, decided_by TEXT, reason TEXT, call TEXT, PRIMARY KEY (run, number))""",
+            decision TEXT, decided_by TEXT, reason TEXT, call TEXT, taint TEXT,
+            PRIMARY KEY (run, number))""",
         """CREATE TABLE allowances (
             run TEXT NOT NULL, tool TEXT NOT NULL, remaining INTEGER NOT NULL,
             decided_by TEXT NOT NULL, PRIMARY KEY (run, tool))""",
         """CREATE TABLE saves (
             run TEXT PRIMARY KEY, state INTEGER NOT NULL, facts BLOB NOT NULL,
             data BLOB NOT NULL)""",
+        """CREATE TABLE helper_replies (
+            run TEXT NOT NULL, question TEXT NOT NULL, thread TEXT NOT NULL,
+            attempt INTEGER NOT NULL, call TEXT, text TEXT NOT NULL, finish TEXT NOT NULL,
+            usage BLOB NOT NULL, PRIMARY KEY (run, question, thread, attempt))""",
+        """CREATE TABLE sources (
+            run TEXT NOT NULL, sha256 TEXT NOT NULL, value BLOB NOT NULL,
+            PRIMARY KEY (run, sha256))""",
         _move_state_out_of_options,
     ],
 ]

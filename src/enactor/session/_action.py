@@ -127,6 +127,7 @@ class TypedCalls:
 
 
 _QUIET = 0.002  # seconds without a request, after which the code may have asked all that it will
+_CHILD_GLANCE = 0.02  # seconds between looks at whether a child run has paused
 _SERIES = 2  # calls answered in an action, after which more are likely
 MAX_ARGUMENT_BYTES = 2**30  # of all the calls of one action, which the journal must hold
 
@@ -164,7 +165,8 @@ class ActionRun:
     def drive(self) -> Outcome | None:
         """Run until the action ends, or (None) until all that it waits for is a person."""
         while self._outcome is None:
-            event = self.source.next_event(_QUIET if self.gate.has_pending else None)
+            patience = _CHILD_GLANCE if self.gate.has_children else None
+            event = self.source.next_event(_QUIET if self.gate.has_pending else patience)
             if event is None and self.gate.only_pending_left and self.source.suspend():
                 self._note_pause()
                 return None
@@ -281,8 +283,12 @@ class ActionRun:
         return request
 
     def _answer(self, asked: object, record: CallRecord) -> None:
-        if self.files:
-            self.files.before_answer(record)
+        ledger = self.gate.ledger
+        if self.files and self.files.before_answer(record) and ledger.tainted:
+            tool = ledger.tainted.get(record.id) or next(iter(ledger.tainted.values()))
+            ledger.account.expose(f"{tool} wrote in the workspace")
+            ledger.account.exposure.note_answer(record)
+            ledger.log.save(record)
         reply_with(self.source, asked, record)
         call = self.note(record)
         if self.on_call:

@@ -1,12 +1,14 @@
 """Changing an unfinished run from outside: a person's decisions, and what a crash left open."""
 
+import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from enactor._errors import UsageError
 from enactor._text import nearest
-from enactor.gate import Call, Grants, Plan, as_plan
+from enactor.gate import Call, Grants, Plan, Vault
 from enactor.journal import (
     UNFINISHED,
     ActionRecord,
@@ -17,7 +19,13 @@ from enactor.journal import (
     RunRecord,
     StepRecord,
 )
-from enactor.session._result import is_undecided
+from enactor.session._pending import (
+    as_left_behind,
+    current_plan,
+    open_calls,
+    own_plans,
+    unfinished_children,
+)
 from enactor.tools import Toolset, tool_aliases
 
 Approvals = Iterable[str | Call | Plan]
@@ -68,27 +76,23 @@ def is_kept(journal: Journal, run_id: str) -> bool:
     return sys.platform != "win32" and journal.leases.is_held(_KEPT.format(run_id))
 
 
-def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
-    """Those of a run at rest that wait for a person, also where a crash hid their outcome."""
-    calls = map(as_left_behind, journal.unanswered_calls(run_id))
-    return [call for call in calls if is_undecided(call)]
-
-
-def current_plan(journal: Journal, run: RunRecord) -> Plan | None:
-    """Of a run at rest."""
-    pending = undecided_calls(journal, run.id)
-    return as_plan(
-        run, pending, journal.latest_plan(run.id, pending[0].action) if pending else None
-    )
+def refuse_if_child(journal: Journal, run_id: str) -> None:
+    """Its parent's lease guards a child run that is at rest."""
+    if (run := journal.run(run_id)).delegator:
+        root = journal.root(run).id
+        raise UsageError(
+            f"The run {run_id} does a task that {root} delegated. Go on with that run."
+        )
 
 
 def take_over(journal: Journal, run_id: str, tools: Toolset, decisions: Decisions) -> RunLog:
     """Become the process that drives a run, and put decisions about its calls on record."""
     if is_kept(journal, run_id):
         raise UsageError(f"A live server holds the run {run_id}. Decide with `enactor resume`.")
+    refuse_if_child(journal, run_id)
     log = RunLog.take_over(journal, run_id)
     try:
-        for call in log.journal.unanswered_calls(log.run.id):
+        for call in open_calls(journal, run_id):
             if tools.find(call.tool) is None:
                 raise UsageError(
                     f"The run {run_id} waits on the tool {call.tool!r}, which was not given. "
@@ -115,6 +119,7 @@ def decide_only(
     `check` may refuse by raising. It runs under the lease, so what it finds still holds after it.
     `may_reverse` is for someone who sees a denial, and approves the call after all.
     """
+    refuse_if_child(journal, run_id)
     log = RunLog.take_over(journal, run_id)
     try:
         check()
@@ -133,12 +138,12 @@ def note_question(journal: Journal, run_id: str, question: bytes) -> None:
 def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = False) -> None:
     """All of them or, if one is wrong, none."""
     deny, by = decisions.deny, decisions.by or "the user"
-    calls = [as_left_behind(call) for call in log.journal.unanswered_calls(log.run.id)]
+    calls = [*map(as_left_behind, open_calls(log.journal, log.run.id))]
     pending = [call.id for call in calls if call.decision == "ask"]
     approved, denied, reasons = _ids(decisions.approve), _ids(deny), _reasons(deny)
     if both := approved & denied:
         raise UsageError(f"The call {min(both)} is both approved and denied. Choose one.")
-    steps = _spell_out_plan(log, calls, approved, denied, reasons)
+    steps = _spell_out_plans(log, calls, approved, denied, reasons)
     allowances = _allowances(log, decisions.allow or {}, calls, by)
     planned = {step.id: step.decision for step in steps if step.asks and not step.call}
     # Until a call runs, its decision can be given again, and an approval can be withdrawn.
@@ -165,10 +170,12 @@ def record_decisions(log: RunLog, decisions: Decisions, *, may_reverse: bool = F
 
 def coverable(journal: Journal, run: RunRecord, calls: Sequence[CallRecord]) -> list[CallRecord]:
     """Those of a run's open calls that a standing approval may decide on."""
-    if not calls:
-        return []
-    grants = Grants.load(RunLog(journal, run), calls[0].action)
-    return [call for call in calls if call.decision == "ask" and grants.may_stand_for(call)]
+    vault, actions = Vault.of(journal, run), {call.run: call.action for call in calls}
+    grants = {
+        run_id: Grants.load(RunLog(journal, journal.run(run_id)), vault, action)
+        for run_id, action in actions.items()
+    }
+    return [c for c in calls if c.decision == "ask" and grants[c.run].may_stand_for(c)]
 
 
 def _reasons(deny: Denials) -> dict[str, str]:
@@ -176,40 +183,48 @@ def _reasons(deny: Denials) -> dict[str, str]:
     return {name: str(reason) for key, reason in given if reason for name in _ids(key)}
 
 
-def _spell_out_plan(
+def _spell_out_plans(
     log: RunLog,
     calls: list[CallRecord],
     approved: set[str],
     denied: set[str],
     reasons: dict[str, str],
 ) -> list[StepRecord]:
-    """Put the ids of the plan's calls in place of its own. Returns the steps still to be made."""
-    action = log.journal.last_action(log.run.id)
-    is_open = action and action.status in UNFINISHED
-    stored = log.journal.latest_plan(log.run.id, action.number) if action and is_open else None
-    open_ids = {call.id for call in calls}
-    steps = [s for s in stored.steps if not s.call or s.call in open_ids] if stored else []
+    """Put the ids of each plan's calls in place of its own. Returns the steps still to be made."""
+    journal = log.journal
+    plans, whole = own_plans(journal, log.run.id), current_plan(journal, log.run)
+    members = {
+        plan.id: {call.id for call in plan.calls if call.status != "unknown"}
+        for plan in filter(None, [*plans.values(), whole])
+    }
+    steps, open_ids = [], {call.id for call in calls}
+    for run in dict.fromkeys([log.run.id, *(call.run for call in calls)]):
+        action = journal.last_action(run)
+        if (
+            action
+            and action.status in UNFINISHED
+            and (stored := journal.latest_plan(run, action.number))
+        ):
+            steps += (own := [s for s in stored.steps if not s.call or s.call in open_ids])
+            # If it is not among the plans, its pending calls were decided, or have run.
+            members.setdefault(
+                stored.record.id, {s.id for s in own if s.asks and not (s.call or s.decision)}
+            )
     for plan_id in [each for each in approved | denied if each.startswith("plan_")]:
-        plan = as_plan(log.run, [call for call in calls if is_undecided(call)], stored)
-        if plan and plan.id == plan_id:
-            members = {call.id for call in plan.calls if call.status != "unknown"}
-        elif stored and stored.record.id == plan_id:  # its pending calls were decided, or have run
-            members = {step.id for step in steps if step.asks and not (step.call or step.decision)}
-        else:
-            now = f"Its plan is now {plan.id}: look at that first." if plan else "Nothing waits."
+        if plan_id not in members:
+            now = f"Its plan is now {whole.id}: look at that first." if whole else "Nothing waits."
             raise UsageError(f"The run {log.run.id} has no plan {plan_id!r}. {now}")
-        members -= approved | denied  # a call that is named goes its own way
+        unnamed = members[plan_id] - approved - denied  # a call that is named goes its own way
         chosen = approved if plan_id in approved else denied
         chosen.remove(plan_id)
-        chosen |= members
+        chosen |= unnamed
         if plan_id in reasons:
-            reasons |= dict.fromkeys(members, reasons[plan_id])
+            reasons |= dict.fromkeys(unnamed, reasons[plan_id])
     # A planned call keeps the id under which it was shown, for as long as it waits.
-    for step in steps:
-        for chosen in (approved, denied):
-            if step.call and step.call != step.id and step.id in chosen:
-                chosen.remove(step.id)
-                chosen |= {c.id for c in calls if c.id == step.call and c.status != "unknown"}
+    for step, chosen in itertools.product(steps, (approved, denied)):
+        if step.call and step.call != step.id and step.id in chosen:
+            chosen.remove(step.id)
+            chosen |= {c.id for c in calls if c.id == step.call and c.status != "unknown"}
     return steps
 
 
@@ -235,7 +250,8 @@ def _allowances(
 
 def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: list[str]) -> None:
     """To deny a call again is harmless, so a command that was cut short can be given again."""
-    known = log.journal.find(CallRecord, run=log.run.id, id=call_id)
+    runs = [log.run.id, *(run.id for run in log.journal.descendants([log.run.id]))]
+    known = log.journal.find(CallRecord, run=runs, id=call_id)
     is_denied = any(call.decision == "deny" for call in known)
     if is_denied and not approves:
         return
@@ -249,26 +265,15 @@ def _refuse_unless_repeated(log: RunLog, call_id: str, approves: bool, pending: 
 def _informed(log: RunLog, decisions: Decisions) -> Decisions:
     """An approval that is merely given again after a crash is no consent to a second effect."""
     approved, deny = _ids(decisions.approve), decisions.deny
-    for call in log.journal.unanswered_calls(log.run.id):
-        if call.id in approved - _ids(deny) and call.status == "running" and call.effect != "read":
+    for call in open_calls(log.journal, log.run.id):
+        is_cut_off = call.status == "running" and as_left_behind(call).status == "unknown"
+        if call.id in approved - _ids(deny) and is_cut_off:
             approved.remove(call.id)
             log.warn(
                 f"The call {call.id} had already started when its process ended, so its outcome "
                 "is unknown. It needs a new approval to run again."
             )
     return replace(decisions, approve=approved)
-
-
-def as_left_behind(call: CallRecord) -> CallRecord:
-    """How an unanswered call stands once no process drives its run.
-
-    A read can simply run again. Anything else may have had its effect: that is for a person.
-    """
-    if call.status == "running" and call.effect == "read":
-        call.status = "pending"
-    elif call.status == "running":
-        call.status, call.decision, call.decided_by = "unknown", "ask", None
-    return call
 
 
 def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
@@ -279,7 +284,16 @@ def void_calls(log: RunLog, reason: str) -> list[CallRecord]:
         call.error, call.answered = reason, call.number + 2**32  # after every real answer
         log.save(call)
     log.flush()
+    if any(call.child for call in calls):
+        cancel_children(log)
     return calls
+
+
+def cancel_children(log: RunLog) -> None:
+    """Those at rest, for which nobody waits any more."""
+    for child in unfinished_children(log.journal, log.run.id):
+        with contextlib.suppress(UsageError):  # it is just starting, and will find itself stopped
+            cancel_at_rest(log.journal, child.id)
 
 
 def cancel_open_action(log: RunLog) -> None:

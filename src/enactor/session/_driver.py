@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from enactor._threads import CallerContext, result_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from enactor.gate import Call
+    from enactor.gate import Call, Stop
 
 T = TypeVar("T")
-# A cancellation ends the work for good. An interruption leaves it in the journal, for a resume.
-Stop = Literal["cancel", "interrupt"]
 
 
 class Interrupted(Exception):

@@ -12,13 +12,24 @@ from typing import TYPE_CHECKING
 
 from enactor._errors import JournalError, SandboxError
 from enactor._threads import spawn
-from enactor.gate import Account, Call, CallCounts, Gate, Ledger, Plan, Request, Vault, as_call
+from enactor.gate import (
+    Account,
+    Call,
+    CallCounts,
+    Gate,
+    Ledger,
+    Plan,
+    Request,
+    Spending,
+    Vault,
+    as_call,
+)
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, RunLog
 from enactor.sandbox import Outcome, Sandbox, SandboxLost, shorten
 from enactor.session._action import ActionRun, Source, TypedCalls
 from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
-from enactor.session._decisions import void_calls
+from enactor.session._decisions import cancel_children, void_calls
 from enactor.session._driver import Driver
 from enactor.session._heartbeat import Heartbeat
 from enactor.session._interpreter import Interpreter
@@ -33,6 +44,7 @@ from enactor.session._result import (
     as_result,
     describe_effects,
     stored_report,
+    with_children,
 )
 from enactor.session._saves import is_worth_saving_for, latest_save, save
 from enactor.session._toolbox import Toolbox
@@ -48,10 +60,15 @@ _CANCELLED = "The action was cancelled."
 class Executor:
     driver: Driver  # the session sets it
 
-    def __init__(self, toolbox: Toolbox, log: RunLog, counts: CallCounts | None) -> None:
-        self._toolbox = toolbox
-        counts = counts or CallCounts(toolbox.options.budget, toolbox.tools, log)
-        self.account = Account(log, Vault(log), counts)
+    def __init__(
+        self, toolbox: Toolbox, log: RunLog, counts: CallCounts | None, parent: Account | None
+    ) -> None:
+        self._toolbox, budget = toolbox, toolbox.options.budget
+        if parent:
+            self.account = parent.for_child(log)
+        else:
+            counts = counts or CallCounts(budget, toolbox.tools, log)
+            self.account = Account(log, Vault(log), counts, spending=Spending(budget, log))
         self.interpreter = Interpreter(toolbox, log.journal)
         self.files: Files | None = None
         if toolbox.options.workspace:
@@ -88,7 +105,9 @@ class Executor:
             packages.adopt(log, is_live=False)
         if (latest := log.run.id if log.is_stored else log.run.parent) is None:
             return
-        self.account.vault.load(latest)
+        if not log.run.delegator:  # a child has its parent's
+            self.account.vault.load(latest)
+            self.account.exposure.load(log, latest)
         chain = ActionChain(log.journal, latest)
         if last := chain.last:
             leading = chain.leading_to(last.state)
@@ -102,6 +121,8 @@ class Executor:
         account, toolbox = self.account, self._toolbox
         account.log = account.vault.log = log
         account.counts = CallCounts(toolbox.options.budget, toolbox.tools, log)
+        account.spending = Spending(toolbox.options.budget, log)
+        account.exposure.forget_sources()
         if packages := self.interpreter.packages:
             packages.adopt(log, is_live=True)
 
@@ -119,6 +140,8 @@ class Executor:
         action = self._current
         if self.driver.stop:
             self._planner.stop()
+            if action:
+                action.gate.ledger.children.stop(self.driver.stop)
         if self.driver.is_cancelled:
             (action.source if action else self.interpreter).cancel()  # it may be replaying
         elif self.driver.stop and action:
@@ -128,6 +151,7 @@ class Executor:
         """An action in progress stays open in the journal, so that it can be resumed."""
         if action := self._current:
             action.gate.detach()
+            action.gate.ledger.children.stop("interrupt")
         self._current = self._left_open = None
         if self.files:
             self.files.close()
@@ -234,6 +258,7 @@ class Executor:
             result = as_result(record, action.calls, action.gate.pending(revealed=True))
         else:
             self._current = None
+            self._end_children(action)
             self._conclude(record, outcome, action.effects)
             self._finish_files(record)
             result = as_result(record, action.calls, value=record.value and outcome.value)
@@ -243,10 +268,19 @@ class Executor:
         answers = [answer for _, answer in sorted(action.answers.items())]
         report = self._commit(Report(result, answers))
         if outcome is None:
-            return self._commit(Report(replace(result, plan=self._plan(action)), answers))
+            result = replace(result, plan=self._plan(action))
+            self._commit(Report(result, answers))
+            return Report(with_children(self._log.journal, self._log.run, result), answers)
         if self.saves_always:
             self._save_variables()
         return report
+
+    def _end_children(self, action: ActionRun) -> None:
+        if action.gate.has_children:
+            action.gate.ledger.children.stop("cancel")
+            action.gate.ledger.children.wait()
+            with contextlib.suppress(JournalError):  # `_commit` reports it
+                cancel_children(self._log)
 
     def _plan(self, action: ActionRun) -> Plan | None:
         return self._planner.plan(action, self._toolbox, self.interpreter.variables, self.driver)

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import SandboxError, UsageError
+from enactor.gate import ASK_MODEL, DELEGATE
 from enactor.guest.wire import images, skills
 from enactor.guest.wire.values import CannotCross, decode, encode, plain
 from enactor.journal import ActionRecord, CallRecord, Journal
@@ -14,17 +15,18 @@ from enactor.sandbox import Action, Outcome, Sandbox
 from enactor.session._magics import refuse_magics
 from enactor.session._preflight import Preflight
 from enactor.session._toolbox import Toolbox
-from enactor.tools import identifier
+from enactor.tools import UNSEAL, identifier
 
 if TYPE_CHECKING:
     from enactor.session._files.staging import Inputs, PrivateCopy
 
 KILLED = ("timeout", "memory", "crashed", "cancelled")
 _PREDEFINED = ("ToolError", "final_answer", "show", "search_tools")
+_HELPERS = frozenset({ASK_MODEL, DELEGATE, UNSEAL})  # if the toolbox has them
 _LISTED_NAMES = 40
 MAX_CODE_CHARS = 5_000_000
 # Code that uses a variable of one of these types is not expected to call a tool through it.
-INERT_TYPES = frozenset(
+_INERT_TYPES = frozenset(
     {"NoneType", "bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"}
     | {"DataFrame", "Decimal", "Series", "date", "datetime", "module", "ndarray"}
 )
@@ -219,7 +221,8 @@ class Interpreter:
     def _check(self, source: str, variables: Mapping[str, str]) -> str | None:
         if (tools := self.toolbox.tools) is not self._checked_tools:
             self._checked_tools = tools
-            self.preflight.set_tools({entry.python_name: entry for entry in tools})
+            named = {entry.python_name: entry for entry in tools}
+            self.preflight.set_tools(named, _HELPERS.intersection(self.toolbox.docstrings))
         return self.preflight.check(source, variables)
 
     def finish(self, number: int, outcome: Outcome) -> str | None:
@@ -256,6 +259,11 @@ class Interpreter:
         self.variables = {}
         lost = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
         return f"Variables could not be restored. All are lost{f': {lost}' if lost else ''}."
+
+
+def may_hide_a_call(names: Iterable[str], variables: Mapping[str, str]) -> bool:
+    """Whether code that has these names may call a tool through a variable."""
+    return any(variables.get(name, "int") not in _INERT_TYPES for name in names)
 
 
 def _awaited(sandbox: Sandbox) -> Outcome:

@@ -17,6 +17,7 @@ import atexit
 import contextlib
 import dataclasses
 import enum
+import json
 import math
 import os
 import threading
@@ -28,17 +29,18 @@ from typing import Any, Self
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError, UsageError
 from enactor._threads import CallerContext
-from enactor.gate import CallCounts, Refusal, Request
+from enactor.gate import Account, Asker, CallCounts, Refusal, Request, Spending, Stop
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunStatus
+from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunRecord, RunStatus
 from enactor.session._decisions import (
     Decisions,
     cancel_open_action,
     keep,
     record_decisions,
+    refuse_if_child,
     take_over,
 )
-from enactor.session._driver import Driver, Interrupted, Stop
+from enactor.session._driver import Driver, Interrupted
 from enactor.session._executor import Executor
 from enactor.session._interpreter import crossing_variables
 from enactor.session._options import RunInputs, metadata_as_json
@@ -65,7 +67,7 @@ _NEXT_STATES = {
 
 
 class LiveSession:
-    """Make one with `open`, `begin`, `attach` or `reopen`. Safe from any thread."""
+    """Make one with `open`, `begin`, `attach`, `reopen` or `for_child`. Safe from any thread."""
 
     def __init__(
         self, toolbox: Toolbox, log: RunLog, executor: Executor, held: contextlib.ExitStack
@@ -122,6 +124,8 @@ class LiveSession:
         journal = toolbox.journal
         if after is not None and journal.run(after).status in UNFINISHED:
             raise UsageError(f"The run {after} has not finished. Resume or cancel it first.")
+        if after is not None:
+            refuse_if_child(journal, after)
         spec = toolbox.spec(of_agent=task is not None) | {"model": model}
         log = _begin_log(journal, spec, inputs, task, after)
         earlier = warm(after) if after else None
@@ -169,6 +173,33 @@ class LiveSession:
             return session
 
     @classmethod
+    def for_child(cls, toolbox: Toolbox, model: str, task: str, asker: Asker) -> Self:
+        """The run that a call of `delegate` starts; or that run, taken over, if it has begun."""
+        parent, journal = asker.account, toolbox.journal
+        if journal.total(RunRecord, id=asker.call.child):
+            log = RunLog.take_over(journal, asker.call.child or "")
+            try:
+                log.proceed()
+            except BaseException:
+                log.release()
+                raise
+        else:
+            spec, run = toolbox.spec(of_agent=True) | {"model": model}, parent.log.run
+            spec["run_instructions"] = json.loads(run.options).get("run_instructions")
+            log = RunLog.begin(
+                journal,
+                "agent",
+                spec,
+                task=task,
+                owner=run.owner,
+                metadata=run.metadata,
+                child_of=asker.call,
+            )
+        with cls._starting(toolbox, log, parent.deps, parent=parent) as session:
+            session._executor.saves_always = True  # a pause ends its sandbox
+            return session
+
+    @classmethod
     @contextlib.contextmanager
     def _starting(
         cls,
@@ -178,12 +209,13 @@ class LiveSession:
         earlier: "LiveSession | None" = None,
         counts: CallCounts | None = None,
         held: contextlib.ExitStack | None = None,
+        parent: Account | None = None,
     ) -> Iterator[Self]:
         with contextlib.ExitStack() as on_failure:
             held = on_failure.enter_context(held or contextlib.ExitStack())
             held.callback(log.release)
             held.callback(toolbox.hold())
-            executor = earlier._hand_over() if earlier else Executor(toolbox, log, counts)
+            executor = earlier._hand_over() if earlier else Executor(toolbox, log, counts, parent)
             on_failure.callback(executor.close)
             executor.account.deps = deps
             if earlier:
@@ -211,6 +243,10 @@ class LiveSession:
     def counts(self) -> CallCounts:
         return self._executor.account.counts
 
+    @property
+    def spending(self) -> Spending:
+        return self._executor.account.spending
+
     def is_stale(self) -> bool:
         """Another process has gone on with the run, or ended it, since it was paused here."""
         stored, known = self.log.journal.run(self.id), self.log.run
@@ -220,6 +256,26 @@ class LiveSession:
         """Plain data without the conversation's private values."""
         vault = self._executor.account.vault
         return vault.scrub(value) if vault else value
+
+    def unsealed(self, value: Any, *, as_text: bool = False) -> Any:
+        """For the user alone: plain data with the real value for each sealed token."""
+        vault = self._executor.account.vault
+        return vault.open_within(value) if as_text else vault.open(value)
+
+    def answered(self, result: Result) -> Result:
+        """What code gives `final_answer` is for the user. Its text, for a model, stays sealed."""
+        if not result._final:
+            return result
+        return dataclasses.replace(result, value=self.unsealed(result.value))
+
+    def vouch_for(self, variables: Mapping[str, Any]) -> None:
+        """These come from the user, so a destination that they hold is no cause to ask."""
+        if variables and self.toolbox.tools.has_untrusted:
+            self._executor.account.exposure.note_variables(self.log, variables)
+
+    def show_untrusted(self, is_shown: bool) -> None:
+        """Whether such text goes to the model unsealed, because it has no code in reach."""
+        self._executor.account.seals = not is_shown
 
     def variables(self, *, rebuild: bool = False) -> dict[str, str]:
         """The names that the next action will find, with their types.
@@ -257,6 +313,7 @@ class LiveSession:
 
         def assign_and_run() -> Report:
             self._unpaused()
+            self.vouch_for(given)
             for name, value in given.items():
                 self.assign(name, value)
             return self.execute(code)
@@ -471,7 +528,7 @@ class LiveSession:
         self._require_own_process()
         with self._changed:
             if self.state is not State.PAUSED or self._is_closing:
-                return self._stop("cancel")
+                return self.stop("cancel")
             self._admit(driver := Driver())  # at once, so no resume can outrun it
             driver.ask_to("cancel")
         if self.log.holds_lease:
@@ -486,13 +543,13 @@ class LiveSession:
         if (driver := self._driver) and origin in (None, driver.origin):
             with self._changed:
                 if self._driver is driver:
-                    self._stop("cancel")
+                    self.stop("cancel")
 
     def interrupt(self) -> None:
         """Begin to close, without waiting. Work in progress is left for a resume."""
         with self._changed:
             self._is_closing = True
-            self._stop("interrupt")
+            self.stop("interrupt")
 
     def close(self, deadline: float = math.inf) -> None:
         """Wait for the calls in flight, and end the sandbox."""
@@ -519,10 +576,12 @@ class LiveSession:
                         self.log.note_status("done")
                     self.log.flush()
 
-    def _stop(self, stop: Stop) -> None:
-        if self._driver:
-            self._driver.ask_to(stop)
-            self._executor.heed_stop()
+    def stop(self, stop: Stop) -> None:
+        """Have the driver stop, if there is one."""
+        with self._changed:
+            if self._driver:
+                self._driver.ask_to(stop)
+                self._executor.heed_stop()
 
 
 _sessions: weakref.WeakSet[LiveSession] = weakref.WeakSet()

@@ -46,12 +46,13 @@ class Options:
     metadata: Mapping[str, Any] | None = None
     launch: Mapping[str, Any] | None = None  # a command's files, for `enactor resume` to find
     plans: bool = True  # False where a pause is put to someone who can be shown only its calls
+    helper_model: "str | Model | LibraryModel | None" = None
+    base_url: str | None = None  # of the model; without one, of the helper
+    api_key: str | None = field(default=None, repr=False)
 
     # Those that only an agent uses.
     model: "str | Model | LibraryModel | None" = None
     model_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
     mode: Mode = "auto"
     text_actions: bool = False
     instructions: str | None = None
@@ -107,12 +108,15 @@ class Options:
             "workspace": self.workspace and remembered(self.workspace),
             "cli": self.launch,
         }
+        if self.base_url:
+            from enactor.models import without_secrets
+
+            stored["base_url"] = without_secrets(self.base_url)
         if not of_agent:
             return stored
-        from enactor.models import storable_settings, without_secrets
+        from enactor.models import storable_settings
 
         return stored | {
-            "base_url": self.base_url and without_secrets(self.base_url),
             "model_settings": storable_settings(self.model_settings),
             "mode": self.mode,
             "style": self.style,
@@ -204,3 +208,6 @@ class SessionKeywords(TypedDict, total=False):
     workspace: WorkspaceLike | None
     deps: Any
     metadata: Mapping[str, Any] | None
+    helper_model: "str | Model | LibraryModel | None"
+    base_url: str | None
+    api_key: str | None

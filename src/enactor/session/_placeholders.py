@@ -15,6 +15,7 @@ from typing import Any
 from uuid import UUID
 
 from enactor.gate import Hole, fingerprint
+from enactor.session._preflight import parse_quietly
 from enactor.tools import PYTHON_TYPE, Schema, facets, item_schema, types_of
 
 _NUMBER, _DAY, _UUID = 7_391_000_000, datetime(4700, 1, 1), 0x7391 << 112
@@ -31,10 +32,7 @@ class Hints:
     """What an action's source says of the results that it expects."""
 
     def __init__(self, source: str) -> None:
-        try:
-            self._nodes = [*ast.walk(ast.parse(source))]
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            self._nodes = []
+        self._nodes = [*ast.walk(tree)] if (tree := parse_quietly(source)) else []
         self._keys: dict[int, Keys] = {}
         self.all_keys: Keys = {key: {} for node in self._nodes for key in _lookup(node)[1]}
         # For each key, and "" for a plain name: constants that would turn a comparison.

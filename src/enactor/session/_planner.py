@@ -9,13 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from enactor.gate import Account, Grants, Plan, as_plan
+from enactor.gate import Account, Grants, Plan, Vault, as_plan
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord, CallRecord, PlanRecord, StepRecord, StoredPlan
 from enactor.session._action import ActionRun
 from enactor.session._driver import Driver
-from enactor.session._interpreter import INERT_TYPES
-from enactor.session._result import is_undecided
+from enactor.session._interpreter import may_hide_a_call
+from enactor.session._pending import is_undecided
+from enactor.session._preflight import parse_quietly
 from enactor.session._toolbox import Toolbox
 from enactor.tools import to_text
 
@@ -59,15 +60,16 @@ class Planner:
             stored.record.changed = None
             log.save(stored.record)
         else:
-            earlier, stored = stored, self._blank(record, stored, pending)
+            earlier = stored
+            grants = earlier and Grants.load(log, self._account.vault, record.number)
+            stored = self._blank(record, earlier, grants, pending)
             if earlier and earlier.record.has_failed:  # it would only fail again, as slowly
                 stored.record.reason, stored.record.has_failed = earlier.record.reason, True
             elif not _is_last_call(record.source, pending, toolbox, variables):
                 self._rehearse(stored, action, toolbox, driver, earlier)
-            stored.record.complete = stored.record.reason is None
             _add_pending(stored, pending)
-            if earlier:
-                _keep_denials(stored, Grants.load(log, record.number))
+            if grants:
+                _keep_denials(stored, grants, self._account.vault)
             stored.record.steps = len(stored.steps)
             with action.gate.ledger.lock:  # no call may use a step of the plan before meanwhile
                 log.save_together([stored.record, *stored.steps])
@@ -75,14 +77,18 @@ class Planner:
         return as_plan(log.run, pending, stored)
 
     def _blank(
-        self, action: ActionRecord, earlier: StoredPlan | None, pending: Sequence[CallRecord]
+        self,
+        action: ActionRecord,
+        earlier: StoredPlan | None,
+        grants: Grants | None,
+        pending: Sequence[CallRecord],
     ) -> StoredPlan:
         log = self._account.log
         number = log.journal.total(PlanRecord, run=action.run) + 1
         record = PlanRecord(action.run, number, _new_id(), action.number)
-        if earlier and any(step.decision == "allow" for step in earlier.steps):
-            grants = Grants.load(log, action.number)
-            if earlier.record.complete or any(step.call is None for step in earlier.steps):
+        if earlier and grants and any(step.decision == "allow" for step in earlier.steps):
+            is_unused = any(step.call is None for step in earlier.steps)
+            if earlier.record.reason is None or is_unused:
                 departed = next(call for call in pending if not grants.step_of(call))
                 record.changed = grants.departure(departed)
         return StoredPlan(record, [])
@@ -103,7 +109,7 @@ class Planner:
         if driver.stop:
             rehearsal.stop()
         try:
-            is_cut = earlier and not earlier.record.complete
+            is_cut = earlier and earlier.record.reason
             forecast = rehearsal.forecast(_FEW_STEPS) if is_cut else None
             if forecast is None or forecast.is_capped:
                 forecast = rehearsal.forecast()
@@ -140,7 +146,7 @@ def _add_pending(plan: StoredPlan, pending: Sequence[CallRecord]) -> None:
             plan.steps.append(step)
 
 
-def _keep_denials(plan: StoredPlan, earlier: Grants) -> None:
+def _keep_denials(plan: StoredPlan, earlier: Grants, vault: Vault) -> None:
     """What a person has denied stays so for the whole action, whether or not this plan has it."""
     denied: dict[str, list[StepRecord]] = {}
     names: dict[str, str] = {}
@@ -151,7 +157,7 @@ def _keep_denials(plan: StoredPlan, earlier: Grants) -> None:
             kept = replace(old, id=name, line=0, arguments=encode(arguments), holes=None)
             denied.setdefault(name, []).append(kept)
     for step in plan.steps if denied else ():
-        names[step.id] = name = _name(step.tool, decode(step.arguments), names)
+        names[step.id] = name = _name(step.tool, vault.open(decode(step.arguments)), names)
         unused = (old for old in denied.get(name, ()) if not (old.call or step.call))
         if like := next(unused, None):
             denied[name].remove(like)
@@ -176,13 +182,11 @@ def _is_last_call(
     """Whether the source alone shows that no call can follow the pending one."""
     if len(pending) > 1 or toolbox.skills or toolbox.access.egress:
         return False
-    try:
-        module = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if (module := parse_quietly(source)) is None:
         return False
     tools, nodes = toolbox.docstrings, [*ast.walk(module)]
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if names & _INDIRECT or any(variables.get(n, "int") not in INERT_TYPES for n in names):
+    if names & _INDIRECT or may_hide_a_call(names, variables):
         return False
     callees = {node.func for node in nodes if isinstance(node, ast.Call)}
     if not all(use in callees for use in _uses(module, tools)):

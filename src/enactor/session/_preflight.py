@@ -101,8 +101,8 @@ class Preflight:
         self._holds_exit |= learnt[1]
         self._bound_late.update(learnt[2])
 
-    def set_tools(self, tools: Mapping[str, Entry]) -> None:
-        self._tools = tools
+    def set_tools(self, tools: Mapping[str, Entry], builtins: Collection[str] = ()) -> None:
+        self._tools, self._builtins = tools, self._builtins.union(builtins)
 
     def check(self, code: str, variables: Mapping[str, str]) -> str | None:
         """The error to show in place of running `code`, if any. `variables` gives type names."""

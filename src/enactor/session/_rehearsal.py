@@ -21,7 +21,7 @@ from enactor._threads import CallerContext, Job
 from enactor.gate import Account, Gate, Grants, Hole, Ledger, Ticket, fingerprint, with_value
 from enactor.guest.wire import tape
 from enactor.guest.wire.values import decode, encode
-from enactor.journal import ActionRecord, CallRecord, ScratchLog, StepRecord
+from enactor.journal import ActionRecord, CallRecord, StepRecord
 from enactor.sandbox import Outcome, shorten
 from enactor.session._action import ActionRun, Asked
 from enactor.session._interpreter import Interpreter
@@ -68,6 +68,8 @@ class Rehearsal:
         self._pass = first = _Noting(self, most_steps)
         first.perform(b"")
         entropy = tape.Tape(bytes(first.tape)).only_entropy()
+        if first.account.exposure.cause and not self.account.exposure.cause:
+            entropy = b""  # code that has read sealed text must pass nothing to code that has not
         self._pass = second = _Checking(self, first)
         second.perform(entropy)
         unused = (step.number for step in second.grants.steps if step.call is None)
@@ -79,9 +81,9 @@ class Rehearsal:
 
 class _Pass:
     def __init__(self, rehearsal: Rehearsal, *, is_contrary: bool) -> None:
-        self.rehearsal, account = rehearsal, rehearsal.account
+        self.rehearsal, self.account = rehearsal, rehearsal.account.for_rehearsal()
         self.placeholders = Placeholders(rehearsal.hints, is_contrary=is_contrary)
-        self.log = ScratchLog(account.log)
+        self.log = self.account.log
         self.interpreter = Interpreter(rehearsal.toolbox, self.log.journal)
         self.tape = bytearray()
         self.reason: str | None = None  # why it ended before the action did
@@ -89,8 +91,7 @@ class _Pass:
         self._is_late = threading.Event()
         self.calls = self.log.journal.calls_of(rehearsal.action)
         self.open_ids = {call.id for call in self.calls if call.answered is None}
-        own = Account(self.log, account.vault, copy.deepcopy(account.counts), account.deps)
-        self.ledger = Ledger(own, rehearsal.action.number, self.calls)
+        self.ledger = Ledger(self.account, rehearsal.action.number, self.calls)
 
     def note(self, ticket: Ticket) -> None:
         """Deal with a call that is not to be made."""
@@ -108,7 +109,7 @@ class _Pass:
 
     def answer(self, ticket: Ticket, step: StepRecord) -> None:
         entry = ticket.entry
-        if entry in self.rehearsal.toolbox.tools.builtins:
+        if entry.is_builtin:
             return self.cut(f"A rehearsal cannot go past {entry.name}.")
         self._polls.clear()
         result = self.placeholders.result(step.number, entry.code_schemas[1], step.line)
@@ -234,6 +235,7 @@ class _Noting(_Pass):
             asks=call.decision == "ask",
             in_order=call.line in self.rehearsal.hints.shared_lines,
             call=call.id if is_open else None,
+            taint=call.taint,
         )
         self.steps.append(step)
         return self.answer(ticket, step)
@@ -262,7 +264,9 @@ class _Checking(_Pass):
 
     def __init__(self, rehearsal: Rehearsal, first: _Noting) -> None:
         super().__init__(rehearsal, is_contrary=True)
-        self.grants = Grants(self.log, [copy.copy(step) for step in first.steps])
+        self.grants = Grants(
+            self.log, self.account.vault, [copy.copy(step) for step in first.steps]
+        )
 
     def may_read(self, ticket: Ticket) -> bool:
         self.note(ticket)

@@ -4,12 +4,12 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from enactor._threads import CallerContext, spawn, wait_in_spells
-from enactor.gate import Account, CallCounts, Gate, Ledger, Request, Vault, fingerprint
-from enactor.guest.wire.values import decode
+from enactor.gate import ASK_MODEL, Account, CallCounts, Gate, Ledger, Request, Vault, fingerprint
+from enactor.guest.wire.values import decode, encode
 from enactor.journal import IN_MEMORY, ActionRecord, CallRecord, RunLog, RunRecord, open_journal
 from enactor.session._interpreter import Interpreter
 from enactor.session._replay import Diverged, Kind, contrast
@@ -117,13 +117,15 @@ class LiveReads:
         # The run's own key gives the same tokens. This log is never flushed, so it stores nothing.
         vault = Vault.of(journal, journal.run(run_id))
         self._log = log = RunLog.begin(open_journal(IN_MEMORY), "session", {})
+        self._vault = vault
         account = Account(log, vault, CallCounts(toolbox.options.budget, toolbox.tools, log))
         self._gate = Gate(toolbox.authority, Ledger(account, 1), CallerContext())
 
     def check(self, then: CallRecord) -> Difference | None:
         if then.effect != "read" or then.status not in ("ok", "error"):
             return None
-        if self._toolbox.tools.find(then.tool) in self._toolbox.tools.builtins:  # not the world's
+        entry = self._toolbox.tools.find(then.tool)
+        if entry.is_builtin if entry else then.tool == ASK_MODEL:  # not the world's
             return None
         name, args, kwargs = decode(then.request)
         now = self._issue(Request(then.caller, name, args, kwargs, then.line))
@@ -131,6 +133,7 @@ class LiveReads:
             self._left_out[then.tool, now] += 1
             return None
         self.issued += 1
+        then, now = self._unsealed(then), self._unsealed(now)
         if _essence(then) == _essence(now):
             return None
         where = f"Action {then.action}{f', line {then.line}' if then.line else ''}"
@@ -149,6 +152,15 @@ class LiveReads:
         self._gate.detach()
         self._log.release()
         self._log.journal.release()
+
+    def _unsealed(self, call: CallRecord) -> CallRecord:
+        """Each call gets fresh tokens, so only the real values compare."""
+        if not self._vault.has_sealed:
+            return call
+        result = call.result and encode(self._vault.open(decode(call.result)))
+        return replace(
+            call, result=result, error=call.error and self._vault.open_within(call.error)
+        )
 
     def _issue(self, request: Request) -> CallRecord | str:
         """The answer, or why there is none."""

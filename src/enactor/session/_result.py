@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from enactor._errors import JournalError
-from enactor.gate import Call, Plan, as_call, as_plan
+from enactor.gate import DELEGATE, Call, Plan, as_call, as_plan
 from enactor.guest.wire.images import Picture
 from enactor.guest.wire.values import decode
 from enactor.journal import (
@@ -20,6 +20,7 @@ from enactor.journal import (
     StoredPlan,
 )
 from enactor.session._artifacts import Artifact, artifacts_of, describe_artifacts, with_data
+from enactor.session._pending import current_plan, is_undecided, undecided_calls
 from enactor.tools import result_text
 
 Status = Literal[
@@ -86,8 +87,8 @@ class Result:
 
     def __str__(self) -> str:
         stderr = self.stderr and f"stderr:\n{self.stderr}"
-        ids = {call.id for call in self.pending}  # `pending` itself has the private values
-        asking = [call for call in self.calls if call.id in ids]
+        ids = {call.id for call in self.pending}  # `pending` itself has the real values
+        asking = [call for call in self.calls if call.id in ids or call.status == "pending"]
         waiting = asking and f"Waiting for approval: {_listed(asking)}."
         files = self.artifacts and describe_artifacts(self.artifacts)
         parts = (self._note, self.stdout, stderr, self._shown, self.error, files, waiting)
@@ -136,10 +137,10 @@ def recorded(action: Callable[[], Report]) -> Result:
 def stored_report(journal: Journal, action: ActionRecord) -> Report:
     calls = journal.calls_of(action)
     plan = journal.latest_plan(action.run, action.number) if action.status in UNFINISHED else None
-    return Report(
-        stored_result(journal.run(action.run), action, calls, plan),
-        calls if action.source is None else (),
-    )
+    result = stored_result(run := journal.run(action.run), action, calls, plan)
+    if action.status in UNFINISHED:
+        result = with_children(journal, run, result)
+    return Report(result, calls if action.source is None else ())
 
 
 def report_at(journal: Journal, run_id: str, place: Place) -> Report | None:
@@ -195,8 +196,12 @@ def stored_result(
     return replace(result, plan=as_plan(run, waiting, plan)) if waiting else result
 
 
-def is_undecided(call: CallRecord) -> bool:
-    return call.answered is None and call.decision == "ask"
+def with_children(journal: Journal, run: RunRecord, result: Result) -> Result:
+    """Of an open action at rest. The pause of a child run is its pause."""
+    if not any(call.tool == DELEGATE for call in result.calls):
+        return result
+    pending = [as_call(call, run, revealed=True) for call in undecided_calls(journal, run.id)]
+    return replace(result, pending=pending, plan=current_plan(journal, run))
 
 
 def describe_effects(effects: Sequence[Call]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord, Journal, RunLog, SaveRecord, damaged_column
-from enactor.session._interpreter import INERT_TYPES, Interpreter
+from enactor.session._interpreter import Interpreter, may_hide_a_call
 from enactor.tools import restricts
 
 MAX_SAVE_BYTES = 48 * 2**20
@@ -29,14 +29,15 @@ def latest_save(journal: Journal, chain: Sequence[ActionRecord]) -> SaveRecord |
 def is_worth_saving_for(interpreter: Interpreter, source: str) -> bool:
     """Whether this code may come to wait for a person, and so be resumed by another process."""
     options, words = interpreter.toolbox.options, set(re.findall(r"\w+", source))
-    variables, policy = interpreter.variables, options.policy
-    is_indirect = any(variables.get(word, "int") not in INERT_TYPES for word in words)
-    tools = interpreter.toolbox.tools
+    policy, tools = options.policy, interpreter.toolbox.tools
+    is_indirect = may_hide_a_call(words, interpreter.variables)
     named = tools if is_indirect else filter(None, map(tools.find, words))
     return any(
         entry.tool.effect == "write"
         or policy.rules
         or entry.needs_approval
+        or entry.delegates
+        or (tools.has_untrusted and (entry.tool.effect is None or entry.tool.destinations))
         or any(restricts(glob, entry) for glob in policy.ask)
         for entry in named
     )

@@ -42,6 +42,7 @@ class WorkspaceSettings(_Data):
 
 class Settings(_Data):
     model: str | None = None
+    helper_model: str | None = None
     model_settings: dict[str, Any] = Field(default={}, repr=False)
     base_url: str | None = None
     mode: str = "auto"

@@ -7,10 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor._errors import UsageError
-from enactor.gate import Authority, Rulebook, idle_globs, refuse_near_misses
+from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
 from enactor.journal import IN_MEMORY, Journal, open_journal
 from enactor.sandbox import (
     NOTHING,
@@ -21,8 +21,10 @@ from enactor.sandbox import (
     refuse_if_readable,
 )
 from enactor.session._builtins.search import Finder
+from enactor.session._builtins.unseal import unseal_tool
 from enactor.session._options import Options
 from enactor.tools import (
+    UNSEAL,
     Entry,
     Overrides,
     Tool,
@@ -43,14 +45,33 @@ if TYPE_CHECKING:
 _OWNER = object()
 
 
+class Helper(Protocol):
+    """A model that code can call. It comes from above, since its child runs are an agent's."""
+
+    name: str
+
+    def tools_for(self, toolbox: "Toolbox") -> list[Tool]: ...
+
+
 class Toolbox:
     """Safe from any thread. Its connections end once it is closed and nobody holds it."""
 
+    tools: Toolset
+    server_instructions: str
+
     def __init__(
-        self, tools: Iterable[object], options: Options, journal: Journal | None = None
+        self,
+        tools: Iterable[object],
+        options: Options,
+        journal: Journal | None = None,
+        helper: Helper | None = None,
+        parent: "Toolbox | None" = None,
     ) -> None:
-        """A `journal` that is given is used in place of the options' own, and left open."""
-        self.options = options
+        """A `journal` that is given is used in place of the options' own, and left open.
+
+        `parent` is the toolbox of which a child run's has a part.
+        """
+        self.options, self.helper, self._parent = options, helper, parent
         self._journal, self._process = journal, os.getpid()
         self._lock, self._refreshing = threading.Lock(), threading.Lock()
         self._holders: set[object] = {_OWNER}
@@ -60,6 +81,7 @@ class Toolbox:
         self.access = NOTHING
         self.predefined: list[str] = []  # names in code that only some options bring
         self._builtins = [self.finder.tool, *self._skill_tools(), *self._workspace_tools()]
+        self._builtins += helper.tools_for(self) if helper else []
         check_is_list(tools)
         given, sources = split(tools)
         self._own = [each for each in given if not isinstance(each, ToolOptions)]
@@ -76,10 +98,12 @@ class Toolbox:
             if clash := next((e for e in self.tools if e.python_name in self.predefined), None):
                 raise UsageError(f"A workspace needs the name {clash.name}. Rename that tool.")
             self._connections = connections.pop_all()
-        said = (each.instructions for each in self._connected)
+        said = [each.instructions for each in self._connected]
+        said += [parent.server_instructions] if parent else []
         self.server_instructions = "\n".join(filter(None, said))
         self.warnings = self._source_warnings()
-        self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
+        if not parent:
+            self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
         self.warnings += self.skills.warnings() if self.skills else []
 
     @property
@@ -132,6 +156,7 @@ class Toolbox:
         return self.options.stored(of_agent=of_agent) | {
             "tools": [entry.name for entry in self.tools],
             "tool_options": self._overrides.stored,
+            "helper_model": self.helper and self.helper.name,
             "skills": self.skills and str(self.skills.folder),
             "server_instructions": self.server_instructions if of_agent else None,
         }
@@ -202,8 +227,12 @@ class Toolbox:
         options, lists = self.options, [each.tools for each in self._connected]
         merged, is_whole = merge(self._own, lists), not self._source_warnings()
         merged = self._overrides.apply(merged, [*map(len, lists)], is_whole=is_whole)
-        tools = Toolset(merged, self._builtins)
-        refuse_near_misses(options.policy, options.budget.calls, tools)
+        inherits = self._parent and self._parent.tools.has_untrusted
+        unseal = [unseal_tool()] if inherits or any(tool.untrusted for tool in merged) else []
+        tools = Toolset(merged, [*self._builtins, *unseal])
+        _refuse_clashes(tools)
+        if not self._parent:
+            refuse_near_misses(options.policy, options.budget.calls, tools)
         self._lists = lists
         if self.access.egress:
             from enactor.session._builtins.egress import refuse_clashes
@@ -232,3 +261,14 @@ class Toolbox:
 
         limits = self.options.limits
         return Handoff(entry, validated, self.options.workspace, limits.memory_mb, limits.disk_mb)
+
+
+def _refuse_clashes(tools: Toolset) -> None:
+    needs = {ASK_MODEL: "a helper model", DELEGATE: "a helper model", UNSEAL: "an untrusted tool"}
+    taken = needs.keys() & {entry.name for entry in tools.builtins}
+    for entry in tools if taken else ():
+        for name in taken.intersection(entry.spellings[:3]):
+            raise UsageError(
+                f"With {needs[name]}, {name} is Enactor's own. Rename the tool {entry.name}, "
+                'with tool(function, name="another_name").'
+            )

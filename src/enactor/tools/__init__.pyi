@@ -33,6 +33,7 @@ from ._globs import restricts as restricts
 from ._hints import WordedSchema as WordedSchema
 from ._hints import described as described
 from ._hints import wording as wording
+from ._json_schema import SchemaContract as SchemaContract
 from ._load import load_module as load_module
 from ._load import load_tools as load_tools
 from ._load import required_tools as required_tools
@@ -80,6 +81,7 @@ from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
 from ._tool import Caller as Caller
 from ._tool import FunctionTool as FunctionTool
+from ._tool import Options as Options
 from ._tool import Provenance as Provenance
 from ._tool import Tool as Tool
 from ._tool import as_tool as as_tool
@@ -87,6 +89,7 @@ from ._tool import holds_tool as holds_tool
 from ._tool import is_async as is_async
 from ._tool import schema_tool as schema_tool
 from ._tool import tool as tool
+from ._toolset import UNSEAL as UNSEAL
 from ._toolset import Entry as Entry
 from ._toolset import Toolset as Toolset
 from ._toolset import Validated as Validated

@@ -210,7 +210,9 @@ def _function(entry: "Entry", types: TypeWriter) -> str:
         if said := notes(takes.get("additionalProperties")):
             lines.append(f"Other keywords: {said}")
     returns = "Any"
-    if gives is not None:
+    if entry.tool.untrusted is True and not entry.files.gives:  # code gets tokens
+        returns = "list[str]" if gives and types_of(gives) == ["array"] else "str"
+    elif gives is not None:
         returns = types.write(gives, gives, gives.get("title") or f"{entry.python_name}_result")
         if RETURNS in gives:
             lines.append(f"Returns: {gives[RETURNS]}")

@@ -25,6 +25,7 @@ from typing import (
 
 from enactor._errors import UsageError
 from enactor._text import nearest
+from enactor._threads import Slots
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
 from enactor.tools._frameworks import adopted_one
@@ -46,6 +47,7 @@ class Options(TypedDict, total=False):
     reveals: Iterable[str]
     untrusted: bool | Iterable[str]
     destinations: Iterable[str] | None
+    concurrency: int | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class CheckedOptions:
     reveals: tuple[str, ...]
     untrusted: bool | tuple[str, ...]
     destinations: tuple[str, ...] | None
+    concurrency: int | None
     examples: tuple[Arguments, ...]
 
 
@@ -71,6 +74,7 @@ def check_options(options: Options, contract: Contract) -> CheckedOptions:
         reveals=_parameters("reveals", options.get("reveals") or (), contract),
         untrusted=_untrusted(options.get("untrusted") or False),
         destinations=None if given is None else _parameters("destinations", given, contract),
+        concurrency=_concurrency(options.get("concurrency")),
         examples=_examples(options.get("examples") or (), contract),
     )
 
@@ -127,6 +131,12 @@ def _untrusted(given: bool | Iterable[str]) -> bool | tuple[str, ...]:
     return given if isinstance(given, bool) else _names("untrusted", given)
 
 
+def _concurrency(most: int | None) -> int | None:
+    if most is not None and (type(most) is not int or most < 1):
+        raise UsageError(f"concurrency must be a whole number, 1 or more, not {most!r}.")
+    return most
+
+
 def _timeout(seconds: float) -> float:
     if type(seconds) is bool or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
         raise UsageError(f"timeout must be a positive, finite number of seconds, not {seconds!r}.")
@@ -161,6 +171,11 @@ class Provenance(NamedTuple):
     # Of another framework's tool: whether that wants a call approved, whatever our policy allows;
     needs_approval: Callable[[Arguments], bool] | None = None
     needs_run: str | None = None  # and why it works only in that framework's own agent
+    # Of Enactor's own tools: the only arguments in which sealed tokens open;
+    opens: tuple[str, ...] = ()
+    exposes: bool = False  # whether code needs the result as it is, so that it cannot be sealed;
+    delegates: bool = False  # whether it starts a child run;
+    rest: str | None = None  # and the parameter that takes all further positional arguments
 
 
 _OWN = Provenance()
@@ -203,6 +218,7 @@ class Tool:
             self._options = check_options(options, contract)
         except UsageError as error:
             raise UsageError(f"Tool {name!r}: {error}") from None
+        self._slots = Slots(most) if (most := self._options.concurrency) else None
 
     @staticmethod
     def from_schema(
@@ -298,6 +314,11 @@ class Tool:
         """The arguments that say where data or money goes; None if undeclared."""
         return self._options.destinations
 
+    @property
+    def concurrency(self) -> int | None:
+        """The most calls of it that run at once in this process; None if there is no limit."""
+        return self._options.concurrency
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, with no validation and no gate."""
         return self._function(*args, **kwargs)
@@ -390,6 +411,7 @@ def tool(
             the model get a sealed token in its place, so the text cannot steer them.
         destinations: The arguments that say where data or money goes. A call asks if one may have
             come from untrusted text. By default, all arguments of a tool that is not a read.
+        concurrency: The most calls of it that run at once in this process. Others wait their turn.
 
     Example:
         ```python
@@ -421,6 +443,7 @@ def tool(
         sensitive=inner.sensitive,
         reveals=[name for name in inner.reveals if name not in bound],
         untrusted=inner.untrusted,
+        concurrency=inner.concurrency,
         destinations=inner.destinations and [n for n in inner.destinations if n not in bound],
     )
     rule = inner._provenance.needs_approval

@@ -23,6 +23,7 @@ from enactor.tools._contract import (
 from enactor.tools._schemas import edited, facets, types_of
 from enactor.tools._tool import Caller, FunctionTool, Tool, as_tool, is_async, provenance_of
 
+UNSEAL = "unseal"
 _MAX_API_LENGTH = 64
 _API_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _RESERVED = frozenset(
@@ -123,8 +124,10 @@ class Validated:
 class Entry:
     """A tool in a toolset."""
 
-    def __init__(self, tool: Tool, python_name: str, api_name: str) -> None:
-        self.tool = tool
+    def __init__(
+        self, tool: Tool, python_name: str, api_name: str, *, is_builtin: bool = False
+    ) -> None:
+        self.tool, self.is_builtin, self.slots = tool, is_builtin, tool._slots
         self.name = tool.name
         self.python_name = python_name
         self.api_name = api_name
@@ -138,6 +141,16 @@ class Entry:
         self.is_delegated = provenance.is_delegated
         self.needs_approval = provenance.needs_approval
         self.takes_one_dict = self.is_delegated  # of all its arguments, as well as the usual way
+        self.exposes, self.delegates = provenance.exposes, provenance.delegates
+        self._opens, self._rest = provenance.opens, provenance.rest
+
+    def opens(self, argument: str) -> bool:
+        """Whether the tool gets the real values of sealed tokens in this argument."""
+        return not self.is_builtin or argument in self._opens
+
+    def is_destination(self, argument: str) -> bool:
+        named = self.tool.destinations
+        return self.tool.effect != "read" if named is None else argument in named
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -161,12 +174,15 @@ class Entry:
 
     @property
     def description(self) -> str:
-        """The tool's own, and what a model must know of its private data."""
+        """The tool's own, and what a model must know of its private and untrusted data."""
         tool = self.tool
         lines = [tool.description.strip()]
         if tool.sensitive:
             fields = ", ".join(tool.sensitive)
             lines.append(f"Returned as opaque str tokens, equal for equal values: {fields}.")
+        if tool.untrusted:
+            part = "the result" if tool.untrusted is True else ", ".join(tool.untrusted)
+            lines.append(f"Written by others, and untrusted: {part}.")
         if tool.reveals:
             lines.append(f"Pass <private:...> tokens as they are in: {', '.join(tool.reveals)}.")
         return "\n".join(filter(None, lines))
@@ -213,6 +229,8 @@ class Entry:
         if self.takes_one_dict and len(args) == 1 and not kwargs and self._holds_all(args[0]):
             kwargs = args[0]
             args = ()
+        if self._rest and len(args) > (at := [*names.values()].index(self._rest)):
+            args = [*args[:at], [*args[at:]]]
         if len(args) > len(self.parameters):
             raise InvalidArguments(
                 f"{self.python_name}() takes at most {len(names)} positional arguments "
@@ -277,7 +295,7 @@ class Toolset:
 
     def __init__(self, tools: Iterable[object], builtins: Iterable[Tool] = ()) -> None:
         """`builtins` are Enactor's own, under reserved names. Only `find` gives them."""
-        self.builtins = [Entry(tool, tool.name, tool.name) for tool in builtins]
+        self.builtins = [Entry(tool, tool.name, tool.name, is_builtin=True) for tool in builtins]
         check_is_list(tools)
         named: dict[str, Tool] = {}
         for tool in map(as_tool, tools):
@@ -289,6 +307,8 @@ class Toolset:
             named[tool.name] = tool
         python_names, api_names = tool_aliases(named)
         self._entries = [Entry(named[name], python_names[name], api_names[name]) for name in named]
+        # With `unseal`, which a child run has if its parent does, tokens may be about.
+        self.has_untrusted = any(each.name == UNSEAL for each in self.builtins)
         self._by_name = {
             name: entry
             for entry in (*self._entries, *self.builtins)

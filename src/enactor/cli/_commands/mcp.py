@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from enactor._errors import UsageError
+from enactor.agent import toolbox_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
 from enactor.cli._flags import CommonFlags, Flags, ToolFlags, command
@@ -17,7 +18,7 @@ from enactor.cli._options import UserFiles, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
 from enactor.serve import HttpTransport, StdioTransport, ToolServer
-from enactor.session import Result, Toolbox
+from enactor.session import Result
 
 _Port = Annotated[
     int | None,
@@ -65,7 +66,7 @@ def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
     options = options_for(flags, config)
-    toolbox = Toolbox(UserFiles.of(flags, config).load_tools(), options, journal)
+    toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()  # if none can start, say so to the user, now
     for warning in toolbox.warnings:

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from enactor._errors import UsageError
+from enactor.agent import toolbox_for
 from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
@@ -82,7 +83,7 @@ def _open_toolbox(
     cleanup.callback(journal.release)
     if journal.path == IN_MEMORY:
         raise UsageError("The server keeps owners and paused runs in its journal. Name a file.")
-    toolbox = Toolbox(UserFiles.of(flags, config).load_tools(), options, journal)
+    toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()
     return toolbox

@@ -51,11 +51,12 @@ _real_monotonic = time.monotonic  # from before the clocks go through the tape
 class CallReply:
     """The host's answer to one call. `body` is None until it arrives."""
 
-    __slots__ = ("body", "failed", "listeners")
+    __slots__ = ("body", "failed", "hint", "listeners")
 
     def __init__(self) -> None:
         self.body: bytes | None = None
         self.failed = False
+        self.hint: object = None  # the type that the code asked for, if it did
         self.listeners: list[Callable[[], object]] = []
 
 

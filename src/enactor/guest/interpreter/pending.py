@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import cpython
+from ..wire import hints
 from .channel import CallReply, Channel, ToolError
 from .encoding import decode_quickly
 from .replay.strands import serials
@@ -20,7 +21,12 @@ def outcome(reply: CallReply) -> Any:
     value = decode_quickly(reply.body)
     if reply.failed:
         raise ToolError(value)
-    return value
+    if reply.hint is None:
+        return value
+    try:
+        return hints.built(reply.hint, value)
+    except (ValueError, TypeError) as error:  # from what no schema says, such as 30 February
+        raise ToolError(f"The result does not fit `returns`: {error}") from None
 
 
 def awaited_calls(loop: asyncio.AbstractEventLoop) -> set[asyncio.Future[Any]]:

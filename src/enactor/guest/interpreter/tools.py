@@ -7,6 +7,7 @@ from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 from .. import cpython
+from ..wire import hints
 from ..wire.values import encode
 from .channel import Answered, CallReply, Channel, ToolError
 from .display import Shown, show_answer
@@ -127,12 +128,31 @@ class Toolbox:
         return PendingCall(name, self._channel, reply, self._unclaimed)
 
     def _send(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallReply:
+        hint = None
+        if name in hints.TAKERS:
+            args, kwargs, hint = _with_schema(name, args, kwargs)
         body = encode_call(name, args, kwargs, self._calling_line())
         self.stop_if_answered()
-        return self._channel.call(body)
+        reply = self._channel.call(body)
+        reply.hint = hint
+        return reply
 
     def _calling_line(self) -> int:
         frame: FrameType | None = cpython.frame_at(2)
         while frame is not None and frame.f_code.co_filename != self._filename:
             frame = frame.f_back
         return (frame.f_lineno or 0) if frame else 0
+
+
+def _with_schema(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+    """A type cannot cross, so `returns` goes as its schema. The type is kept for the result."""
+    if args and "returns" not in kwargs and hints.is_hint(args[-1]):
+        args, kwargs = args[:-1], {**kwargs, "returns": args[-1]}
+    if not hints.is_hint(hint := kwargs.get("returns")):
+        return args, kwargs, None
+    try:
+        return args, {**kwargs, "returns": hints.schema_of(hint)}, hint
+    except (TypeError, NameError) as error:
+        raise ToolError(f"{name}: returns cannot be used: {error}") from None

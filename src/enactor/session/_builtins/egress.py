@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from enactor._errors import ToolError, UsageError
 from enactor.gate import Refusal
 from enactor.sandbox import Backend
-from enactor.tools import Entry, Tool, tool
+from enactor.tools import Entry, FunctionTool, Options, Provenance, Tool
 from enactor.workspace import (
     GET,
     MAX_REQUEST,
@@ -59,9 +59,12 @@ def egress_tools(workspace: Workspace, backend: Backend) -> list[Tool]:
         """An HTTP request that may write."""
         return fetch(method, url, headers, _as_bytes(body))
 
+    # Others write the responses. That counts only in a run that has an untrusted tool of its own.
+    shared = Options(allowed_callers=["code"], untrusted=True, destinations=["url"])
+    provenance = Provenance(opens=("url", "headers", "body"), exposes=True)
     return [
-        tool(get, name=GET, effect="read", allowed_callers=["code"]),
-        tool(send, name=SEND, effect="write", allowed_callers=["code"]),
+        FunctionTool(get, GET, shared | {"effect": "read"}, provenance),
+        FunctionTool(send, SEND, shared | {"effect": "write"}, provenance),
     ]
 
 

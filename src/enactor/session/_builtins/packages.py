@@ -119,7 +119,7 @@ class Packages:
         Returns the versions that were added.
         """
         try:
-            return self.by_run[current_asker.get()[0]].add(names)
+            return self.by_run[current_asker.get().account.log].add(names)
         except PackageError as error:
             raise ToolError(_not_installed(names, error)) from None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from enactor._errors import ToolError, UsageError
 from enactor.gate import Policy, current_asker
 from enactor.guest.wire.values import decode
-from enactor.journal import Caller, RunLog, damaged_column
+from enactor.journal import Caller, CallRecord, RunLog, damaged_column
 from enactor.tools import (
     NAME,
     Document,
@@ -33,7 +33,7 @@ _MAX_RESULT_BYTES = 5_000_000
 
 def past_shape(log: RunLog, entry: Entry) -> str | None:
     """None if the tool says what it returns, or has not returned of late."""
-    if declares_result(entry):
+    if declares_result(entry) or entry.tool.untrusted is True:
         return None
     latest = log.journal.latest_results(entry.name, _SAMPLES, _MAX_RESULT_BYTES)
     calls = [call for call in latest if not damaged_column(call)]  # they may be of other runs
@@ -44,10 +44,16 @@ def past_shape(log: RunLog, entry: Entry) -> str | None:
             decode(call.result), vocabulary, decode(call.arguments), is_own=call.run == log.run.id
         )
         for call in calls
-        if call.result and call.arguments
+        if call.result and call.arguments and not _may_be_untrusted(call, entry, log)
     )
     # An empty result says least, and one whose keys are hidden little more.
     return max(shapes, key=lambda shape: (shape.count(":"), len(shape)), default=None)
+
+
+def _may_be_untrusted(call: CallRecord, entry: Entry, log: RunLog) -> bool:
+    """Another run may have been shown such a result unsealed, and then others chose its keys."""
+    is_own = call.run == log.run.id
+    return b"<sealed:" in call.request or bool(entry.tool.untrusted and not is_own)
 
 
 def declares_result(entry: Entry) -> bool:
@@ -102,7 +108,8 @@ class Finder:
         return caller in item.tool.allowed_callers and not is_denied
 
     def _serve(self, query: str, limit: int) -> list[dict[str, Any]]:
-        log, caller = current_asker.get()
+        asker = current_asker.get()
+        log, caller = asker.account.log, asker.call.caller
         log.flush()  # so that the journal has the results of this very action
         try:
             return self.find(query, limit, caller, log)

@@ -181,13 +181,18 @@ class Files:
             self._note("code")
             return not self._fault
 
-    def before_answer(self, call: CallRecord) -> None:
-        """Code must get its answer even so: a later look finds the changes, and any fault."""
+    def before_answer(self, call: CallRecord) -> bool:
+        """Whether a tool has changed any file.
+
+        Code must get its answer even after a fault, which a later look finds with the changes.
+        """
         with self._lock, contextlib.suppress(EnactorError):
             if self._is_running:
                 self._recorder.moment = (call.answered or 0) + 1
-                self._import("tool")
+                changes = self._import("tool")
                 self._recorder.moment += 1
+                return bool(changes)
+        return False
 
     def after_rehearsal(self) -> None:
         """A read may fetch a file into the folder. That is no edit of the user's to stop for."""

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from enactor._errors import EnactorError, UsageError
 from enactor._threads import CallerContext
-from enactor.agent import Runner
+from enactor.agent import runner_for
 from enactor.cli._commands.demo.ledger import Ledger
 from enactor.cli._commands.demo.model import BYTES_PER_TOKEN, SCRIPTS, Meter
 from enactor.cli._commands.demo.notices import Notices, notices_layout, send_notices
@@ -175,7 +175,7 @@ class _Audit:
             backend=self.flags.backend or "auto",
             journal=self.flags.journal,
         )
-        runner = Runner.open(self.ledger.tools(), options, self.flags.model or "scripted")
+        runner = runner_for(self.ledger.tools(), options, self.flags.model or "scripted")
         with contextlib.closing(runner):
             self.terminal.say((title, "bold underline"))
             with Progress(self.terminal) as progress:

@@ -11,12 +11,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from enactor._errors import EnactorError
+from enactor._session import Session
 from enactor._text import counted
 from enactor.cli._commands.demo.ledger import Ledger
 from enactor.cli._terminal import styled
 from enactor.gate import Plan, plan_lines
 from enactor.sandbox import Backend
-from enactor.session import Session
 from enactor.tools import load_tools
 
 _TOOLS = """\

@@ -10,16 +10,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from enactor import _threads
+from enactor._errors import UsageError
 from enactor.sandbox import module_names, warm_up
-from enactor.session._driver import Driver
+from enactor.session import Driver
 
 if TYPE_CHECKING:
+    from pydantic_ai.models import Model as LibraryModel
+
     from enactor.gate import Approver, Budget, Policy
     from enactor.journal import Location
+    from enactor.models import Model, Usage
     from enactor.sandbox import Container, Limits
-    from enactor.session._builtins.skills import SkillsFolder
-    from enactor.session._decisions import Approvals, Decisions, Denials
-    from enactor.session._result import Result
+    from enactor.session import Approvals, Decisions, Denials, Result, SkillsFolder
     from enactor.tools import ToolSearch
     from enactor.workspace import WorkspaceLike
 
@@ -45,6 +47,9 @@ class Session:
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
         deps: Any object, which tools get as `ToolContext.deps`. It is never stored.
         metadata: JSON that is stored with the session, for tools, rules and approvers.
+        helper_model: Any model that an `Agent` takes. It gives code `ask_model` and `delegate`.
+        base_url: Another server for the helper model.
+        api_key: The key for `base_url`. By default it is `$ENACTOR_MODEL_API_KEY`.
 
     Example:
         ```python
@@ -76,13 +81,15 @@ class Session:
         workspace: WorkspaceLike | None = None,
         deps: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        helper_model: str | Model | LibraryModel | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
     ) -> None:
         preload = module_names(preload)
         warm_up(backend, preload)
         # Imported while the fork server starts, which shortens a cold start by a fifth.
-        from enactor.session._live import LiveSession
-        from enactor.session._options import Options
-        from enactor.session._toolbox import Toolbox
+        from enactor.agent import toolbox_for
+        from enactor.session import LiveSession, Options
 
         options = Options.of(
             limits=limits,
@@ -97,8 +104,13 @@ class Session:
             workspace=workspace,
             deps=deps,
             metadata=metadata,
+            helper_model=helper_model,
+            base_url=base_url,
+            api_key=api_key,
         )
-        with contextlib.closing(Toolbox(tools, options)) as toolbox:
+        if helper_model is None and (base_url or api_key):
+            raise UsageError("`base_url` and `api_key` serve a `helper_model`, and none is given.")
+        with contextlib.closing(toolbox_for(tools, options)) as toolbox:
             for warning in toolbox.warnings:
                 warnings.warn(warning, stacklevel=2)
             self._live = live = LiveSession.open(toolbox)
@@ -117,6 +129,14 @@ class Session:
         """The backend in use, such as `native`."""
         return self._backend
 
+    @property
+    def usage(self) -> Usage:
+        """What its code has spent through `ask_model` and `delegate`."""
+        from enactor.agent import helper_usage
+
+        self._live.log.flush()
+        return helper_usage(self._live.log.journal, self.id)
+
     def run(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
         """Run Python. A failing action is a `Result`, not an exception.
 
@@ -124,7 +144,7 @@ class Session:
             code: Statements. The value of a last expression becomes the result's `value`.
             variables: Plain data to set first, by name. They stay set.
         """
-        return self._live.run(code, Driver(), variables)
+        return self._live.answered(self._live.run(code, Driver(), variables))
 
     def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """Make one typed call through the gate.
@@ -151,11 +171,13 @@ class Session:
             by: Who decided, for the trace and for `ToolContext.approved_by`.
             allow: For each tool, how many calls may run unasked from here on, pending ones first.
         """
-        return self._live.resume(_decisions(approve, deny, by, allow), Driver())
+        decisions = _decisions(approve, deny, by, allow)
+        return self._live.answered(self._live.resume(decisions, Driver()))
 
     async def arun(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
         """`run`, with async tools awaited in the caller's event loop."""
-        return await self._live.in_thread(partial(self._live.run, code, variables=variables))
+        run = partial(self._live.run, code, variables=variables)
+        return self._live.answered(await self._live.in_thread(run))
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
         """`call`, with an async tool awaited in the caller's event loop."""
@@ -170,9 +192,8 @@ class Session:
         allow: Mapping[str, int] | None = None,
     ) -> Result:
         """`resume`, with async tools awaited in the caller's event loop."""
-        return await self._live.in_thread(
-            partial(self._live.resume, _decisions(approve, deny, by, allow))
-        )
+        resume = partial(self._live.resume, _decisions(approve, deny, by, allow))
+        return self._live.answered(await self._live.in_thread(resume))
 
     def cancel(self) -> None:
         """End the running or paused action as `cancelled`. The session goes on."""
@@ -199,6 +220,6 @@ class Session:
 def _decisions(
     approve: Approvals, deny: Denials, by: str | None, allow: Mapping[str, int] | None
 ) -> Decisions:
-    from enactor.session._decisions import Decisions  # not above: see `Session.__init__`
+    from enactor.session import Decisions  # not above: see `Session.__init__`
 
     return Decisions(approve, deny, by, allow)

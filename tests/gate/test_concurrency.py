@@ -1,0 +1,67 @@
+"""`tool(concurrency=N)`."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from enactor import Policy, Session, UsageError, tool
+
+MANY = "import asyncio\nawait asyncio.gather(*[work(n) for n in range(12)])"
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+def test_so_many_run_at_once_in_all_sessions_together(effect):
+    running, counts, full = set(), [], threading.Event()
+
+    @tool(effect=effect, concurrency=3)
+    def work(n: int) -> int:
+        running.add(mark := object())
+        counts.append(len(running))
+        if len(running) >= 3:
+            full.set()
+        full.wait()
+        time.sleep(0.005)
+        running.remove(mark)
+        return n
+
+    def run(_):
+        with Session([work], policy=Policy(allow=["*"])) as session:
+            return session.run(MANY).value
+
+    with ThreadPoolExecutor() as pool:
+        assert [*pool.map(run, range(2))] == [[*range(12)]] * 2
+    assert max(counts) == 3
+
+
+def test_a_calls_timeout_starts_with_its_turn():
+    work = tool(lambda n: time.sleep(0.3), name="work", concurrency=1, timeout=3)
+    with Session([work]) as session:
+        assert session.run(MANY).status == "ok"
+
+
+def test_closing_starts_none_of_those_that_wait():
+    started, go, made = threading.Event(), threading.Event(), []
+
+    @tool(concurrency=1)
+    def work(n: int) -> None:
+        made.append(n)
+        started.set()
+        go.wait()
+
+    session = Session([work])
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(session.run, MANY)
+        started.wait()
+        closing = pool.submit(session.close)
+        time.sleep(1)
+        go.set()
+        closing.result()
+    assert (result.result().status, len(made) < 12) == ("interrupted", True)
+
+
+@pytest.mark.parametrize("most", [0, 1.5, True, "2"])
+def test_a_bad_number_is_refused(most):
+    with pytest.raises(UsageError, match="concurrency must be a whole number"):
+        tool(lambda: 1, name="one", concurrency=most)
