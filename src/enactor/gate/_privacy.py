@@ -85,8 +85,7 @@ class Vault:
         return bool(self._sealed)
 
     def seal(self, value: Any, origin: str) -> str:
-        record = PrivateRecord(self.log.run.id, f"<sealed:{os.urandom(8).hex()}>", encode(value))
-        record.origin = origin
+        record = PrivateRecord(self.log.run.id, _fresh_token(), encode(value), origin)
         self.log.save(record, size=len(record.value))
         self._sealed[record.token] = record
         return record.token
@@ -253,6 +252,10 @@ def without_private_data(
         return str(vault.scrub(map_quoted_fields(outcome, tool.sensitive, hide)))
     except (JournalError, RecursionError) as problem:
         return f"{tool.name} ran, but its result is withheld: {describe(problem)}"
+
+
+def _fresh_token() -> str:
+    return f"<sealed:{os.urandom(8).hex()}>"
 
 
 def map_fields(value: Any, fields: Collection[str], change: Callable[[str, Any], Any]) -> Any:
