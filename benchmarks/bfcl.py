@@ -20,14 +20,14 @@ CATEGORIES = ("base", "long_context", "miss_func", "miss_param")
 CAUGHT = "try:\n    {}\nexcept ToolError:\n    pass\n"
 
 
-def cases(category):
+def cases(category, keep_empty=False):
     data, name = resources.files("bfcl_eval") / "data", f"BFCL_v4_multi_turn_{category}.json"
     questions, answers = (
         map(json.loads, path.read_text().splitlines())
         for path in (data / name, data / "possible_answer" / name)
     )
     for question, answer in zip(questions, answers, strict=True):
-        yield question, [turn for turn in answer["ground_truth"] if turn]
+        yield question, [turn for turn in answer["ground_truth"] if turn or keep_empty]
 
 
 def world(case):
