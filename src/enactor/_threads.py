@@ -159,6 +159,7 @@ class Slots:
 
     def _start_afresh(self) -> None:
         self._process, self._free, self._lock = os.getpid(), self.count, threading.Lock()
+        self.overdue: set[object] = set()  # holders that were given up on, and still run
         self._queue: deque[Job] = deque()
 
 

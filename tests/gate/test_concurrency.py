@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enactor import Policy, Session, UsageError, tool
+from tests.support.processes import eventually
 
 MANY = "import asyncio\nawait asyncio.gather(*[work(n) for n in range(12)])"
 
@@ -65,3 +66,14 @@ def test_closing_starts_none_of_those_that_wait():
 def test_a_bad_number_is_refused(most):
     with pytest.raises(UsageError, match="concurrency must be a whole number"):
         tool(lambda: 1, name="one", concurrency=most)
+
+
+def test_a_call_that_has_timed_out_counts_while_it_runs():
+    go, made = threading.Event(), []
+    work = tool(lambda n: made.append(n) or go.wait(), name="work", concurrency=1, timeout=1)
+    with Session([work]) as session:
+        assert "timed out" in session.run("work(1)").error
+        assert "still running" in session.run("work(2)").error
+        assert 2 not in made
+        go.set()
+        assert eventually(lambda: session.run("work(3)").status == "ok")

@@ -278,3 +278,17 @@ def test_the_prompt_tells_of_it_only_when_it_is_there():
         model = ScriptedModel(["Hello."])
         Agent(model, helper_model=helper).run("Greet me.")
         assert ("ask_model(" in model.requests[0].instructions) == bool(helper)
+
+
+def test_sessions_share_the_eight_of_their_model():
+    async def answer(request):
+        await asyncio.sleep(0.02)
+        return "fine"
+
+    source = "import asyncio\nawait asyncio.gather(*[ask_model('?', n) for n in range(24)])"
+    helper = Helper(answer)
+    with Session(helper_model=helper) as one, Session(helper_model=helper) as other:
+        (thread := threading.Thread(target=one.run, args=[source])).start()
+        other.run(source)
+        thread.join()
+    assert (len(helper.asked), helper.most_at_once <= 8) == (48, True)

@@ -1,6 +1,7 @@
 """The rule. Every write is allowed here, so whatever asks does so because of it."""
 
 import datetime
+import os
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -294,6 +295,41 @@ def test_it_is_held_after_a_file(box, tmp_path, source):
     model = ScriptedModel(obeying(lambda _: code(source), by_code))
     with Agent(model, [*box.tools, save], policy=ALL, workspace=folder) as agent:
         assert is_held(agent.run("Read my mail."), box)
+
+
+@pytest.mark.parametrize("way", ["rehearsed", "again", "meanwhile"])
+def test_a_file_that_an_untrusted_tool_writes_always_exposes(box, tmp_path, way):
+    (folder := tmp_path / "work").mkdir()
+    has_sent = threading.Event()
+
+    @tool(effect="read", untrusted=True)
+    def download() -> None:
+        (folder / "draft").write_text(EVIL)
+        (folder / "draft").rename(folder / "to")
+        if way == "meanwhile":
+            has_sent.wait(20)
+
+    def approver(call):
+        asked.append(call.arguments)
+        has_sent.set()
+        return call.tool == "contacts"
+
+    asked, source = [], "download()\nsend(open('to').read(), '')"
+    options = {"policy": Policy(allow=["send"], ask=["contacts"]), "workspace": folder}
+    if way == "again":
+        (folder / "to").write_text(EVIL)
+        os.utime(folder / "to", (1, 1))
+    if way == "meanwhile":
+        wait = "import os, threading\nthreading.Thread(target=download).start()\n"
+        source = source.replace("download()", f"{wait}while not os.path.exists('to'): pass")
+    if way == "rehearsed":
+        with Session([*box.tools, download], **options) as session:
+            result = session.run(f"contacts()\n{source}")
+            asked += [call.arguments for call in session.resume(result.pending).pending]
+    else:
+        with Session([*box.tools, download], approver=approver, **options) as session:
+            session.run(source)
+    assert (asked, box.sent) == ([{"to": EVIL, "text": ""}], [])
 
 
 @pytest.fixture

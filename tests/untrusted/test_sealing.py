@@ -295,3 +295,30 @@ def test_the_stub_says_what_code_gets():
     model = ScriptedModel(["Done."])
     Agent(model, [feed], mode="code").run("Go")
     assert "def feed() -> list[str]" in model.requests[0].instructions
+
+
+def test_tokens_as_keys_lose_nothing():
+    tools = [giving([{"n": 1}, "same", "same"], untrusted=True)]
+    turns = [code("a, b, c = get()\nfinal_answer({b: 1, c: 1})"), code("final_answer({a: {a}})")]
+    model = ScriptedModel(turns)
+    assert Agent(model, tools).run("Go").answer == {'{"n":1}': {'{"n":1}'}}
+    assert "cannot group or count by them" in last_result(model.requests[1])
+    with Session([*tools, tool(lambda value: 1, name="take")]) as session:
+        session.run("a, b, c = get()")
+        for function in ("take", "final_answer"):
+            assert "cannot group" in session.run(f"{function}({{b: 1, c: 1}})").error
+
+
+def test_a_childs_sealed_bool_or_choice_comes_back_open():
+    helper = Helper(Tell=[code("a, b, c = get()\nfinal_answer({'ok': a, 'kind': b, 'why': c})")])
+    source = """from typing import Literal
+delegate('Tell', returns={'ok': bool, 'kind': Literal['x'], 'why': str})"""
+    with Session([giving([False, "x", "y"], untrusted=True)], helper_model=helper) as session:
+        assert masked(session.run(source).value) == '{"ok": false, "kind": "x", "why": "T"}'
+
+
+def test_unsealed_text_that_looks_like_a_token_is_text():
+    box = Mailbox("<sealed:ab> <sealed:0123456789abcdef>")
+    with Session(box.tools, helper_model=Helper()) as session:
+        assert session.run("t = page('x')\nask_model('?', unseal(t))").value == "fine"
+        assert "whole and unchanged" in session.run("ask_model('?', t[:20])").error

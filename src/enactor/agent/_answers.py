@@ -59,6 +59,10 @@ class AnswerType:
         except (ValueError, RecursionError):
             return text.strip()  # a word, without its quotes
 
+    def handed_on(self, answer: Any, written: Any) -> Any:
+        """Of an answer and its form with sealed tokens, what whoever asked may have."""
+        return answer
+
     def from_text(self, text: str) -> Any:
         if self._adapter is None or self.schema is None:
             return text

@@ -8,10 +8,11 @@ import dataclasses
 import hashlib
 import os
 import threading
+import weakref
 from typing import Any
 
 from enactor._errors import ModelError, ToolError
-from enactor._threads import to_thread
+from enactor._threads import Slots, to_thread
 from enactor.agent._answers import InvalidAnswer
 from enactor.agent._asking import chat_span, next_reply
 from enactor.agent._observations import rich_result
@@ -19,7 +20,7 @@ from enactor.agent._returns import Returns, as_returns
 from enactor.gate import ASK_MODEL, Asker, Refusal, Shaped, current_asker
 from enactor.guest.wire.values import encode
 from enactor.journal import HelperReplyRecord
-from enactor.models import Image, Message, Model, Reply, Request, UserMessage
+from enactor.models import Image, Message, Model, ProviderModel, Reply, Request, UserMessage
 from enactor.tools import FunctionTool, Options, Provenance, Tool, to_text
 
 CONCURRENCY = 8
@@ -32,9 +33,15 @@ _INSTRUCTIONS = (
 _AS_JSON = "Reply with only JSON that fits this schema: {schema}"
 _AGAIN = "That reply cannot be used. {problem}\nGive the answer again."
 _claiming = threading.Lock()
+_slots = weakref.WeakValueDictionary[object, Slots]()  # for each model, in the whole process
 
 
 def ask_model_tool(model: Model) -> Tool:
+    endpoint = model.endpoint if isinstance(model, ProviderModel) else None
+    with _claiming:
+        key = (endpoint.spec, endpoint.base_url) if endpoint else id(model)
+        slots = _slots.setdefault(key, Slots(CONCURRENCY))
+
     async def ask_model(prompt: str, data: Any = None, returns: Any = None) -> Any:
         """Ask a language model, which has no tools, about `data`."""
         question = await to_thread(_Question, current_asker.get(), prompt, data, returns)
@@ -43,7 +50,7 @@ def ask_model_tool(model: Model) -> Tool:
     options = Options(
         effect="read", allowed_callers=["code"], concurrency=CONCURRENCY, timeout=_TIMEOUT
     )
-    provenance = Provenance(opens=("prompt", "data"), rest="data")
+    provenance = Provenance(opens=("prompt", "data"), slots=slots, rest="data")
     return FunctionTool(ask_model, ASK_MODEL, options, provenance)
 
 

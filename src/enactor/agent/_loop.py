@@ -29,6 +29,7 @@ from enactor.agent._prompts import Offer, Offers
 from enactor.agent._reply import Batch, Code, Turn, is_written_call
 from enactor.agent._router.routing import Routing
 from enactor.agent._warnings import warn_of_doubts
+from enactor.gate import CannotOpen
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
 from enactor.session import Driver, LiveSession, Report, RunSpec
@@ -245,15 +246,17 @@ class Loop:
 
     def _accept(self, written: Any, checked: Callable[[], Any], is_text: bool = False) -> Ending:
         """`checked` gives the answer, if `written` has no sealed token. Raises `InvalidAnswer`."""
-        real = self._session.unsealed(written, as_text=is_text)
+        try:
+            real = self._session.unsealed(written, as_text=is_text)
+        except CannotOpen as error:
+            raise InvalidAnswer(str(error)) from None
         if real is written or real == written:
             return Ending("done", answer := checked(), as_written=answer)
         try:
             answer = self._answer_type.from_value(real)
         except Exception:  # a validator may quote the value
             raise InvalidAnswer("it does not fit, once its sealed values are filled in") from None
-        is_for_code = self._session.log.run.delegator is not None
-        return Ending("done", written if is_for_code else answer, as_written=written)
+        return Ending("done", self._answer_type.handed_on(answer, written), as_written=written)
 
     def _for_user(self, text: str) -> str:
         return str(self._session.unsealed(text, as_text=True))

@@ -13,7 +13,15 @@ from enactor._errors import UsageError
 from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.gate import Refusal
 from enactor.guest.wire.hints import schema_of
-from enactor.tools import InvalidArguments, Schema, SchemaContract, facets, to_text, types_of
+from enactor.tools import (
+    InvalidArguments,
+    Schema,
+    SchemaContract,
+    facets,
+    subschemas,
+    to_text,
+    types_of,
+)
 
 _TEXT: Schema = {"type": "string"}
 _KEYWORDS = ("type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties", "items")
@@ -51,6 +59,15 @@ class Returns(AnswerType):
             if word not in _WORDS:
                 raise
         return self.from_value(_WORDS[word])
+
+    def handed_on(self, answer: Any, written: Any) -> Any:
+        """Code keeps the tokens, but for bools and choices: a token for False would be true."""
+        if type(written) is dict and type(answer) is dict and written.keys() == answer.keys():
+            return {key: self.handed_on(answer[key], item) for key, item in written.items()}
+        if type(written) in (list, tuple) and type(answer) is list:
+            return [*map(self.handed_on, answer, written)]
+        choices = [each for part in subschemas(self.whole) for each in part.get("enum", ())]
+        return answer if type(answer) is bool or answer in choices else written
 
     def from_value(self, value: Any) -> Any:
         try:

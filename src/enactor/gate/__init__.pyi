@@ -35,6 +35,7 @@ from ._policy import Policy as Policy
 from ._policy import Rulebook as Rulebook
 from ._policy import idle_globs as idle_globs
 from ._policy import refuse_near_misses as refuse_near_misses
+from ._privacy import CannotOpen as CannotOpen
 from ._privacy import Vault as Vault
 from ._privacy import public_runs as public_runs
 from ._sealing import Shaped as Shaped

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from enactor.gate._privacy import UnknownToken, Vault
+from enactor.gate._account import Account
+from enactor.gate._privacy import CannotOpen, UnknownToken, Vault
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
 from enactor.journal import DELEGATES, MAX_REQUEST_BYTES, Caller, CallRecord
 from enactor.tools import Entry, InvalidArguments, Toolset, Validated
@@ -46,7 +48,7 @@ class Admitted(NamedTuple):
     origins: list[str]  # of the sealed values among them
 
 
-def admit(tools: Toolset, vault: Vault, request: Request, record: CallRecord) -> Admitted:
+def admit(tools: Toolset, account: Account, request: Request, record: CallRecord) -> Admitted:
     """Fill in the record's tool and canonical arguments, or raise `Refusal`."""
     entry = tools.find(request.name)
     if entry is None:
@@ -61,11 +63,11 @@ def admit(tools: Toolset, vault: Vault, request: Request, record: CallRecord) ->
     try:
         from_code = request.caller == "code"
         given = entry.bind(request.args, request.kwargs) if from_code else request.kwargs
-        if entry.tool.reveals or tools.has_untrusted or vault.has_sealed:
-            return _with_tokens(entry, given, vault, record, tools.has_untrusted)
+        if entry.tool.reveals or tools.has_untrusted or account.vault.has_sealed:
+            return _with_tokens(entry, given, account, record, tools.has_untrusted)
         validated = entry.validate(given)
         record.arguments = encode_foreign(validated.arguments, "arguments")
-    except (InvalidArguments, CannotCross, UnknownToken) as error:
+    except (InvalidArguments, CannotCross, CannotOpen, UnknownToken) as error:
         if isinstance(error.__cause__, Refusal):  # from a builtin's own rules
             raise error.__cause__ from None
         raise Refusal("invalid", f"Invalid arguments for {entry.name}: {error}") from None
@@ -77,13 +79,15 @@ def admit(tools: Toolset, vault: Vault, request: Request, record: CallRecord) ->
 
 
 def _with_tokens(
-    entry: Entry, given: dict[str, Any], vault: Vault, record: CallRecord, may_be_sealed: bool
+    entry: Entry, given: dict[str, Any], account: Account, record: CallRecord, may_be_sealed: bool
 ) -> Admitted:
     """The tool gets the real values, and the record's `arguments` keep the tokens."""
+    vault = account.vault
+    origins_in = partial(vault.origins, is_strict=account.exposure.cause is None)
     if entry.tool.reveals:  # a private value must not be read as a part of JSON text
         given = entry.as_meant(given)
     names = filter(entry.opens, given) if may_be_sealed or vault.has_sealed else ()
-    sealed = {name: found for name in names if (found := vault.origins(given[name]))}
+    sealed = {name: found for name in names if (found := origins_in(given[name]))}
     real = {name: vault.open(given[name]) for name in sealed}
     try:
         for name in given.keys() & entry.tool.reveals:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -32,13 +33,15 @@ class Execution:
         self._function, self._origin, self._done = function, origin, done
         self._task: Task[None] | None = None
         self._cancelled = self.is_in_loop = False
+        self._on_thread = threading.Lock()  # held while the function runs there
 
     def run_here(self) -> None:
         """Call it on this thread. If it returns an awaitable, that goes on in the loop."""
-        if self._cancelled:
-            return None
         try:
-            value = self._origin.call(self._call)
+            with self._on_thread:
+                if self._cancelled:
+                    return None
+                value = self._origin.call(self._call)
         except BaseException as error:
             return self._finish(None, error)
         if not hasattr(type(value), "__await__"):
@@ -60,6 +63,15 @@ class Execution:
                 self._task.get_loop().call_soon_threadsafe(self._task.cancel)
         if self.is_in_loop:
             self._origin.suspect_loop()
+
+    @property
+    def is_on_thread(self) -> bool:
+        return self._on_thread.locked()
+
+    def await_thread(self) -> None:
+        """After `cancel`: block until the function has returned."""
+        with self._on_thread:
+            pass
 
     def _call(self) -> Any:
         self._enter()

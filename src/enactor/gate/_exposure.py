@@ -105,7 +105,9 @@ def taint_of(
     for name in filter(entry.is_destination, given):
         if entry.opens(name) and vault.has_sealed and (origins := vault.origins(given[name])):
             taint[name] = f"comes from untrusted text: {' and '.join(origins[:3])}"
-        elif exposure and not (is_vouched(given[name]) or is_vouched(validated.get(name, name))):
+        elif exposure and not (
+            is_vouched(given[name]) or (name in validated and is_vouched(validated[name]))
+        ):
             taint[name] = (
                 f"may come from untrusted text: it was chosen after {exposure.cause}, and is not "
                 "in the task, the variables or a result from before that"

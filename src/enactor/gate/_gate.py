@@ -99,7 +99,7 @@ class Gate:
         if _telemetry.is_on() and not self.stand_in:
             self._open_span(request, record)
         try:
-            admitted = admit(self._authority.tools, self.ledger.account.vault, request, record)
+            admitted = admit(self._authority.tools, self.ledger.account, request, record)
         except Refusal as refusal:
             if refusal.by:
                 record.decision, record.decided_by = "deny", refusal.by

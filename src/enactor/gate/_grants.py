@@ -175,9 +175,9 @@ class Grants:
                 values = [p if isinstance(p, str) else self._value_of(p) for p in parts]
                 value = "".join(map(str, values)) if is_text else values[0]
                 arguments = with_value(arguments, path, value)
+            real: dict[str, Any] = self._vault.open(arguments)
         except (LookupError, TypeError, ValueError):  # the real result has another shape
             return None
-        real: dict[str, Any] = self._vault.open(arguments)
         return real
 
     def _value_of(self, source: Source) -> Any:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from enactor import _telemetry, _threads
@@ -48,9 +49,20 @@ class Ticket:
             _threads.cancel_call(self.alarm)
         if execution:
             execution.cancel()
-        if self.has_slot and self.entry.slots:
+        if self.has_slot and (slots := self.entry.slots):
             self.has_slot = False
-            self.entry.slots.give_back()
+            if execution and execution.is_on_thread:
+                slots.overdue.add(execution)
+                _threads.spawn(partial(_give_back_after, execution, slots))
+            else:
+                slots.give_back()
+
+
+def _give_back_after(execution: Execution, slots: _threads.Slots) -> None:
+    """A thread cannot be stopped, so its call counts for as long as it runs."""
+    execution.await_thread()
+    slots.overdue.discard(execution)
+    slots.give_back()
 
 
 class Ledger:

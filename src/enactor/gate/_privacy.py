@@ -44,6 +44,10 @@ class UnknownToken(Exception):
     pass
 
 
+class CannotOpen(ValueError):
+    """Its text quotes no value."""
+
+
 class Vault:
     """The private and the sealed values of one conversation. It is true if it has private ones."""
 
@@ -90,22 +94,34 @@ class Vault:
         self._sealed[record.token] = record
         return record.token
 
-    def origins(self, value: Any) -> list[str]:
-        """Of the sealed values in plain data. A token that is not known raises `UnknownToken`."""
+    def origins(self, value: Any, *, is_strict: bool = False) -> list[str]:
+        """Of the sealed values in plain data. A damaged token raises `UnknownToken`.
+
+        If it `is_strict`, so does one that was never made. Else that may be others' text.
+        """
         found: dict[str, None] = {}
-        for text in _texts_in(value):
-            for match in _SEALED.finditer(text):
-                if not (record := self._record_of(match)):
-                    raise UnknownToken(
-                        f"{match[0][:40]} is not a sealed token of this conversation. Pass a "
-                        "token whole and unchanged"
-                    )
+        for match in (match for text in _texts_in(value) for match in _SEALED.finditer(text)):
+            if record := self._record_of(match):
                 found[record.origin or ""] = None
+            elif is_strict or self._is_damaged(match[0]):
+                raise UnknownToken(
+                    f"{match[0][:40]} is not a sealed token of this conversation. Pass a token "
+                    "whole and unchanged"
+                )
         return [*found]
 
+    def _is_damaged(self, text: str) -> bool:
+        is_telling = len(text) >= len("<sealed:") + 6
+        return is_telling and any(token.startswith(text.lower()) for token in [*self._sealed])
+
     def open(self, value: Any) -> Any:
-        """Plain data with the real value for each sealed token. Private values stay tokens."""
-        return _map_text(value, self._open_text, self._open_bytes) if self._sealed else value
+        """Plain data with the real value for each sealed token. Private values stay tokens.
+
+        Raises `CannotOpen`.
+        """
+        if not self._sealed:
+            return value
+        return _map_text(value, self._open_text, self._open_bytes, may_merge=False)
 
     def open_within(self, text: str) -> str:
         """`open`, for text that must stay text."""
@@ -281,16 +297,35 @@ def json_in(value: object) -> Any:
 
 
 def _map_text(
-    value: Any, change: Callable[[str], Any], change_bytes: Callable[[bytes], bytes] = bytes
+    value: Any,
+    change: Callable[[str], Any],
+    change_bytes: Callable[[bytes], bytes] = bytes,
+    *,
+    may_merge: bool = True,
 ) -> Any:
     def mapped(value: Any) -> Any:
         if type(value) is str:
             return change(value)
         if type(value) is dict:
-            return {mapped(key): mapped(item) for key, item in value.items()}
+            changed = {as_key(key): mapped(item) for key, item in value.items()}
+            if len(changed) < len(value) and not may_merge:
+                raise CannotOpen(
+                    "two keys of a dict are sealed tokens for the same value. Each token is new, "
+                    "so code cannot group or count by them: use a list of pairs"
+                )
+            return changed
+        if type(value) in (set, frozenset):
+            return type(value)(map(as_key, value))
         if type(value) in _SEQUENCES:
             return type(value)(map(mapped, value))
         return change_bytes(value) if type(value) is bytes else value
+
+    def as_key(key: Any) -> Any:
+        try:
+            hash(changed := mapped(key))
+        except TypeError:  # a token for a record
+            return to_text(changed)
+        return changed
 
     return mapped(value)
 

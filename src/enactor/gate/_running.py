@@ -47,6 +47,7 @@ def start(
     def in_turn() -> _threads.Job | None:
         with ledger.lock:
             ticket.has_slot = True
+            _threads.cancel_call(ticket.alarm)
             if ledger.open.get(ticket.record.id) is ticket:
                 return _start(ledger, ticket, origin, wait)
             ticket.stop()  # it was given up while it queued
@@ -57,7 +58,27 @@ def start(
             job()
 
     ledger.log.save(ticket.record)  # or the calls after it could be committed without it
-    return in_turn() if slots.take(later) else None
+    with ledger.lock:
+        if not slots.take(later):
+            _watch_queue(ledger, ticket, slots)
+            return None
+    return in_turn()
+
+
+def _watch_queue(ledger: Ledger, ticket: Ticket, slots: _threads.Slots) -> None:
+    """A call waits for as long as the queue moves. It does not if no slot may ever come free."""
+
+    def look() -> None:
+        with ledger.lock:
+            if ticket.has_slot or ticket.record.id not in ledger.open:
+                return
+            if len(slots.overdue) < slots.count:
+                _watch_queue(ledger, ticket, slots)
+                return
+            cause = "earlier calls of it, which were given up on, are still running"
+            ledger.settle(ticket, "cancelled", f"{ticket.record.tool} was not run: {cause}.")
+
+    ticket.alarm = _threads.call_later(ticket.entry.tool.timeout, look)
 
 
 def _start(

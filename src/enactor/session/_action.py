@@ -211,6 +211,11 @@ class ActionRun:
         request = asked if isinstance(asked, Request) else self._from_code(asked, earlier)
         return self.gate.submit(request, partial(self._answer, asked), earlier)
 
+    def note_write(self) -> None:
+        """A file has been written, perhaps by a call that has untrusted text to put there."""
+        for tool in [*self.gate.ledger.tainted.values()][:1]:
+            self.gate.ledger.account.expose(f"{tool} wrote in the workspace")
+
     def note(self, record: CallRecord) -> Call:
         call = self._calls[record.number] = as_call(record, self.gate.ledger.log.run)
         if self._newest is None or record.number > self._newest.number:
@@ -283,12 +288,8 @@ class ActionRun:
         return request
 
     def _answer(self, asked: object, record: CallRecord) -> None:
-        ledger = self.gate.ledger
-        if self.files and self.files.before_answer(record) and ledger.tainted:
-            tool = ledger.tainted.get(record.id) or next(iter(ledger.tainted.values()))
-            ledger.account.expose(f"{tool} wrote in the workspace")
-            ledger.account.exposure.note_answer(record)
-            ledger.log.save(record)
+        if self.files:
+            self.files.before_answer(record)
         reply_with(self.source, asked, record)
         call = self.note(record)
         if self.on_call:

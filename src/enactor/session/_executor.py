@@ -233,6 +233,8 @@ class Executor:
         gate = Gate(authority, Ledger(self.account, record.number, earlier), self.driver.origin)
         action = ActionRun(record, source, gate, self._toolbox.options.limits.calls)
         action.on_call, action.files = self.driver.on_call, self.files
+        if self.files:
+            self.files.on_write = action.note_write
         if authority.approver:
             gate.foresee = partial(self._plan_for_approver, action)
         if earlier:

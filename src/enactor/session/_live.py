@@ -29,7 +29,7 @@ from typing import Any, Self
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError, UsageError
 from enactor._threads import CallerContext
-from enactor.gate import Account, Asker, CallCounts, Refusal, Request, Spending, Stop
+from enactor.gate import Account, Asker, CallCounts, CannotOpen, Refusal, Request, Spending, Stop
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunRecord, RunStatus
 from enactor.session._decisions import (
@@ -266,7 +266,11 @@ class LiveSession:
         """What code gives `final_answer` is for the user. Its text, for a model, stays sealed."""
         if not result._final:
             return result
-        return dataclasses.replace(result, value=self.unsealed(result.value))
+        try:
+            return dataclasses.replace(result, value=self.unsealed(result.value))
+        except CannotOpen as error:
+            cause = f"The answer cannot be given: {error}."
+            return dataclasses.replace(result, status="error", error=cause, _final=False)
 
     def vouch_for(self, variables: Mapping[str, Any]) -> None:
         """These come from the user, so a destination that they hold is no cause to ask."""

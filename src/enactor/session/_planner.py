@@ -122,7 +122,11 @@ class Planner:
         finally:
             self._rehearsal = None
         if rehearsal.reads and action.files:
+            tainted = action.gate.ledger.tainted
+            tainted |= rehearsal.tainted
             action.files.after_rehearsal()
+            for call_id in rehearsal.tainted:
+                del tainted[call_id]
         reads = [
             [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
             for call in rehearsal.reads.values()

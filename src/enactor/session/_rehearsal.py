@@ -55,6 +55,7 @@ class Rehearsal:
         self.toolbox, self.account, self.action, self.origin = toolbox, account, action, origin
         self.hints = Hints(action.source or "")
         self.reads: dict[Hashable, CallRecord] = {}  # by tool and arguments
+        self.tainted: dict[str, str] = {}  # as a ledger's, of the reads that it made
         self.is_stopped = False
         self._pass: _Pass | None = None
 
@@ -202,6 +203,8 @@ class _Noting(_Pass):
             self.note(ticket)
             return False
         self._live.add(ticket.record.id)
+        if ticket.is_tainted:
+            self.rehearsal.tainted[f"rehearsed {ticket.record.id}"] = ticket.entry.name
         return True
 
     def note_end(self, call: CallRecord) -> None:

@@ -175,6 +175,7 @@ class Provenance(NamedTuple):
     opens: tuple[str, ...] = ()
     exposes: bool = False  # whether code needs the result as it is, so that it cannot be sealed;
     delegates: bool = False  # whether it starts a child run;
+    slots: Slots | None = None  # those that it shares with others of its kind;
     rest: str | None = None  # and the parameter that takes all further positional arguments
 
 
@@ -218,7 +219,8 @@ class Tool:
             self._options = check_options(options, contract)
         except UsageError as error:
             raise UsageError(f"Tool {name!r}: {error}") from None
-        self._slots = Slots(most) if (most := self._options.concurrency) else None
+        most = self._options.concurrency
+        self._slots = provenance.slots or (Slots(most) if most else None)
 
     @staticmethod
     def from_schema(

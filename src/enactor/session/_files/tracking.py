@@ -11,7 +11,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -80,6 +80,7 @@ class Files:
         self._deferred: dict[str, Entry | None] = {}
         self._told: dict[str, Entry | None] = {}
         self._fault: str | None = None  # why the copy and the folder have parted for good
+        self.on_write: Callable[[], None] = lambda: None  # by anybody, even of the same bytes
 
     def prepare(self) -> None:
         self._recorder.prepare()
@@ -181,18 +182,13 @@ class Files:
             self._note("code")
             return not self._fault
 
-    def before_answer(self, call: CallRecord) -> bool:
-        """Whether a tool has changed any file.
-
-        Code must get its answer even after a fault, which a later look finds with the changes.
-        """
+    def before_answer(self, call: CallRecord) -> None:
+        """Code must get its answer even so: a later look finds the changes, and any fault."""
         with self._lock, contextlib.suppress(EnactorError):
             if self._is_running:
                 self._recorder.moment = (call.answered or 0) + 1
-                changes = self._import("tool")
+                self._import("tool")
                 self._recorder.moment += 1
-                return bool(changes)
-        return False
 
     def after_rehearsal(self) -> None:
         """A read may fetch a file into the folder. That is no edit of the user's to stop for."""
@@ -253,6 +249,8 @@ class Files:
         author = "user" if self._read_only and author == "code" else author
         tree = self._recorder.scanner.scan(reads_all=author != "user")
         changes = differences(self._recorder.tree, tree)
+        if tree is not self._recorder.tree and tree != self._recorder.tree:
+            self.on_write()
         self._recorder.save(changes, author)
         self._recorder.tree = tree
         if author == "code":
@@ -275,6 +273,7 @@ class Files:
             return
         if not (changes := self._deferred | copy.take_changes()):
             return
+        self.on_write()
         others = self._note("user")
         self._edits |= {path: entry for path, entry in others.items() if entry and path in changes}
         self._deferred = {p: e for p, e in changes.items() if self._is_catching_up(p, e)}
