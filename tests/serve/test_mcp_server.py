@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from enactor.journal import CallRecord, open_journal
+from tests.support import mail
 from tests.support.command_line import dispatch
 from tests.support.processes import eventually, is_gone
 
@@ -180,6 +182,36 @@ def person(*actions):
 
     answer.asked = []
     return answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("can_ask", [True, False])
+async def test_only_the_person_sees_what_a_child_would_send(tmp_path, can_ask):
+    folder, user, progress = tmp_path, person("accept"), []
+
+    async def note(*said):
+        progress.append(said)
+
+    shutil.copy(mail.TOOLS[1], folder / "mine.py")
+    with mail.helper() as fake:
+        flags = ["--helper-model", fake.model, "--base-url", fake.base_url]
+        options = {"elicitation_callback": user} if can_ask else {}
+        async with over_stdio(folder, flags=flags, **options) as model:
+            told = await model.run(
+                f"{mail.DELEGATING}\nfinal_answer(inbox())", progress_callback=note
+            )
+            if can_ask:
+                [question] = user.asked
+                assert mail.WHY in question
+                assert mail.SENDER in question
+            else:
+                assert "is waiting for a person" in told
+                run, journal = re.search(r"run_[0-9a-f]{12}", told)[0], str(folder / "j.db")
+                assert dispatch(["resume", run, "--journal", journal, "--approve", "all"]) == 0
+                told += await model.wait()
+    assert "<sealed:" in told
+    assert not re.search(f"{mail.SENDER}|{mail.BODY}", f"{told} {progress}")
+    assert mail.sent(folder) == [mail.SENDER]
 
 
 def calls_to(folder, box):

@@ -17,6 +17,7 @@ from enactor.serve._viewer.timeline import highlight
 from enactor.serve._viewer.values import show_value
 from tests.resume.kit import lines
 from tests.support.command_line import dispatch
+from tests.support.mail import WHY, pause_in_child
 from tests.support.viewer import (
     FILES,
     bank,
@@ -55,6 +56,22 @@ def client(journal):
 
 def state(client, run=""):
     return client.get("/api/state", params={"run": run}).json()
+
+
+def test_a_childs_calls_wait_in_the_inbox_as_its_parents(journal, client):
+    before = state(client)["runs"]
+    with pause_in_child(journal=journal) as (agent, run, mailbox):
+        seen = state(client, run.id)
+        runs, [group] = seen["runs"], seen["approvals"]["groups"]
+        assert (runs["waiting"], runs["total"]) == (before["waiting"] + 1, before["total"] + 1)
+        assert next(each["asks"] for each in runs["items"] if each["id"] == run.id) == [["send", 2]]
+        first, planned = group["calls"]
+        assert (first["askedBecause"], WHY in planned["askedBecause"]) == (None, True)
+        assert seen["run"]["tokens"] == 12
+        assert state(client, first["child"])["approvals"]["groups"] == []
+        assert decide(client, run.id, card_of(client, run.id)).status_code == 204
+        assert len(agent.resume(run).pending) == len(mailbox.sent) == 1
+        agent.cancel(run)
 
 
 def card_of(client, run):

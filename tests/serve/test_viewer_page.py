@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from enactor import Agent, Session, tool
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.resume.kit import lines
+from tests.support.mail import SENDER, WHY, pause_in_child
 from tests.support.viewer import (
     FILES,
     bank,
@@ -67,6 +68,21 @@ def press(page, name):
 def resume_as_shown(page, **variables):
     expect(page.locator(".card.settled")).to_be_visible()
     return enactor(*shlex.split(page.locator(".resume code").inner_text())[1:], **variables)
+
+
+def test_a_childs_calls_are_decided_on_its_parents_page(page, show):
+    with pause_in_child() as (agent, run, mailbox):
+        show()
+        expect(page.locator(".card tbody tr")).to_have_count(2)
+        expect(page.locator(".card tbody tr", has_text=SENDER).locator(".why")).to_contain_text(WHY)
+        expect(page.locator(".card .why")).to_have_count(1)
+        expect(page.locator(".child")).to_contain_text("12 tokens")
+        press(page, "Approve all 2")
+        expect(page.locator(".card.settled")).to_be_visible()
+        page.locator(".child a").click()
+        expect(page.get_by_text("Delegated by")).to_contain_text(run.id)
+        expect(page.locator(".card")).to_have_count(0)
+        assert (agent.resume(run).status, len(mailbox.sent)) == ("done", 2)
 
 
 def test_approve_then_deny_and_resume(page):

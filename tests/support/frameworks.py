@@ -17,6 +17,7 @@ class Turn:
     told: str | None = None  # None while it is paused
     asks: list = field(default_factory=list)  # each a tool's name and its arguments
     ids: list = field(default_factory=list)
+    about: str = ""  # what else whoever decides is told
 
 
 class PydanticAI:
@@ -74,7 +75,9 @@ class PydanticAI:
             return Turn(saved, result.output)
         calls = result.output.approvals
         asks = [(call.tool_name, call.args_as_dict()) for call in calls]
-        return Turn(saved, None, asks, [call.tool_call_id for call in calls])
+        return Turn(
+            saved, None, asks, [call.tool_call_id for call in calls], str(result.output.metadata)
+        )
 
 
 class LangGraph:
@@ -143,7 +146,11 @@ class LangGraph:
         asks = [(each["name"], each["args"]) for each in self.request["action_requests"]]
         writes = {key: dict(each) for key, each in saver.writes.items()}
         return Turn(
-            (dict(saver.storage[thread][""]), writes, dict(saver.blobs)), None, asks, [thread]
+            (dict(saver.storage[thread][""]), writes, dict(saver.blobs)),
+            None,
+            asks,
+            [thread],
+            str([each["description"] for each in self.request["action_requests"]]),
         )
 
     def invoke(self, *given, **more):
@@ -186,7 +193,7 @@ class OpenAIAgents:
     def say(self, *codes, deps=None):
         return asyncio.run(self.run(json.dumps(codes), context=deps))
 
-    def answer(self, turn, *answers, deps=None):
+    def answer(self, turn, *answers, deps=None, always=False):
         from agents import RunContextWrapper, RunState
 
         async def resume():
@@ -194,7 +201,7 @@ class OpenAIAgents:
             state = await RunState.from_string(self.agent, turn.saved, context_override=context)
             for call, answer in zip(state.get_interruptions(), answers, strict=False):
                 if answer is True:
-                    state.approve(call)
+                    state.approve(call, always_approve=always)
                 else:
                     state.reject(call, rejection_message=answer)
             return await self.run(state)
@@ -206,4 +213,5 @@ class OpenAIAgents:
 
         self.result = result = await Runner.run(self.agent, given, run_config=self.config, **more)
         asks = [(call.name, json.loads(call.arguments)) for call in result.interruptions]
-        return Turn(result.to_state().to_string(), result.final_output, asks)
+        about = str([getattr(call.raw_item, "reason", None) for call in result.interruptions])
+        return Turn(result.to_state().to_string(), result.final_output, asks, about=about)

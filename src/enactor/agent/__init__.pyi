@@ -13,6 +13,7 @@ from ._feedback import WRITTEN_CALL as WRITTEN_CALL
 from ._feedback import block_outputs as block_outputs
 from ._figures import Figure as Figure
 from ._figures import figures_in as figures_in
+from ._helper import HelperModel as HelperModel
 from ._images import ImageLike as ImageLike
 from ._images import for_model as for_model
 from ._images import with_shown as with_shown
@@ -20,6 +21,7 @@ from ._prompts import CALL_TOOL as CALL_TOOL
 from ._prompts import RUN_PYTHON as RUN_PYTHON
 from ._prompts import RUN_SHELL as RUN_SHELL
 from ._prompts import Offer as Offer
+from ._prompts import about_helper as about_helper
 from ._prompts import about_sandbox as about_sandbox
 from ._prompts import about_workspace as about_workspace
 from ._prompts import describe as describe

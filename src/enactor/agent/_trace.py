@@ -6,21 +6,24 @@ A trace is an export: it holds no real private value, no provider's raw reply an
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from enactor.agent._conversation import read_message
-from enactor.agent._run import Routes
-from enactor.gate import Vault
+from enactor.agent._run import Routes, helper_usage
+from enactor.gate import Vault, reason_for
 from enactor.guest.wire.values import decode
 from enactor.journal import (
+    DELEGATES,
     UNFINISHED,
     ActionRecord,
     CallRecord,
+    HelperReplyRecord,
     Journal,
     PlanRecord,
     RunHistory,
+    RunRecord,
     Standing,
 )
 from enactor.models import Reply, Usage
@@ -44,11 +47,14 @@ class TracedCall:
     traceback: str | None  # of the tool's exception
     decision: str | None
     decided_by: str | None
-    reason: str | None
+    reason: str | None  # of a denial
     line: int | None
     line_text: str | None
     started: float
     seconds: float
+    asked_because: str | None = None  # its `Call.reason`
+    usage: Usage | None = None  # of `ask_model`, or of the child run
+    child: "Trace | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +127,7 @@ class Trace:
     sandbox: dict[str, Any] | None
     started: float
     ended: float | None
+    delegated_by: str | None = None
 
     @property
     def seconds(self) -> float:
@@ -149,13 +156,20 @@ def group_calls(calls: Iterable[TracedCall]) -> list[list[TracedCall]]:
 
 
 class _Reader:
-    def __init__(self, journal: Journal, run_id: str) -> None:
+    def __init__(self, journal: Journal, run_id: str, vault: Vault | None = None) -> None:
+        """A child run is given its parent's `vault`."""
+        self._journal = journal
         self._history = history = RunHistory(journal, run_id)
         self._run, self._status = history.run, history.status
         self._spec = RunSpec.of(history.run)
         self._routes = Routes(self._spec, history.routes)
         self._plans = journal.find(PlanRecord, run=run_id)
-        self._vault = Vault.of(journal, history.run)  # last, so that it has every row's values
+        self._children = {run for (run,) in journal.values(RunRecord, ["id"], delegator=run_id)}
+        self._paid: dict[str | None, Usage] = defaultdict(Usage)  # by call
+        for call, usage in journal.values(HelperReplyRecord, ["call", "usage"], run=run_id):
+            self._paid[call] += Usage(**decode(usage))
+        # Last, so that it has every row's values.
+        self._vault = Vault.of(journal, history.run) if vault is None else vault
         self._calls = history.calls
         for calls in history.calls.values() if self._status != "running" else ():
             calls[:] = [
@@ -168,6 +182,8 @@ class _Reader:
         waiting = {call.id for own in self._calls.values() for call in own if is_undecided(call)}
         calls = (call for step in steps for action in step.results for call in action.calls)
         usages = [step.usage for step in steps if step.usage]
+        if (helped := helper_usage(self._journal, run.id)) != Usage():
+            usages.append(helped)
         return Trace(
             id=run.id,
             kind=run.kind,
@@ -177,13 +193,14 @@ class _Reader:
             model=self._spec.model,
             answer=self._decoded(run.answer),
             error=self._public(run.error),
-            pending=[call for call in calls if call.id in waiting],
+            pending=[*_pending(calls, waiting)],
             steps=steps,
-            usage=sum(usages, Usage()) if run.kind == "agent" else None,
+            usage=sum(usages, Usage()) if usages or run.kind == "agent" else None,
             warnings=self._public(json.loads(run.warnings)),
             sandbox=json.loads(run.sandbox) if run.sandbox else None,
             started=run.started,
             ended=run.ended,
+            delegated_by=run.delegator,
         )
 
     def _agent_steps(self) -> list[TracedStep]:
@@ -241,10 +258,16 @@ class _Reader:
         )
 
     def _call(self, record: CallRecord, lines: list[str]) -> TracedCall:
+        arguments, child = _arguments(record), None
+        # What it really sends. A child run's model gets tokens, as every planning model does.
+        if record.arguments and record.effect not in ("read", DELEGATES):
+            arguments = self._vault.open(arguments)
+        if record.child and record.child in self._children:
+            child = _Reader(self._journal, record.child, self._vault).trace()
         return TracedCall(
             id=record.id,
             tool=record.tool,
-            arguments=self._public(_arguments(record)),
+            arguments=self._public(arguments),
             caller=record.caller,
             effect=record.effect,
             status=record.status,
@@ -258,6 +281,9 @@ class _Reader:
             line_text=lines[record.line - 1] if 0 < record.line <= len(lines) else None,
             started=record.started,
             seconds=record.seconds,
+            asked_because=self._public(reason_for(record.taint)),
+            usage=child.usage if child else self._paid.get(record.id),
+            child=child,
         )
 
     def _decoded(self, data: bytes | None) -> Any:
@@ -266,6 +292,14 @@ class _Reader:
     def _public(self, value: Any) -> Any:
         """A person may have typed a private value, in the task or in a denial's reason."""
         return self._vault.scrub(value) if self._vault else value
+
+
+def _pending(calls: Iterable[TracedCall], waiting: set[str]) -> Iterator[TracedCall]:
+    for call in calls:
+        if call.id in waiting:
+            yield call
+        if call.child:
+            yield from call.child.pending
 
 
 def _denials(calls: list[TracedCall], error: str | None) -> list[Denial]:

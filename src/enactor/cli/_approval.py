@@ -35,6 +35,8 @@ def show_pending(
     )
     for call in pending:
         terminal.say(f"  {call.id}  ", (call.tool, "bold"), f"  {to_text(call.arguments)}")
+        if call.reason:
+            terminal.say(("    ! ", "bold yellow"), call.reason)
         if call.status == "unknown":
             terminal.say(("    outcome unknown. ", "bold yellow"), _UNKNOWN)
     if plan and (len(plan.calls) > len(pending) or plan.changed):
@@ -68,7 +70,7 @@ class Prompt:
         with self._turn:
             if self._is_closed:
                 return False
-            if call.tool in self._allowed_tools and call.status != "unknown":
+            if call.tool in self._allowed_tools and not _needs_own_answer(call):
                 return True
             plan = rehearse() if rehearse and call.status != "unknown" else None
             with self._progress.paused():
@@ -113,11 +115,15 @@ class Prompt:
             # As JSON, a line break in a name or a value cannot pass for another argument.
             label = name if name.isidentifier() else to_text([name])[1:-1]
             self._terminal.say((f"    {label}: ", "dim"), to_text([value])[1:-1])
+        if call.reason:
+            self._terminal.say(("  ! ", "bold yellow"), call.reason)
         if call.status == "unknown":
             self._terminal.say(("  outcome unknown. ", "bold yellow"), _UNKNOWN)
 
     def _ask(self, call: Call, plan: Plan | None) -> str | PlanApproval:
         choices = f"  [y] this call  [a] all calls of this tool in this {self._span}  [N] deny: "
+        if call.reason:
+            choices = "  [y] this call  [N] deny: "
         if call.status == "unknown":
             choices = "  [y] run it again  [N] deny, and go on without it: "
         elif plan:
@@ -133,7 +139,7 @@ class Prompt:
             if plan and (approval := self._as_approval(line, plan)):
                 return approval
             answer = _ANSWERS.get(line.strip().lower())
-            if answer and (answer, call.status) != ("all", "unknown"):
+            if answer and not (answer == "all" and _needs_own_answer(call)):
                 return answer
 
     def _as_approval(self, line: str, plan: Plan) -> PlanApproval | None:
@@ -156,6 +162,11 @@ class Prompt:
         except OSError:  # the terminal has gone
             pass
         return ""
+
+
+def _needs_own_answer(call: Call) -> bool:
+    """No answer for all calls of its tool covers it."""
+    return call.status == "unknown" or call.reason is not None
 
 
 def _drop_typeahead() -> None:

@@ -66,6 +66,18 @@ class ModelFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HelperFlags:
+    helper_model: Annotated[
+        str | None,
+        Option(
+            "--helper-model",
+            metavar="PROVIDER:NAME",
+            help="A model that code can call, with ask_model and delegate.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentFlags:
     """Each is named as its field of `Options`."""
 
@@ -118,7 +130,7 @@ class CommonFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(ToolFlags, ModelFlags, AgentFlags, CommonFlags):
+class Flags(ToolFlags, ModelFlags, HelperFlags, AgentFlags, CommonFlags):
     """What the command line said. None leaves the choice to the config file."""
 
     as_json: Annotated[bool, Option("--json", help="Print one JSON object on stdout.")] = False

@@ -21,6 +21,7 @@ from enactor.tools import public_fields, to_text
 
 if TYPE_CHECKING:
     from enactor.agent import Run, Runner
+    from enactor.models import Usage
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ def follow_session(
             for warning in session.toolbox.warnings:
                 terminal.warn(warning)
             with progress:
-                result = act(driver)
+                result = session.answered(act(driver))
+            usage = _helper_usage(session)
     except KeyboardInterrupt:
         return hint.interrupted(run_id)
     except (JournalError, SandboxError) as error:
@@ -109,10 +111,18 @@ def follow_session(
         terminal.warn(warning)
     progress.show_calls(result.calls)
     if terminal.is_live:
-        terminal.say((f"{run_id}: {progress.totals()}", "dim"))
+        terminal.say((f"{run_id}: {progress.totals(usage)}", "dim"))
     status = _report_result(terminal, run_id, result)
     hint.show(run_id, result.pending, result.plan)
     return status
+
+
+def _helper_usage(session: LiveSession) -> Usage | None:
+    if session.toolbox.helper is None:
+        return None
+    from enactor.agent import helper_usage
+
+    return helper_usage(session.log.journal, session.id)
 
 
 def follow_agent(
@@ -141,7 +151,8 @@ def show_ending(run: Run, progress: Progress, hint: ResumeHint, warned: Sequence
     for warning in run.warnings:
         if warning not in warned:
             terminal.warn(warning)
-    terminal.say((f"{run.id}: {progress.totals()}", "dim"))
+    is_helped = run.usage.requests > sum(step.usage.requests for step in run.steps)
+    terminal.say((f"{run.id}: {progress.totals(run.usage if is_helped else None)}", "dim"))
     status = _report_run(terminal, run)
     hint.show(run.id, run.pending if run.status == "paused" else (), run.plan)
     return status

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def options_for(flags: Flags, config: Config, **others: Any) -> Options:
     chosen = {
         "skills": flags.skills,
+        "helper_model": flags.helper_model,
         "backend": flags.backend,
         "journal": flags.journal,
         "launch": UserFiles.of(flags, config).remembered(),
@@ -31,6 +32,20 @@ def options_for(flags: Flags, config: Config, **others: Any) -> Options:
         table = config.workspace.model_copy(update={"path": flags.workspace})
         config = config.model_copy(update={"workspace": table})
     return config.options(**{name: value for name, value in chosen.items() if value} | others)
+
+
+def session_options(flags: Flags, config: Config, **others: Any) -> Options:
+    """For a bare session, whose only model is the helper."""
+    return options_for(flags, config, model=None, base_url=helpers_server(flags, config), **others)
+
+
+def helpers_server(flags: Flags, config: Config) -> str | None:
+    """Where there is no other model."""
+    if helper := flags.helper_model or config.helper_model:
+        return flags.base_url or (config.base_url if is_for(config, helper) else None)
+    if flags.base_url:
+        raise UsageError("Here --base-url serves the helper model. Pass --helper-model too.")
+    return None
 
 
 def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
@@ -67,6 +82,13 @@ def choose_model(flags: Flags, config: Config) -> tuple[str, str | None]:
             "No model is chosen. Pass --model PROVIDER:NAME, or set `model` in enactor.toml. "
             "To try Enactor without one, run `enactor demo`."
         )
+    helper = None if flags.helper_model else config.helper_model
+    if helper and config.base_url and is_for(config, helper) and not is_for(config, model):
+        raise UsageError(
+            f"The helper model {helper} has a `base_url`, which it can share only with a model of "
+            f"its provider. Beside {model}, it would go to the provider's own server. Choose the "
+            "helper with --helper-model."
+        )
     return model, flags.base_url or (config.base_url if is_for(config, model) else None)
 
 
@@ -87,7 +109,8 @@ def given_model_settings(flags: Flags) -> dict[str, Any]:
 
 def is_for(config: Config, model: str) -> bool:
     """A file's server and headers go with its provider. With another, keys would go astray."""
-    return (config.model or model).partition(":")[0] == model.partition(":")[0]
+    owner = config.model or config.helper_model or model
+    return owner.partition(":")[0] == model.partition(":")[0]
 
 
 @dataclass(frozen=True)

@@ -117,10 +117,11 @@ class Progress:
         with self._lock:
             self._terminal.say()
 
-    def totals(self) -> str:
+    def totals(self, whole: Usage | None = None) -> str:
+        """`whole` replaces the usage of the steps, which is all that events tell of."""
         parts = [counted(self._steps, "step")] if self._steps else []
         parts.append(counted(self._calls, "call"))
-        if usage := self._usage:
+        if usage := whole or self._usage:
             parts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
             if usage.cost is not None:
                 parts.append(f"${usage.cost:.4f}")

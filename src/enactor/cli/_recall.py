@@ -14,7 +14,7 @@ from enactor.cli._options import UserFiles, choose_model, given_model_settings, 
 from enactor.cli._terminal import Terminal
 from enactor.gate import Approver, Policy
 from enactor.journal import UNFINISHED, RunRecord, find_run, is_container, reading
-from enactor.session import Launch, RunSpec, Settings, Toolbox
+from enactor.session import Launch, RunSpec, Settings, Toolbox, refuse_if_child
 from enactor.tools import labels_of
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def runner_after(
         return
     with reading(flags.journal) as journal:
         run = journal.run(find_run(journal, after))
+        refuse_if_child(journal, run.id)
     if run.status in UNFINISHED:
         raise UsageError(
             f"The run {run.id} has not finished. Go on with it first, by `enactor resume`."
@@ -72,7 +73,12 @@ def _inherit(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, C
     _refuse_what_only_python_has(run, advice, "rules", "had_deps")
     flags, config, today = _recalled(terminal, run, given)
     if run.kind == "session":
-        return flags, config.model_copy(update={name: getattr(today, name) for name in _OF_AGENTS})
+        taken = {name: getattr(today, name) for name in _OF_AGENTS}
+        taken["helper_model"] = spec.helper_model or today.helper_model
+        if spec.helper_model and spec.base_url and not given.helper_model:  # it keeps its server
+            flags = dataclasses.replace(flags, model=given.model or today.model)
+            taken |= {"model": None, "base_url": config.base_url}
+        return flags, config.model_copy(update=taken)
     settings = _inherited_settings(terminal, spec, flags, config) | config.model_settings
     config = config.model_copy(update={"model_settings": settings})
     if spec.typed_answer:
@@ -105,6 +111,11 @@ def _recalled(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, 
     today, is_own = _todays_config(terminal, given, spec.launch)
     config = _with_credentials(run, spec, _merged(spec, today, is_own), today, is_own)
     flags = recall_files(spec, given)
+    if spec.helper_model and ":" not in spec.helper_model and not given.helper_model:
+        raise UsageError(
+            f"The run {run.id} had an object as its helper model ({spec.helper_model}), which the "
+            "journal cannot keep. Pass --helper-model PROVIDER:NAME, or go on from Python."
+        )
     if run.kind == "session":
         return flags, config, today
     if not given.model and ":" not in (spec.model or ""):

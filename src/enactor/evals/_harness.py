@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, cast
 from enactor import _threads
 from enactor._errors import EnactorError, ModelError, UsageError
 from enactor._threads import CallerContext, next_in, result_of
-from enactor.agent import Agent, Run, cause_of, model_of, toolbox_of
+from enactor.agent import Agent, HelperModel, Run, cause_of, model_of, toolbox_of
 from enactor.evals._failures import classify
 from enactor.evals._results import Results, Trial
 from enactor.evals._scoring import REQUEST, Unclear, judge
@@ -199,6 +199,8 @@ def fresh_subjects(suite: Suite, conditions: Conditions) -> Subjects:
                 "mode": slot.mode,
                 "text_actions": conditions.text_actions and slot.mode != "direct",
             }
+            if options.helper_model:  # beside a model object, its name would lose `base_url`
+                keywords["helper_model"] = HelperModel.of(options).model
             if conditions.needs_price and not options.budget.cost:  # an unknown one then stops it
                 keywords["budget"] = dataclasses.replace(options.budget, cost=_NO_CAP)
             with Agent(tools=[*environment.tools, *conditions.servers()], **keywords) as agent:

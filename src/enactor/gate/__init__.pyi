@@ -14,6 +14,7 @@ from ._budget import Spending as Spending
 from ._call import Call as Call
 from ._call import as_call as as_call
 from ._call import idempotency_key as idempotency_key
+from ._exposure import reason_for as reason_for
 from ._gate import Approver as Approver
 from ._gate import Authority as Authority
 from ._gate import Gate as Gate

@@ -21,7 +21,7 @@ from enactor.gate import Call
 from enactor.guest.wire.values import encode
 from enactor.integrations._marks import Place
 from enactor.integrations._sessions import IDLE_SECONDS, VARIABLES_LOST, refusals
-from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Not
+from enactor.journal import UNFINISHED, ActionRecord, CallRecord, Journal, Not
 from enactor.session import (
     Decisions,
     Driver,
@@ -53,6 +53,15 @@ class Answer:
 def shown_arguments(call: Call) -> dict[str, Any]:
     """As JSON, since a framework stores them, and a client shows them."""
     return dict(to_jsonable_python(call.arguments, bytes_mode="base64"))
+
+
+def calls_at(journal: Journal, place: Place) -> list[CallRecord]:
+    """Of an action, and of the child runs that it started."""
+    calls = journal.find(CallRecord, run=place.run, action=place.action)
+    if children := [call.child for call in calls if call.child]:
+        children += [run.id for run in journal.descendants(children)]
+        calls += journal.find(CallRecord, run=children)
+    return calls
 
 
 class WarmSessions:
@@ -157,7 +166,7 @@ class Conversation:
         run = self.journal.run(place.run)
         (action,) = self.journal.find(ActionRecord, run=run.id, number=place.action)
         calls = self.journal.calls_of(action)
-        *others, last = _decisions(calls, answers) or [Decisions()]
+        *others, last = _decisions(calls_at(self.journal, place), answers) or [Decisions()]
         result = stored_result(run, action, calls)
         waiting = [call for call in calls if call.answered is None]
         is_undecided = all((c.status, c.decision) == ("pending", "ask") for c in waiting)
@@ -255,6 +264,7 @@ class Conversation:
         self._warm.in_use.add(live)
         if self._has_one_budget and self._toolbox.options.budget.calls and live.log.run.parent:
             runs = [live.id, *(run.id for run in self.journal.lineage(live.log.run.parent))]
+            runs += [run.id for run in self.journal.descendants(runs)]
             made = Not(("invalid", "denied"))
             names = self.journal.values(CallRecord, ["tool"], run=runs, status=made)
             live.counts.include(filter(None, (self._toolbox.tools.find(n) for (n,) in names)))

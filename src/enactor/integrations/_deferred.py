@@ -28,9 +28,9 @@ from pydantic_graph import End
 
 from enactor._threads import to_thread
 from enactor.gate import Call
-from enactor.integrations._conversations import STILL_WAITING, Answer, shown_arguments
+from enactor.integrations._conversations import STILL_WAITING, Answer, calls_at, shown_arguments
 from enactor.integrations._marks import Exchange, place_of
-from enactor.journal import CallRecord, Journal
+from enactor.journal import Journal
 from enactor.tools import add_capability, amend_last_response, can_defer, keep_from_handlers
 
 _MARKS = "enactor"  # in a response's metadata, which no model sees: the mark of each call, by id
@@ -90,6 +90,11 @@ def as_request(call: Call) -> ToolCallPart:
     return ToolCallPart(call.tool, shown_arguments(call), call.id)
 
 
+def reasons_of(calls: Sequence[Call]) -> dict[str, dict[str, Any]]:
+    """As the `metadata` of their requests."""
+    return {call.id: {"reason": call.reason} for call in calls if call.reason}
+
+
 class Deferrals:
     """Those of one `CodeToolset` in one run."""
 
@@ -97,6 +102,7 @@ class Deferrals:
         self.answers: dict[str, list[Answer]] = {}  # by the id of the call of run_python
         self._journal, self.run_id = journal, ctx.run_id
         self._shown: dict[str, list[ToolCallPart]] = {}
+        self._reasons: dict[str, dict[str, Any]] = {}
         # A toolset that is made anew for each step would come too late for the answers.
         self._is_from_start = ctx.run_step == 0
         if ctx.root_capability:
@@ -113,6 +119,7 @@ class Deferrals:
     def defer(self, ctx: RunContext[Any], pending: Sequence[Call]) -> NoReturn:
         call_id = str(ctx.tool_call_id)
         self._shown[call_id] = [*map(as_request, pending)]
+        self._reasons |= reasons_of(pending)
         keep_from_handlers(ctx, {call_id, *(call.id for call in pending)})  # they have declined
         raise ApprovalRequired
 
@@ -125,6 +132,7 @@ class Deferrals:
             for call in requests.approvals
             for each in self._shown.get(call.tool_call_id, [call])
         ]
+        requests.metadata |= self._reasons
         for call_id, calls in self._shown.items():
             requests.validated_args.pop(call_id, None)
             requests.validated_args |= {each.tool_call_id: each.args_as_dict() for each in calls}
@@ -138,8 +146,8 @@ class Deferrals:
                 place := place_of(journal, code_of(call), marks.get(outer))
             ):
                 continue
-            ids = journal.values(CallRecord, ["id"], run=place.run, action=place.action)
-            given = (as_answer(each, results.get(each), by.get(each)) for (each,) in ids)
+            ids = [each.id for each in calls_at(journal, place)]
+            given = (as_answer(each, results.get(each), by.get(each)) for each in ids)
             if answers := [answer for answer in given if answer]:
                 self.answers[outer], results[outer] = answers, ToolApproved()
                 for answer in answers:

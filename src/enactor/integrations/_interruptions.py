@@ -27,8 +27,10 @@ from enactor.integrations._conversations import Answer, shown_arguments
 from enactor.integrations._marks import Place, is_sealed, mark_of, place_of, seal
 from enactor.journal import Journal
 from enactor.session import Result, Toolbox
+from enactor.tools import end_standing_approvals, is_approved_by_id
 
 _NOT_AS_SHOWN = "it is not the call that was shown."
+_HAS_REASON = "!"  # ends the sealed part of a request's id
 
 
 @dataclass
@@ -81,8 +83,13 @@ class Interrupter:
 async def _approved(context: ToolContext[Any], arguments: str) -> str:
     """Gives a proof of approval, which no rejection's message can be taken for."""
     journal, (named, _, given) = _current.get().journal, context.tool_call_id.rpartition("/")
+    is_unasked = named.endswith(_HAS_REASON) and not is_approved_by_id(context)
+    if is_unasked:  # the call stays pending, and its next request must reach a person
+        end_standing_approvals(context)
 
     def proof() -> str:
+        if is_unasked:
+            return seal(journal, "unasked", named)
         is_as_shown = is_sealed(journal, given, named, context.tool_name, arguments)
         return seal(journal, "approved", named) if is_as_shown else _NOT_AS_SHOWN
 
@@ -124,10 +131,12 @@ def _requests(pause: Pause, place: Place, pending: Sequence[Call], turn: int) ->
     mark, requests = mark_of(pause.journal, place, pause.code), []
     for call in pending:
         named, arguments = f"{mark}/{call.id}/{turn}", json.dumps(shown_arguments(call))
+        named += _HAS_REASON if call.reason else ""
+        extra: dict[str, Any] = {"reason": call.reason} if call.reason else {}
         call_id = f"{named}/{seal(pause.journal, named, call.tool, arguments)}"
         requests.append(
             ResponseFunctionToolCall(
-                type="function_call", call_id=call_id, name=call.tool, arguments=arguments
+                type="function_call", call_id=call_id, name=call.tool, arguments=arguments, **extra
             )
         )
     return requests
@@ -142,6 +151,8 @@ def _answers(pause: Pause, items: Sequence[Any]) -> tuple[Place, list[Answer]]:
         named, output = item["call_id"].rpartition("/")[0], str(item["output"])
         mark, _, rest = named.partition("/")
         places.add(place_of(pause.journal, pause.code, mark))
+        if is_sealed(pause.journal, output, "unasked", named):
+            continue
         is_approved = is_sealed(pause.journal, output, "approved", named)
         answers.append(Answer(rest.partition("/")[0], is_approved, "" if is_approved else output))
     if len(places) != 1 or (place := places.pop()) is None:

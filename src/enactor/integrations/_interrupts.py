@@ -65,7 +65,8 @@ def ask(
 
 
 def _about(call: Call) -> str:
-    return f"The code of run_python calls {call.tool}, which needs approval."
+    about = f"The code of run_python calls {call.tool}, which needs approval."
+    return f"{about} {call.reason}" if call.reason else about
 
 
 def _all_answers(config: Mapping[str, Any]) -> list[Any]:

@@ -119,6 +119,10 @@ class LazySession:
         (live := self._open()).vouch_for({name: value})
         live.assign(name, value)
 
+    def unsealed(self, value: object) -> object:
+        """For the user alone."""
+        return self._open().unsealed(value)
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
 from enactor._errors import JournalError, SandboxError, UsageError
-from enactor.agent import about_workspace, list_functions, network
+from enactor.agent import about_helper, about_workspace, list_functions, network, toolbox_for
 from enactor.guest.wire.values import CannotCross, encode, plain
 from enactor.integrations._frameworks import needing
 from enactor.integrations._sessions import ChangingTools, LazySession, checked, open_toolbox
@@ -57,11 +57,12 @@ class InterpreterFactory:
         check_is_list(tools)
         self._tools, self._options = [*tools], checked(options)
         # Its warnings are not given: a policy may well name tools that DSPy has yet to bring.
-        with contextlib.closing(Toolbox(self._tools, Options.of(**options))) as toolbox:
+        with contextlib.closing(toolbox_for(self._tools, Options.of(**options))) as toolbox:
             functions = list_functions(toolbox)
             parts = (
                 _SANDBOX.format(network=network(toolbox)),
                 about_workspace(toolbox),
+                about_helper(toolbox, opens_answer=True),
                 functions and f"These tools are defined too:\n{functions}",
                 toolbox.server_instructions,
             )
@@ -105,7 +106,7 @@ class _Interpreter:
             result = session.run(code)
             if result.status not in ("ok", "error") and session.run("SUBMIT").status != "ok":
                 raise SandboxError(str(result))  # the inputs and DSPy's bridge have gone too
-        return _outcome(result, wants_value=_FLEX_INPUTS in variables)
+        return _outcome(session, result, wants_value=_FLEX_INPUTS in variables)
 
     def shutdown(self) -> None:
         """End the sandbox."""
@@ -181,13 +182,13 @@ class _Interpreter:
         return self._opened
 
 
-def _outcome(result: Result, *, wants_value: bool) -> Any:
+def _outcome(session: LazySession, result: Result, *, wants_value: bool) -> Any:
     text = str(result)
     if result.status != "ok":
         is_syntax = not result.calls and _SYNTAX_ERROR.search(result.error or "")
         raise SyntaxError(text) if is_syntax else CodeExecutionError(text)
     if result._final:
         return FinalOutput(result.value)
-    if wants_value:
-        return result.value
+    if wants_value:  # a Flex's prediction
+        return session.unsealed(result.value)
     return None if text == NO_OUTPUT else text

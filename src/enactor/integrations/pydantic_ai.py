@@ -40,6 +40,7 @@ from enactor.integrations._deferred import (
     earlier_exchanges,
     marks_of,
     put_mark,
+    reasons_of,
 )
 from enactor.integrations._marks import claimed_place, last_place, mark_of, place_of
 from enactor.integrations._sessions import (
@@ -388,7 +389,7 @@ class _Run:
         """Through its handler of deferred calls, if it has one; else by ending the run."""
         if self._is_leaving:
             raise Refusal("denied", "it asked as the code paused. Call it again.", by="default")
-        requests = DeferredToolRequests(approvals=[as_request(call)])
+        requests = DeferredToolRequests(approvals=[as_request(call)], metadata=reasons_of([call]))
         if results := await self._manager.resolve_deferred_tool_calls(requests):
             given = results.to_tool_call_results().get(call.id)
             if answer := as_answer(call.id, given, results.answered_by.get(call.id)):

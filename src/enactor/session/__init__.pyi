@@ -11,6 +11,7 @@ from ._decisions import coverable as coverable
 from ._decisions import decide_only as decide_only
 from ._decisions import is_kept as is_kept
 from ._decisions import note_question as note_question
+from ._decisions import refuse_if_child as refuse_if_child
 from ._driver import Driver as Driver
 from ._driver import Interrupted as Interrupted
 from ._files.history import Change as Change
@@ -29,6 +30,7 @@ from ._options import metadata_as_json as metadata_as_json
 from ._pending import as_left_behind as as_left_behind
 from ._pending import current_plan as current_plan
 from ._pending import is_undecided as is_undecided
+from ._pending import open_calls as open_calls
 from ._pending import undecided_calls as undecided_calls
 from ._pool import SessionPool as SessionPool
 from ._preflight import parse_quietly as parse_quietly

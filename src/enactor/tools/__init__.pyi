@@ -7,7 +7,9 @@ from ._adapters.langchain_private import middleware_in_building as middleware_in
 from ._adapters.langchain_private import resume_values as resume_values
 from ._adapters.openai_agents import Run as Run
 from ._adapters.openai_agents import current_run as current_run
+from ._adapters.openai_agents_private import end_standing_approvals as end_standing_approvals
 from ._adapters.openai_agents_private import has_nested_run as has_nested_run
+from ._adapters.openai_agents_private import is_approved_by_id as is_approved_by_id
 from ._adapters.openai_agents_private import nest_agent as nest_agent
 from ._adapters.openai_agents_private import notes_of_run as notes_of_run
 from ._adapters.pydantic_ai import from_definition as from_definition

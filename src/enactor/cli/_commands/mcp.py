@@ -14,7 +14,7 @@ from enactor.agent import toolbox_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
 from enactor.cli._flags import CommonFlags, Flags, ToolFlags, command
-from enactor.cli._options import UserFiles, options_for
+from enactor.cli._options import UserFiles, session_options
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
 from enactor.serve import HttpTransport, StdioTransport, ToolServer
@@ -32,7 +32,7 @@ _Port = Annotated[
 ]
 
 
-@command(ToolFlags, "port", CommonFlags)
+@command(ToolFlags, "helper_model", "base_url", "port", CommonFlags)
 def main(flags: Flags, port: _Port = None) -> Exit:
     if port is None:
         wire = StdioTransport()  # before the terminal takes stdout
@@ -65,7 +65,7 @@ def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack
     config = load_config(flags.config)
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
-    options = options_for(flags, config)
+    options = session_options(flags, config)
     toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()  # if none can start, say so to the user, now

@@ -18,7 +18,7 @@ from enactor.cli._config import Config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, ToolFlags, command
 from enactor.cli._follow import ResumeHint, follow_agent, follow_session
-from enactor.cli._options import given_model_settings, open_runner, open_toolbox, options_for
+from enactor.cli._options import given_model_settings, open_runner, open_toolbox, session_options
 from enactor.cli._progress import Progress
 from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
@@ -41,6 +41,7 @@ from enactor.session import (
     current_plan,
     decide_only,
     is_kept,
+    refuse_if_child,
     undecided_calls,
 )
 
@@ -73,7 +74,7 @@ _By = Annotated[
 ]
 
 
-@command(ToolFlags, ModelFlags, AgentFlags, CommonFlags, "as_json")
+@command(ToolFlags, ModelFlags, "helper_model", AgentFlags, CommonFlags, "as_json")
 def main(
     terminal: Terminal,
     flags: Flags,
@@ -90,6 +91,7 @@ def main(
     hint = ResumeHint.of(terminal, flags.journal, _as_arguments(flags))
     with reading(hint.journal) as journal:
         run_id = find_run(journal, run)
+        refuse_if_child(journal, run_id)
         record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
         plan = current_plan(journal, record)
         approved, denied = _decisions(terminal, pending, plan, approve or (), deny or (), reason)
@@ -115,7 +117,7 @@ def _go_on(
     terminal, run_id = hint.terminal, record.id
     prompt = approver_for(terminal, progress)
     if record.kind == "session":
-        options = options_for(flags, config, approver=prompt)
+        options = session_options(flags, config, approver=prompt)
         with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
             check_tools(terminal, record, toolbox)
             session = LiveSession.attach(toolbox, run_id, decisions)
@@ -226,6 +228,7 @@ def _as_arguments(given: Flags) -> list[str]:
         ("--workspace", given.workspace),
         ("--config", given.config and given.config.absolute()),
         ("--model", given.model),
+        ("--helper-model", given.helper_model),
         ("--base-url", given.base_url and url_to_show(given.base_url)),
         *(("--model-setting", setting) for setting in _settings_to_show(given)),
         ("--instructions", given.instructions),

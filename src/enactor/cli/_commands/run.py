@@ -27,7 +27,7 @@ from enactor.cli._terminal import Terminal
 _Task = Annotated[str, Argument(metavar="TASK", help="What the agent is to do.")]
 
 
-@command(ToolFlags, ModelFlags, AgentFlags, "after", CommonFlags, "as_json")
+@command(ToolFlags, ModelFlags, "helper_model", AgentFlags, "after", CommonFlags, "as_json")
 def main(
     terminal: Terminal, flags: Flags, task: _Task, images: Images = None, after: After = None
 ) -> Exit:

@@ -12,7 +12,7 @@ from enactor.agent import toolbox_for
 from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
-from enactor.cli._options import UserFiles, choose_model, options_for
+from enactor.cli._options import UserFiles, choose_model, helpers_server, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
 from enactor.models import check_settings
@@ -28,7 +28,9 @@ _Host = Annotated[
 ]
 
 
-@command("tools", "mcp", "workspace", ModelFlags, "mode", "text_actions", CommonFlags)
+@command(
+    "tools", "mcp", "workspace", ModelFlags, "helper_model", "mode", "text_actions", CommonFlags
+)
 def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "127.0.0.1") -> Exit:
     """Its keys are in $ENACTOR_API_KEY, with commas between them."""
     keys = _keys()
@@ -71,6 +73,8 @@ def _open_toolbox(
     model, base_url = None, flags.base_url or config.base_url
     if flags.model or config.model:
         model, base_url = choose_model(flags, config)
+    elif flags.helper_model or config.helper_model:
+        base_url = helpers_server(flags, config)
     options = options_for(flags, config, model=model, base_url=base_url, skills=None, **acting)
     if model is None:
         check_settings(options.model_settings)

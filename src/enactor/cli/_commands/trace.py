@@ -39,10 +39,11 @@ def main(terminal: Terminal, flags: Flags, run: RunId) -> Exit:
     with reading(flags.journal) as journal:
         trace = load_trace(journal, find_run(journal, run))
         is_gateways = is_container(journal, trace.id)
+        root = journal.root(journal.run(trace.id)).id
     if terminal.as_json:
         terminal.output_json(trace)
     else:
-        ending = _ending(trace, flags.journal, is_gateways)
+        ending = _ending(trace, root, flags.journal, is_gateways)
         terminal.output_lines([*_heading(trace), *_steps(trace.steps), Text(), *ending])
     return Exit.DONE
 
@@ -51,6 +52,7 @@ def _heading(trace: Trace) -> Iterator[Text]:
     yield styled((trace.id, "bold"), f"  {trace.kind}  ", _status(trace.status))
     yield from _field("task", trace.task)
     yield from _field("after", trace.after)
+    yield from _field("part of", trace.delegated_by)
     yield from _field("model", trace.model)
     yield from _field("started", spell_moment(trace.started))
     if trace.sandbox:
@@ -60,13 +62,13 @@ def _heading(trace: Trace) -> Iterator[Text]:
         yield from _field("warning", warning, "yellow", width=1000)
 
 
-def _ending(trace: Trace, location: str | None, is_gateways: bool) -> Iterator[Text]:
+def _ending(trace: Trace, root: str, location: str | None, is_gateways: bool) -> Iterator[Text]:
     yield from _field("answer", None if trace.answer is None else to_text(trace.answer))
     yield from _field("error", trace.error, "red")
     if trace.status in ("paused", "interrupted"):
         waiting = f"{counted(len(trace.pending), 'call')} to decide. " if trace.pending else ""
         journal = f" --journal {shlex.quote(location)}" if location else ""
-        advice = f"{waiting}Go on with: enactor resume {trace.id}{journal}"
+        advice = f"{waiting}Go on with: enactor resume {root}{journal}"
         if is_gateways:
             advice = "The gateway's client goes on, with its next request to `enactor serve`."
         yield from _field("next", advice, "yellow", width=len(advice))
@@ -160,6 +162,7 @@ def _call(call: TracedCall, shown: set[str]) -> Iterator[Text]:
     """`shown` has the places of failure that its group has shown already."""
     is_open = call.status in ("pending", "running", "unknown")
     aside = call.id if is_open or call.decision == "deny" else spell_seconds(call.seconds)
+    aside = ", ".join([aside, *_spent(call.usage)])
     result = f" -> {clip(to_text([call.result])[1:-1], 80)}" if call.status == "ok" else ""
     yield _detail(f"{clip(to_text(call.arguments), 110)}{result}") + styled((f"  {aside}", "dim"))
     if call.error:
@@ -170,6 +173,17 @@ def _call(call: TracedCall, shown: set[str]) -> Iterator[Text]:
             yield _detail(f"  {line}", "dim")
     if call.reason and call.reason not in (call.error or ""):
         yield _detail(f"  reason: {call.reason}", "red")
+    if call.asked_because:
+        yield styled(_label(""), (f"    asked: {one_line(call.asked_because, 1000)}", "yellow"))
+    if call.child:
+        margin = styled(_label(""), ("  | ", "dim"))
+        yield from (margin + line for line in _child(call.child))
+
+
+def _child(trace: Trace) -> Iterator[Text]:
+    yield styled((trace.id, "bold"), "  child run  ", _status(trace.status))
+    yield from _steps(trace.steps)
+    yield from _field("error", trace.error, "red")
 
 
 def _ruling(call: TracedCall) -> str:
@@ -181,6 +195,10 @@ def _ruling(call: TracedCall) -> str:
 
 def _costs(seconds: float, usage: Usage | None) -> Iterator[str]:
     yield spell_seconds(seconds)
+    yield from _spent(usage)
+
+
+def _spent(usage: Usage | None) -> Iterator[str]:
     if usage:
         yield f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
         if usage.cost is not None:

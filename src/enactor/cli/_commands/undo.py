@@ -1,5 +1,6 @@
 """`enactor undo`: put a workspace back as it was before a run."""
 
+from enactor._errors import UsageError
 from enactor._text import visible
 from enactor.cli._exit import Exit
 from enactor.cli._flags import Flags, RunId, command
@@ -14,7 +15,11 @@ def main(terminal: Terminal, flags: Flags, run: RunId) -> Exit:
     tools outside the workspace are not undone.
     """
     with reading(flags.journal) as journal:
-        recorded = RunChanges(journal, run_id := find_run(journal, run))
+        record = journal.run(run_id := find_run(journal, run))
+        if record.delegator:
+            root = journal.root(record).id
+            raise UsageError(f"The run {run_id} did a task that {root} delegated. Undo that run.")
+        recorded = RunChanges(journal, run_id)
         undone = recorded.undo()
     if terminal.as_json:
         skipped = [{"path": path, "reason": reason} for path, reason in undone.skipped.items()]

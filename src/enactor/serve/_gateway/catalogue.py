@@ -94,8 +94,10 @@ class Catalogue:
                     tools.append(self._client_tool(plain, server.options))
             except UsageError as error:
                 raise ApiError(400, f"tools.{place}: {error}") from None
-        # The server's folder, like its tools, is for its REST routes.
-        options = dataclasses.replace(server.options, workspace=None, launch=None, plans=False)
+        # The server's folder and helper model, like its tools, are for its REST routes.
+        options = dataclasses.replace(
+            server.options, workspace=None, helper_model=None, launch=None, plans=False
+        )
         try:
             self.toolbox = Toolbox(tools, options, server.journal)
         except UsageError as error:

@@ -22,6 +22,7 @@ from enactor.session import (
     decide_only,
     describe_effects,
     is_undecided,
+    open_calls,
 )
 
 _POLL_SECONDS = 0.1
@@ -59,10 +60,9 @@ class ClientAction:
 
     def effects(self) -> str:
         """Which of its calls must not be made again unawares. Empty if none."""
-        since = AtLeast(self._started)
-        calls = self._log.journal.find(
-            CallRecord, run=self.run_id, started=since, effect=Not("read")
-        )
+        journal, since = self._log.journal, AtLeast(self._started)
+        runs = [self.run_id, *(run.id for run in journal.descendants([self.run_id]))]
+        calls = journal.find(CallRecord, run=runs, started=since, effect=Not("read"))
         return describe_effects([as_call(call) for call in calls])
 
     async def stop(self) -> None:
@@ -99,7 +99,7 @@ class ClientAction:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _is_decided(self, pause: Result, answers: Mapping[str, bool]) -> bool:
-        unanswered = self._log.journal.unanswered_calls(self._log.run.id)
+        unanswered = open_calls(self._log.journal, self.run_id)
         undecided = {call.id for call in unanswered if is_undecided(call)}
         is_about_plan = pause.plan and pause.plan.id in answers
         is_open = undecided.issuperset(call.id for call in pause.pending)

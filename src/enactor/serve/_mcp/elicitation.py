@@ -103,7 +103,7 @@ def _question(call: Call) -> str:
     """Nothing is left out, and as JSON no value can pass for another argument or for our words."""
     arguments = [to_text({name: value})[1:-1] for name, value in call.arguments.items()]
     lines = [f"Allow this call of {call.tool}?", *(arguments or ["It has no arguments."])]
-    return _shown(lines)
+    return _shown([*lines, f"! {call.reason}"] if call.reason else lines)
 
 
 def _shown(lines: list[str]) -> str:

@@ -16,7 +16,9 @@ _ABSENT = {
 
 
 def find(journal: Journal, owner: str, kind: Kind, run_id: str) -> RunRecord:
-    for record in journal.find(RunRecord, id=run_id, owner=owner, kind=kind, checked=False):
+    """Never a child run, which is driven and decided on through its parent."""
+    where: dict[str, Any] = {"id": run_id, "owner": owner, "kind": kind, "delegator": None}
+    for record in journal.find(RunRecord, checked=False, **where):
         return record
     raise absent(kind)
 
@@ -36,7 +38,7 @@ def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[s
             "plan": plan,
         }
         for run in journal.find(
-            RunRecord, owner=owner, ended=None, order=["started"], checked=False
+            RunRecord, owner=owner, ended=None, delegator=None, order=["started"], checked=False
         )
         if run.id not in driven and standing(journal, run) != "running"
         if (plan := current_plan(journal, run))

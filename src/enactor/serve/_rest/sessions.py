@@ -55,7 +55,10 @@ class Sessions:
                 status = "running" if is_busy else "idle"
                 held.live.log.flush()
             report = None if is_busy else last_report(self._journal, session_id)
-            return {"id": session_id, "status": status, "result": report and report.result}
+            result = report.result if report else None
+            if held and result:
+                result = held.live.answered(result)
+            return {"id": session_id, "status": status, "result": result}
 
         return await to_thread(read)
 
@@ -66,7 +69,7 @@ class Sessions:
             if live is None or live.state is State.PAUSED:
                 status = standing(self._journal, await to_thread(self._record, owner, session_id))
                 raise ApiError(409, f"The session is {status}. Resume it first, or delete it.")
-            return await live.in_thread(partial(action, live))
+            return live.answered(await live.in_thread(partial(action, live)))
 
     async def resume(self, owner: str, session_id: str, decisions: Decisions) -> Result:
         async with self._turn(owner, session_id) as live:
@@ -74,14 +77,14 @@ class Sessions:
             if live and not await to_thread(live.is_stale):
                 if live.state is not State.PAUSED:
                     raise ApiError(409, "No action is paused, so there is nothing to resume.")
-                return await live.in_thread(partial(live.resume, decisions))
+                return live.answered(await live.in_thread(partial(live.resume, decisions)))
             if live:
                 await _close(self._pool.take(session_id))
         attach = partial(LiveSession.attach, self._toolbox, session_id, decisions)
         held = await self._open(attach)
         async with held.turn:
             try:
-                return await held.live.in_thread(held.live.go_on)
+                return held.live.answered(await held.live.in_thread(held.live.go_on))
             except Exception:
                 await _close(self._pool.take(session_id))
                 raise

@@ -6,12 +6,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor.gate import Call, Plan, as_call
+from enactor.gate import Call, Plan, as_call, reason_for
 from enactor.guest.wire.values import decode
-from enactor.journal import CallRecord, Journal, StepRecord, standing
+from enactor.journal import CallRecord, Journal, RunRecord, StepRecord, standing
 from enactor.serve._viewer.advice import ways_to_resume
 from enactor.serve._viewer.values import as_fields
-from enactor.session import Decisions, as_left_behind, current_plan, decide_only, is_undecided
+from enactor.session import (
+    Decisions,
+    as_left_behind,
+    current_plan,
+    decide_only,
+    is_undecided,
+    open_calls,
+)
 
 _BY = "the viewer"
 
@@ -32,16 +39,18 @@ class Question:
         self._journal = journal
         self._run = run = journal.run(run_id)
         self._is_driven = not holds_lease and standing(journal, run) == "running"
-        self._is_at_rest = run.ended is None and not self._is_driven
-        stored = journal.unanswered_calls(run.id) if run.ended is None else []
+        is_open = run.ended is None and not run.delegator  # a child's calls are its parent's
+        self._is_at_rest = is_open and not self._is_driven
+        stored = open_calls(journal, run.id) if is_open else []
         self._action = stored[0].action if stored else 0
         # The steps first: if they change meanwhile, the fingerprint is the stale one.
-        ahead = journal.latest_plan(run.id, self._action) if self._is_at_rest else None
+        actions = {call.run: call.action for call in stored} if self._is_at_rest else {}
+        ahead = [plan for each in actions.items() if (plan := journal.latest_plan(*each))]
         self.plan = current_plan(journal, run) if self._is_at_rest else None
         # The epoch tells one crash from the next, after which a call's row looks the same.
         seen = run.epoch, stored, ahead, self.plan and self.plan.id
         self.fingerprint = hashlib.sha256(ascii(seen).encode()).hexdigest()
-        self.rows = self._asked(stored) + self._ahead(ahead.steps if ahead else ())
+        self.rows = self._asked(stored) + self._ahead([s for plan in ahead for s in plan.steps])
         self._effects = {call.tool: call.effect for call in stored}
 
     def overview(self) -> dict[str, Any]:
@@ -60,7 +69,7 @@ class Question:
                     "tool": tool,
                     "effect": self._effects.get(tool),
                     "totals": totals.get(tool, []),
-                    "calls": [_shown(row) for row in rows if row.call.tool == tool],
+                    "calls": [_shown(row, run.id) for row in rows if row.call.tool == tool],
                 }
                 for tool in dict.fromkeys(row.call.tool for row in rows)
             ],
@@ -82,6 +91,7 @@ class Question:
             _Row(as_call(call, revealed=True), call)
             for call in calls
             if is_undecided(call) or (call.schema_hash and not self._is_driven)
+            if not (call.child and self._journal.total(RunRecord, id=call.child))  # it has begun
         ]
 
     def _ahead(self, steps: Sequence[StepRecord]) -> list[_Row]:
@@ -112,14 +122,17 @@ def decide(
 
 def _as_planned(step: StepRecord) -> Call:
     arguments = decode(step.revealed or step.arguments)
-    return Call(step.id, step.tool, arguments, "code", "planned", line=step.line or None)
+    line, reason = step.line or None, reason_for(step.taint)
+    return Call(step.id, step.tool, arguments, "code", "planned", line=line, reason=reason)
 
 
-def _shown(row: _Row) -> dict[str, Any]:
+def _shown(row: _Row, run_id: str) -> dict[str, Any]:
     call, record = row
     return {
         "id": call.id,
-        "line": call.line,
+        "line": call.line if record.run == run_id else None,
+        "child": None if record.run == run_id else record.run,
+        "askedBecause": call.reason,
         "arguments": as_fields(call.arguments),
         "isUnknown": call.status == "unknown",
         "decision": row.decision,

@@ -10,6 +10,7 @@ from enactor.journal import (
     CallRecord,
     ContainerRecord,
     Journal,
+    Not,
     PrivateRecord,
     RunFilter,
     RunRecord,
@@ -24,14 +25,14 @@ _SECTIONS = ("waiting", "decided", "other")
 
 def runs_page(journal: Journal, search: str, status: str, start: int) -> dict[str, Any]:
     """`waiting` counts the whole journal's runs, whatever is searched for."""
-    unfinished = journal.find(RunRecord, status=UNFINISHED, checked=False)
+    unfinished = journal.find(RunRecord, status=UNFINISHED, delegator=None, checked=False)
     standings = {run.id: standing(journal, run) for run in unfinished}
     asked = _asked(journal, [run for run, stands in standings.items() if stands != "running"])
 
     def section(run: str) -> str:
         return "other" if run not in asked else "waiting" if asked[run] else "decided"
 
-    rows = journal.values(RunRecord, ["id", "status"], order=["-started", "id"])
+    rows = journal.values(RunRecord, ["id", "status"], order=["-started", "id"], delegator=None)
     found = _matching(journal, search.casefold().split()) if search.strip() else None
     ids = [
         run
@@ -62,12 +63,23 @@ def _asked(journal: Journal, at_rest: list[str]) -> dict[str, bool]:
     """For each run that has put calls to a person, whether any is undecided."""
     containers = {run for (run,) in journal.values(ContainerRecord, ["run"], run=at_rest)}
     asked: dict[str, bool] = {}
-    for stored in journal.find(CallRecord, run=at_rest, answered=None, checked=False):
+    roots = _roots(journal, at_rest)
+    for stored in journal.find(CallRecord, run=[*roots], answered=None, checked=False):
         if is_undecided(call := as_left_behind(stored)):
-            asked[call.run] = True
-        elif call.schema_hash and call.run not in containers:
-            asked.setdefault(call.run, False)
+            asked[roots[call.run]] = True
+        elif call.schema_hash and call.run not in containers and call.child not in roots:
+            asked.setdefault(roots[call.run], False)
     return asked
+
+
+def _roots(journal: Journal, runs: list[str]) -> dict[str, str]:
+    """These runs and their child runs, each with the one that the list shows."""
+    roots = {run: run for run in runs}
+    rows = journal.values(RunRecord, ["id", "delegator"], delegator=Not(None), order=["started"])
+    for child, delegator in rows:
+        if delegator in roots:
+            roots[child] = roots[delegator]
+    return roots
 
 
 def _asks(journal: Journal, run_id: str) -> list[tuple[str, int]]:
@@ -84,8 +96,9 @@ def _matching(journal: Journal, words: list[str]) -> set[str]:
     A private value matches nothing, as it shows nowhere.
     """
     tools = defaultdict(list)
+    roots = _roots(journal, [run for (run,) in journal.values(RunRecord, ["id"], delegator=None)])
     for run, tool in journal.count(CallRecord, "run", "tool"):
-        tools[run].append(tool)
+        tools[roots.get(run, run)].append(tool)
     private = {run for (run,) in journal.count(PrivateRecord, "run")}
     found = set()
     for run in journal.find(RunRecord, checked=False):

@@ -69,6 +69,7 @@ def overview(journal: Journal, trace: Trace) -> dict[str, Any]:
         "task": shorten(trace.task),
         "metadata": Vault.of(journal, run).scrub(metadata_of(run)),
         "after": trace.after,
+        "delegatedBy": trace.delegated_by,
         "earlier": _earlier_actions(journal, trace),
         "model": trace.model,
         "started": trace.started,
@@ -135,6 +136,7 @@ def _action(action: TracedAction) -> dict[str, Any]:
         "status": action.status,
         "code": highlight(action.code) if action.code else None,
         "groups": [_group(calls) for calls in group_calls(action.calls)],
+        "children": [_child(call.child) for call in action.calls if call.child],
         "rehearsed": Counter(read.tool for read in action.rehearsed).most_common(),
         "stdout": shorten(action.stdout),
         "stderr": shorten(action.stderr),
@@ -143,6 +145,17 @@ def _action(action: TracedAction) -> dict[str, Any]:
         "note": action.note,
         "artifacts": len(action.artifacts),
         "last": _call(action.calls[-1]) | {"position": len(action.calls)} if shows_last else None,
+    }
+
+
+def _child(trace: Trace) -> dict[str, Any]:
+    return {
+        "id": trace.id,
+        "status": trace.status,
+        "task": shorten(trace.task, 300),
+        "steps": len(trace.steps),
+        "calls": trace.call_count,
+        "tokens": _tokens(trace.usage),
     }
 
 
@@ -165,6 +178,7 @@ def _group(calls: list[TracedCall]) -> dict[str, Any]:
         "decision": first.decision,
         "decidedBy": first.decided_by,
         "count": len(calls),
+        "tokens": sum(_tokens(call.usage) for call in calls),
         "seconds": sum(map(_seconds, calls)),
     }
 
@@ -180,6 +194,8 @@ def _call(call: TracedCall) -> dict[str, Any]:
         "error": shorten(call.error),
         "traceback": call.traceback,
         "reason": call.reason,
+        "askedBecause": call.asked_because,
+        "tokens": _tokens(call.usage),
         "seconds": _seconds(call),
     }
 

@@ -32,6 +32,17 @@ def notes_of_run(context: ToolContext[Any]) -> dict[str, Any]:
     return vars(next(iter(getattr(context, "_tool_invocations", {}).values()), context))
 
 
+def is_approved_by_id(context: ToolContext[Any]) -> bool:
+    """And not merely by an `always_approve` that was said of another call."""
+    return any(context.tool_call_id in each.approved for each in context._approvals.values())
+
+
+def end_standing_approvals(context: ToolContext[Any]) -> None:
+    for each in context._approvals.values():
+        if each.default_decision:
+            each.default_decision = None
+
+
 def nest_agent(tool: FunctionTool, agent: Agent[Any]) -> None:
     """So that a saved `RunState` is loaded with this agent's interruptions in it."""
     tool._is_agent_tool, tool._agent_instance = True, agent

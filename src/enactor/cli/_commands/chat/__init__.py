@@ -32,7 +32,7 @@ _EXIT = "/exit"
 _KEYS = f"Alt-Enter adds a line, Ctrl-C stops a turn, and Ctrl-D or {_EXIT} leaves."
 
 
-@command(ToolFlags, ModelFlags, AgentFlags, "after", CommonFlags, "as_json")
+@command(ToolFlags, ModelFlags, "helper_model", AgentFlags, "after", CommonFlags, "as_json")
 def main(terminal: Terminal, flags: Flags, images: Images = None, after: After = None) -> Exit:
     """Ctrl-C stops only the turn, and Ctrl-D or /exit leaves. If stdin is piped, each line is a
     turn. Images go with the first turn, and --json prints an object for each.

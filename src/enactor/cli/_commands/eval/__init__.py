@@ -51,6 +51,7 @@ _RESUME = "Run the same command to resume."
     "mcp",
     "workspace",
     ModelFlags,
+    "helper_model",
     "model_settings",
     "modes",
     "text_actions",

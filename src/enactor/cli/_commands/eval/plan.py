@@ -244,6 +244,7 @@ def _settings(flags: EvalFlags, config: Config, conditions: Conditions) -> dict[
         "backend": flags.backend or config.backend,
         "workspace": workspace and workspace.path,
         "seed": (flags.seed or 0) if flags.suite == BUILTIN else None,
+        **({"helper_model": helper} if (helper := conditions.options.helper_model) else {}),
         **({"instructions": flags.instructions} if flags.instructions else {}),
     }
 

@@ -1,6 +1,6 @@
 // What a run asks of a person, and how to act on the decisions.
 
-import { post } from "./api.js";
+import { post, runAddress } from "./api.js";
 import { button, byId, counted, el, facts, live, notify, number, set, sync, syncOne, visible } from "./dom.js";
 import { pagedList } from "./pager.js";
 import { lineLink } from "./timeline.js";
@@ -148,8 +148,11 @@ function choiceOfRest(deciding) {
 }
 
 function loneCall(call) {
-  return el("div.lone", call.isUnknown && el("p.notice.bad", UNKNOWN), argumentsOf(call), ruling(call));
+  return el("div.lone", call.isUnknown && el("p.notice.bad", UNKNOWN),
+    call.askedBecause && el("p.notice.bad.why", call.askedBecause), argumentsOf(call), childLink(call), ruling(call));
 }
+
+const childLink = ({ child }) => child && el("p.facts", "Asked by ", set(el("a", "a child run"), { href: runAddress(child) }));
 
 const argumentsOf = (call) => (call.arguments.length ? fieldList(call.arguments) : el("p.facts", "No arguments."));
 
@@ -196,7 +199,8 @@ function tableRow(first, columns, deciding, include) {
   const box = set(el("input"), { type: "checkbox", onchange: () => include(first.id, box.checked) });
   const tick = el("label", "Include ", box);
   const node = el("tr", set(el("th", number(first.position)), { title: first.id }), cells,
-    el("td.decision", tick, choice.node, first.isUnknown && el("p.ruling.bad", UNKNOWN), note));
+    el("td.decision", tick, choice.node, first.isUnknown && el("p.ruling.bad", UNKNOWN),
+      first.askedBecause && el("p.ruling.bad.why", first.askedBecause), childLink(first), note));
   return live(node, first, (call) => {
     node.className = call.isIn === false ? "deny" : (call.decision ?? "");
     [tick.hidden, choice.node.hidden, box.checked] = [call.isIn === undefined, call.isIn !== undefined, call.isIn];

@@ -73,6 +73,8 @@ function notes(run) {
     run.metadata.length && el("p.tags", run.metadata.map((pair) => el("span.tag", pair))),
     run.task !== null && taskImages(run),
     run.after && el("p.facts", "Continues ", set(el("a", run.after), { href: runAddress(run.after) })),
+    run.delegatedBy && el("p.facts", "Delegated by ", set(el("a", run.delegatedBy), { href: runAddress(run.delegatedBy) }),
+      ", where its calls are decided."),
     run.error && el("p.notice.bad", run.error),
     run.warnings.map((warning) => el("p.notice.wait", warning)));
 }

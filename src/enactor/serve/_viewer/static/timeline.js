@@ -49,9 +49,9 @@ function stepBlock(run, first) {
 }
 
 function actionBlock(run, first) {
-  const [title, code, groups, results, failures] = ["", ".code", ".parts", ".parts", ".parts"].map((c) => el(`div${c}`));
+  const [title, code, groups, children, results, failures] = ["", ".code", ".parts", ".parts", ".parts", ".parts"].map((c) => el(`div${c}`));
   const files = artifactList(run, first.number);
-  const node = el("div.action", set(title, { id: `action-${first.number}` }), code, groups, results, files.node, failures);
+  const node = el("div.action", set(title, { id: `action-${first.number}` }), code, groups, children, results, files.node, failures);
   const showCalls = (line) => {
     mark(first.number, line);
     const own = [...groups.children].filter((group) => group.dataset.line === String(line));
@@ -66,11 +66,17 @@ function actionBlock(run, first) {
       row.line ? codeLine(action.number, row, showCalls) : lastCall(action.number, row));
     const keyOf = ({ line, tool, status, decision, decidedBy }) => JSON.stringify([line, tool, status, decision, decidedBy]);
     sync(groups, action.groups, keyOf, (group) => groupBlock(run, action.number, group));
+    sync(children, action.children, (child) => child.id, childRow);
     const rehearsed = action.rehearsed.map(([tool, count]) => `${tool} × ${number(count)}`).join(", ");
     showParts(results, [["read ahead", rehearsed], ["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
     files.update(action);
     showParts(failures, [["error", action.error], ["note", action.note]]);
   });
+}
+
+function childRow({ id, status, task, steps, calls, tokens }) {
+  return el("div.row.child", el("span.label", "child run"), set(el("a", task), { href: runAddress(id) }),
+    facts(counted(steps, "step"), counted(calls, "call"), tokens && counted(tokens, "token")), badge(status));
 }
 
 function part([label, content]) {
@@ -149,17 +155,19 @@ function groupBlock(run, action, first) {
     group = latest;
     const verb = DECISIONS[group.decision];
     set(count, { hidden: group.count === 1, textContent: `× ${number(group.count)}` });
-    figures.replaceChildren(facts(verb && group.decidedBy && `${verb} ${group.decidedBy}`, group.seconds && duration(group.seconds)));
+    figures.replaceChildren(facts(verb && group.decidedBy && `${verb} ${group.decidedBy}`, group.seconds && duration(group.seconds),
+      group.tokens && counted(group.tokens, "token")));
     node.ontoggle();
   });
 }
 
 function callRow(call) {
   return el("div.call",
-    facts(`#${number(call.position)}`, call.id, call.seconds && duration(call.seconds)),
+    facts(`#${number(call.position)}`, call.id, call.seconds && duration(call.seconds), call.tokens && counted(call.tokens, "token")),
     output("arguments", call.arguments),
     output("result", call.result),
     output("error", call.error, ".failed"),
     output("traceback", call.traceback),
+    output("asked", call.askedBecause),
     output("reason", call.reason));
 }
