@@ -17,7 +17,6 @@ import atexit
 import contextlib
 import dataclasses
 import enum
-import json
 import math
 import os
 import threading
@@ -175,6 +174,8 @@ class LiveSession:
     @classmethod
     def for_child(cls, toolbox: Toolbox, model: str, task: str, asker: Asker) -> Self:
         """The run that a call of `delegate` starts; or that run, taken over, if it has begun."""
+        from enactor.session._settings import RunSpec  # a new session does without pydantic
+
         parent, journal = asker.account, toolbox.journal
         if journal.total(RunRecord, id=asker.call.child):
             log = RunLog.take_over(journal, asker.call.child or "")
@@ -185,7 +186,7 @@ class LiveSession:
                 raise
         else:
             spec, run = toolbox.spec(of_agent=True) | {"model": model}, parent.log.run
-            spec["run_instructions"] = json.loads(run.options).get("run_instructions")
+            spec["run_instructions"] = RunSpec.of(run).run_instructions
             log = RunLog.begin(
                 journal,
                 "agent",
