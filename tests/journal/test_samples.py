@@ -16,18 +16,22 @@ from enactor.journal import (
     ActionRecord,
     AllowanceRecord,
     ContainerRecord,
+    HelperReplyRecord,
     PlanRecord,
     Record,
     RouteRecord,
     RunRecord,
     SaveRecord,
+    SourceRecord,
     StepRecord,
     open_journal,
 )
 from enactor.journal._sqlite_schema import MIGRATIONS
 from enactor.session import RunChanges
-from tests.journal.samples import make, make_workspace
+from tests.journal.samples import make, make_helper, make_workspace
+from tests.support.helpers import Helper
 from tests.support.providers import FakeProvider
+from tests.untrusted.mailbox import Mailbox
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
@@ -41,8 +45,9 @@ def journal(request, tmp_path):
 
 
 def test_it_opens_whole(journal, request):
-    # The next tests cover routes, and the gateway's tests its containers.
+    # The next tests cover routes and the helper, and the gateway's tests its containers.
     kinds = set(get_args(Record)) - {ContainerRecord, RouteRecord, AllowanceRecord}
+    kinds -= {HelperReplyRecord, SourceRecord}
     if request.node.callspec.id == "1":
         kinds -= {PlanRecord, StepRecord, SaveRecord}
     assert all(journal.find(kind) for kind in kinds)
@@ -105,3 +110,15 @@ def test_state_that_format_1_kept_in_options_moves_out_and_damage_stays(tmp_path
         assert (step.mode, step.reason) == ("code", "why \ud800")
         assert not {"rest", "pins", "routes"} & json.loads(run.options).keys()
         assert journal.query("SELECT options FROM runs WHERE id = ?", broken) == [("{",)]
+
+
+def test_a_run_paused_in_its_child_keeps_its_replies_labels_and_sources(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript(Path(make.__file__).with_name("helper-2.sql").read_text(encoding="utf-8"))
+    box, helper = Mailbox(), Helper()
+    with make_helper.agent(tmp_path / "journal.db", box, helper) as agent:
+        [run] = agent.runs()
+        run = agent.resume(run, approve=run.pending)
+    assert box.sent == [("bob@work.example", "Thanks."), ("boss@work.example", "Spam.")]
+    assert [call.arguments["to"] for call in run.pending] == ["other@work.example"]
+    assert (helper.asked, run.usage.requests, run.warnings) == ([], 4, [])

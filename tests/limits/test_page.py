@@ -17,6 +17,8 @@ UNITS = {" MiB": 2**20, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}
 # By the start of a row's first cell. Each is a module, and its constants in the row's order.
 SOURCES = {
     "An action's code": ["session/_interpreter MAX_CODE_CHARS"],
+    "[`ask_model`]": ["gate/_budget _MOST_ASKED", "agent/_ask_model CONCURRENCY ATTEMPTS"],
+    "[`delegate`]": ["gate/_budget _MOST_DELEGATED", "agent/_helper _CONCURRENCY MAX_DEPTH"],
     "A traceback": ["guest/interpreter/tracebacks MAX_TRACEBACK"],
     "Calls at once": ["guest/wire/frames MAX_CALLS_IN_FLIGHT"],
     "A call's arguments": [

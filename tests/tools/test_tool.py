@@ -42,7 +42,7 @@ def test_only_the_promised_attributes_are_public():
     assert {name for name in dir(tool(add)) if not name.startswith("_")} == {
         *("name", "description", "input_schema", "output_schema", "from_schema"),
         *("effect", "allowed_callers", "examples", "timeout", "sensitive", "reveals"),
-        *("untrusted", "destinations"),
+        *("untrusted", "destinations", "concurrency"),
     }
 
 

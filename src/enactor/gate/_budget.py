@@ -11,7 +11,8 @@ from enactor.journal import CallRecord, Not, RunLog, usages
 from enactor.tools import Entry, Toolset, restricts
 
 ASK_MODEL, DELEGATE = "ask_model", "delegate"
-_DEFAULT_CAPS = {ASK_MODEL: 1000, DELEGATE: 100}
+_MOST_ASKED, _MOST_DELEGATED = 1000, 100
+_DEFAULT_CAPS = {ASK_MODEL: _MOST_ASKED, DELEGATE: _MOST_DELEGATED}
 _counting = threading.Lock()  # child runs count from threads of their own
 
 
