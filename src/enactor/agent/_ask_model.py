@@ -19,7 +19,7 @@ from enactor.agent._observations import rich_result
 from enactor.agent._returns import Returns, as_returns
 from enactor.gate import ASK_MODEL, Asker, Refusal, Shaped, current_asker
 from enactor.guest.wire.values import encode
-from enactor.journal import HelperReplyRecord
+from enactor.journal import CallRecord, HelperReplyRecord
 from enactor.models import Image, Message, Model, ProviderModel, Reply, Request, UserMessage
 from enactor.tools import FunctionTool, Options, Provenance, Tool, to_text
 
@@ -102,7 +102,7 @@ class _Question:
             raise ToolError(f"The helper model failed: {error}") from None
         usage = reply.usage
         self._account.spending.add(usage.input_tokens + usage.output_tokens, usage.cost)
-        place = run, self._digest, self._thread, attempt, self._call
+        place = run, self._digest, self._thread, attempt, self._call, self._log.run.epoch
         record = HelperReplyRecord(
             *place, reply.text, reply.finish, encode(dataclasses.asdict(usage))
         )
@@ -111,18 +111,26 @@ class _Question:
         return record
 
     def _claim(self) -> list[HelperReplyRecord]:
-        """This call's own replies; or else a rehearsal's, which no other call has taken."""
+        """This call's own replies; or else some that were paid for, and that no call has had."""
         log = self._log
         with _claiming:
             stored = log.journal.find(HelperReplyRecord, run=log.run.id, question=self._digest)
-            usable = [each for owner in (self._call, None) for each in stored if each.call == owner]
+            usable = [each for each in stored if each.call == self._call]
+            usable = usable or [*filter(self._is_spare, stored)]
             replies = [each for each in stored if usable and each.thread == usable[0].thread]
             if replies and replies[0].call != self._call:
                 for each in replies:
-                    each.call = self._call
+                    each.call, each.epoch = self._call, log.run.epoch
                 log.save_together(replies)
                 log.flush()
         return replies
+
+    def _is_spare(self, reply: HelperReplyRecord) -> bool:
+        """A rehearsal's; or that of a call that ran ahead of code which then paused or crashed."""
+        journal, run = self._log.journal, self._log.run
+        if reply.call is None or reply.epoch == run.epoch:
+            return reply.call is None
+        return not journal.total(CallRecord, run=run.id, id=reply.call)
 
 
 def _message(prompt: str, data: list[Any]) -> UserMessage:

@@ -90,6 +90,7 @@ class TracedAction:
     denials: list[Denial]
     calls: list[TracedCall]
     rehearsed: list[RehearsedRead]
+    unused: list[RehearsedRead]  # they ran ahead of a loop that did not come to them
     artifacts: list[Artifact]
     started: float
     seconds: float
@@ -252,6 +253,7 @@ class _Reader:
                 if plan.action == record.number
                 for read in self._decoded(plan.reads) or ()
             ],
+            unused=[RehearsedRead(*read) for read in self._decoded(record.unused) or ()],
             artifacts=[replace(a, path=self._public(a.path)) for a in artifacts_of(record)],
             started=record.started,
             seconds=record.seconds,

@@ -3,6 +3,7 @@ from ._account import Asker as Asker
 from ._account import ChildPaused as ChildPaused
 from ._account import Stop as Stop
 from ._account import current_asker as current_asker
+from ._admission import Early as Early
 from ._admission import Refusal as Refusal
 from ._admission import Request as Request
 from ._admission import fingerprint as fingerprint

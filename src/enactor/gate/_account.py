@@ -13,6 +13,7 @@ from enactor.gate._budget import Budget, CallCounts, Spending
 from enactor.gate._exposure import Exposure
 from enactor.gate._privacy import Vault
 from enactor.journal import CallRecord, RunLog, ScratchLog
+from enactor.tools import Toolset
 
 # A cancellation ends the work for good. An interruption leaves it in the journal, for a resume.
 Stop = Literal["cancel", "interrupt"]
@@ -68,18 +69,24 @@ class Account:
     spending: Spending = field(default_factory=lambda: Spending(Budget()))
     exposure: Exposure = field(default_factory=Exposure)
     seals: bool = True  # False while the model has no code in reach, and so must read the text
+    is_rehearsal: bool = False
     asking: threading.Lock = field(default_factory=threading.Lock)  # a turn with the approver
     # The outcomes of delegated calls, by id: each an encoded result, or the text of an error.
     handed_in: dict[str, bytes | str] = field(default_factory=dict)
 
     @property
-    def is_rehearsal(self) -> bool:
-        return isinstance(self.log, ScratchLog)
-
-    @property
     def kept_log(self) -> RunLog:
         """The run's own, even in a rehearsal: for what has been paid for."""
         return self.vault.log
+
+    @property
+    def own_log(self) -> RunLog:
+        """For what a call changes in the conversation, which a rehearsed one must not."""
+        return self.log if self.is_rehearsal else self.kept_log
+
+    def for_running_ahead(self) -> Self:
+        """Its calls are real, but neither recorded nor counted until the code comes to them."""
+        return replace(self, log=ScratchLog(self.log), counts=CallCounts(Budget(), Toolset(())))
 
     def for_child(self, log: RunLog) -> Self:
         return replace(self, log=log, vault=self.vault.shared_with(log), seals=True, handed_in={})
@@ -92,10 +99,11 @@ class Account:
             counts=copy.deepcopy(self.counts),
             exposure=self.exposure.for_rehearsal(),
             handed_in={},
+            is_rehearsal=True,
         )
 
     def expose(self, cause: str) -> None:
-        self.exposure.expose(self.log, cause)
+        self.exposure.expose(self.own_log, cause)
 
 
 class Asker(NamedTuple):

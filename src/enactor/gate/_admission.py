@@ -3,13 +3,23 @@
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from enactor.gate._account import Account
 from enactor.gate._privacy import CannotOpen, UnknownToken, Vault
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
 from enactor.journal import DELEGATES, MAX_REQUEST_BYTES, Caller, CallRecord
 from enactor.tools import Entry, InvalidArguments, Toolset, Validated
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+
+class Early(NamedTuple):
+    """The same call, as it was made ahead of the code."""
+
+    id: str
+    outcome: "Future[CallRecord]"
 
 
 @dataclass(slots=True)
@@ -21,6 +31,7 @@ class Request:
     line: int = 0
     tape: bytes | None = None
     refusal: "Refusal | None" = None  # a fault that was found before the gate, to be recorded here
+    early: Early | None = None
 
     def encoded(self) -> bytes:
         """Arguments that cannot be stored are left out, and make the call invalid."""

@@ -88,6 +88,9 @@ class CallCounts:
             over = next((glob for glob in globs if self._used[glob] > self._caps[glob]), None)
         return over and f"the run's budget (at most {self._caps[over]} calls of {over!r})"
 
+    def has_room(self, entry: Entry, calls: int) -> bool:
+        return all(self._used[glob] + calls <= self._caps[glob] for glob in self._globs(entry))
+
     def include(self, made: Iterable[Entry]) -> None:
         """`made` are all the calls of the conversation, of which some may be counted already."""
         if self._caps:

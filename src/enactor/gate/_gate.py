@@ -113,6 +113,7 @@ class Gate:
         ticket = self.ledger.open[record.id] = Ticket(record, answer, entry, validated)
         if any(entry.files):
             ticket.handoff = self._authority.handoff(entry, validated)
+        ticket.early = request.early
         self.has_children |= entry.delegates
         if admitted.origins or self._authority.tools.has_untrusted or self._began_exposed:
             self._trace_taint(ticket, admitted)
@@ -194,14 +195,15 @@ class Gate:
     def _trace_taint(self, ticket: Ticket, admitted: Admitted) -> None:
         record, entry, account = ticket.record, ticket.entry, self.ledger.account
         ticket.origins = admitted.origins
-        if admitted.origins or entry.tool.untrusted:
-            ticket.is_tainted, self.ledger.tainted[record.id] = True, entry.name
+        ticket.is_tainted = bool(admitted.origins or entry.tool.untrusted)
+        if ticket.is_tainted and not entry.is_builtin:  # none of ours writes a file
+            self.ledger.tainted[record.id] = entry.name
         if record.decision is None:
             # A batch of typed calls was all chosen before any of its results was seen.
             is_exposed = account.exposure.cause if record.caller == "code" else self._began_exposed
             exposure = account.exposure if is_exposed else None
             record.taint = taint_of(
-                entry, admitted.given, record, account.vault, exposure, account.log
+                entry, admitted.given, record, account.vault, exposure, account.own_log
             )
 
     def _authorize(self, ticket: Ticket) -> Job | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError
 from enactor.gate._account import Account, Children
-from enactor.gate._admission import Request
+from enactor.gate._admission import Early, Request
 from enactor.gate._execution import Execution
 from enactor.journal import CallRecord, CallStatus, RunLog
 from enactor.tools import Entry, Validated
@@ -38,6 +38,7 @@ class Ticket:
     progressed: float | None = None  # when the tool last reported progress
     origins: Sequence[str] = ()  # of the sealed values that it was given
     is_tainted: bool = False  # its outcome may hold untrusted text
+    early: Early | None = None
     has_slot: bool = False  # among the calls of its tool that may run at once
 
     def note_progress(self) -> None:
@@ -94,7 +95,7 @@ class Ledger:
             self.log.run.id,
             self.action,
             number,
-            f"{self._id_prefix}{number}",
+            request.early.id if request.early else f"{self._id_prefix}{number}",
             request.name,
             request.caller,
             request.line,

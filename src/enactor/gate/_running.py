@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enactor import _threads
 from enactor._errors import JournalError, ToolError
@@ -17,7 +17,7 @@ from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.gate._sealing import Sealer, Shaped
 from enactor.guest.wire.values import CannotCross, encode_foreign
-from enactor.journal import MAX_RESULT_BYTES, CallStatus
+from enactor.journal import MAX_RESULT_BYTES, CallRecord, CallStatus
 from enactor.tools import (
     ByCaller,
     NeedsApproval,
@@ -27,6 +27,9 @@ from enactor.tools import (
     current_context,
     on_progress,
 )
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 MOST_TIMEOUTS = 10  # that a call may last if it keeps reporting progress
 
@@ -41,6 +44,9 @@ def start(
 
     `wait` is told if the tool finds that it cannot go on without a person.
     """
+    if ticket.early:
+        _adopt(ledger, ticket, partial(start, ledger, ticket, origin, wait))
+        return None
     if (slots := ticket.entry.slots) is None:
         return _start(ledger, ticket, origin, wait)
 
@@ -63,6 +69,25 @@ def start(
             _watch_queue(ledger, ticket, slots)
             return None
     return in_turn()
+
+
+def _adopt(ledger: Ledger, ticket: Ticket, run: Callable[[], _threads.Job | None]) -> None:
+    """Take the outcome of the call's early run. If that came to none, `run` the tool after all."""
+    record, early, ticket.early = ticket.record, ticket.early, None
+
+    def take(outcome: "Future[CallRecord]") -> None:
+        made = outcome.result()
+        with ledger.lock:
+            if made.status in ("ok", "error"):
+                record.started, record.traceback = made.started, made.traceback
+                ledger.settle(ticket, made.status, made.result or made.error or "")
+            elif record.id in ledger.open:
+                _threads.spawn(run())
+
+    assert early
+    record.status = "running"
+    ledger.log.save(record)
+    early.outcome.add_done_callback(take)
 
 
 def _watch_queue(ledger: Ledger, ticket: Ticket, slots: _threads.Slots) -> None:

@@ -107,6 +107,7 @@ class ActionRecord:
     tape: bytes | None = None  # what it read of the clock and of entropy after its last call
     pictures: bytes | None = None  # what it showed, and the figures that it left open
     artifacts: str | None = None  # JSON: the path, media type, size and SHA-256 of each
+    unused: bytes | None = None  # reads that ran ahead of it in vain, as a plan's `reads`
 
     @property
     def has_output(self) -> bool:
@@ -175,6 +176,7 @@ class HelperReplyRecord:
     thread: str  # the same for a reply and its retries
     attempt: int
     call: str | None  # the id of the call that has it; None if only a rehearsal has seen it
+    epoch: int  # the run's, when it was paid for
     text: str
     finish: str
     usage: bytes
@@ -394,7 +396,12 @@ _ENCODED: dict[type[Record], dict[str, _Form]] = {
         "metadata": (json.loads, dict),
     },
     MessageRecord: {"body": _FIELDS},
-    ActionRecord: {"assigned": _FIELDS, "value": _VALUE, "artifacts": (json.loads, list)},
+    ActionRecord: {
+        "assigned": _FIELDS,
+        "unused": (decode, list),
+        "value": _VALUE,
+        "artifacts": (json.loads, list),
+    },
     CallRecord: {
         "request": (decode, list),
         "arguments": _FIELDS,

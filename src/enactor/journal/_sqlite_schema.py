@@ -89,6 +89,7 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         "ALTER TABLE runs ADD COLUMN owner TEXT",
         "ALTER TABLE runs ADD COLUMN pins TEXT NOT NULL DEFAULT '[]'",
         "ALTER TABLE runs ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE actions ADD COLUMN unused BLOB",
         "ALTER TABLE calls ADD COLUMN taint TEXT",
         "ALTER TABLE calls ADD COLUMN after_exposure INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN delegator TEXT",
@@ -121,8 +122,9 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
             data BLOB NOT NULL)""",
         """CREATE TABLE helper_replies (
             run TEXT NOT NULL, question TEXT NOT NULL, thread TEXT NOT NULL,
-            attempt INTEGER NOT NULL, call TEXT, text TEXT NOT NULL, finish TEXT NOT NULL,
-            usage BLOB NOT NULL, PRIMARY KEY (run, question, thread, attempt))""",
+            attempt INTEGER NOT NULL, call TEXT, epoch INTEGER NOT NULL, text TEXT NOT NULL,
+            finish TEXT NOT NULL, usage BLOB NOT NULL,
+            PRIMARY KEY (run, question, thread, attempt))""",
         """CREATE TABLE sources (
             run TEXT NOT NULL, sha256 TEXT NOT NULL, value BLOB NOT NULL,
             PRIMARY KEY (run, sha256))""",

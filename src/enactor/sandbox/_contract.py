@@ -108,6 +108,7 @@ class Action:
     tape: bytes | None = None  # in a replay: the tapes of its requests and outcome, joined
     # In place of code: saving or loading the variables as action `number` left them. Not on Monty.
     errand: dict[str, Any] | None = None
+    windows: Mapping[str, int] | None = None  # how far a tool may run ahead. Not on Monty.
 
 
 @dataclass(eq=False, slots=True)
@@ -120,6 +121,8 @@ class CallRequest:
     line: int
     size: int = 0  # in bytes, as sent
     tape: bytes | None = None  # opaque: what the code has read of the clock and of entropy
+    loop: int = 0  # the loop that it is a predicted call of, if any
+    ahead: Sequence[Sequence[Any]] = ()  # calls to come in that loop: name, args, kwargs and line
 
 
 @dataclass(slots=True)

@@ -18,6 +18,7 @@ from enactor.sandbox import CallRequest, Outcome
 from enactor.session._driver import Interrupted
 
 if TYPE_CHECKING:
+    from enactor.session._ahead import RunAhead
     from enactor.session._files.tracking import Files
 
 
@@ -153,6 +154,8 @@ class ActionRun:
         self._max_calls = max_calls
         self.on_call: Callable[[str, Call], None] | None = None
         self.files: Files | None = None
+        self.make_ahead: Callable[[], RunAhead] | None = None  # once a loop predicts its calls
+        self._ahead: RunAhead | None = None
         self._outcome: Outcome | None = None
         self._is_interrupted = False
         self._argument_bytes = 0
@@ -169,6 +172,7 @@ class ActionRun:
             event = self.source.next_event(_QUIET if self.gate.has_pending else patience)
             if event is None and self.gate.only_pending_left and self.source.suspend():
                 self._note_pause()
+                self.stop_running_ahead(waits=True)
                 return None
             if job := self._handle(event):
                 Relay(self._next_lone_call).run(job)
@@ -178,9 +182,16 @@ class ActionRun:
             self.gate.stop_asking()
             while not self.gate.is_at_rest:  # each call has its timeout
                 time.sleep(_QUIET)
+            self.stop_running_ahead(waits=False)
             raise Interrupted
         self.gate.abandon()
+        self.stop_running_ahead(waits=self._outcome.status in ("ok", "error"))
         return self._outcome
+
+    def stop_running_ahead(self, *, waits: bool) -> None:
+        if ahead := self._ahead:
+            self._ahead = None
+            ahead.finish(self.record, waits=waits)
 
     def interrupt(self) -> None:
         """Stop the code. `drive` raises `Interrupted` once the calls in flight have ended."""
@@ -208,11 +219,22 @@ class ActionRun:
         if self.files and not self.files.before_call():
             self.source.cancel()
             return None
-        request = asked if isinstance(asked, Request) else self._from_code(asked, earlier)
-        return self.gate.submit(request, partial(self._answer, asked), earlier)
+        if isinstance(asked, Request):
+            return self.gate.submit(asked, partial(self._answer, asked), earlier)
+        request = self._from_code(asked, earlier)
+        if asked.ahead and self.make_ahead:
+            self._ahead = self._ahead or self.make_ahead()
+        if self._ahead and (early := self._ahead.take(asked)):
+            request.early = early
+        job = self.gate.submit(request, partial(self._answer, asked), earlier)
+        if self._ahead and asked.ahead:
+            self._ahead.start(asked)
+        return job
 
     def note_write(self) -> None:
         """A file has been written, perhaps by a call that has untrusted text to put there."""
+        if self._ahead:
+            self._ahead.note_write()
         for tool in [*self.gate.ledger.tainted.values()][:1]:
             self.gate.ledger.account.expose(f"{tool} wrote in the workspace")
 

@@ -151,6 +151,7 @@ class Executor:
         """An action in progress stays open in the journal, so that it can be resumed."""
         if action := self._current:
             action.gate.detach()
+            action.stop_running_ahead(waits=False)
             action.gate.ledger.children.stop("interrupt")
         self._current = self._left_open = None
         if self.files:
@@ -235,6 +236,10 @@ class Executor:
         action.on_call, action.files = self.driver.on_call, self.files
         if self.files:
             self.files.on_write = action.note_write
+        if self._toolbox.windows:
+            from enactor.session._ahead import RunAhead
+
+            action.make_ahead = partial(RunAhead, authority, gate, bool(self.files))
         if authority.approver:
             gate.foresee = partial(self._plan_for_approver, action)
         if earlier:
@@ -375,6 +380,7 @@ class Executor:
 
     def _leave_open(self, action: ActionRun) -> None:
         action.gate.detach()
+        action.stop_running_ahead(waits=False)
         self._current, self._left_open = None, action.record
 
     def _reopen(self, record: ActionRecord, requests: Sequence[Request] | None) -> Report:

@@ -131,7 +131,8 @@ class Interpreter:
         if self.packages:
             self.packages.catch_up(before=action.number)
         tape = b"".join(filter(None, [*(call.tape for call in calls), action.tape]))
-        sandbox.start(Action(action.number, action.source, tools, assigned, tape))
+        windows = self.toolbox.windows
+        sandbox.start(Action(action.number, action.source, tools, assigned, tape, None, windows))
         return sandbox
 
     def stage(self, action: ActionRecord) -> None:
@@ -211,7 +212,8 @@ class Interpreter:
         self._note_unsaved(source)
         if self.packages:
             self.packages.catch_up(before=number)
-        kept = sandbox.start(Action(number, source, self.toolbox.docstrings, assigned))
+        tools, windows = self.toolbox.docstrings, self.toolbox.windows
+        kept = sandbox.start(Action(number, source, tools, assigned, windows=windows))
         if kept is not None and kept != self.state:
             note = f"The interpreter was killed between actions. {self._roll_back(kept)}"
         for name in due:

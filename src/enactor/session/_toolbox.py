@@ -151,6 +151,11 @@ class Toolbox:
             for entry in (*self.tools, *self.tools.builtins)
         }
 
+    @cached_property
+    def windows(self) -> dict[str, int] | None:
+        entries = (*self.tools, *self.tools.builtins)
+        return {entry.python_name: entry.window for entry in entries if entry.window} or None
+
     def spec(self, *, of_agent: bool = False) -> dict[str, Any]:
         """What the journal remembers with a run, and `RunSpec` reads."""
         return self.options.stored(of_agent=of_agent) | {
@@ -243,6 +248,7 @@ class Toolbox:
         if self.skills:
             self.skills.tools = tools
         vars(self).pop("docstrings", None)
+        vars(self).pop("windows", None)
 
     def _let_go(self, holder: object) -> None:
         with self._lock:

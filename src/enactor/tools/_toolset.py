@@ -144,6 +144,13 @@ class Entry:
         self.exposes, self.delegates = provenance.exposes, provenance.delegates
         self._opens, self._rest = provenance.opens, provenance.rest
 
+    @cached_property
+    def window(self) -> int:
+        """How many of its calls may run ahead of a loop."""
+        tool = self.tool
+        is_plain_read = tool.effect == "read" and not (self.is_delegated or self.needs_approval)
+        return tool.concurrency if tool.concurrency and is_plain_read and not any(self.files) else 0
+
     def opens(self, argument: str) -> bool:
         """Whether the tool gets the real values of sealed tokens in this argument."""
         return not self.is_builtin or argument in self._opens

@@ -129,6 +129,8 @@ def _action(action: TracedAction) -> Iterator[Text]:
     yield from _field("note", action.note, "dim")
     for tool, count in Counter(read.tool for read in action.rehearsed).items():
         yield from _field("plan", f"rehearsed {counted(count, 'read')} of {tool}", "dim")
+    for tool, count in Counter(read.tool for read in action.unused).items():
+        yield from _field("unused", f"{counted(count, 'call')} of {tool} ran ahead in vain", "dim")
     denied = f", {counted(len(action.denials), 'denial')}" if action.denials else ""
     timing = f", {spell_seconds(action.seconds)}{denied}"
     yield styled(_label("status"), _status(action.status), (timing, "dim"))

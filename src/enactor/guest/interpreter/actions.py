@@ -139,6 +139,7 @@ class Interpreter:
         if SKILL_NAMES in (request.get("assign") or ()):
             self._skills.begin_action(self._namespace.pop(SKILL_NAMES), request["code"], filename)
         self._toolbox.begin_action(filename, request["code"])
+        self._toolbox.lookahead.begin_action(request.get("windows") or {})
         program = self._compiler.compile(request["code"], filename)
         self._pending_globals = program.pending_globals
         self._channel.accept_calls()

@@ -85,7 +85,7 @@ class Channel:
         self._actions: deque[tuple[int, bytes]] = deque()
         self._last_call = 0
         self._in_flight: dict[int, CallReply] = {}
-        self._held: deque[tuple[bytes, CallReply]] = deque()
+        self._held: deque[tuple[bytes, CallReply, bytes]] = deque()
         self._baton_taken = self._is_paused = False
         self._sleepers: dict[Callable[[], object], None] = {}  # alarms, oldest first
 
@@ -117,7 +117,7 @@ class Channel:
         """Make new calls wait for the next action, and see those already made answered."""
         with self._lock:
             self._accepting = False
-            unanswered = [*self._in_flight.values(), *(reply for _, reply in self._held)]
+            unanswered = [*self._in_flight.values(), *(reply for _, reply, _ in self._held)]
         for reply in unanswered:
             self.wait(reply)
 
@@ -126,8 +126,8 @@ class Channel:
         self.end_calls()
         self._write(self._after_readings(frame(Kind.DONE, number, done)))
 
-    def call(self, body: bytes) -> CallReply:
-        """Send a call, or queue it, without waiting for the answer."""
+    def call(self, body: bytes, ahead: bytes = b"") -> CallReply:
+        """Send a call, or queue it, without waiting for the answer. `ahead` is a frame for it."""
         if self.inherited:
             raise ToolError(
                 "tools cannot be called from a child process: "
@@ -140,9 +140,9 @@ class Channel:
                     raise ToolError("tools can be called only while an action runs")
                 self._action_began.wait()
             if len(self._in_flight) < MAX_CALLS_IN_FLIGHT:
-                self._send(body, reply)
+                self._send(body, reply, ahead)
             else:
-                self._held.append((body, reply))
+                self._held.append((body, reply, ahead))
         return reply
 
     def send_readings(self) -> None:
@@ -265,9 +265,9 @@ class Channel:
             while reply.listeners:
                 reply.listeners.pop(0)()
 
-    def _send(self, body: bytes, reply: CallReply) -> None:
+    def _send(self, body: bytes, reply: CallReply, ahead: bytes) -> None:
         number = self._last_call = (self._last_call + 1) % _CALL_NUMBERS
-        data = self._after_readings(frame(Kind.CALL, number, body))
+        data = self._after_readings(ahead + frame(Kind.CALL, number, body))
         self._in_flight[number] = reply
         self._write(data)
 

@@ -14,12 +14,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from inspect import CO_COROUTINE, isawaitable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 
+from .. import cpython
 from .combinators import finished, is_combinator
 from .pending import PendingCall, settled
 from .positions import AsyncPositions, SyntaxIndex, called_name
+from .prediction import LOOPS
 from .tools import Toolbox
 
 HOOKS_NAME = "__enactor__"  # a builtin; the closing underscores keep classes from mangling it
@@ -78,6 +80,11 @@ class Hooks:
 
     def resumed(self, result: Any) -> Any:
         return result.call if type(result) is _Unawaited else finished(result)
+
+    def looping(self, items: Any, line: int, column: int) -> Any:
+        """What the loop at that place goes through, if it may call a tool that can run ahead."""
+        lookahead, caller = self._toolbox.lookahead, cpython.frame_at(1)
+        return lookahead.watch(items, caller, line, column) if lookahead.windows else items
 
     def unshadowed(self, callee: Any, name: str) -> Callable[..., Any] | Any:
         """A callee spelled like a tool or a builtin, whose name may by now hold a result."""
@@ -189,7 +196,9 @@ def may_need_rewrite(source: str, namespace: Mapping[str, object], toolbox: Tool
     words = set(_WORD.findall(source))
     if not words.isdisjoint(_TRIGGERS) or ("except" in words and _BARE_EXCEPT.search(source)):
         return True
-    if _may_hide_builtin(source, words, namespace):
+    if _may_hide_builtin(source, words, namespace) or (
+        "for" in words and toolbox.lookahead.windows
+    ):
         return True
     tools = words & toolbox.stubs.keys()
     return bool(tools) and (
@@ -219,6 +228,8 @@ def rewrite(module: ast.Module, namespace: Mapping[str, object], toolbox: Toolbo
     tools = {n for n in names if n in toolbox.stubs or toolbox.starter(namespace.get(n))}
     suspending = [call for call in suspension_points(tree, tools) if call not in positions.calls]
 
+    loops = [*_loops_to_watch(tree, positions, namespace, toolbox)]
+
     # Nodes are replaced first, while each is still where the index says.
     for call in suspending:
         tree.replace(call, _at(call, ast.Await(_hook("resumed", call))))
@@ -244,7 +255,34 @@ def rewrite(module: ast.Module, namespace: Mapping[str, object], toolbox: Toolbo
     for handler in filter(_catches_exits, tree.all(ast.ExceptHandler)):
         check = ast.Expr(_at(handler, ast.Call(_hook_named("stop_if_answered", handler), [], [])))
         handler.body.insert(0, _at(handler, check))
+    for loop in loops:
+        clause = loop if isinstance(loop, ast.For) else loop.generators[0]
+        place = (_at(clause.iter, ast.Constant(each)) for each in _start(loop))
+        clause.iter = _hook("looping", clause.iter, *place)
     return positions.globals
+
+
+def _loops_to_watch(
+    tree: SyntaxIndex, positions: AsyncPositions, namespace: Mapping[str, object], toolbox: Toolbox
+) -> Iterator[Any]:
+    """Those that may wait for call after call of a tool that can run ahead."""
+    if not (windows := toolbox.lookahead.windows):
+        return
+    functions: tuple[Any, ...] = (*tree.all(ast.FunctionDef), *tree.all(ast.AsyncFunctionDef))
+    defined = {node.name for node in functions}
+
+    def may_lead_there(name: str | None) -> bool:
+        value = namespace.get(name or "")
+        is_own = type(value) is FunctionType and value.__code__.co_filename.startswith("<")
+        return name in windows or name in defined or is_own
+
+    for loop in (node for kind in LOOPS for node in tree.all(kind)):
+        calls = [node for node in ast.walk(loop) if isinstance(node, ast.Call)]
+        started = (call for call in calls if call in positions.calls)
+        is_serial = all(isinstance(tree.parent[call], ast.Await) for call in started)
+        is_async = any(clause.is_async for clause in getattr(loop, "generators", ()))
+        if is_serial and not is_async and any(may_lead_there(called_name(c)) for c in calls):
+            yield loop
 
 
 def _catches_exits(handler: ast.ExceptHandler) -> bool:

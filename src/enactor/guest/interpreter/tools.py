@@ -12,6 +12,7 @@ from ..wire.values import encode
 from .channel import Answered, CallReply, Channel, ToolError
 from .display import Shown, show_answer
 from .encoding import encode_call
+from .lookahead import Lookahead
 from .pending import PendingCall, outcome
 
 Starter = Callable[..., PendingCall]
@@ -30,6 +31,7 @@ class Toolbox:
         self._names: dict[Callable[..., Any], str] = {}  # withdrawn tools too: aliases outlive them
         self._filename = ""
         self._unclaimed: dict[PendingCall, None] = {}
+        self.lookahead = Lookahead(self.name_of, _encode_predicted)
 
     def replace(self, docs: dict[str, str]) -> None:
         """Make `docs` the set of tools. A variable that has a tool's name is left alone."""
@@ -70,8 +72,8 @@ class Toolbox:
                     lines.append(f"A call of {call.tool} that was never awaited failed: {error}")
         return lines
 
-    def name_of(self, function: Callable[..., Any]) -> str | None:
-        return self._names.get(function)
+    def name_of(self, function: object) -> str | None:
+        return self._names.get(function) if type(function) is FunctionType else None
 
     def stub_of(self, name: str) -> Callable[..., Any]:
         """Even of a tool that is gone: the gate will say so."""
@@ -133,7 +135,8 @@ class Toolbox:
             args, kwargs, hint = _with_schema(name, args, kwargs)
         body = encode_call(name, args, kwargs, self._calling_line())
         self.stop_if_answered()
-        reply = self._channel.call(body)
+        ahead = self.lookahead.ahead_of(name, args, kwargs) if self.lookahead.loops else b""
+        reply = self._channel.call(body, ahead)
         reply.hint = hint
         return reply
 
@@ -142,6 +145,12 @@ class Toolbox:
         while frame is not None and frame.f_code.co_filename != self._filename:
             frame = frame.f_back
         return (frame.f_lineno or 0) if frame else 0
+
+
+def _encode_predicted(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int) -> bytes:
+    if name in hints.TAKERS:
+        args, kwargs, _ = _with_schema(name, args, kwargs)
+    return encode_call(name, args, kwargs, line)
 
 
 def _with_schema(

@@ -8,6 +8,7 @@ from .values import Malformed
 MAX_GUEST_FRAME = 64 * 2**20
 MAX_HOST_FRAME = 1024 * 2**20
 MAX_TAPE = 32 * 2**20  # for each action
+MAX_AHEAD_BYTES = 2**20  # of the calls that one message predicts
 MAX_CALLS_IN_FLIGHT = 256  # the guest holds further calls back; sending more is a violation
 
 _HEADER = struct.Struct("<IBI")  # length of the body, kind, number
@@ -18,6 +19,7 @@ class Kind(IntEnum):
 
     # Host to guest.
     RUN = 1  # number: the action. Body: {"code", "tools": {name: doc} or None, "assign", "tape"}
+    # "windows" may say for some tools how many of their calls can run ahead of a loop.
     # With "errand" in place of "code", it saves or loads the variables of that action.
     RESULT = 2  # number: the call. Body: the tool's value
     FAILURE = 3  # number: the call. Body: the text of the ToolError
@@ -25,6 +27,7 @@ class Kind(IntEnum):
     # Guest to host.
     CALL = 4  # number: the call. Body: [name, args, kwargs, line]
     DONE = 5  # number: the action. Body: {"status", "value", "text", "error", "final", "variables"}
+    AHEAD = 8  # number: a loop of the next CALL's. Body: [line, CALL body] of those to come in it
     TAPE = 6  # Body: raw bytes to keep with the next CALL or DONE; a replay's RUN has them joined
     # The host sends a TAPE too: what a rehearsal drew, for the action to draw again.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from enactor.guest.wire import images
 from enactor.guest.wire.frames import (
+    MAX_AHEAD_BYTES,
     MAX_CALLS_IN_FLIGHT,
     MAX_GUEST_FRAME,
     MAX_TAPE,
@@ -36,6 +37,7 @@ class Connection:
         self._reader = FrameReader(MAX_GUEST_FRAME)
         self._frames: deque[tuple[Kind, int, bytes]] = deque()
         self._tape, self._tape_bytes = bytearray(), 0
+        self._ahead: tuple[int, list[list[Any]]] | None = None  # for the next call
         self._lock = threading.Lock()  # guards all below
         self._outbox: deque[memoryview] = deque()
         self._unanswered: dict[CallRequest, int] = {}
@@ -129,12 +131,17 @@ class Connection:
     def next_event(self) -> CallRequest | Outcome | None:
         """The next whole frame. Raises `Malformed` if it is not what an honest worker sends."""
         self._gather_tape()
+        if self._frames and self._frames[0][0] is Kind.AHEAD and not self._ahead:
+            _, loop, calls = self._frames.popleft()
+            self._ahead = loop, _parse_ahead(calls)
         if not self._frames or (self._proxied and self._frames[0][0] is Kind.DONE):
             return None
         kind, number, body = self._frames.popleft()
         event: CallRequest | Outcome
         if kind is Kind.CALL:
             event = self._admit(number, _parse_call(decode_untrusted(body), len(body)))
+            if self._ahead:
+                (event.loop, event.ahead), self._ahead = self._ahead, None
         elif kind is Kind.DONE and number == self._action and not self._unanswered:
             event = _parse_done(decode_untrusted(body))
         else:
@@ -194,6 +201,19 @@ def _parse_call(body: Any, size: int) -> CallRequest:
         if 0 <= line < 2**31 and len(name) < 1024 and _TEXT.issuperset(map(type, kwargs)):
             return CallRequest(name, args, kwargs, line, size)
     raise Malformed("a call of the wrong shape")
+
+
+def _parse_ahead(body: bytes) -> list[list[Any]]:
+    rows = decode_untrusted(body) if len(body) <= 2 * MAX_AHEAD_BYTES else None
+    if type(rows) is not list or len(rows) > MAX_CALLS_IN_FLIGHT:
+        raise Malformed("too many predicted calls")
+    calls = []
+    for row in rows:
+        if type(row) is not list or [*map(type, row)] != [int, bytes] or not 0 <= row[0] < 2**31:
+            raise Malformed("a predicted call of the wrong shape")
+        call = _parse_call(decode_untrusted(row[1]), 0)
+        calls.append([call.name, call.args, call.kwargs, row[0]])
+    return calls
 
 
 def _parse_done(body: Any) -> Outcome:

@@ -58,11 +58,9 @@ class SupervisedSandbox:
         self._running = action.number
         tools = None if action.tools is self._tools_sent else action.tools
         self._is_errand = action.errand is not None
-        body = encode(
-            {"errand": action.errand, "tools": tools}
-            if self._is_errand
-            else {"code": action.code, "tools": tools, "assign": action.assign, "tape": action.tape}
-        )
+        request = {"code": action.code, "assign": action.assign, "tape": action.tape}
+        request = {"errand": action.errand} if self._is_errand else request
+        body = encode({**request, "tools": tools, "windows": action.windows})
         self._tools_sent = action.tools
         self._tell(control.RUNNING)
         self._connection.begin(action.number, body)

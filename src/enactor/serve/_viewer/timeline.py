@@ -138,6 +138,7 @@ def _action(action: TracedAction) -> dict[str, Any]:
         "groups": [_group(calls) for calls in group_calls(action.calls)],
         "children": [_child(call.child) for call in action.calls if call.child],
         "rehearsed": Counter(read.tool for read in action.rehearsed).most_common(),
+        "unused": Counter(read.tool for read in action.unused).most_common(),
         "stdout": shorten(action.stdout),
         "stderr": shorten(action.stderr),
         "value": None if action.value is None else show_value(action.value),

@@ -67,8 +67,8 @@ function actionBlock(run, first) {
     const keyOf = ({ line, tool, status, decision, decidedBy }) => JSON.stringify([line, tool, status, decision, decidedBy]);
     sync(groups, action.groups, keyOf, (group) => groupBlock(run, action.number, group));
     sync(children, action.children, (child) => child.id, childRow);
-    const rehearsed = action.rehearsed.map(([tool, count]) => `${tool} × ${number(count)}`).join(", ");
-    showParts(results, [["read ahead", rehearsed], ["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
+    const counts = (reads) => reads.map(([tool, count]) => `${tool} × ${number(count)}`).join(", ");
+    showParts(results, [["read ahead", counts(action.rehearsed)], ["ran ahead, unused", counts(action.unused)], ["stdout", action.stdout], ["stderr", action.stderr], ["value", action.value]]);
     files.update(action);
     showParts(failures, [["error", action.error], ["note", action.note]]);
   });
