@@ -38,11 +38,12 @@ TARGETS = [
     ("new_session", "Monty, own process", 1),
     ("new_session", "ipykernel", 1 / 100),
     ("action", "Monty", 2),
-    ("tool_call", "Monty", 1),
+    ("action_back_to_back", "Monty", 10),
+    ("tool_call", "Monty", 2),
     ("concurrent_calls", "exec", 1.3),
     ("rows", "Monty", 1 / 2),
     ("cpu_loop", "exec", 1.1),
-    ("cold_start", "Monty", 2),
+    ("cold_start", "Monty", 1.5),
     ("idle_memory", "ipykernel", 1 / 6),
 ]
 
