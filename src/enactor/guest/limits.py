@@ -7,6 +7,7 @@ import resource
 import threading
 
 from . import process_tree
+from .census import Census
 from .disk_usage import Growth
 from .scratch import Scratch, size_on_disk
 from .wire.control import Spec, writable_workspace
@@ -29,9 +30,10 @@ class Watchdog:
         self._growth: Growth | None = None  # from the first action, for which a spare may wait long
         self._baseline = _memory(os.getpid(), "status", _HELD)
         self._cpu_at_start: float | None = None
+        self._census: Census | None = None
 
     def start_action(self) -> None:
-        self._cpu_at_start = None
+        self._cpu_at_start = self._census = None
 
     def mark_workspace(self, worker: int | None) -> None:
         """Code is about to run, or to go on after a pause."""
@@ -40,9 +42,20 @@ class Watchdog:
         if self._growth:
             self._growth.start_action(worker)
 
-    def check(self, worker: int, checkpoint: int | None, *, is_idle: bool = False) -> str | None:
+    def check(
+        self, worker: int, checkpoint: int | None, *, is_idle: bool = False, is_tick: bool = False
+    ) -> str | None:
         """The name of the field of `Limits` that is exceeded, if one is, or "workspace"."""
-        everyone = list(process_tree.descendants())
+        if not (is_tick and self._census and self._census.still_holds()):
+            self._census = Census()
+            if exceeded := self._check_processes(self._census.everyone, worker, checkpoint):
+                self._census = None
+                return exceeded
+        return self._check_disk(self._census.everyone, is_idle)  # which fills with little work
+
+    def _check_processes(
+        self, everyone: list[process_tree.Process], worker: int, checkpoint: int | None
+    ) -> str | None:
         active = [process for process in everyone if process.pid != checkpoint]
         tasks = sum(process.threads for process in active)
         if tasks > self._spec["processes"] + CHECKPOINT_PROCESSES:
@@ -51,8 +64,9 @@ class Watchdog:
             _yield_to_other_sessions(active, worker, crowd)
         if self._over_memory(everyone, checkpoint):
             return "memory_mb"
-        if self._over_cpu(everyone):
-            return "seconds"
+        return "seconds" if self._over_cpu(everyone) else None
+
+    def _check_disk(self, everyone: list[process_tree.Process], is_idle: bool) -> str | None:
         disk = self._spec["disk_mb"] * _MB
         if self._scratch and self._scratch.exceeds(disk - _deleted_but_open(everyone)):
             return "disk_mb"

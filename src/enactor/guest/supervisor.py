@@ -74,7 +74,7 @@ class Supervisor:
     def _tick(self) -> None:
         started = time.monotonic()
         self._follow_pace()
-        self._enforce_limits()
+        self._enforce_limits(is_tick=True)
         if self._idle_since is not None and started - self._idle_since >= _CHECKPOINT_WINDOW:
             self._freeze()
         # Measuring a large session is slow; spend at most a fifth of a core on it.
@@ -119,13 +119,13 @@ class Supervisor:
             process_tree.thaw()
         self._next_tick = time.monotonic() + _TICK
 
-    def _enforce_limits(self) -> None:
+    def _enforce_limits(self, *, is_tick: bool = False) -> None:
         self._note_exits(process_tree.reap())
         if self._worker is None:
             return
         parked = self._parked.current.pid if self._parked.current else None
         is_idle = self._idle_since is not None
-        if exceeded := self._watchdog.check(self._worker, parked, is_idle=is_idle):
+        if exceeded := self._watchdog.check(self._worker, parked, is_idle=is_idle, is_tick=is_tick):
             self._stop(exceeded)
 
     def _stop(self, exceeded: str | None = None) -> None:
