@@ -1,5 +1,6 @@
 """The list of commands. Only the one that is asked for is imported, so that starting is quick."""
 
+import atexit
 import inspect
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from enactor._errors import UsageError
+from enactor._loading import loading, skip_teardown
 from enactor.cli._exit import guarded
 
 # Each is the function `main` of the module with its name in `_commands`.
@@ -34,7 +36,8 @@ COMMANDS = {
 
 def load_command(name: str) -> Any:
     """Typer's parser for one command."""
-    work = import_module(f"enactor.cli._commands.{name}").main
+    with loading():
+        work = import_module(f"enactor.cli._commands.{name}").main
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
     single.command(name, help=f"{COMMANDS[name]}\n\n{inspect.getdoc(work) or ''}".strip())(work)
     return typer.main.get_command(single)
@@ -106,4 +109,5 @@ def dispatch(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    atexit.register(skip_teardown)
     sys.exit(dispatch(sys.argv[1:]))

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import UsageError, missing_extra
+from enactor._loading import loading
 from enactor._text import nearest
 from enactor.models._endpoint import Api, Endpoint, RequestSettings
 from enactor.models._keys import KEY_VARIABLE, checked_url, find_key, is_within
@@ -92,9 +93,10 @@ class ProviderModel:
 
     async def _make_client(self, _: object) -> ProviderClient:
         # Loading an SDK takes about a second, which only a request should have to pay.
-        from enactor.models._adapter.client import ProviderClient
+        with loading():
+            from enactor.models._adapter.client import ProviderClient
 
-        client = self._made_client() or ProviderClient(self.endpoint)
+            client = self._made_client() or ProviderClient(self.endpoint)
         self._client = request_loop(), client
         return client
 

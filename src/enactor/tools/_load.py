@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from enactor._errors import UsageError
+from enactor._loading import note_users_code
 from enactor._user_text import NotText, decode_python
 from enactor.tools._contract import clip
 from enactor.tools._frameworks import framework_of
@@ -84,6 +85,7 @@ def required_tools(module: ModuleType, path: str | os.PathLike[str]) -> list[obj
 
 
 def _run(file: Path) -> ModuleType:
+    note_users_code()
     name = _module_name(file)
     loader = importlib.machinery.SourceFileLoader(name, str(file))
     module = ModuleType(name)
