@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from enactor import _threads
 from enactor._errors import UsageError
+from enactor._loading import loading
 from enactor.sandbox import module_names, warm_up
 from enactor.session import Driver
 
@@ -87,9 +88,9 @@ class Session:
     ) -> None:
         preload = module_names(preload)
         warm_up(backend, preload)
-        # Imported while the fork server starts, which shortens a cold start by a fifth.
-        from enactor.agent import toolbox_for
-        from enactor.session import LiveSession, Options
+        with loading():  # only now, so that the fork server starts meanwhile
+            from enactor.agent import toolbox_for
+            from enactor.session import LiveSession, Options
 
         options = Options.of(
             limits=limits,

@@ -12,6 +12,7 @@ import pytest
 from enactor import sandbox
 from enactor.cli._commands.doctor import checks, diagnosis
 from enactor.cli._commands.doctor.drift import find_drift
+from enactor.sandbox._native import booting
 from enactor.sandbox._native import fork_server as native
 from tests.support.containers import container_backend
 from tests.support.machines import MACHINES, NO_LANDLOCK, NO_SECCOMP, fork_server
@@ -79,12 +80,12 @@ def test_a_lower_tier_is_explained(enactor, machine, monkeypatch):
 
 
 def test_a_server_that_inherits_the_environment_fails(enactor, machine, monkeypatch):
-    built = native._environment
+    built = booting._environment
 
     def leaky():
         return built() | {checks.SECRET_NAME: os.environ.get(checks.SECRET_NAME, "")}
 
-    monkeypatch.setattr(native, "_environment", leaky)
+    monkeypatch.setattr(booting, "_environment", leaky)
     machine("")
     done = enactor("doctor")
     assert done.status == 1

@@ -9,7 +9,7 @@ import pytest
 from enactor import Session
 from enactor.cli._commands.doctor import checks
 from enactor.cli._commands.doctor.checks import SECRET_NAME
-from enactor.sandbox._native import fork_server as native
+from enactor.sandbox._native import booting
 from enactor.sandbox._supervised.connection import Connection
 from tests.support.machines import MACHINES, fork_server, use
 
@@ -97,8 +97,8 @@ def test_a_syntax_error_is_not_taken_for_a_gap_in_montys_subset(monkeypatch):
 
 
 def test_a_secret_that_was_only_cleared_from_os_environ_is_found(open_session, monkeypatch):
-    environment = native._environment() | {SECRET_NAME: "hush"}
-    monkeypatch.setattr(native, "_environment", lambda: environment)
+    environment = booting._environment() | {SECRET_NAME: "hush"}
+    monkeypatch.setattr(booting, "_environment", lambda: environment)
     session = open_session(f"{LANDLOCK_OFF}del os.environ[{SECRET_NAME!r}]")
     assert checks.host_secret(session, "hush").verdict == "failed"
 

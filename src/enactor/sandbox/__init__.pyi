@@ -1,10 +1,7 @@
 from ._backends import Backend as Backend
-from ._backends import module_names as module_names
 from ._backends import open_sandbox as open_sandbox
-from ._backends import preloaded_modules as preloaded_modules
 from ._backends import refuse_if_readable as refuse_if_readable
 from ._backends import resolve_backend as resolve_backend
-from ._backends import warm_up as warm_up
 from ._container.options import Container as Container
 from ._contract import NOTHING as NOTHING
 from ._contract import Access as Access
@@ -20,5 +17,8 @@ from ._native.folder_rules import paths_to_protect as paths_to_protect
 from ._native.folder_rules import refuse_if_private as refuse_if_private
 from ._native.fork_server import shared_server as shared_server
 from ._native.program import confine as confine
+from ._preload import module_names as module_names
+from ._preload import preloaded_modules as preloaded_modules
+from ._preload import warm_up as warm_up
 from ._screen import MOVE as MOVE
 from ._screen import last_states as last_states

@@ -1,7 +1,6 @@
 """Choosing a backend. `auto` goes by the platform alone: it never falls back in silence."""
 
 import sys
-from collections.abc import Iterable
 from importlib.util import find_spec
 
 from enactor._errors import SandboxError, UsageError, missing_extra
@@ -23,29 +22,6 @@ def resolve_backend(backend: Backend) -> Backend:
     if backend == "auto":
         return "native" if sys.platform == "linux" else "monty"
     return Container() if backend == "container" else backend
-
-
-def module_names(preload: Iterable[str]) -> tuple[str, ...]:
-    names = (preload,) if isinstance(preload, str) else tuple(preload)
-    for name in names:
-        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
-            raise UsageError(f"`preload` holds names of modules, not {name!r}.")
-    return names
-
-
-def warm_up(backend: Backend, preload: tuple[str, ...]) -> None:
-    """Start in the background what `open_sandbox` would have to wait for."""
-    if sys.platform == "linux" and str(resolve_backend(backend)).startswith("native"):
-        from enactor.sandbox._native.fork_server import shared_server
-
-        shared_server(preload)
-
-
-def preloaded_modules(preload: tuple[str, ...]) -> list[str]:
-    """The top-level modules that a native sandbox starts with, because of `preload`."""
-    from enactor.sandbox._native.fork_server import shared_server
-
-    return list(shared_server(preload).facts()["modules"]) if preload else []
 
 
 def refuse_if_readable(backend: Backend, preload: tuple[str, ...], what: str, path: str) -> None:

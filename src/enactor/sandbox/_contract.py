@@ -14,18 +14,6 @@ from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire.images import Picture
 from enactor.sandbox._screen import Screen
 
-_THREADS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
-
-GUEST_ENVIRONMENT = {
-    "LANG": "C.UTF-8",
-    "USER": "sandbox",
-    "PYTHONHASHSEED": "0",  # the same order of sets in every run
-    "MALLOC_ARENA_MAX": "2",
-    "MPLBACKEND": "Agg",
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # or pandas could not be preloaded
-    **dict.fromkeys(_THREADS, "1"),
-}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:

@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args
 
+from enactor import workspace as workspaces
 from enactor._errors import UsageError
 from enactor.gate import Approver, Budget, Policy
 from enactor.journal import Location
 from enactor.sandbox import Backend, Limits, module_names, resolve_backend
 from enactor.tools import ToolSearch
-from enactor.workspace import Workspace, WorkspaceLike, as_workspace, remembered
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model as LibraryModel
 
     from enactor.models import Model
     from enactor.session._builtins.skills import SkillsFolder
+    from enactor.workspace import Workspace, WorkspaceLike
 
 Mode = Literal["direct", "code", "hybrid", "auto"]
 Style = Literal["direct", "code", "hybrid", "text"]  # how a model acts in one step
@@ -41,7 +42,7 @@ class Options:
     preload: tuple[str, ...] = ()
     search: ToolSearch = field(default_factory=ToolSearch)
     skills: "SkillsFolder | None" = None
-    workspace: Workspace | None = None
+    workspace: "Workspace | None" = None
     deps: Any = field(default=None, repr=False)  # of a bare session, as is `metadata`
     metadata: Mapping[str, Any] | None = None
     launch: Mapping[str, Any] | None = None  # a command's files, for `enactor resume` to find
@@ -83,7 +84,7 @@ class Options:
         object.__setattr__(self, "preload", module_names(self.preload))
         object.__setattr__(self, "backend", resolve_backend(self.backend))
         if self.workspace is not None:
-            object.__setattr__(self, "workspace", as_workspace(self.workspace))
+            object.__setattr__(self, "workspace", workspaces.as_workspace(self.workspace))
 
     @property
     def style(self) -> Style:
@@ -105,7 +106,7 @@ class Options:
             "backend": backend if isinstance(backend, str) else "container",
             "container": None if isinstance(backend, str) else vars(backend),
             "preload": self.preload,
-            "workspace": self.workspace and remembered(self.workspace),
+            "workspace": self.workspace and workspaces.remembered(self.workspace),
             "cli": self.launch,
         }
         if self.base_url:
@@ -205,7 +206,7 @@ class SessionKeywords(TypedDict, total=False):
     preload: Iterable[str]
     search: ToolSearch | None
     skills: "SkillsFolder | None"
-    workspace: WorkspaceLike | None
+    workspace: "WorkspaceLike | None"
     deps: Any
     metadata: Mapping[str, Any] | None
     helper_model: "str | Model | LibraryModel | None"

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from enactor._errors import UsageError
-from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._context import CONTEXT_TO_COME, injected_by, is_context
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, check_keys
 from enactor.tools._schemas import edited, without_marks
@@ -253,6 +252,8 @@ def takes_receiver(function: Any) -> bool:
 def _copy(arguments: Arguments) -> Arguments:
     if SCALARS.issuperset(map(type, arguments.values())):
         return dict(arguments)
+    from enactor.guest.wire.values import CannotCross, plain  # defining a tool does without it
+
     try:
         return {key: plain(value, key) for key, value in arguments.items()}
     except CannotCross as error:

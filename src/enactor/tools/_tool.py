@@ -26,7 +26,6 @@ from typing import (
 from enactor._errors import UsageError
 from enactor._text import nearest
 from enactor._threads import Slots
-from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
 from enactor.tools._frameworks import adopted_one
 from enactor.tools._functions import as_offered, contract_of, name_of, takes_receiver
@@ -147,6 +146,10 @@ def _examples(examples: Iterable[Mapping[str, Any]], contract: Contract) -> tupl
     listed = list(examples) if isinstance(examples, Iterable) else [examples]
     if not all(isinstance(example, Mapping) for example in listed):
         raise UsageError("examples must be a list of dicts, each the arguments of one call.")
+    if not listed:
+        return ()
+    from enactor.guest.wire.values import CannotCross, plain  # slow to import
+
     copies = []
     for number, example in enumerate(listed, 1):
         try:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from enactor._errors import SandboxError
 from enactor.sandbox._container.options import Container
-from enactor.sandbox._contract import GUEST_ENVIRONMENT, Limits
+from enactor.sandbox._contract import Limits
+from enactor.sandbox._processes import GUEST_ENVIRONMENT
 
 # python:3.12-slim, for every platform.
 DEFAULT_IMAGE = (

@@ -26,7 +26,8 @@ from enactor.sandbox._container.engine import (
 from enactor.sandbox._container.options import Container
 from enactor.sandbox._container.relay import ContainerProcess
 from enactor.sandbox._contract import Limits, Sandbox
-from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
+from enactor.sandbox._processes import explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes
 from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
 _NO_PYTHON = re.compile(r"python3.*(not found|no such file)|unknown option: -P", re.IGNORECASE)

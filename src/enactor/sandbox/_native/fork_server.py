@@ -2,9 +2,7 @@
 
 import atexit
 import contextlib
-import importlib.util
 import os
-import site
 import subprocess
 import sys
 import tempfile
@@ -16,11 +14,11 @@ from typing import Any
 from enactor import _threads
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
-from enactor.sandbox._contract import GUEST_ENVIRONMENT, NOTHING, Access, Limits, Sandbox
+from enactor.sandbox._contract import NOTHING, Access, Limits, Sandbox
+from enactor.sandbox._native.booting import BOOT, Booted
 from enactor.sandbox._native.errors import CannotConfine, TierUnavailable
-from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
-
-BOOT = os.path.join(os.path.dirname(os.path.dirname(control.__file__)), "boot.py")
+from enactor.sandbox._processes import explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes
 
 _NO_EGRESS = (
     "`egress` needs the namespaced tier ({}): without a network namespace, the proxy's port would "
@@ -67,32 +65,8 @@ def grant(spec: control.Spec, access: Access, readable: Sequence[str]) -> None:
 class ForkProcess:
     """For one thread at a time."""
 
-    def __init__(self, preload: tuple[str, ...], boot: str) -> None:
-        try:
-            temporary = tempfile.gettempdir()
-        except OSError:
-            raise SandboxError("No temporary folder is writable. Set TMPDIR to one.") from None
-        with explaining_shortage(), contextlib.ExitStack() as on_failure:
-            ours, theirs = map(on_failure.enter_context, control.pair())
-            # Not a pipe, which a preloaded module's warnings could fill while nobody reads it.
-            errors = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
-            # By exec, with a built environment: a fork of the host would hold all of its secrets.
-            # Not -I, which would ignore the hash seed.
-            command = [sys.executable, "-S", "-s", "-P", "-X", "utf8", boot]
-            command += [str(theirs.fileno()), temporary, " ".join(preload)]
-            self.popen = subprocess.Popen(
-                command + package_folders(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                pass_fds=[theirs.fileno()],
-                env=_environment(),
-                cwd="/",
-                start_new_session=True,  # Ctrl-C is the host's to handle
-            )
-            on_failure.pop_all()
-        theirs.close()
-        self._socket, self._errors = ours, errors
+    def __init__(self, booted: Booted) -> None:
+        self.popen, self._socket, self._errors = booted.popen, booted.socket, booted.errors
         self._hello: dict[str, Any] | None = None
 
     @property
@@ -143,32 +117,12 @@ class ForkProcess:
         return said[-1] if said else f"status {status}"
 
 
-def _environment() -> dict[str, str]:
-    inherited = ("LD_LIBRARY_PATH", "TZ", "OPENBLAS_CORETYPE")
-    return {
-        "PATH": "/usr/bin:/bin",
-        **GUEST_ENVIRONMENT,
-        **{name: os.environ[name] for name in inherited if name in os.environ},
-    }
-
-
-def package_folders() -> list[str]:
-    """Where installed packages are. The rest of `sys.path` is the user's own code."""
-    installed = {*site.getsitepackages()}
-    codec = importlib.util.find_spec("msgpack")
-    if codec and codec.origin and "site-packages" not in codec.origin:
-        installed.add(os.path.dirname(os.path.dirname(codec.origin)))
-    return [
-        os.path.abspath(folder)
-        for folder in sys.path
-        if folder in installed or folder.endswith(("site-packages", "dist-packages"))
-    ]
-
-
 class ForkServer:
     """Starts at once and in the background, so the host can do other work meanwhile."""
 
-    def __init__(self, preload: tuple[str, ...], boot: str = BOOT) -> None:
+    def __init__(
+        self, preload: tuple[str, ...], boot: str = BOOT, booted: Booted | None = None
+    ) -> None:
         self._preload, self._boot = preload, boot
         self._lock = threading.RLock()
         self._spare: tuple[object, Pipes] | None = None
@@ -176,7 +130,7 @@ class ForkServer:
         self._closed = False
         self.best_tier: str | None = None  # known once a sandbox has started
         self.why_not_namespaced: str | None = None
-        self.process = ForkProcess(preload, boot)
+        self.process = ForkProcess(booted or Booted(preload, boot))
 
     def launch(
         self, limits: Limits, tier: str | None, access: Access = NOTHING
@@ -224,7 +178,7 @@ class ForkServer:
 
     def _restart(self) -> None:
         self._stop()
-        self.process = ForkProcess(self._preload, self._boot)
+        self.process = ForkProcess(Booted(self._preload, self._boot))
 
     def _stop(self) -> None:
         self._drop_spare()
@@ -319,10 +273,13 @@ def open_native(
     return SupervisedSandbox(lambda: server.launch(limits, tier, access), limits)
 
 
-def shared_server(preload: tuple[str, ...]) -> ForkServer:
+def shared_server(preload: tuple[str, ...], booted: Booted | None = None) -> ForkServer:
+    """`booted` is a process for it that was started ahead."""
     with _servers_lock:
         if preload not in _servers:
-            _servers[preload] = ForkServer(preload)
+            _servers[preload] = ForkServer(preload, booted=booted)
+        elif booted:  # another thread was first
+            ForkProcess(booted).stop()
         return _servers[preload]
 
 

@@ -16,7 +16,8 @@ def confine(command: Sequence[str], readable: Sequence[str], limits: Limits) -> 
     """It may read its own file and `readable`, besides what code may. It has no network."""
     if sys.platform != "linux":
         raise SandboxError("Only Linux can start a program in the sandbox. Start it on the host.")
-    from enactor.sandbox._native.fork_server import BOOT, new_spec, package_folders, shared_server
+    from enactor.sandbox._native.booting import BOOT, package_folders
+    from enactor.sandbox._native.fork_server import new_spec, shared_server
 
     program = shutil.which(command[0])
     if program is None:

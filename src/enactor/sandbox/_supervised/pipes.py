@@ -5,25 +5,11 @@ import io
 import os
 import resource
 import socket
-from collections.abc import Iterator
 from typing import Any
 
-from enactor._errors import SandboxError
 from enactor.guest.wire import control
 
 _ANSWER_SECONDS = 30.0  # seconds that a supervisor gets to answer, on however loaded a machine
-
-
-@contextlib.contextmanager
-def explaining_shortage() -> Iterator[None]:
-    """Around whatever takes descriptors or a process from the host."""
-    try:
-        yield
-    except OSError as error:
-        raise SandboxError(
-            f"Cannot start a sandbox: {error.strerror}. Close sessions that you no longer need, "
-            "or raise the limits on open files and processes (ulimit)."
-        ) from None
 
 
 class Pipes:

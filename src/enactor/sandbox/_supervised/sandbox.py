@@ -13,8 +13,9 @@ from enactor._threads import spell
 from enactor.guest.wire import control
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
+from enactor.sandbox._processes import explaining_shortage
 from enactor.sandbox._supervised.connection import Connection
-from enactor.sandbox._supervised.pipes import Pipes, explaining_shortage
+from enactor.sandbox._supervised.pipes import Pipes
 
 if TYPE_CHECKING:
     from enactor.sandbox._supervised.proxy import Proxy
