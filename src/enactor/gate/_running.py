@@ -16,7 +16,7 @@ from enactor.gate._execution import Execution, describe
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.gate._sealing import Sealer, Shaped
-from enactor.guest.wire.values import CannotCross, encode_foreign
+from enactor.guest.wire.values import CannotCross, decode, encode, encode_foreign
 from enactor.journal import MAX_RESULT_BYTES, CallRecord, CallStatus
 from enactor.tools import (
     ByCaller,
@@ -77,10 +77,20 @@ def _adopt(ledger: Ledger, ticket: Ticket, run: Callable[[], _threads.Job | None
 
     def take(outcome: "Future[CallRecord]") -> None:
         made = outcome.result()
+        is_usable = made.status in ("ok", "error")
+        given: bytes | str = made.result or made.error or ""
+        if is_usable and (vault := ledger.account.vault):  # more may have become private since
+            try:
+                given = (
+                    encode(vault.scrub(decode(made.result))) if made.result else vault.scrub(given)
+                )
+                made.traceback = vault.scrub(made.traceback)
+            except RecursionError:
+                is_usable = False
         with ledger.lock:
-            if made.status in ("ok", "error"):
+            if is_usable:
                 record.started, record.traceback = made.started, made.traceback
-                ledger.settle(ticket, made.status, made.result or made.error or "")
+                ledger.settle(ticket, made.status, given)
             elif record.id in ledger.open:
                 _threads.spawn(run())
 
