@@ -1,7 +1,9 @@
 """A plain loop's reads run ahead of the code, and nothing that it can see changes."""
 
 import asyncio
+import sys
 import threading
+from traceback import walk_stack
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from enactor import Agent, Budget, Policy, Session, ToolError, tool
 from enactor.agent import load_trace
 from enactor.journal import reading
 from tests.support.helpers import Helper, code, data_in
+from tests.support.processes import eventually
 
 N = 4
 
@@ -84,6 +87,23 @@ class Row:
         "for k in keys:\n    if k == 2: continue\n    print(get(json.dumps({'k': k})))",
         "import pandas\nf = pandas.DataFrame({'k': keys})\n[get(r.k) for r in f.itertuples()]",
         "import pandas\nf = pandas.DataFrame({'k': keys})\n[get(int(k)) for k in f['k']]",
+        "import pandas\nf = pandas.DataFrame({'k': keys})\n"
+        "[get(int(r['k'])) for _, r in f.sort_values('k').iterrows()]",
+        "seen = set()\nfor k in keys * 2:\n    if k in seen: continue\n    get(k)\n    seen.add(k)",
+        "[get(', '.join(str(t) for t in row['tags'])) for row in rows]",
+        "big = [*range(3000)]\nfor k in keys: print(get(k), [n for n in big if n == k])",
+        "same = lambda n: n\nfor k in keys: print(same(get(k)))",
+        "import os\nfor k in keys: print(os.path.splitext('a.b'), get(k))",
+        "from contextlib import suppress\n"
+        "for k in range(10, 18):\n    with suppress(ToolError): get(k)",
+        "def each():\n    for k in keys: yield get(k)\nlist(each())",
+        "[get(*pair) for pair in zip(keys, keys)]",
+        "from collections import Counter\n[get(k) for k in Counter(keys)]",
+        "from itertools import islice\n[get(k) for k in islice(map(str, keys), 6)]",
+        "def logged(f):\n    def g(*a): return f(*a)\n    return g\n"
+        "@logged\ndef one(k): return get(k)\n[one(k) for k in keys]",
+        "def check(k):\n    if k == 2: raise ValueError\n"
+        "for k in keys:\n    try:\n        check(k)\n        get(k)\n    except ValueError: pass",
     ],
 )
 def test_these_run_ahead_and_give_what_the_serial_loop_gives(source):
@@ -107,6 +127,8 @@ def test_these_run_ahead_and_give_what_the_serial_loop_gives(source):
         "for _ in range(6): get(1)",
         "import time\nfor k in range(6):\n    get(k)\n    time.sleep(0)",
         "import time\ndef slowly(k):\n    time.sleep(0)\n    get(k)\nfor k in range(6): slowly(k)",
+        "import time\ndef nap(): time.sleep(0)\n"
+        "def tick(): nap()\nfor k in range(6):\n    get(k)\n    tick()\n    if id(k): break",
         "for k in range(6):\n    if id(k) and k == 3: continue\n    get(k)",
         "keys = (k for k in range(6))\nfor k in enumerate(keys): get(k[1])",
         "it = iter(range(9))\nfor k in range(6): get(next(it))",
@@ -197,6 +219,135 @@ final_answer(out)"""
     with Agent(model, store.tools) as agent:
         run = agent.resume(run, approve=run.pending)
     assert (run.answer, run.warnings) == ([0] * 4 + [1] * 5, [])
+
+
+def test_a_loop_that_pauses_in_each_round_wastes_no_more_than_n():
+    store = Store(2)
+    model = Helper(Go=[code("for k in range(6):\n    get(k)\n    bump()\nfinal_answer(1)")])
+    with Agent(model, store.tools) as agent:
+        run = agent.run("Go")
+        while run.pending:
+            run = agent.resume(run, approve=run.pending)
+        assert run.answer == 1
+        assert len(unused(run)) <= 2
+
+
+@pytest.mark.parametrize("write", ["bump()", "if got: bump()"])
+def test_a_write_between_inner_loops_leaves_the_next_to_run_ahead(write):
+    barrier = threading.Barrier(N, timeout=20)
+
+    @tool(effect="read", concurrency=N)
+    def get(key: int) -> int:
+        barrier.wait()
+        return key
+
+    source = f"for n in range(3):\n    got = [get(n * 10 + k) for k in range({N})]\n    {write}"
+    with Session([get, Store().tools[1]], policy=Policy(allow=["*"])) as session:
+        assert session.run(f"{source}\ngot").value == [20, 21, 22, 23]
+        assert not unused(session)
+
+
+def test_what_became_private_after_an_early_read_is_hidden_in_it():
+    all_read = threading.Barrier(4, timeout=20)
+
+    @tool(effect="read", sensitive=["email"])
+    def customer(n: int) -> dict:
+        return {"email": f"user{n}@example.com"}
+
+    @tool(effect="read", concurrency=N)
+    def note(n: int) -> str:
+        all_read.wait()
+        if n == 3:
+            raise ToolError(f"No note from user{n}@example.com")
+        return f"From user{n}@example.com"
+
+    source = """for n in range(4):
+    customer(n)
+    try: print(note(n))
+    except ToolError as error: print(error)"""
+    with Session([customer, note]) as session:
+        shown = session.run(source).stdout
+    assert shown.count("<private:") == 4
+    assert "example.com" not in shown
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "Spy.get(k)",
+        "Spy[k]",
+        "str([spy])",
+        "f'{[spy]}'",
+        "k in [spy]",
+        "sorted([k], key=Spy)",
+        "sorted(zip([spy, other], 'ab'))",
+        "pair.to_dict()",
+        "pair.size",
+        "get(k, Table(a=1))",
+        "paths[k].replace(f'{paths[k]}.done')",
+        "zero / zero",
+    ],
+)
+def test_predicting_does_nothing_that_the_code_could_notice(statement):
+    source = f"""import pathlib, tempfile, typing
+{"import numpy; zero = numpy.zeros(1)" * ("zero" in statement)}
+log = []
+class Spy:
+    def __init__(self, *_): log.append('init')
+    def __repr__(self): return log.append('repr') or ''
+    def __eq__(self, _): return log.append('eq')
+    def __lt__(self, _): return log.append('lt')
+    def __class_getitem__(cls, _): log.append('item')
+    @classmethod
+    def get(cls, _): log.append('get')
+class Pair(typing.NamedTuple):
+    a: int
+    def to_dict(self): log.append('to_dict')
+    size = property(lambda _: log.append('size'))
+class Table(dict):
+    def __iter__(self): return log.append('iter') or super().__iter__()
+    def keys(self): return log.append('keys') or super().keys()
+spy, other, pair, folder = Spy(), Spy(), Pair(1), pathlib.Path(tempfile.mkdtemp())
+paths = [folder / str(n) for n in range(6)]
+for path in paths: path.touch()
+for k in range(6):
+    get(k)
+    {statement}
+log"""
+    seen = []
+    for store in (Store(None), Store()):
+        with store.open() as session:
+            result = session.run(source)
+        seen.append((result.error, result.value, result.stderr))
+    assert seen[0] == seen[1]
+    assert not seen[0][0]
+
+
+def test_a_cancel_does_not_wait_for_unused_replies():
+    async def main():
+        is_held = asyncio.Event()
+
+        async def answer(request):
+            if data_in(request) != ["0"]:
+                is_held.set()
+                await asyncio.Event().wait()
+            await is_held.wait()
+            return "yes"
+
+        with Session(helper_model=Helper(answer)) as session:
+            source = "for n in range(9):\n    if ask_model('Is it?', n): break"
+            task = asyncio.create_task(session.arun(source))
+            await asyncio.to_thread(eventually, is_waiting)
+            task.cancel()
+            await asyncio.wait([task], timeout=20)
+            assert task.done()
+            assert (await asyncio.wait_for(session.arun("1"), 20)).value == 1
+
+    def is_waiting():
+        stacks = sys._current_frames().values()
+        return any(f.f_code.co_name == "finish" for top in stacks for f, _ in walk_stack(top))
+
+    asyncio.run(main())
 
 
 def test_ask_model_runs_ahead_and_unused_replies_count():

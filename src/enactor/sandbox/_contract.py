@@ -109,7 +109,9 @@ class CallRequest:
     line: int
     size: int = 0  # in bytes, as sent
     tape: bytes | None = None  # opaque: what the code has read of the clock and of entropy
-    loop: int = 0  # the loop that it is a predicted call of, if any
+    # The loop that it is a predicted call of, if any: twice its number, plus 1 until it has named
+    # calls to come.
+    loop: int = 0
     ahead: Sequence[Sequence[Any]] = ()  # calls to come in that loop: name, args, kwargs and line
 
 

@@ -10,17 +10,19 @@ most `concurrency` early calls of a tool. The sandbox's word decides nothing but
 """
 
 import dataclasses
+import threading
 from collections import Counter
 from concurrent.futures import Future, wait
 from typing import Any
 
-from enactor._threads import spawn, wait_in_spells
+from enactor._threads import spawn
 from enactor.gate import Authority, Early, Gate, Ledger, Request, Ticket
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord
 from enactor.sandbox import CallRequest
 
 _MOST_LOOPS = 64  # that hold early calls. One that has ended does not say so.
+_GLANCE = 0.02  # seconds
 _Held = dict[bytes, list[tuple[Ticket, Early]]]  # by request, in order
 
 
@@ -35,7 +37,6 @@ class RunAhead:
         self._gate = Gate(dataclasses.replace(authority, approver=None), ledger, real.origin)
         self._gate.stand_in = self._hold_back
         self._loops: dict[int, _Held] = {}
-        self._ended: set[int] = set()
         self._unused: list[tuple[Ticket, Early]] = []
         self._is_stale = False
         self._room: Counter[str] = Counter()  # what the loop at hand holds, by tool
@@ -49,18 +50,18 @@ class RunAhead:
         entry = self._tools.find(asked.name)
         if self._is_stale or (entry and entry.tool.effect != "read"):
             self._is_stale = False
-            self._ended |= {*self._loops}
             self._discard(*self._loops)
-        held = self._loops.get(asked.loop, {}).get(_key(asked.name, asked.args, asked.kwargs))
+        held = self._loops.get(asked.loop // 2, {}).get(_key(asked.name, asked.args, asked.kwargs))
         return held.pop(0)[1] if held else None
 
     def start(self, asked: CallRequest) -> None:
         """After the real gate has got this call: start those that it names."""
         with self._real.lock:
             is_writing = any(each.record.effect != "read" for each in self._real.open.values())
-        if is_writing or asked.loop in self._ended:
+        loop, is_new = divmod(asked.loop, 2)
+        if is_writing or not (is_new or loop in self._loops):  # a write or a pause has ended it
             return
-        held = self._loops[asked.loop] = self._loops.pop(asked.loop, {})
+        held = self._loops[loop] = self._loops.pop(loop, {})
         for key in [key for key, calls in held.items() if not calls]:
             del held[key]
         self._discard(*[*self._loops][:-_MOST_LOOPS])
@@ -75,8 +76,8 @@ class RunAhead:
     def finish(self, action: ActionRecord, *, waits: bool) -> None:
         """At the action's end or pause. It `waits` for the replies that are being paid for."""
         self._discard(*self._loops)
-        outcomes = [early.outcome for _, early in self._unused] if waits else []
-        wait_in_spells(lambda seconds: not wait(outcomes, seconds).not_done)
+        if waits:
+            self._await_unused()
         self._gate.abandon()
         rows = [
             [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
@@ -85,6 +86,14 @@ class RunAhead:
         if rows:
             action.unused = encode([*(decode(action.unused) if action.unused else ()), *rows])
         self._unused.clear()
+
+    def _await_unused(self) -> None:
+        """They are stopped as the action's child runs are."""
+        stopped = threading.Event()
+        outcomes = [early.outcome for _, early in self._unused]
+        with self._real.children.running(lambda _: stopped.set()):
+            while not stopped.is_set() and wait(outcomes, _GLANCE).not_done:
+                pass
 
     def _submit(self, request: Request, held: list[tuple[Ticket, Early]]) -> None:
         outcome: Future[Any] = Future()

@@ -27,7 +27,7 @@ class Kind(IntEnum):
     # Guest to host.
     CALL = 4  # number: the call. Body: [name, args, kwargs, line]
     DONE = 5  # number: the action. Body: {"status", "value", "text", "error", "final", "variables"}
-    AHEAD = 8  # number: a loop of the next CALL's. Body: [line, CALL body] of those to come in it
+    AHEAD = 8  # number: the next CALL's `loop`. Body: [line, CALL body] of those to come in it
     TAPE = 6  # Body: raw bytes to keep with the next CALL or DONE; a replay's RUN has them joined
     # The host sends a TAPE too: what a rehearsal drew, for the action to draw again.
 
