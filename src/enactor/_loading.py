@@ -52,5 +52,7 @@ def skip_teardown() -> None:
 
     It is done anyway for a user's code, which may count on it to close a file.
     """
-    if not _has_users_code:
+    if _has_users_code:
+        gc.disable()  # spares one pass; those that finalize the modules run regardless
+    else:
         gc.freeze()
