@@ -30,6 +30,7 @@ Job = Callable[[], object]
 
 _WORKER_LINGER = 20.0
 _LONGEST_NAP = 10.0
+_NEVER = float("inf")
 _RETRY_DELAY = 0.1
 _WIND_DOWN_SECONDS = 5.0
 EXIT_SECONDS = 10.0  # how long the calls in flight may keep Python from exiting
@@ -53,28 +54,36 @@ class _Worker:
 
 
 class _Timer:
-    """Most alarms are cancelled long before they are due, so neither step wakes the thread."""
+    """Most alarms are cancelled long before they are due, so neither step wakes the thread.
+
+    Nor does either take a lock. Every call of every session would, and once threads queue for a
+    lock they go on doing so, since whoever gets it must first wait for the GIL.
+
+    Invariant: an alarm is stored before `_wakes_at` is read, and that is infinite from before the
+    thread reads the alarms until it has planned its next nap. So one of the two sees the other.
+    """
 
     def __init__(self) -> None:
         self._alarms: dict[object, tuple[float, Job]] = {}
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._wakes_at: float | None = None  # None until the thread exists
+        self._changed = threading.Condition(threading.Lock())
+        self._wakes_at = _NEVER
+        self._has_thread = False
 
     def add(self, delay: float, job: Job) -> object:
         ticket, due = object(), time.monotonic() + delay
-        with self._lock:
-            self._alarms[ticket] = (due, job)
-            if self._wakes_at is None:
-                threading.Thread(target=self._run, name="enactor-timer", daemon=True).start()
-            if self._wakes_at is None or due < self._wakes_at:
-                self._wakes_at = due
-                self._changed.notify()
+        self._alarms[ticket] = (due, job)
+        if due < self._wakes_at:
+            with self._changed:
+                if not self._has_thread:
+                    threading.Thread(target=self._run, name="enactor-timer", daemon=True).start()
+                    self._has_thread = True
+                if due < self._wakes_at:
+                    self._wakes_at = due
+                    self._changed.notify()
         return ticket
 
     def cancel(self, ticket: object) -> None:
-        with self._lock:
-            self._alarms.pop(ticket, None)
+        self._alarms.pop(ticket, None)
 
     def _run(self) -> None:
         with self._changed:
@@ -82,15 +91,19 @@ class _Timer:
                 self._changed.wait(self._ring())
 
     def _ring(self) -> float:
-        now = time.monotonic()
-        for ticket in [ticket for ticket, (due, _) in self._alarms.items() if due <= now]:
-            try:
-                spawn(self._alarms[ticket][1])
-                del self._alarms[ticket]
-            except RuntimeError:  # no thread can start just now, and the timer must outlive that
-                self._alarms[ticket] = (now + _RETRY_DELAY, self._alarms[ticket][1])
-        self._wakes_at = min([now + _LONGEST_NAP, *(due for due, _ in self._alarms.values())])
-        return self._wakes_at - now
+        self._wakes_at, now = _NEVER, time.monotonic()
+        wakes_at = now + _LONGEST_NAP
+        for ticket, (due, job) in self._alarms.copy().items():
+            if due > now:
+                wakes_at = min(wakes_at, due)
+            elif ticket in self._alarms:
+                try:
+                    spawn(job)
+                    self.cancel(ticket)
+                except RuntimeError:  # no thread can start just now: the timer must outlive that
+                    wakes_at = min(wakes_at, now + _RETRY_DELAY)
+        self._wakes_at = wakes_at
+        return wakes_at - now
 
 
 class _State:
@@ -343,6 +356,8 @@ def spell(seconds: float = _LONGEST_SPELL) -> float:
     Python runs a signal's handler in the main thread, between two instructions. A signal does not
     wake that thread if it comes just before a wait, if another thread receives it, or on Windows.
     """
+    if seconds <= _MAIN_THREAD_SPELL:
+        return seconds
     is_main = threading.current_thread() is threading.main_thread()
     return min(seconds, _MAIN_THREAD_SPELL if is_main else _LONGEST_SPELL)
 
