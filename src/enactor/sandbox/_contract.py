@@ -150,6 +150,12 @@ class Sandbox(Protocol):
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
         """Answer with an encoded value, or error text. Does nothing once the action has ended."""
 
+    def descriptor(self) -> int | None:
+        """One that turns readable with the code's next request, if there is one just now.
+
+        Whoever waits on it must still call `next_event` soon, for output, limits and cancellation.
+        """
+
     def suspend(self) -> bool:
         """Stop the code until the next `next_event`; or False, if it may yet ask for more."""
 

@@ -1,6 +1,5 @@
 """One action from start to end: it carries requests to the gate and answers back."""
 
-import contextvars
 import threading
 import time
 from collections import deque
@@ -8,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from enactor import _threads
 from enactor._errors import SandboxError
 from enactor._threads import Job, spawn, wait_in_spells
 from enactor.gate import Call, Gate, Refusal, Request, as_call
@@ -16,71 +14,11 @@ from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord
 from enactor.sandbox import CallRequest, Outcome
 from enactor.session._driver import Interrupted
+from enactor.session._relay import Line, Relay, is_crowded
 
 if TYPE_CHECKING:
     from enactor.session._ahead import RunAhead
     from enactor.session._files.tracking import Files
-
-
-_GLANCE = 0.002  # seconds between looks, shared by all callers: each look takes the GIL
-_watched: set["Relay"] = set()
-
-
-class Relay:
-    """Runs a series of quick calls with no switch of thread between them.
-
-    A tool cannot run on the caller's thread, which must stay free to time it out. Handing each
-    call to another thread would cost more than the rest of the call. So one worker takes over the
-    driving too, and the caller only watches, and takes it back when a tool turns out to be slow.
-
-    Invariant: only the holder of the baton calls `next_job`. It is free while a job runs.
-    """
-
-    def __init__(self, next_job: Callable[[], Job | None]) -> None:
-        self._next_job = next_job
-        self._baton = threading.Lock()
-        self._finished = threading.Lock()
-        self._laps = 0
-        self._recalled = False
-        self._error: BaseException | None = None
-
-    def run(self, job: Job) -> None:
-        """Run `job` and those that follow. Returns when there is none, or one is slow."""
-        self._finished.acquire()
-        context = contextvars.copy_context()
-        _threads.spawn(lambda: context.run(self._carry, job))
-        try:
-            self._watch()
-        except BaseException:  # Ctrl-C: two threads must not drive at once
-            self._recalled = True
-            self._watch()
-            raise
-        if self._error:
-            raise self._error
-
-    def _watch(self) -> None:
-        seen = self._laps
-        try:
-            _watched.add(self)
-            while not self._finished.acquire(timeout=_GLANCE * len(_watched)):
-                if self._laps == seen and self._baton.acquire(blocking=False):
-                    return
-                seen = self._laps
-        finally:
-            _watched.discard(self)
-
-    def _carry(self, job: Job | None) -> None:
-        try:
-            while job:
-                job()
-                if not self._baton.acquire(blocking=False):
-                    return
-                if job := None if self._recalled else self._next_job():
-                    self._laps += 1
-                    self._baton.release()
-        except BaseException as error:
-            self._error = error
-        self._finished.release()
 
 
 class TypedCalls:
@@ -106,6 +44,9 @@ class TypedCalls:
             self._unanswered -= 1
             self._changed.notify()
 
+    def descriptor(self) -> int | None:
+        return None
+
     def suspend(self) -> bool:
         return True
 
@@ -130,6 +71,10 @@ class TypedCalls:
 _QUIET = 0.002  # seconds without a request, after which the code may have asked all that it will
 _CHILD_GLANCE = 0.02  # seconds between looks at whether a child run has paused
 _SERIES = 2  # calls answered in an action, after which more are likely
+_QUICK = 0.0004  # seconds from a request to its answer. A slower call is worth a thread of its own.
+# Each quick call earns a credit. An action needs `_FARE` of them to share a thread with others,
+# and a slow call costs it as many. So few of the calls that others wait for can be slow.
+_FARE, _MOST_CREDIT = 8, 32
 MAX_ARGUMENT_BYTES = 2**30  # of all the calls of one action, which the journal must hold
 
 
@@ -141,6 +86,7 @@ class Source(Protocol):
 
     def next_event(self, timeout: float | None = None) -> Asked | Outcome | None: ...
     def reply(self, request: Any, *, ok: bool, body: bytes) -> None: ...
+    def descriptor(self) -> int | None: ...
     def suspend(self) -> bool: ...
     def take_tape(self) -> bytes: ...
     def extend_tape(self, tape: bytes) -> None: ...
@@ -163,6 +109,9 @@ class ActionRun:
         self._calls: dict[int, Call] = {}
         self._with_effects: list[int] = []
         self._newest: CallRecord | None = None  # of the answered calls
+        self._lone_since = 0.0  # when the latest call that was alone was asked for
+        self._credit = 0
+        self._may_share = False  # a thread with other actions
         self.answers: dict[int, CallRecord] = {}  # of typed calls only, since results can be large
 
     def drive(self) -> Outcome | None:
@@ -175,7 +124,7 @@ class ActionRun:
                 self.stop_running_ahead(waits=True)
                 return None
             if job := self._handle(event):
-                Relay(self._next_lone_call).run(job)
+                self._run_series(job)
         # Typed calls that were never asked have left nothing for a session to resume.
         is_known = self.record.source or self.record.step is not None or self.gate.ledger.asked
         if self._is_interrupted and is_known:
@@ -265,6 +214,16 @@ class ActionRun:
             self._keep_tape(tape)
             self.source.extend_tape(tape)
 
+    def next_job(self) -> Job | None:
+        return self._handle(self.source.next_event(0))
+
+    def shareable(self) -> int | None:
+        is_fit = self._may_share and self._credit >= _FARE and not self.gate.ledger.open
+        return self.source.descriptor() if is_fit else None
+
+    def has_open_call(self) -> bool:
+        return bool(self.gate.ledger.open)
+
     def _note_pause(self) -> None:
         """Whoever decides sees the output so far, so a replay needs all that went into it."""
         self.record.stdout, self.record.stderr = self.source.output()
@@ -284,15 +243,33 @@ class ActionRun:
             self._outcome = event
         elif self._is_interrupted and isinstance(event, CallRequest):
             pass  # a resume asks for it again
-        elif event and (job := self.submit(event)):
-            ledger = self.gate.ledger
-            if ledger.answered >= _SERIES and len(ledger.open) == 1:
+        elif event:
+            asked_at, ledger = time.perf_counter(), self.gate.ledger
+            job = self.submit(event)
+            if job and ledger.answered >= _SERIES and len(ledger.open) == 1:
+                self._lone_since = asked_at
                 return job
             spawn(job)
         return None
 
-    def _next_lone_call(self) -> Job | None:
-        return self._handle(self.source.next_event(_QUIET))
+    def _run_series(self, job: Job) -> None:
+        spent, line = time.perf_counter() - self._lone_since, None
+        self._may_share = threading.current_thread() is not threading.main_thread()
+
+        def first() -> None:
+            self._lone_since = time.perf_counter() - spent  # the change of thread is not the call's
+            job()
+
+        def next_lone_call() -> Job | None:
+            nonlocal line
+            if is_crowded() and (descriptor := self.shareable()) is not None:
+                line = Line(self, descriptor)
+                return None
+            return self._handle(self.source.next_event(_QUIET))
+
+        Relay(next_lone_call).run(first)
+        if line:
+            line.run()
 
     def _from_code(self, asked: CallRequest, earlier: CallRecord | None) -> Request:
         request = Request("code", asked.name, asked.args, asked.kwargs, asked.line, asked.tape)
@@ -312,6 +289,10 @@ class ActionRun:
     def _answer(self, asked: object, record: CallRecord) -> None:
         if self.files:
             self.files.before_answer(record)
+        if time.perf_counter() - self._lone_since > _QUICK:
+            self._credit = max(0, self._credit - _FARE)
+        elif self._credit < _MOST_CREDIT:
+            self._credit += 1
         reply_with(self.source, asked, record)
         call = self.note(record)
         if self.on_call:

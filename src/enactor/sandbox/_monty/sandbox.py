@@ -91,6 +91,9 @@ class MontySandbox:
         if running := self._running:
             running[0].waits.answer(request, ok, body)
 
+    def descriptor(self) -> int | None:
+        return None
+
     def suspend(self) -> bool:
         """The code only ever runs inside `next_event`."""
         return not (self._running and self._running[0].waits.has_news)

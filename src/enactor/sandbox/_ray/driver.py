@@ -221,6 +221,9 @@ class RaySandbox:
         if (number := self._numbers.pop(request, None)) is not None:
             self._link.tell(self._key, "reply", number, ok, body)
 
+    def descriptor(self) -> int | None:
+        return None
+
     def suspend(self) -> bool:
         return not (self._events or self._listening) and bool(self._ask("suspend"))
 

@@ -113,6 +113,10 @@ class Connection:
             and self._unanswered_bytes <= _MAX_UNANSWERED_BYTES
         )
 
+    def descriptor(self) -> int | None:
+        """None unless all that is left to do is to wait for the worker."""
+        return None if self._frames or self._outbox else self.socket.fileno()
+
     def write(self) -> None:
         with self._lock:
             self._flush()

@@ -69,6 +69,7 @@ class SupervisedSandbox:
 
     def next_event(self, timeout: float | None = None) -> CallRequest | Outcome | None:
         give_up = None if timeout is None else time.monotonic() + timeout
+        has_looked = False
         if self._suspended:
             self._suspended = False
             self._tell(control.RESUMED)
@@ -85,9 +86,9 @@ class SupervisedSandbox:
                 if wait <= 0:
                     return self._kill(*self._exceeded("seconds"))
                 if give_up is not None:
-                    if (left := give_up - time.monotonic()) <= 0:
+                    if (left := give_up - time.monotonic()) <= 0 and has_looked:
                         return None
-                    wait = min(wait, left)
+                    wait, has_looked = min(wait, max(left, 0)), True
                 if not self._pump(wait):
                     return self._kill("crashed", None)
         except Malformed as error:
@@ -100,6 +101,9 @@ class SupervisedSandbox:
         if proxy := self._proxy:
             proxy.reply(request, body)
             self._connection.release_proxied(request)
+
+    def descriptor(self) -> int | None:
+        return None if self._cancelled else self._connection.descriptor()
 
     def suspend(self) -> bool:
         """Being quiet is not enough: on a busy machine, code may just be waiting for a core."""
