@@ -19,7 +19,7 @@ from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord, RunLog, open_journal
 from tests.support.ray_cluster import Cluster
 
-ROUNDS, CALLS = 3, 640  # the calls are shared among the sessions
+ROUNDS, CALLS = 3, 200  # for each session: with few, an action's start and end would be timed
 SESSIONS = (1, 4, 16, 64)
 TOOLS = [tool(lambda n: n, name=effect, effect=effect) for effect in ("read", "write")]
 
@@ -62,8 +62,8 @@ def rate(opener, journal, effect, sessions):
         samples = []
         for _ in range(ROUNDS):
             started = time.perf_counter()
-            list(pool.map(lambda work: work(CALLS // sessions), works))
-            samples.append(CALLS / (time.perf_counter() - started))
+            list(pool.map(lambda work: work(CALLS), works))
+            samples.append(sessions * CALLS / (time.perf_counter() - started))
     return statistics.median(samples)
 
 
