@@ -128,8 +128,10 @@ class _Question:
     def _is_spare(self, reply: HelperReplyRecord) -> bool:
         """A rehearsal's; or that of a call that ran ahead of code which then paused or crashed."""
         journal, run = self._log.journal, self._log.run
-        if reply.call is None or reply.epoch == run.epoch:
-            return reply.call is None
+        if reply.call is None:
+            return True
+        if reply.epoch == run.epoch and self._call:  # the code may yet come to that call
+            return False
         return not journal.total(CallRecord, run=run.id, id=reply.call)
 
 
