@@ -1,6 +1,7 @@
 """A journal that is full, locked, damaged or of another format. No write runs unrecorded."""
 
 import contextlib
+import random
 import sqlite3
 
 import pytest
@@ -52,7 +53,7 @@ def test_a_result_that_cannot_be_saved_is_saved_later_or_unknown(frees_in_time):
     def publish() -> str:
         ran.append(1)
         journal.query("PRAGMA max_page_count = 1")  # no more than it has
-        return "x" * 100_000
+        return random.Random(0).randbytes(50_000).hex()
 
     def free():
         journal.query("PRAGMA max_page_count = 1000000")

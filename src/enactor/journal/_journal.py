@@ -1,13 +1,15 @@
 """What a journal is to the rest of Enactor. A database implements the abstract methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from enactor._errors import JournalError, UsageError
+from enactor.journal._large_values import size_of, with_values
 from enactor.journal._records import (
+    MAY_BE_LARGE,
     ActionRecord,
     CallRecord,
     PlanRecord,
@@ -59,7 +61,7 @@ class Journal(ABC):
     leases: Leases
 
     @abstractmethod
-    def values(
+    def select(
         self,
         kind: type[Stored],
         names: Sequence[str],
@@ -69,14 +71,17 @@ class Journal(ABC):
         limit: int | None = None,
         **where: object,
     ) -> list[Row]:
-        """These columns of the rows, by their key or else by `order`, where `-name` descends."""
+        """These columns of the rows, by their key or else by `order`, where `-name` descends.
+
+        They are as they were `put`. `values` gives large values in place of their references.
+        """
 
     @abstractmethod
     def count(self, kind: type[Stored], /, *by: str, **where: object) -> dict[Row, int]:
         """How many rows have each combination of values in the columns `by`."""
 
     @abstractmethod
-    def latest_results(self, tool: str, limit: int, max_bytes: int) -> list[CallRecord]:
+    def select_results(self, tool: str, limit: int, max_bytes: int) -> list[Row]:
         """Calls of a tool that succeeded of late, in any run. It may look only so far back."""
 
     @abstractmethod
@@ -103,6 +108,40 @@ class Journal(ABC):
     def release(self) -> None:
         """Undo one `open_journal`."""
 
+    def values(self, kind: type[Stored], names: Sequence[str], /, **how: Any) -> list[Row]:
+        """As `select`, with each value whole."""
+        return self._whole_rows(kind, names, how, checked=True)
+
+    def _whole_rows(
+        self, kind: type[Stored], names: Sequence[str], how: dict[str, Any], *, checked: bool
+    ) -> list[Row]:
+        rows = self.select(kind, names, **how)
+        while rows and kind in MAY_BE_LARGE:
+            whole, damaged = with_values(self, kind, names, rows)
+            if not damaged:
+                return whole
+            # A live run may have replaced the row since it was read, and its chunks with it.
+            before, rows = rows, self.select(kind, names, **how)
+            for number, column in damaged if checked else ():
+                if (row := before[number]) in rows:
+                    run = row[0] if names[0] == columns(kind)[0] else how.get("run")
+                    raise self.damaged(str(run), f"{kind.TABLE}.{column}")
+            if all(before[number] in rows for number, _ in damaged):
+                return whole
+        return rows
+
+    def latest_results(self, tool: str, limit: int, max_bytes: int) -> list[CallRecord]:
+        """Calls of a tool that succeeded of late, in any run. A damaged value is left empty."""
+        names, rows = columns(CallRecord), self.select_results(tool, limit, max_bytes)
+        rows = [row for row in rows if size_of(self, row[names.index("result")]) <= max_bytes]
+        return [CallRecord(*row) for row in with_values(self, CallRecord, names, rows)[0]]
+
+    def lacks(self, kind: type[Stored], sha256s: Iterable[str]) -> set[str]:
+        """Those that no row has."""
+        if wanted := set(sha256s):
+            wanted -= {sha256 for (sha256,) in self.select(kind, ["sha256"], sha256=[*wanted])}
+        return wanted
+
     def find(
         self,
         kind: type[R],
@@ -115,7 +154,8 @@ class Journal(ABC):
     ) -> list[R]:
         """Whole records. `checked=False` is for a caller that one damaged run must not stop."""
         record: Any = kind
-        rows = self.values(kind, columns(record), order=order, limit=limit, **where)
+        how = {"order": order, "limit": limit, **where}
+        rows = self._whole_rows(kind, columns(record), how, checked=checked)
         records: list[R] = [record(*row) for row in rows]
         for each in records if checked else ():
             if column := damaged_column(each):
@@ -173,7 +213,7 @@ class Journal(ABC):
 
     def token_key(self) -> bytes:
         """The secret from which the tokens for private values are made."""
-        return bytes(self.values(SettingRecord, ["value"], name="token_key")[0][0])
+        return bytes(self.select(SettingRecord, ["value"], name="token_key")[0][0])
 
     def damaged(self, run_id: str, part: str) -> JournalError:
         return JournalError(

@@ -15,7 +15,7 @@ CallStatus = Literal[
     "planned", "pending", "running", "ok", "error", "invalid", "denied", "cancelled", "unknown"
 ]
 UNFINISHED = ("running", "paused")  # of a run, and of an action
-# SQLite refuses a row of over 10**9 bytes. A call's holds its result, and its arguments thrice.
+# The host holds a call's result in memory, and its arguments thrice.
 MAX_RESULT_BYTES = 512 * 2**20
 MAX_REQUEST_BYTES = 128 * 2**20
 
@@ -352,6 +352,28 @@ class ContentRecord:
 
     sha256: str
     data: bytes
+    form: int = 0  # 0 as they are, 1 compressed, 2 the SHA-256s of their parts
+
+
+@dataclass(slots=True)
+class ChunkRecord:
+    """A piece of a large value, which rows share."""
+
+    TABLE: ClassVar[str] = "chunks"
+    KEY_COLUMNS: ClassVar[int] = 1
+
+    sha256: str
+    data: bytes  # compressed
+
+
+@dataclass(slots=True)
+class ChunkUseRecord:
+    TABLE: ClassVar[str] = "chunk_uses"
+    KEY_COLUMNS: ClassVar[int] = 3
+
+    run: str
+    place: str  # the table and key of the row that needs the chunk
+    sha256: str
 
 
 @dataclass(slots=True)
@@ -381,6 +403,20 @@ Record = (
     | RouteRecord
     | ContainerRecord
 )
+
+# The columns whose large values are kept as chunks. No row can be chosen by one of these.
+MAY_BE_LARGE: dict[type, tuple[str, ...]] = {
+    RunRecord: ("answer",),
+    MessageRecord: ("body",),
+    ActionRecord: ("assigned", "value", "text", "stdout", "stderr", "tape", "pictures", "unused"),
+    CallRecord: ("request", "tape", "arguments", "revealed", "result"),
+    HelperReplyRecord: ("text",),
+    PlanRecord: ("reads",),
+    StepRecord: ("arguments", "revealed"),
+    SaveRecord: ("data",),
+    PrivateRecord: ("value",),
+    SourceRecord: ("value",),
+}
 
 _Form = tuple[Callable[[Any], object], type]  # how a column is read, and what that must give
 _VALUE: _Form = (decode, object)

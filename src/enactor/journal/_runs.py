@@ -11,13 +11,14 @@ from typing import Any, Literal, get_args
 
 from enactor._errors import UsageError
 from enactor.guest.wire.values import decode
+from enactor.journal._contents import sweep_contents
 from enactor.journal._journal import AtLeast, Below, Journal, Not
+from enactor.journal._large_values import replace_uses
 from enactor.journal._records import (
     UNFINISHED,
     ActionRecord,
     CallRecord,
     ContainerRecord,
-    ContentRecord,
     HelperReplyRecord,
     MessageRecord,
     Record,
@@ -268,8 +269,11 @@ def prune(journal: Journal, before: float, contents_of: ContentsOf, *, dry_run: 
         old, kept = _by_age(journal, before)
         pruned = Pruned([run for run in old if run not in kept], [r for r in old if r in kept])
         if pruned.runs and not dry_run:
-            unused = set(contents_of(journal, pruned.runs)) - set(contents_of(journal, [*kept]))
-            journal.delete(ContentRecord, sha256=[*unused])
+            # A live run may be about to name contents that no row names yet.
+            is_any_live = any(map(journal.leases.is_held, kept))
+            only = contents_of(journal, pruned.runs) if is_any_live else None
+            sweep_contents(journal, contents_of(journal, [*kept]), only)
+            replace_uses(journal, {"run": pruned.runs})
         for kind in get_args(Record):
             where = {"id" if kind is RunRecord else "run": pruned.runs}
             pruned.rows[kind.TABLE] = journal.total(kind, **where)

@@ -102,7 +102,7 @@ class SqliteJournal(Journal):
         condition, parameters = _condition(where)
         self.query(f"DELETE FROM {kind.TABLE} WHERE {condition}", *parameters)
 
-    def values(
+    def select(
         self,
         kind: type[Stored],
         names: Sequence[str],
@@ -125,12 +125,11 @@ class SqliteJournal(Journal):
         rows = self._select(kind, [*by, "count(*)"], rest, *parameters)
         return {row[:-1]: row[-1] for row in rows}
 
-    def latest_results(self, tool: str, limit: int, max_bytes: int) -> list[CallRecord]:
+    def select_results(self, tool: str, limit: int, max_bytes: int) -> list[Row]:
         rest = f"""
             WHERE rowid > (SELECT max(rowid) FROM calls) - {_RECENT_CALLS}
             AND tool = ? AND status = 'ok' AND length(result) <= ? ORDER BY rowid DESC LIMIT ?"""
-        rows = self._select(CallRecord, columns(CallRecord), rest, tool, max_bytes, limit)
-        return [CallRecord(*row) for row in rows]
+        return self._select(CallRecord, columns(CallRecord), rest, tool, max_bytes, limit)
 
     def revision(self) -> str:
         changes = self.query("SELECT data_version, total_changes() FROM pragma_data_version")[0]

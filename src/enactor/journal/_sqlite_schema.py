@@ -128,6 +128,12 @@ MIGRATIONS: list[list[str | Callable[[sqlite3.Connection], None]]] = [
         """CREATE TABLE sources (
             run TEXT NOT NULL, sha256 TEXT NOT NULL, value BLOB NOT NULL,
             PRIMARY KEY (run, sha256))""",
+        "ALTER TABLE contents ADD COLUMN form INTEGER NOT NULL DEFAULT 0",
+        "CREATE TABLE chunks (sha256 TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        """CREATE TABLE chunk_uses (
+            run TEXT NOT NULL, place TEXT NOT NULL, sha256 TEXT NOT NULL,
+            PRIMARY KEY (run, place, sha256)) WITHOUT ROWID""",
+        "CREATE INDEX chunk_uses_by_chunk ON chunk_uses (sha256)",
         _move_state_out_of_options,
     ],
 ]
