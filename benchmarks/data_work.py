@@ -2,7 +2,8 @@
 
 Both sides run the same code, in turns, and must give the same answer. A first groupby is timed
 from the start of the session or the interpreter; the table, both from there and from after the
-imports. Cells are medians over the rounds.
+imports. A million rows go from a tool into code, beside Arrow through a file: converted, written,
+read and converted back. Cells are medians over the rounds.
 """
 
 import statistics
@@ -12,12 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from enactor import Limits, Session
+from enactor import Limits, Session, tool
 
 ROUNDS = 5
 SESSIONS_A_ROUND = 5
 TABLE_ROUNDS = 3
 TABLE_MB = 100
+FRAME_ROWS = 1_000_000
+FRAME_ROUNDS = 7
 PRELOAD = ["pandas", "matplotlib.pyplot"]
 IMPORTS = "import pandas as pd, matplotlib.pyplot as plt"
 GROUPBY = "int(pd.DataFrame({'k': list('abab'), 'v': [1, 2, 3, 4]}).groupby('k')['v'].sum().max())"
@@ -76,6 +79,56 @@ def write_table(path):
     return repeats * max(sum(row[2] for row in rows[first::7]) for first in range(7))
 
 
+def make_frame(seed):
+    """Another for each round, so that no store has seen it."""
+    import numpy as np
+    import pandas as pd
+
+    random, n = np.random.default_rng(seed), FRAME_ROWS
+    regions = np.array([f"region-{number}" for number in range(7)], dtype=object)
+    columns = {
+        "id": np.arange(n) + seed,
+        "region": regions[random.integers(0, 7, n)],
+        "units": random.integers(0, 1000, n),
+        "price": random.random(n) * 100,
+        "at": pd.date_range("2024-01-01", periods=n, freq="s"),
+        "paid": random.random(n) < 0.5,
+    }
+    return pd.DataFrame(columns)
+
+
+def frame_through_a_file(frame, path):
+    import pyarrow as pa
+
+    started = time.perf_counter()
+    table = pa.Table.from_pandas(frame)
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+    with pa.OSFile(str(path)) as file:
+        copy = pa.ipc.open_file(file).read_all().to_pandas()
+    assert copy.shape == frame.shape
+    seconds = time.perf_counter() - started
+    path.unlink()
+    return seconds
+
+
+def frames(root):
+    held, ours, plain = [], [], []
+    load = tool(lambda: held[0], name="load", effect="read")
+    with Session([load], preload=["pandas"], journal=Path(root, "frames.db")) as session:
+        for seed in range(FRAME_ROUNDS + 1):
+            held[:] = [frame := make_frame(seed)]
+            plain.append(frame_through_a_file(frame, Path(root, "frame.arrow")))
+            started = time.perf_counter()
+            result = session.run("frame = load()\nframe.shape")
+            ours.append(time.perf_counter() - started)
+            assert result.value == frame.shape, result
+            assert session.run("int(frame.units.sum())").value == frame.units.sum()
+            session.run("del frame")
+    name = "A million rows from a tool, beside Arrow through a file"
+    report(name, ours[1:], plain[1:], "3 times")  # the first round imports
+
+
 def report(name, ours, plain, target):
     ours, plain = statistics.median(ours), statistics.median(plain)
     ratio = f"{plain / ours:.1f} times faster" if ours < plain / 2 else f"{ours / plain:.2f} times"
@@ -103,6 +156,7 @@ def main():
         for index, name in enumerate((f"Read and aggregate {TABLE_MB} MB", "With start-up")):
             ours, plain = ([times[index] for times in side] for side in zip(*rounds, strict=True))
             report(name, ours, plain, "1.2 times")
+        frames(root)
 
 
 if __name__ == "__main__":

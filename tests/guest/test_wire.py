@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enactor.guest.wire.frames import FrameReader, Kind, frame
+from enactor.guest.wire.tables import as_rows
 from enactor.guest.wire.values import (
     MAX_DEPTH,
     CannotCross,
@@ -49,7 +50,7 @@ def exact(value):
 
 def assert_arrives_as(value, expected):
     data = encode(value)
-    assert exact(decode(data)) == exact(decode_untrusted(data)) == exact(expected)
+    assert exact(as_rows(decode(data))) == exact(as_rows(decode_untrusted(data))) == exact(expected)
 
 
 def assert_plain_or_malformed(data):
@@ -161,7 +162,7 @@ def test_numpy_values_arrive_as_numbers_and_lists():
     assert_arrives_as(np.datetime64("2025-01-02T12", "ns"), NOON)
 
 
-def test_a_data_frame_arrives_as_rows():
+def test_the_rows_of_a_data_frame():
     pd = pytest.importorskip("pandas")
     table = pd.DataFrame({"id": ["a", "b"], "n": [1, 2], "at": [NOON, None]})
     rows = [{"id": "a", "n": 1, "at": NOON}, {"id": "b", "n": 2, "at": None}]

@@ -29,6 +29,13 @@ SOURCES = {
     "The arguments of an action's": ["session/_action MAX_ARGUMENT_BYTES"],
     "A tool's result": ["journal/_records MAX_RESULT_BYTES"],
     "An action's value": ["guest/interpreter/encoding _MAX_VALUE"],
+    "A table's bytes": ["guest/wire/tables MAX_TABLE_BYTES", "guest/wire/frames MAX_TABLE_FRAME"],
+    "The tables from code": [
+        "guest/wire/ipc MAX_FIELDS",
+        "guest/wire/sizes MAX_BYTES",
+        "guest/wire/tables ROW_BYTES",
+        "guest/wire/ipc CELL_BYTES",
+    ],
     "Nesting of a value": ["guest/wire/values MAX_DEPTH _MAX_TAG_DEPTH"],
     "A value in memory": ["guest/wire/sizes MAX_BYTES ITEM_BYTES HOLDER_BYTES"],
     "An int in JSON": ["tools/_render _MAX_DECIMAL_BITS"],

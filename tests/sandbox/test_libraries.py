@@ -6,6 +6,8 @@ import os
 import pytest
 
 from enactor import Session, tool
+from enactor.guest.wire.tables import as_rows
+from enactor.guest.wire.values import plain
 from tests.support.machines import FALSE_ABI_6, fork_server, use
 
 TIERS = ["native", "native:landlock"]
@@ -93,7 +95,7 @@ frame = pd.DataFrame({"month": months, "bin": pd.cut([5, 15], [0, 10, 20]), "n":
 def test_cells_and_tables_cross(tables, code, value):
     result = tables.run(f"echo({code})")
     assert (result.error, result.value) == (None, value)
-    assert tables.run(f"final_answer({code})").value == value
+    assert as_rows(plain(tables.run(f"final_answer({code})").value)) == value
 
 
 def test_arrow_values_cross(tables):
@@ -105,8 +107,8 @@ def test_arrow_values_cross(tables):
     assert tables.run(code).value == [rows, [[1]], [1], rows]
 
 
-def test_a_last_expression_is_still_only_shown(tables):
-    assert tables.run("pl.DataFrame({'a': [1]})").value.startswith("shape: (1, 1)")
+def test_a_last_expression_is_shown_as_in_a_notebook(tables):
+    assert str(tables.run("pl.DataFrame({'a': [1]})")).startswith("shape: (1, 1)")
     assert tables.run("[months[0]]").value == ["Period('2024-01', 'M')"]
     assert "is a LazyFrame" in tables.run("echo(pl.LazyFrame({'a': [1]}))").error
 

@@ -7,6 +7,7 @@ import pytest
 from typing_extensions import TypedDict
 
 from enactor import Agent, Session, Tool
+from enactor.guest.wire.tables import as_rows
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import CallRecord, reading
 from enactor.models import ScriptedModel
@@ -110,7 +111,7 @@ def test_a_table_of_the_host():
         (big[big.n.isin([5, 7])], ROWS),
         (big.n.tail(2), [2998, 2999]),
     ]:
-        assert decode(encode(table)) == expected
+        assert as_rows(decode(encode(table))) == expected
 
 
 def test_a_call_that_was_recorded_without_its_labels_is_recognised(session, journal_path):

@@ -64,7 +64,8 @@ def test_numpy_and_pandas_values_cross_as_data():
         return rows * times
 
     with Session([giving([frame, frame["a"].sum()]), repeat]) as session:
-        assert session.run("give()").value == [[{"a": 1}, {"a": 2}], 3]
+        table, total = session.run("give()").value
+        assert (table.equals(frame), total) == (True, 3)
         code = "import numpy, pandas\nrepeat(pandas.DataFrame({'a': [1]}), numpy.int64(3))"
         assert session.run(code).value == [{"a": 1}] * 3
 

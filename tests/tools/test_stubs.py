@@ -76,8 +76,8 @@ def test_return_types_are_those_that_arrive(hint, written):
     assert returning(hint) == written
 
 
-def test_a_data_frame_arrives_as_rows():
-    assert returning(pytest.importorskip("pandas").DataFrame) == "list[dict]"
+def test_a_data_frame_arrives_as_itself():
+    assert returning(pytest.importorskip("pandas").DataFrame) == "pandas.DataFrame"
 
 
 def test_records_of_one_name_stay_apart():

@@ -148,7 +148,7 @@ def test_a_tool_cannot_change_what_was_recorded(hint):
 def test_data_frames_are_lists_of_rows():
     pandas = pytest.importorskip("pandas")
     numpy = pytest.importorskip("numpy")
-    validated = taking(pandas.DataFrame).validate({"value": pandas.DataFrame({"a": [1]})})
+    validated = taking(pandas.DataFrame).validate({"value": [{"a": 1}]})
     assert validated.arguments == {"value": [{"a": 1}]}
     assert validated.invoke()["a"].sum() == 1
     assert type(taking(int).validate({"value": numpy.int64(3)}).invoke()) is int

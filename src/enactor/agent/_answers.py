@@ -3,12 +3,15 @@
 import contextlib
 import json
 import re
+import typing
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.tools import to_text
+from enactor.guest.wire.tables import as_native, holds_table
+from enactor.guest.wire.values import CannotCross, plain
+from enactor.tools import PYTHON_TYPE, edited, fitted, library_in, stand_in_for_table, to_text
 
 # A fence inside a JSON string closes nothing, and the end of the reply closes any.
 _FENCED = re.compile(
@@ -30,15 +33,20 @@ class AnswerType:
         self.schema: dict[str, Any] | None = None
         self.fields: set[str] = set()  # at any depth
         self._adapter = None
+        self._marked: dict[str, Any] = {}  # its schema, which says where it has tables
         if output_type is None:
             return
         from pydantic import PydanticUserError, TypeAdapter
 
-        from enactor.tools import WordedSchema, described, wording
+        from enactor.tools import WordedSchema, adapt, described, libraries_in, wording
 
         try:
-            self._adapter = TypeAdapter(output_type)
-            schema = self._adapter.json_schema(schema_generator=WordedSchema)
+            self._adapter = TypeAdapter(
+                adapt(output_type) if _names_table(output_type) else output_type
+            )
+            schema = self._marked = self._adapter.json_schema(schema_generator=WordedSchema)
+            if libraries_in(schema):
+                schema = edited(schema, _word_table)
             self.schema = described(schema, wording(output_type))
         except (PydanticUserError, NameError) as error:
             cause = str(error).partition("\n")[0]
@@ -74,8 +82,15 @@ class AnswerType:
     def from_value(self, value: Any) -> Any:
         if self._adapter is None:
             return value
+        with contextlib.suppress(CannotCross):  # it is left as it is unless it has a table
+            if holds_table(data := plain(value)):
+                value = (
+                    as_native(fitted(data, [self._marked], self._marked)) if self._marked else value
+                )
+        validate_json = self._adapter.validate_json
         return self._first_valid(
-            (self._adapter.validate_python, value), (self._adapter.validate_json, to_text(value))
+            (self._adapter.validate_python, value),
+            (lambda given, **how: validate_json(to_text(given), **how), value),
         )
 
     def _first_valid(self, *readings: tuple[Callable[..., Any], Any]) -> Any:
@@ -117,6 +132,15 @@ class AnswerType:
             by_name, by_alias = dump(by_alias=False), dump(by_alias=True)
             unknown = [place for place in unknown if not _holds(by_name, by_alias, place)]
         return [(place, "The schema has no such key here") for place in unknown]
+
+
+def _names_table(hint: Any) -> bool:
+    return stand_in_for_table(hint) is not None or any(map(_names_table, typing.get_args(hint)))
+
+
+def _word_table(schema: dict[str, Any]) -> None:
+    if library_in(schema):
+        schema["description"] = f"A table. In code, give a {schema.pop(PYTHON_TYPE)} or its rows."
 
 
 def _json_in(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from enactor.guest.wire.tables import Table
 from enactor.tools import shape
 
 _PREVIEW_CHARS = 600
@@ -40,8 +41,9 @@ CODE_WITHDRAWN = "run_python is withdrawn, with its variables. Call the other to
 
 
 def parked_result(variable: str, value: Any, text: str) -> str:
+    size = f"{len(value):,} rows" if type(value) is Table else f"{len(text):,} characters"
     return (
-        f"The result is large ({len(text):,} characters), so it is in the variable `{variable}` "
+        f"The result is large ({size}), so it is in the variable `{variable}` "
         f"of run_python.\nShape: {shape(value)}\nPreview: {text[:_PREVIEW_CHARS]}..."
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from enactor.tools import to_jsonable
+from enactor.tools import beginning, to_jsonable
 
 _SCALES = {"thousand": 3, "k": 3, "million": 6, "m": 6, "billion": 9, "bn": 9, "trillion": 12}
 _TOKEN = re.compile(
@@ -96,7 +96,7 @@ _OBSERVATIONS_READ = 1_000_000
 
 def texts_in(answer: Any) -> list[str]:
     """Its first values, each by itself, since the JSON [100,200] would read as one number."""
-    texts, pending, room = [], [to_jsonable(answer)], _ANSWER_READ
+    texts, pending, room = [], [to_jsonable(beginning(answer, _ANSWER_READ))], _ANSWER_READ
     while pending and room > 0:
         value = pending.pop()
         if isinstance(value, dict | list):

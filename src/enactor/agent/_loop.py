@@ -72,7 +72,7 @@ class Loop:
         if opening:
             message = opening.message
             if opening.variables:
-                given = feedback.given_variables(opening.variables)
+                given = feedback.given_variables(session.toolbox.as_in_code(opening.variables))
                 message = replace(message, text=f"{message.text}\n\n[{given}]")
             if run.parent and session.log.journal.run(run.parent).status == "cancelled":
                 message = replace(message, text=f"{message.text}\n\n[{feedback.WAS_STOPPED}]")
@@ -250,7 +250,7 @@ class Loop:
             real = self._session.unsealed(written, as_text=is_text)
         except CannotOpen as error:
             raise InvalidAnswer(str(error)) from None
-        if real is written or real == written:
+        if real is written or (type(real) is type(written) is str and real == written):
             return Ending("done", answer := checked(), as_written=answer)
         try:
             answer = self._answer_type.from_value(real)

@@ -10,11 +10,12 @@ from enactor.agent._conversation import Conversation
 from enactor.agent._images import attach, with_shown
 from enactor.agent._reply import Batch, Code
 from enactor.guest.wire.images import MAX_SHOWN, media_type
+from enactor.guest.wire.tables import Table, as_rows
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord, Below, CallRecord
 from enactor.models import Image, Reply, ToolCall, ToolResult, UserMessage, sources_text
 from enactor.session import Driver, LiveSession, Report
-from enactor.tools import result_text, to_text
+from enactor.tools import beginning, result_text, to_text
 
 _MAX_DEPTH = 4
 
@@ -29,6 +30,7 @@ class Rich:
 def rich_result(value: Any, images: list[Image] | None = None) -> Rich:
     """`images` are those that its message has already. Its own are added to them."""
     rich = Rich(images=[] if images is None else images)
+    value = as_rows(value)
     parts = value if isinstance(value, list | tuple) else [value]
     if not any(_file_in(part) or _source_in(part) for part in parts):
         rich.text = result_text(_with_notes(value, rich.images, _MAX_DEPTH))
@@ -90,6 +92,7 @@ def _text_of(passage: object) -> str:
 
 
 LARGE_RESULT_CHARS = 8_000
+_MOST_ROWS = LARGE_RESULT_CHARS // 2  # of a table that is not large: `{},` is longer
 
 
 class Means(Protocol):
@@ -171,12 +174,17 @@ class Observer:
             error = (answer and answer.error) or feedback.NOT_RUN
             return self._conversation.add(ToolResult(call.id, call.name, error, is_error=True))
         value = decode(answer.result)
-        rich = rich_result(value)
+        # The text of a table that is to be parked is only for a preview, and may take long.
+        is_parked = self._means.parks_results and type(value) is Table and len(value) > _MOST_ROWS
+        rich = rich_result(value.head(_MOST_ROWS) if is_parked else value)
         text, parked = rich.text, None
         is_data = answer.tool != "search_tools" and not rich.sources  # those are there to be read
         if self._means.parks_results and is_data and len(text) > LARGE_RESULT_CHARS:
             name = self._new_variable(value)
-            text, parked = feedback.parked_result(name, value, text), {name: value}
+            text, parked = (
+                feedback.parked_result(name, self._session.toolbox.as_in_code(value), text),
+                {name: value},
+            )
         result = ToolResult(call.id, call.name, text, False, rich.images, rich.sources)
         return self._conversation.add(result, parked=parked, call=answer)
 
@@ -199,6 +207,12 @@ def _report_text(report: Report, on_final: str | None) -> str:
     printed = (result.stdout + result.stderr).rstrip()
     return "\n".join(
         filter(
-            None, (result._note, printed, f"final_answer: {to_text(result.value)[:2000]}", on_final)
+            None,
+            (
+                result._note,
+                printed,
+                f"final_answer: {to_text(beginning(result.value, 1000))[:2000]}",
+                on_final,
+            ),
         )
     )

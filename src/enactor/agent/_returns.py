@@ -1,6 +1,7 @@
 """What code asks of the helper model with `returns=`, and checking a reply against that."""
 
 import ast
+import contextlib
 import datetime as dt
 import functools
 import json
@@ -13,6 +14,8 @@ from enactor._errors import UsageError
 from enactor.agent._answers import AnswerType, InvalidAnswer
 from enactor.gate import Refusal
 from enactor.guest.wire.hints import schema_of
+from enactor.guest.wire.tables import as_rows
+from enactor.guest.wire.values import CannotCross, plain
 from enactor.tools import (
     InvalidArguments,
     Schema,
@@ -71,6 +74,8 @@ class Returns(AnswerType):
 
     def from_value(self, value: Any) -> Any:
         try:
+            with contextlib.suppress(CannotCross):  # which the check reports
+                value = as_rows(plain(value))  # JSON Schema knows no table
             return self._contract.check({"answer": value if self.schema else to_text(value)})[0][
                 "answer"
             ]

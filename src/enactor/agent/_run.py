@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from enactor._errors import EnactorError
 from enactor.agent._conversation import read_message
 from enactor.gate import Call, Plan
+from enactor.guest.wire.tables import as_native
 from enactor.guest.wire.values import decode
 from enactor.journal import (
     UNFINISHED,
@@ -165,7 +166,7 @@ def as_run(history: RunHistory) -> Run:
     return Run(
         record.id,
         history.status,
-        decode(record.answer) if record.answer else None,
+        as_native(decode(record.answer)) if record.answer else None,
         record.error,
         [call for step in steps for result in step.results for call in result.pending],
         steps,

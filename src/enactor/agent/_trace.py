@@ -12,7 +12,8 @@ from typing import Any
 
 from enactor.agent._conversation import read_message
 from enactor.agent._run import Routes, helper_usage
-from enactor.gate import Vault, reason_for
+from enactor.gate import Vault, readable_arguments, reason_for
+from enactor.guest.wire.tables import as_rows
 from enactor.guest.wire.values import decode
 from enactor.journal import (
     DELEGATES,
@@ -289,7 +290,7 @@ class _Reader:
         )
 
     def _decoded(self, data: bytes | None) -> Any:
-        return self._public(decode(data)) if data else None
+        return self._public(as_rows(decode(data))) if data else None
 
     def _public(self, value: Any) -> Any:
         """A person may have typed a private value, in the task or in a denial's reason."""
@@ -314,6 +315,6 @@ def _denials(calls: list[TracedCall], error: str | None) -> list[Denial]:
 
 def _arguments(record: CallRecord) -> Any:
     if record.arguments:
-        return decode(record.arguments)
-    _, args, kwargs = decode(record.request)
+        return readable_arguments(record.arguments)
+    _, args, kwargs = as_rows(decode(record.request))
     return {str(position): value for position, value in enumerate(args)} | kwargs

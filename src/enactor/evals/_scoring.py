@@ -22,6 +22,8 @@ from enactor._threads import CallerContext, result_of
 from enactor.agent import Figure, Run, figures_in
 from enactor.evals._results import TaskNote
 from enactor.evals._task import Expected, Member, Number, Task, as_decimal, read_expect
+from enactor.guest.wire.tables import as_rows, library_of
+from enactor.guest.wire.values import plain
 
 
 def wants_workspace(task: Task) -> bool:
@@ -343,7 +345,8 @@ def judge(
         return f"The run ended as {run.status}" + (f": {run.error}" if run.error else ".")
     if task.expect is not None:
         expected = read_expect(task.expect, task.tolerance)
-        if (why := _objection(run.answer, expected, task.task)) is not None:
+        answer = as_rows(plain(run.answer)) if library_of(run.answer) else run.answer
+        if (why := _objection(answer, expected, task.task)) is not None:
             stated = labelled_answer(mask(run.answer)) if isinstance(run.answer, str) else None
             got = f"Expected {quote(str(expected))}, got {quote(repr(stated or run.answer))}"
             reason = f"{got}: {quote(why)}." if why else f"{got}."

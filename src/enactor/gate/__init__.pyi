@@ -6,7 +6,9 @@ from ._account import current_asker as current_asker
 from ._admission import Early as Early
 from ._admission import Refusal as Refusal
 from ._admission import Request as Request
+from ._admission import are_same as are_same
 from ._admission import fingerprint as fingerprint
+from ._admission import fingerprint_of_rows as fingerprint_of_rows
 from ._budget import ASK_MODEL as ASK_MODEL
 from ._budget import DELEGATE as DELEGATE
 from ._budget import Budget as Budget
@@ -15,6 +17,7 @@ from ._budget import Spending as Spending
 from ._call import Call as Call
 from ._call import as_call as as_call
 from ._call import idempotency_key as idempotency_key
+from ._call import readable_arguments as readable_arguments
 from ._exposure import reason_for as reason_for
 from ._gate import Approver as Approver
 from ._gate import Authority as Authority

@@ -1,12 +1,15 @@
 """The gate's first step: the tool exists, this caller may use it, and the arguments are valid."""
 
+import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from enactor.gate._account import Account
 from enactor.gate._privacy import CannotOpen, UnknownToken, Vault
+from enactor.guest.wire.tables import as_rows, holds_table
 from enactor.guest.wire.values import CannotCross, encode, encode_foreign
 from enactor.journal import DELEGATES, MAX_REQUEST_BYTES, Caller, CallRecord
 from enactor.tools import Entry, InvalidArguments, Toolset, Validated
@@ -137,6 +140,32 @@ def fingerprint(value: Any) -> Hashable:
     if kind in (set, frozenset):
         return kind, frozenset(map(fingerprint, value))
     return value if kind is str else encode(value)  # not ==, which has 1 == True and NaN != NaN
+
+
+def fingerprint_of_rows(value: Any, *, labelled: bool = True) -> Hashable:
+    """Equal for a table and the rows that stood for it, in an older run or on another backend."""
+
+    def loosely(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: loosely(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(loosely, value))
+        if isinstance(value, datetime):  # the libraries differ on what a zone is called
+            return (datetime.isoformat(value),)
+        return None if type(value) is float and math.isnan(value) else value  # and on gaps
+
+    return fingerprint(loosely(as_rows(value, labelled=labelled)))
+
+
+def are_same(then: Any, now: Any) -> bool:
+    """Whether plain data is what was recorded. Equal tables may differ in their bytes."""
+    if fingerprint(then) == fingerprint(now):
+        return True
+    if holds_table(then) and holds_table(now):
+        then, now = as_rows(then, whole=True), as_rows(now, whole=True)
+    elif not holds_table([then, now]):
+        return False
+    return fingerprint_of_rows(then) == fingerprint_of_rows(now)
 
 
 def _no_such_tool(tools: Toolset, request: Request) -> str:

@@ -8,8 +8,11 @@ from typing import Any
 
 from enactor._errors import UsageError
 from enactor.gate._exposure import reason_for
-from enactor.guest.wire.values import decode
+from enactor.guest.wire.tables import as_rows
+from enactor.guest.wire.values import decode, may_hold_table
 from enactor.journal import Caller, CallRecord, CallStatus, RunRecord
+
+_LARGE = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +43,7 @@ class Call:
     """The tool's own name, whatever alias the model used."""
     arguments: dict[str, Any]
     """As validated; empty if invalid. Only rules, approvers and `pending` see real values
-    in place of tokens.
+    in place of tokens. A table is a list of row dicts.
     """
     caller: Caller
     status: CallStatus
@@ -56,14 +59,34 @@ class Call:
     """Where a destination came from, if the call asks because untrusted text may have chosen it."""
 
 
+class _CallWithLargeTable(Call):
+    """Making its rows takes seconds, so that waits until somebody reads them."""
+
+    __slots__ = ("_encoded",)
+    _encoded: bytes
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "arguments":
+            raise AttributeError(name)
+        object.__setattr__(self, name, arguments := readable_arguments(self._encoded))
+        return arguments
+
+
+def readable_arguments(data: bytes) -> dict[str, Any]:
+    """As whoever decides on a call reads them: a table is all its rows."""
+    arguments: dict[str, Any] = decode(data)
+    return as_rows(arguments, whole=True) if may_hold_table(data) else arguments
+
+
 def as_call(record: CallRecord, run: RunRecord | None = None, *, revealed: bool = False) -> Call:
     """`revealed` is for whoever decides on the call, and for nobody else.
 
     `run` gives the metadata.
     """
     data = (revealed and record.revealed) or record.arguments
-    arguments = decode(data) if data else {}
-    return Call(
+    is_deferred = data is not None and len(data) > _LARGE and may_hold_table(data)
+    arguments = readable_arguments(data) if data and not is_deferred else {}
+    call = (_CallWithLargeTable if is_deferred else Call)(
         record.id,
         record.tool,
         arguments,
@@ -74,6 +97,10 @@ def as_call(record: CallRecord, run: RunRecord | None = None, *, revealed: bool 
         json.loads(run.metadata) if run and run.metadata != "{}" else {},
         reason_for(record.taint),
     )
+    if is_deferred:
+        object.__delattr__(call, "arguments")
+        object.__setattr__(call, "_encoded", data)
+    return call
 
 
 current_call: ContextVar[str] = ContextVar("enactor_call")

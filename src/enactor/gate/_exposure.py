@@ -14,6 +14,7 @@ from decimal import Decimal
 from typing import Any, Self
 
 from enactor.gate._privacy import Vault, json_in
+from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import CallRecord, RunLog, SourceRecord
 from enactor.tools import Entry, subschemas
@@ -24,6 +25,7 @@ _QUOTED = re.compile(
 )
 _OPENING, _CLOSING = "([{<\"'`\u2018\u201c", ".:!?)]}>\"'`\u2019\u201d"
 _AMOUNT = re.compile(r"[#$\u00a3\u00a5\u20ac]?(-?(?:\d{1,3}(?:,\d{3})+|\d{1,30})(?:\.\d{1,30})?)")
+_ROW = "the row number {!r}"  # it vouches for no other number
 _CONTAINERS = (list, tuple, set, frozenset)
 
 
@@ -130,7 +132,13 @@ def _fields_of(entry: Entry) -> set[str]:
 
 def _parts(value: Any, fields: set[str]) -> Iterator[Any]:
     """Each must be vouched for: also a key, such as an account, unless the schema names it."""
-    if type(value) is dict:
+    if type(value) is Table:  # its columns' names count even if it has no rows
+        yield from _parts([name for name in value.layout.names if name not in fields], fields)
+        numbers = value.row_number_keys()
+        for row in value.rows(whole=True):
+            yield from (_ROW.format(row.pop(key)) for key in numbers)
+            yield from _parts([*row.values()], fields)
+    elif type(value) is dict:
         yield from _parts([[key for key in value if key not in fields], *value.values()], fields)
     elif type(value) in _CONTAINERS:
         for item in value:
@@ -148,7 +156,10 @@ def _key(value: Any) -> object:
 
 
 def _keys_in(value: Any) -> Iterator[object]:
-    if type(value) in (dict, *_CONTAINERS):
+    if type(value) is Table:
+        yield from _keys_in([value.layout.names, [[*row.values()] for row in value.rows()]])
+        yield from map(_ROW.format, range(len(value)))
+    elif type(value) in (dict, *_CONTAINERS):
         for item in value.items() if type(value) is dict else value:
             yield from _keys_in(item)
     elif type(value) is str:

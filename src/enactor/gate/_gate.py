@@ -31,7 +31,7 @@ from enactor import _telemetry, _threads
 from enactor._threads import Job
 from enactor.gate import _running
 from enactor.gate._account import ChildPaused
-from enactor.gate._admission import Admitted, Refusal, Request, admit, fingerprint
+from enactor.gate._admission import Admitted, Refusal, Request, admit, are_same
 from enactor.gate._call import Call, as_call
 from enactor.gate._execution import Execution, describe
 from enactor.gate._exposure import taint_of
@@ -184,8 +184,8 @@ class Gate:
 
     def _check_approval(self, record: CallRecord, entry: Entry, shown: bytes) -> None:
         """An approval covers the arguments that were shown, to the tool as it was then."""
-        then, now = (fingerprint(decode(each)) for each in (shown, record.arguments or shown))
-        if entry.schema_hash != record.schema_hash or now != then:
+        then, now = (decode(each) for each in (shown, record.arguments or shown))
+        if entry.schema_hash != record.schema_hash or not are_same(then, now):
             self.ledger.log.warn(
                 f"The schema of {entry.name} has changed since the call {record.id} was put up "
                 "for approval, so it needs a new one."

@@ -17,6 +17,7 @@ from enactor._errors import JournalError
 from enactor.gate._admission import fingerprint
 from enactor.gate._ledger import Ticket
 from enactor.gate._privacy import Vault
+from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode
 from enactor.journal import AllowanceRecord, CallRecord, RunLog, StepRecord
 from enactor.tools import to_text
@@ -183,7 +184,7 @@ class Grants:
     def _value_of(self, source: Source) -> Any:
         value = decode(self._results[source[0]])
         for key in source[1]:
-            value = value[key]
+            value = (value.rows() if type(value) is Table else value)[key]
         return value
 
     def _obstacle(self, step: StepRecord, call: CallRecord) -> str | None:
@@ -275,7 +276,9 @@ def _sharing_values(steps: Sequence[StepRecord], sites: Sequence[Hashable]) -> l
 
 
 def _scalars(value: Any) -> Iterator[Hashable]:
-    if type(value) in (dict, list, tuple, set, frozenset):
+    if type(value) is Table:
+        yield from _scalars(value.rows())
+    elif type(value) in (dict, list, tuple, set, frozenset):
         for item in value.values() if type(value) is dict else value:
             yield from _scalars(item)
     elif value and type(value) is not bool:

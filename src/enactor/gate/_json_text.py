@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from enactor.guest.wire.tables import Table
+
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _BARE = re.compile(r"[^,}\]\n]*")
 _DECODER = json.JSONDecoder(strict=False)
@@ -34,6 +36,8 @@ def map_quoted_fields(value: Any, fields: Collection[str], change: Change) -> An
             return {key: mapped(item) for key, item in value.items()}
         if type(value) in (list, tuple, set, frozenset):
             return type(value)(map(mapped, value))
+        if type(value) is Table:
+            return value.changed(mapped)
         if type(value) is bytes and value.lstrip()[:1] in (b"{", b"["):
             return in_text(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         return in_text(value) if type(value) is str else value

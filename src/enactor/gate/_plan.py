@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
-from enactor.gate._call import Call, as_call
+from enactor.gate._call import Call, as_call, readable_arguments
 from enactor.gate._exposure import reason_for
-from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord, RunRecord, StoredPlan
 from enactor.tools import to_text
 
@@ -145,7 +144,7 @@ def as_plan(
     metadata, record = json.loads(run.metadata), stored.record
     for step in stored.steps:
         if step.asks and step.call is None and step.decision is None:
-            arguments = decode(step.revealed or step.arguments)
+            arguments = readable_arguments(step.revealed or step.arguments)
             details = None, step.line or None, dict(metadata), reason_for(step.taint)
             calls.append(Call(step.id, step.tool, arguments, "code", "planned", *details))
     return Plan(record.id, calls, record.reason is None, record.reason, record.changed)

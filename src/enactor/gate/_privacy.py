@@ -13,11 +13,13 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from enactor._errors import EnactorError, JournalError, ToolError
 from enactor.gate._execution import describe
 from enactor.gate._json_text import map_quoted_fields
+from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import (
     Journal,
@@ -152,6 +154,8 @@ class Vault:
         return _map_text(value, self._reveal_text)
 
     def _hide(self, value: Any) -> Any:
+        if type(value) is Table:
+            value = value.rows()
         if type(value) in _SEQUENCES:  # one token for each, so that code can still count and join
             return type(value)(map(self._hide, value))
         if type(value) is dict:  # a tool that is given the record may repeat a part of it
@@ -163,7 +167,7 @@ class Vault:
     def _remember(self, token: str, data: bytes) -> None:
         self._values[token] = data
         value = decode(data)
-        if type(value) in (dict, *_SEQUENCES, bytes, bool):
+        if type(value) in (dict, *_SEQUENCES, bytes, bool, Table):
             return
         if len(str(value)) < _SHORTEST_SOUGHT:
             return
@@ -230,7 +234,7 @@ class Vault:
         if not (record := self._record_of(match)):
             return match[0]
         value = self._real(record)
-        text = to_text(value) if type(value) in (str, dict, *_SEQUENCES) else str(value)
+        text = to_text(value) if type(value) in (str, dict, *_SEQUENCES, Table) else str(value)
         return quote(text, safe="") if match[1] else text
 
     def _reveal_text(self, text: str) -> Any:
@@ -283,6 +287,9 @@ def map_fields(value: Any, fields: Collection[str], change: Callable[[str, Any],
         }
     if type(value) in _SEQUENCES:
         return type(value)(map_fields(item, fields, change) for item in value)
+    if type(value) is Table:
+        inside = partial(map_fields, fields=fields, change=change)
+        return value.changed(inside, fields=fields, change_field=change)
     if (data := json_in(value)) is not None and (new := map_fields(data, fields, change)) != data:
         return json.dumps(new, ensure_ascii=False)
     return value
@@ -318,6 +325,8 @@ def _map_text(
             return type(value)(map(as_key, value))
         if type(value) in _SEQUENCES:
             return type(value)(map(mapped, value))
+        if type(value) is Table:
+            return value.changed(mapped, rename=as_key)
         return change_bytes(value) if type(value) is bytes else value
 
     def as_key(key: Any) -> Any:
@@ -335,6 +344,8 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield value
     elif type(value) is bytes and b"sealed" in value:
         yield value.decode("latin-1")
+    elif type(value) is Table:
+        yield from _texts_in([*value.texts()])
     elif type(value) in (dict, *_SEQUENCES):
         for item in value.items() if type(value) is dict else value:
             yield from _texts_in(item)
@@ -345,6 +356,8 @@ def _telling_texts(value: Any) -> Iterator[str]:
     if type(value) is str:
         if len(value) >= _SHORTEST_SOUGHT and not _LABEL.fullmatch(value):
             yield value
+    elif type(value) is Table:
+        yield from _telling_texts(value.rows())
     elif type(value) in (dict, *_SEQUENCES):
         for item in value.values() if type(value) is dict else value:
             yield from _telling_texts(item)

@@ -7,6 +7,7 @@ from typing import Any
 from enactor.gate._json_text import map_quoted_fields
 from enactor.gate._privacy import Vault, json_in, map_fields
 from enactor.guest.wire.images import media_type
+from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode, encode
 from enactor.tools import Schema, Tool, facets, item_schema
 
@@ -63,6 +64,8 @@ class Sealer:
 
     def _each(self, value: Any, origin: str) -> Any:
         """A token for each item of a list, so that code can still count and loop."""
+        if type(value) is Table:
+            value = value.rows()
         if type(value) in _SEQUENCES:
             return type(value)(self._each(item, origin) for item in value)
         if _is_image(value):
@@ -117,6 +120,8 @@ def _is_image(value: object) -> bool:
 
 
 def _holds_image(value: Any) -> bool:
+    if type(value) is Table:
+        return any(map(_holds_image, value.texts()))
     if type(value) in (dict, *_SEQUENCES):
         return any(map(_holds_image, value.values() if type(value) is dict else value))
     return _is_image(value)

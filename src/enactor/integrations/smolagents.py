@@ -27,7 +27,7 @@ with needing("smolagents"):
 __all__ = ["Executor"]
 
 _OPEN_IMAGE = "import io, PIL.Image\n{0} = PIL.Image.open(io.BytesIO({0}))"
-_MAKE_TABLE = "import pandas\n{0} = pandas.DataFrame({0})"
+_MAKE_TABLE = "import pandas\n{0} = pandas.DataFrame({0})"  # where it crossed as rows
 # The agent's own tool of that name passes the gate, as `final_answer_`, and gives the answer.
 _OWN_FINAL_ANSWER = """\
 def final_answer(*args, _end=final_answer, **kwargs):

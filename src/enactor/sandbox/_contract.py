@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire.images import Picture
+from enactor.guest.wire.tables import installed
 from enactor.sandbox._screen import Screen
 
 
@@ -97,6 +98,7 @@ class Action:
     # In place of code: saving or loading the variables as action `number` left them. Not on Monty.
     errand: dict[str, Any] | None = None
     windows: Mapping[str, int] | None = None  # how far a tool may run ahead. Not on Monty.
+    tables: Sequence[str] = field(default_factory=installed)  # the libraries that the host has
 
 
 @dataclass(eq=False, slots=True)
@@ -136,7 +138,10 @@ class Sandbox(Protocol):
 
     @property
     def config(self) -> Mapping[str, Any]:
-        """How it is confined, as JSON data for the journal. Has `backend` and `tier`."""
+        """How it is confined, as JSON data for the journal. Has `backend` and `tier`.
+
+        `tables` lists the libraries whose tables it can read. It is given any other as rows.
+        """
 
     def start(self, action: Action) -> int | None:
         """Begin an action. If the interpreter died while idle, returns what `restored_to` would."""

@@ -14,6 +14,7 @@ GUEST_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "2",
     "MPLBACKEND": "Agg",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",  # or pandas could not be preloaded
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own reserves a gigabyte of the limit
     **dict.fromkeys(_THREADS, "1"),
 }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from enactor._errors import SandboxError, UsageError
 from enactor.gate import ASK_MODEL, DELEGATE
 from enactor.guest.wire import images, skills
+from enactor.guest.wire.tables import TYPES, Table
 from enactor.guest.wire.values import CannotCross, decode, encode, plain
 from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Action, Outcome, Sandbox
@@ -28,7 +29,7 @@ MAX_CODE_CHARS = 5_000_000
 # Code that uses a variable of one of these types is not expected to call a tool through it.
 _INERT_TYPES = frozenset(
     {"NoneType", "bool", "bytes", "dict", "float", "int", "list", "set", "str", "tuple"}
-    | {"DataFrame", "Decimal", "Series", "date", "datetime", "module", "ndarray"}
+    | {"DataFrame", "Decimal", "Series", "Table", "date", "datetime", "module", "ndarray"}
 )
 _MOST_UNSAVED = 10_000
 
@@ -184,7 +185,7 @@ class Interpreter:
 
     def next_variables(self) -> dict[str, str]:
         """The names that the next action will find, with their types."""
-        due = {n: type(o.value).__name__ for n, o in self._offers.items() if o.set_by is None}
+        due = {n: _type_name(o.value) for n, o in self._offers.items() if o.set_by is None}
         due = {"images" if n.startswith(images.GIVEN) else n: kind for n, kind in due.items()}
         return {**self.variables, **due}
 
@@ -261,6 +262,12 @@ class Interpreter:
         self.variables = {}
         lost = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
         return f"Variables could not be restored. All are lost{f': {lost}' if lost else ''}."
+
+
+def _type_name(value: object) -> str:
+    if type(value) is Table:
+        return TYPES[value.layout.library].partition(".")[2]
+    return type(value).__name__
 
 
 def may_hide_a_call(names: Iterable[str], variables: Mapping[str, str]) -> bool:

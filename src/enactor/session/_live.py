@@ -29,6 +29,7 @@ from enactor import _telemetry, _threads
 from enactor._errors import JournalError, UsageError
 from enactor._threads import CallerContext
 from enactor.gate import Account, Asker, CallCounts, CannotOpen, Refusal, Request, Spending, Stop
+from enactor.guest.wire.tables import as_native
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunRecord, RunStatus
 from enactor.session._decisions import (
@@ -261,7 +262,10 @@ class LiveSession:
     def unsealed(self, value: Any, *, as_text: bool = False) -> Any:
         """For the user alone: plain data with the real value for each sealed token."""
         vault = self._executor.account.vault
-        return vault.open_within(value) if as_text else vault.open(value)
+        if as_text or not vault.has_sealed:
+            return vault.open_within(value) if as_text else value
+        data = plain(value)  # it may have tables of a library's own type
+        return value if (real := vault.open(data)) == data else as_native(real)
 
     def answered(self, result: Result) -> Result:
         """What code gives `final_answer` is for the user. Its text, for a model, stays sealed."""

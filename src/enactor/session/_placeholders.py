@@ -15,8 +15,9 @@ from typing import Any
 from uuid import UUID
 
 from enactor.gate import Hole, fingerprint
+from enactor.guest.wire.tables import as_rows
 from enactor.session._preflight import parse_quietly
-from enactor.tools import PYTHON_TYPE, Schema, facets, item_schema, types_of
+from enactor.tools import PYTHON_TYPE, Schema, facets, from_rows, item_schema, library_in, types_of
 
 _NUMBER, _DAY, _UUID = 7_391_000_000, datetime(4700, 1, 1), 0x7391 << 112
 _SHAPES = re.compile(
@@ -127,6 +128,7 @@ class Placeholders:
 
     def is_in(self, value: Any) -> bool:
         """Also where the code has made something else of it."""
+        value = as_rows(value, whole=True)
         return bool(next(self.holes([value]), None) or _TRACES.search(repr(value)))
 
     def _parts(self, text: str) -> list[Any]:
@@ -173,6 +175,8 @@ class Placeholders:
                 self._make(item_schema(own, index), root, {}, [step, [*path, index]])
                 for index in range(length)
             )
+            if library := library_in(own):
+                return from_rows(library, value)
         elif kind == "boolean":
             return not self._is_contrary
         else:

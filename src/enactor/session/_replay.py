@@ -6,10 +6,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal
 
-from enactor.gate import fingerprint
+from enactor.gate import are_same, fingerprint, fingerprint_of_rows
+from enactor.guest.wire.arrays import UNLABELLED, unlabelled_call
 from enactor.guest.wire.incidentals import without_incidentals
-from enactor.guest.wire.tables import unlabelled_call
-from enactor.guest.wire.values import decode
+from enactor.guest.wire.tables import Table, holds_table
+from enactor.guest.wire.values import decode, may_hold_table
 from enactor.journal import ActionRecord, CallRecord
 from enactor.sandbox import MOVE, Outcome, last_states
 from enactor.session._action import Asked, Source, reply_with
@@ -55,7 +56,9 @@ def compare_outcome(action: ActionRecord, outcome: Outcome) -> None:
     value = None if action.value is None else decode(action.value)
     then, now = _without_addresses(value), _without_addresses(outcome.value)
     is_repr = type(value) is str and value == action.text  # of what may have a plain form by now
-    if not is_repr and fingerprint(then) != fingerprint(now):
+    # A table that did not cross as itself was only shown, and the text is compared below.
+    is_repr |= not action.final and holds_table(then) != holds_table(now)
+    if not is_repr and not are_same(then, now):
         raise _diverged(action, "value", "had another value", to_text(then), to_text(now))
     # Equal values can still be shown in another order.
     _compare(action, "value", "had another value", action.text or "", outcome.text or "")
@@ -146,7 +149,13 @@ def _without_addresses(value: Any) -> Any:
         return {_without_addresses(key): _without_addresses(item) for key, item in value.items()}
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(map(_without_addresses, value))
+    if type(value) is Table:
+        return value.changed(_without_addresses)
     return value
+
+
+def _own_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name != UNLABELLED}
 
 
 class Playback:
@@ -179,6 +188,8 @@ class Playback:
         if key not in self._unmatched and (unlabelled := unlabelled_call(asked.kwargs)):
             key = fingerprint([asked.name, *unlabelled])  # as journals of format 1 hold it
         if key not in self._unmatched:
+            key = self._key_by_rows(asked)
+        if key not in self._unmatched:
             self.leftovers.append((asked, None))
             return False
         record = self._unmatched[key].popleft()
@@ -189,6 +200,29 @@ class Playback:
         else:
             self._matched[record.number] = asked
         return True
+
+    def _key_by_rows(self, asked: Asked) -> Hashable:
+        """Of a recorded call that had rows for a table or a table for rows, or other bytes."""
+        request = [asked.name, *(unlabelled_call(asked.kwargs) or (asked.args, asked.kwargs))]
+        whole = [asked.name, asked.args, asked.kwargs]
+        has_table = holds_table(whole)
+        wanted: set[Hashable] = set()
+        for key, records in self._unmatched.items():
+            if not (has_table or may_hold_table(records[0].request)):
+                continue
+            if (then := decode(records[0].request))[0] != asked.name:
+                continue
+            if has_table and holds_table(then):
+                if are_same(then, whole):
+                    return key
+                continue
+            wanted = wanted or {
+                fingerprint_of_rows([asked.name, asked.args, _own_keywords(asked.kwargs)]),
+                fingerprint_of_rows(request, labelled=False),
+            }
+            if fingerprint_of_rows([*then[:2], _own_keywords(then[2])]) in wanted:
+                return key
+        return None
 
     def release(self) -> Iterator[tuple[Asked, CallRecord]]:
         while self._unreleased:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from enactor._errors import JournalError
 from enactor.gate import DELEGATE, Call, Plan, as_call, as_plan
 from enactor.guest.wire.images import Picture
-from enactor.guest.wire.values import decode
+from enactor.guest.wire.tables import as_native
+from enactor.guest.wire.values import decode, may_hold_table
 from enactor.journal import (
     UNFINISHED,
     ActionRecord,
@@ -42,7 +43,7 @@ class Result:
 
     Attributes:
         status: `ok`; `paused` for a decision; or how it failed.
-        value: The last expression's value, or a typed call's result, as plain data.
+        value: The last expression's value, or a typed call's result: plain data, or a table.
         stdout: What the code printed.
         stderr: What it wrote to standard error.
         error: The traceback, or why it was ended.
@@ -112,7 +113,7 @@ class Report:
         if answer.result is None:
             return replace(self.result, status="error", error=answer.error)
         value = decode(answer.result)
-        return replace(self.result, value=value, _shown=result_text(value))
+        return replace(self.result, value=as_native(value), _shown=result_text(value))
 
 
 class Unrecorded(JournalError):
@@ -169,7 +170,7 @@ def as_result(
         artifacts = with_data(artifacts, pictures)
     return Result(
         "paused" if action.status == "running" else action.status,
-        value,
+        as_native(value) if action.value and may_hold_table(action.value) else value,
         action.stdout,
         action.stderr,
         action.error,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor._errors import UsageError
 from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
+from enactor.guest.wire.tables import for_libraries, holds_table, installed
 from enactor.journal import IN_MEMORY, Journal, open_journal
 from enactor.sandbox import (
     NOTHING,
@@ -79,6 +80,7 @@ class Toolbox:
         self.skills: SkillLibrary | None = None
         self.packages: Packages | None = None
         self.access = NOTHING
+        self._readable: Sequence[str] | None = None  # the libraries of tables in its sandboxes
         self.predefined: list[str] = []  # names in code that only some options bring
         self._builtins = [self.finder.tool, *self._skill_tools(), *self._workspace_tools()]
         self._builtins += helper.tools_for(self) if helper else []
@@ -172,6 +174,19 @@ class Toolbox:
 
             refuse_if_private(str(workspace.path), journal.path)
 
+    def table_libraries(self) -> list[str]:
+        """Those whose tables cross as themselves. Of another machine, only a sandbox can tell."""
+        backend = self.options.backend
+        if backend == "monty" or str(backend).startswith("native") or not installed():
+            return [] if backend == "monty" else [*installed()]
+        if self._readable is None:
+            self.check_sandbox()
+        return [library for library in installed() if library in (self._readable or ())]
+
+    def as_in_code(self, value: Any) -> Any:
+        """Plain data with rows for each table that code will get as rows."""
+        return for_libraries(value, self.table_libraries()) if holds_table(value) else value
+
     def check_sandbox(self) -> None:
         """Start one and end it, so that a fault is raised before anything depends on it."""
         self.open_sandbox(self.journal).close()
@@ -185,7 +200,10 @@ class Toolbox:
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(options.preload))
         access = dataclasses.replace(access, copy=copy) if copy else access
-        return open_sandbox(options.backend, options.limits, options.preload, access, journal.path)
+        backend, limits = options.backend, options.limits
+        sandbox = open_sandbox(backend, limits, options.preload, access, journal.path)
+        self._readable = sandbox.config.get("tables", ())
+        return sandbox
 
     # Enactor's own tools, which pass the gate like any other. A new one is added here.
 
@@ -234,7 +252,7 @@ class Toolbox:
         merged = self._overrides.apply(merged, [*map(len, lists)], is_whole=is_whole)
         inherits = self._parent and self._parent.tools.has_untrusted
         unseal = [unseal_tool()] if inherits or any(tool.untrusted for tool in merged) else []
-        tools = Toolset(merged, [*self._builtins, *unseal])
+        tools = Toolset(merged, [*self._builtins, *unseal], self.table_libraries)
         _refuse_clashes(tools)
         if not self._parent:
             refuse_near_misses(options.policy, options.budget.calls, tools)

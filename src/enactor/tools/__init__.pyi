@@ -33,6 +33,7 @@ from ._frameworks import framework_of as framework_of
 from ._globs import matches as matches
 from ._globs import restricts as restricts
 from ._hints import WordedSchema as WordedSchema
+from ._hints import adapt as adapt
 from ._hints import described as described
 from ._hints import wording as wording
 from ._json_schema import SchemaContract as SchemaContract
@@ -49,6 +50,7 @@ from ._mcp.config import expand as expand
 from ._overrides import Overrides as Overrides
 from ._overrides import ToolOptions as ToolOptions
 from ._overrides import labels_of as labels_of
+from ._render import beginning as beginning
 from ._render import in_order as in_order
 from ._render import public_fields as public_fields
 from ._render import result_text as result_text
@@ -56,6 +58,7 @@ from ._render import shape as shape
 from ._render import to_json as to_json
 from ._render import to_jsonable as to_jsonable
 from ._render import to_text as to_text
+from ._schemas import edited as edited
 from ._schemas import facets as facets
 from ._schemas import item_schema as item_schema
 from ._schemas import referent as referent
@@ -81,6 +84,11 @@ from ._sources import merge as merge
 from ._sources import on_progress as on_progress
 from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
+from ._tables import fitted as fitted
+from ._tables import from_rows as from_rows
+from ._tables import libraries_in as libraries_in
+from ._tables import library_in as library_in
+from ._tables import stand_in_for_table as stand_in_for_table
 from ._tool import Caller as Caller
 from ._tool import FunctionTool as FunctionTool
 from ._tool import Options as Options

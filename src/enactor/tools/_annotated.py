@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from enactor._errors import UsageError
+from enactor.guest.wire.tables import library_of
 from enactor.guest.wire.values import MAX_DEPTH, CannotCross, is_too_deep, plain
 from enactor.tools._conform import mismatches, takes_bytes, with_bytes
 from enactor.tools._contract import (
@@ -190,6 +191,8 @@ def _canonical(given: Any, rich: Any, path: Path) -> Any:
     """`rich` as plain data of its own, with only the keys that `given` has."""
     if isinstance(rich, pydantic.RootModel):
         rich = rich.root
+    if library_of(rich):  # in the form in which it came
+        return given
     if type(given) is dict:
         fields = _fields(rich)
         if given.keys() <= fields.keys():

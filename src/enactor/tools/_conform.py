@@ -12,6 +12,7 @@ from itertools import islice
 from types import NoneType
 from typing import Any, TypeAlias
 
+from enactor.guest.wire.tables import TYPES, Table
 from enactor.tools._contract import PYTHON_TYPE, Path, Schema, glimpse, unknown_key
 from enactor.tools._schemas import facets, item_schema, referent, subschemas, types_of
 
@@ -92,6 +93,8 @@ class _Check:
 
 def _is_native(value: Any, schema: Schema) -> bool:
     """Whether `value` is the very date, Decimal or the like that `schema` gives a JSON form of."""
+    if type(value) is Table:
+        return schema.get(PYTHON_TYPE) in TYPES.values()
     is_scalar = schema.get("type") not in ("array", "object")
     return is_scalar and type(value).__name__ == schema.get(PYTHON_TYPE)
 

@@ -22,6 +22,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 from enactor.tools._contract import PYTHON_TYPE, Schema
 from enactor.tools._schemas import edited
+from enactor.tools._tables import stand_in_for_table
 
 _QUALIFIERS = (Annotated, typing.NotRequired, typing.Required)
 _RECORDS = ("model", "dataclass", "typed-dict")
@@ -232,10 +233,10 @@ def _twin(original: Any, twins: dict[type, Any]) -> Any:
 
 
 def _data_stand_in(hint: Any) -> Any:
-    """numpy and pandas values cross as lists. Neither is imported unless the user did so."""
-    pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")
-    if pandas and hint is pandas.DataFrame:
-        return Annotated[list[dict[str, Any]], pydantic.AfterValidator(lambda rows: hint(rows))]
+    """numpy's values cross as lists. No library is imported unless the user did so."""
+    numpy = sys.modules.get("numpy")
+    if table := stand_in_for_table(hint):
+        return table
     if numpy and hint is numpy.ndarray:
         return Annotated[list[Any], pydantic.AfterValidator(lambda items: numpy.array(items))]
     if numpy and isinstance(hint, type) and issubclass(hint, numpy.integer | numpy.floating):

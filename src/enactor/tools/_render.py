@@ -5,12 +5,14 @@ import dataclasses
 import datetime as dt
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from itertools import islice
 from typing import Any, TypeAlias
 
 from enactor._text import counted, encodable
+from enactor.guest.wire.tables import TYPES, Table, as_rows, library_of, map_tables
+from enactor.guest.wire.values import plain
 
 _MAX_INT_BITS = 14_000  # by default, Python neither prints nor reads ints of over 4,300 digits
 _MAX_DECIMAL_BITS = 2**17  # decimal digits take quadratic time to work out, and hex ones do not
@@ -20,6 +22,7 @@ _SAMPLE = 50
 _MAX_FIELDS = 20
 _MAX_DEPTH = 4
 _MAX_SHAPE = 600
+_MAX_TABLE_SHAPE = 3000
 
 
 def to_text(value: object) -> str:
@@ -35,7 +38,10 @@ def to_jsonable(value: object) -> Any:
 def shape(value: object) -> str:
     """A type-like summary with lengths but no values. Large collections are sampled."""
     text = _shape([value], 0)
-    text = encodable(text if len(text) <= _MAX_SHAPE else f"{text[:_MAX_SHAPE]}...")
+    most = _MAX_TABLE_SHAPE if type(value) is Table else _MAX_SHAPE
+    text = encodable(text if len(text) <= most else f"{text[:most]}...")
+    if type(value) is Table:
+        return f"{text} ({counted(len(value), 'row')})"
     if not isinstance(value, (str, bytes, dict, *_ARRAYS)) or _is_record([value]):
         return text
     unit = "character" if isinstance(value, str) else "byte" if isinstance(value, bytes) else "item"
@@ -69,6 +75,8 @@ def _convert(value: Any, strict: bool) -> Any:
         return mapping if len(mapping) == len(pairs) else [list(pair) for pair in pairs]
     if isinstance(value, _ARRAYS):
         return [_convert(item, strict) for item in in_order(value)]
+    if type(value) is Table or library_of(value):
+        return _convert(as_rows(plain(value)), strict)
     return _spell(value)
 
 
@@ -96,6 +104,8 @@ def _shape(values: list[Any], depth: int) -> str:
 
 
 def _group_shape(kind: type, group: list[Any], depth: int) -> str:
+    if kind is Table:
+        return " | ".join(dict.fromkeys(map(table_shape, group)))
     if not issubclass(kind, (dict, *_ARRAYS)) or depth == _MAX_DEPTH or not any(group):
         return "None" if group[0] is None else kind.__name__
     if not issubclass(kind, dict):
@@ -111,6 +121,21 @@ def _group_shape(kind: type, group: list[Any], depth: int) -> str:
         if length > _MAX_SHAPE:
             break
     return f"{{{', '.join(fields)}}}"
+
+
+def table_shape(table: Table, may_show: Callable[[Any], bool] = lambda _: True) -> str:
+    """Its type, with those of its columns."""
+    index, types = table.index_names(), table.types()
+    parts = [
+        f"{name if may_show(name) else '<str>'}{' (index)' if name in index else ''}: {kind}"
+        for name, kind in types.items()
+    ]
+    return f"{TYPES[table.layout.library]}[{', '.join(parts)}]"
+
+
+def beginning(value: object, rows: int) -> Any:
+    """`value` with only the first rows of each table, for a text that will be cut anyway."""
+    return map_tables(plain(value) if library_of(value) else value, lambda table: table.head(rows))
 
 
 def _is_record(group: list[Any]) -> bool:

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
+from enactor.guest.wire.tables import TYPES
 from enactor.tools._contract import PYTHON_TYPE, RETURNS, Schema, identifier
 from enactor.tools._render import in_order
 from enactor.tools._schemas import facets, referent, types_of
+from enactor.tools._tables import libraries_in, library_in, rows_note
 
 if TYPE_CHECKING:
     from enactor.tools._toolset import Entry
@@ -45,6 +47,7 @@ class TypeWriter:
         self._written: dict[int, tuple[Any, str]] = {}  # references; holding each keeps its id
         self._open: list[int] = []  # the references being written, innermost last
         self._depth = self._parts = 0
+        self.as_rows: Collection[str] = ()  # the libraries whose tables do not cross
 
     def write(self, schema: Any, root: Schema, name: str) -> str:
         """The annotation for `schema`. A record that has no name of its own is called `name`."""
@@ -89,6 +92,8 @@ class TypeWriter:
 
     def _array(self, schema: Schema, root: Schema, name: str) -> str:
         holder, items = schema.get(PYTHON_TYPE, "list"), schema.get("items")
+        if library := library_in(schema):
+            return "list[dict]" if library in self.as_rows else str(holder)
         prefix = items if isinstance(items, list) else schema.get("prefixItems")
         if prefix and isinstance(prefix, list):
             return f"tuple[{', '.join(self.write(each, root, name) for each in prefix)}]"
@@ -195,6 +200,9 @@ def _function(entry: "Entry", types: TypeWriter) -> str:
     schemas = _parameter_schemas(takes)
     parameters, lines = [], [entry.description]
     follows_optional = False
+    if libraries := libraries_in([takes, gives]):
+        types.as_rows = TYPES.keys() - {*entry.table_libraries()}
+        lines += [rows_note(lacking)] if (lacking := libraries & types.as_rows) else []
     for name, python_name, required in entry.parameters:
         schema = schemas.get(name, {})
         if required and follows_optional and "*" not in parameters:

@@ -148,12 +148,13 @@ def _examples(examples: Iterable[Mapping[str, Any]], contract: Contract) -> tupl
         raise UsageError("examples must be a list of dicts, each the arguments of one call.")
     if not listed:
         return ()
+    from enactor.guest.wire.tables import as_rows
     from enactor.guest.wire.values import CannotCross, plain  # slow to import
 
     copies = []
     for number, example in enumerate(listed, 1):
         try:
-            copies.append(plain(example, "example"))
+            copies.append(as_rows(plain(example, "example")))
             contract.check(copies[-1])
         except (InvalidArguments, CannotCross) as error:
             raise UsageError(f"example {number} does not fit the schema: {error}") from None

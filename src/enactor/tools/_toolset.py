@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
 from enactor._text import nearest
-from enactor.guest.wire.tables import UNLABELLED, unlabelled_call
+from enactor.guest.wire.arrays import UNLABELLED, unlabelled_call
+from enactor.guest.wire.tables import holds_table, installed
 from enactor.tools._context import with_context
 from enactor.tools._contract import (
     Arguments,
@@ -20,6 +21,7 @@ from enactor.tools._contract import (
     identifier,
     unknown_key,
 )
+from enactor.tools._functions import SCALARS
 from enactor.tools._schemas import edited, facets, types_of
 from enactor.tools._tool import Caller, FunctionTool, Tool, as_tool, is_async, provenance_of
 
@@ -86,6 +88,9 @@ def _assign(
     return aliases
 
 
+Libraries = Callable[[], Collection[str]]  # those whose tables cross to code as themselves
+
+
 class Parameter(NamedTuple):
     name: str
     python_name: str
@@ -125,8 +130,15 @@ class Entry:
     """A tool in a toolset."""
 
     def __init__(
-        self, tool: Tool, python_name: str, api_name: str, *, is_builtin: bool = False
+        self,
+        tool: Tool,
+        python_name: str,
+        api_name: str,
+        *,
+        is_builtin: bool = False,
+        table_libraries: Libraries = installed,
     ) -> None:
+        self.table_libraries = table_libraries
         self.tool, self.is_builtin, self.slots = tool, is_builtin, tool._slots
         self.name = tool.name
         self.python_name = python_name
@@ -258,6 +270,11 @@ class Entry:
         if not isinstance(arguments, Mapping):
             raise InvalidArguments(f"the arguments must be an object, got {glimpse(arguments)}")
         function = with_context(self.tool._function) if self.takes_context else self.tool._function
+        is_flat = SCALARS.issuperset(map(type, arguments.values()))
+        if not is_flat and holds_table(arguments) and not (self.is_builtin and self.name == UNSEAL):
+            from enactor.tools._tables import fitted
+
+            arguments = fitted(arguments, [root := self.code_schemas[0]], root)
         try:
             return Validated(function, *self._contract.check(arguments))
         except InvalidArguments:
@@ -300,7 +317,12 @@ def check_is_list(tools: object) -> None:
 class Toolset:
     """Tools in the order given. Each of a tool's names finds it, and no other tool."""
 
-    def __init__(self, tools: Iterable[object], builtins: Iterable[Tool] = ()) -> None:
+    def __init__(
+        self,
+        tools: Iterable[object],
+        builtins: Iterable[Tool] = (),
+        table_libraries: Libraries = installed,
+    ) -> None:
         """`builtins` are Enactor's own, under reserved names. Only `find` gives them."""
         self.builtins = [Entry(tool, tool.name, tool.name, is_builtin=True) for tool in builtins]
         check_is_list(tools)
@@ -313,7 +335,10 @@ class Toolset:
                 )
             named[tool.name] = tool
         python_names, api_names = tool_aliases(named)
-        self._entries = [Entry(named[name], python_names[name], api_names[name]) for name in named]
+        self._entries = [
+            Entry(tool, python_names[name], api_names[name], table_libraries=table_libraries)
+            for name, tool in named.items()
+        ]
         # With `unseal`, which a child run has if its parent does, tokens may be about.
         self.has_untrusted = any(each.name == UNSEAL for each in self.builtins)
         self._by_name = {

@@ -44,11 +44,11 @@ def test_long_text_keeps_its_head_and_tail(host):
     assert len(result.text) < 101_000
 
 
-def test_a_table_is_shown_as_an_expression_and_sent_as_an_answer(host):
+def test_a_table_is_sent_as_an_expression_and_as_an_answer(host):
     pytest.importorskip("pandas")
     shown = host.value("import pandas\ntable = pandas.DataFrame({'a': [1]})\n[table, 2]")
-    assert shown == ["   a\n0  1\n\n[1 rows x 1 columns]", 2]
-    assert host.value("final_answer(table)") == [{"a": 1}]
+    assert (shown[0].rows(), shown[1]) == ([{"a": 1}], 2)
+    assert host.value("final_answer(table)").rows() == [{"a": 1}]
 
 
 @pytest.mark.parametrize("use", ["[f()]", "final_answer(f())", "final_answer({'a': f()})"])

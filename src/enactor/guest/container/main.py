@@ -17,6 +17,7 @@ from ..confine.libc import close_all_but
 from ..server import warm_up
 from ..supervisor import Supervisor
 from ..wire import control
+from ..wire.tables import installed
 from ..wire.tunnel import Packet, Stream, TunnelRelay
 from ..wire.values import decode
 from .cell import ContainerCell, cgroup_caps
@@ -99,7 +100,8 @@ def _supervise(
         cores = sorted(os.sched_getaffinity(0))  # the host cannot know which the container has
         spec["cpus"] = sorted({cores[number % len(cores)] for number in spec["cpus"]})
         python = ".".join(map(str, sys.version_info[:3]))
-        control.send(host, "hello", python=python, guards=cell.guards, caps=cgroup_caps())
+        caps, tables = cgroup_caps(), [*installed()]
+        control.send(host, "hello", python=python, guards=cell.guards, caps=caps, tables=tables)
         never_readable = os.eventfd(0)  # the host's exit shows as the relay's
         Supervisor(cell, spec, host, pace, never_readable).serve(channel)
     except Exception as error:

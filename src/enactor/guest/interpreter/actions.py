@@ -14,11 +14,13 @@ from typing import Any, NoReturn, TextIO
 
 from .. import cpython
 from ..wire.skills import NAMES as SKILL_NAMES
+from ..wire.tables import as_native
 from ..wire.values import encode
 from . import combinators, fonts, libraries, loop, pictures, pools
 from .channel import Channel, ToolError, end_threads_quietly
 from .compiler import FILENAME_PREFIX, HOOKS_NAME, CompiledAction, Compiler, Hooks
 from .display import NOTHING, Shown, cut, show_expression
+from .encoding import send_tables_of
 from .pending import settled
 from .replay import ordering, readings, recorder, strands
 from .saving import Saver, Surroundings
@@ -133,8 +135,10 @@ class Interpreter:
     def _execute(self, filename: str, request: dict[str, Any]) -> Shown:
         if (tools := request.get("tools")) is not None:
             self._toolbox.replace(tools)
-        self._namespace.update(request.get("assign") or ())
+        if (shared := request.get("tables")) is not None:
+            send_tables_of(shared)
         if assigned := request.get("assign"):
+            self._namespace.update(as_native(assigned))
             pictures.open_given(assigned, self._namespace)
         if SKILL_NAMES in (request.get("assign") or ()):
             self._skills.begin_action(self._namespace.pop(SKILL_NAMES), request["code"], filename)

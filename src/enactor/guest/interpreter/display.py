@@ -9,8 +9,9 @@ from contextlib import suppress
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from ..wire.tables import COLUMNAR, is_label
-from ..wire.values import MAX_DEPTH, is_too_large
+from ..wire.arrays import COLUMNAR, is_label
+from ..wire.tables import crosses_as_table, library_of
+from ..wire.values import MAX_DEPTH, CannotCross, is_too_large
 from .encoding import SCALARS, snapshot
 from .pending import PendingCall
 
@@ -33,8 +34,14 @@ class NotAwaited(TypeError):
     __module__ = "builtins"
 
 
+class TableCannotCross(ValueError):
+    """Its repr would pass for the answer."""
+
+    __module__ = "builtins"
+
+
 def show_expression(value: object) -> Shown:
-    """The last expression of an action. A table is shown as in a notebook, not sent as rows."""
+    """The last expression of an action. A table that cannot cross as itself is only shown."""
     return _show(value, tables_cross=False)
 
 
@@ -77,12 +84,13 @@ def _show(value: object, *, tables_cross: bool) -> Shown:
     text = safe_repr(value)
     if kind in SCALARS and len(text) < MAX_TEXT // 2 and not text.startswith("<"):
         return Shown(value, text)
-    if tables_cross or not (kind is range or any(map(sys.modules.get, _LIBRARIES))):
+    is_data = not (kind is range or any(map(sys.modules.get, _LIBRARIES)))
+    if tables_cross or is_data or crosses_as_table(value):
         with suppress(Exception):
             return Shown(snapshot(value), text)
     try:
         return Shown(snapshot(_with_reprs(value, tables_cross, MAX_DEPTH)), text)
-    except NotAwaited:
+    except (NotAwaited, TableCannotCross):
         raise
     except Exception:  # too big, too deep, or it contains itself
         return Shown(text, text)
@@ -111,7 +119,13 @@ def _with_reprs(value: Any, tables_cross: bool, depth: int) -> Any:
     if kind in (CoroutineType, PendingCall):
         name = value.tool if kind is PendingCall else value.__qualname__
         raise NotAwaited(f"{name}(...) was never awaited: use await, or asyncio.gather for many")
-    if tables_cross or not _is_only_looked_at(value):
+    if tables_cross and library_of(value):
+        try:
+            return snapshot(value, "the answer")
+        except CannotCross as error:
+            cause = str(error) if str(error).startswith("the ") else f"the answer is {error}"
+            raise TableCannotCross(cause) from None
+    if crosses_as_table(value) or tables_cross or not _is_only_looked_at(value):
         with suppress(Exception):
             return snapshot(value)
     return safe_repr(value)

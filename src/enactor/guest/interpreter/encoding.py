@@ -4,9 +4,19 @@ import gc
 from collections.abc import Iterable
 from typing import Any
 
-from ..wire.frames import MAX_GUEST_FRAME
-from ..wire.tables import UNLABELLED, integer_labels
-from ..wire.values import CannotCross, Malformed, check_size, decode, decode_untrusted, encode
+from ..wire.arrays import UNLABELLED
+from ..wire.frames import MAX_GUEST_FRAME, MAX_TABLE_FRAME, guest_limit
+from ..wire.row_numbers import integer_labels
+from ..wire.tables import Crossing, as_native
+from ..wire.values import (
+    CannotCross,
+    Malformed,
+    check_size,
+    decode,
+    decode_untrusted,
+    encode,
+    may_hold_table,
+)
 from .channel import ToolError
 
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -22,7 +32,7 @@ def encode_call(tool: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: 
             body = encode([tool, list(args), kwargs, line], "the call")
         else:
             body = _encode_nested(tool, list(args), kwargs, line)
-        _check(body, MAX_GUEST_FRAME, flat=flat)
+        _check(body, flat=flat)
     except CannotCross as error:
         reason = _blame(args, kwargs) or f"the arguments together are {error}"
     else:
@@ -43,12 +53,25 @@ def _encode_nested(tool: str, args: list[Any], kwargs: dict[str, Any], line: int
     return encode([tool, args, {**kwargs, UNLABELLED: unlabelled}, line], "the call")
 
 
-def snapshot(value: object) -> Any:
+def snapshot(value: object, name: str = "value") -> Any:
     """A plain copy of `value` that fits in a DONE body, or raise `CannotCross`."""
     # The wrapping stands for the body and its variables, which count towards the limits.
-    body = encode([value, {}])
-    _check(body, _MAX_VALUE, flat=type(value) in SCALARS)
+    try:
+        body = encode([value, {}])
+    except CannotCross as error:
+        raise CannotCross(str(error).replace("value[0]", name, 1)) from None
+    _check(body, spare=MAX_GUEST_FRAME - _MAX_VALUE, flat=type(value) in SCALARS)
     return decode_quickly(body)[0]
+
+
+def send_tables_of(libraries: list[str]) -> None:
+    """Those that both sides have. Any other table goes as rows."""
+    Crossing.libraries, Crossing.most_bytes = libraries, MAX_TABLE_FRAME
+
+
+def decode_result(body: bytes) -> Any:
+    value = decode_quickly(body)
+    return as_native(value) if may_hold_table(body) else value
 
 
 def decode_quickly(body: bytes) -> Any:
@@ -66,8 +89,8 @@ def _are_scalars(values: Iterable[object]) -> bool:
     return SCALARS.issuperset(map(type, values))
 
 
-def _check(body: bytes, limit: int, *, flat: bool) -> None:
-    if len(body) > limit:
+def _check(body: bytes, *, flat: bool, spare: int = 0) -> None:
+    if len(body) > (limit := guest_limit(body) - spare):
         raise CannotCross(f"too big to send: {len(body):,} bytes (the limit is {limit:,})")
     if not flat:
         try:
@@ -85,7 +108,7 @@ def _blame(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         except CannotCross as error:
             return str(error)
         try:
-            _check(encode([[value]]), MAX_GUEST_FRAME, flat=False)  # as deep as in a call
+            _check(encode([[value]]), flat=False)  # as deep as in a call
         except CannotCross as error:
             return f"{name} is {error}"
     return None

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 from .. import cpython
-from ..wire.tables import follow_row_numbers
+from ..wire.row_numbers import follow_row_numbers
 from . import fonts, pictures
 
 _TABLES = {

@@ -8,7 +8,7 @@ from typing import Any
 from .. import cpython
 from ..wire import hints
 from .channel import CallReply, Channel, ToolError
-from .encoding import decode_quickly
+from .encoding import decode_result
 from .replay.strands import serials
 
 # A loop watches the channel only while it has an entry here.
@@ -18,7 +18,7 @@ _awaited: dict[asyncio.AbstractEventLoop, set[asyncio.Future[Any]]] = {}
 def outcome(reply: CallReply) -> Any:
     """The value in a reply that has arrived, or its ToolError."""
     assert reply.body is not None
-    value = decode_quickly(reply.body)
+    value = decode_result(reply.body)
     if reply.failed:
         raise ToolError(value)
     if reply.hint is None:

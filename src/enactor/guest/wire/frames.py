@@ -3,9 +3,10 @@
 import struct
 from enum import IntEnum
 
-from .values import Malformed
+from .values import Malformed, may_hold_table
 
 MAX_GUEST_FRAME = 64 * 2**20
+MAX_TABLE_FRAME = 120 * 2**20  # a guest's, if it has a table
 MAX_HOST_FRAME = 1024 * 2**20
 MAX_TAPE = 32 * 2**20  # for each action
 MAX_AHEAD_BYTES = 2**20  # of the calls that one message predicts
@@ -38,6 +39,12 @@ _KINDS = {int(kind): kind for kind in Kind}
 
 def frame(kind: Kind, number: int, body: bytes) -> bytes:
     return _HEADER.pack(len(body), kind, number) + body
+
+
+def guest_limit(body: bytes) -> int:
+    """The most bytes that a guest may send in such a body."""
+    is_large = len(body) > MAX_GUEST_FRAME // 2
+    return MAX_TABLE_FRAME if is_large and may_hold_table(body) else MAX_GUEST_FRAME
 
 
 class FrameReader:

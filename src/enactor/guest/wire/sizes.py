@@ -11,6 +11,8 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
+from .tables import MAX_TABLE_BYTES, TYPES, Table, library_of
+
 MAX_BYTES = 900 * 10**6  # with room to spare in a frame, and in a row of the journal
 # About what they take once decoded, so that many small ones count too.
 ITEM_BYTES = 16
@@ -46,6 +48,8 @@ def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
                 return False
             level, is_plain = [item for item in level if type(item) in plain], False
         size += _estimate_contents(level, kinds)
+        if Table in kinds:
+            size += sum(item.size() for item in level if type(item) is Table)
         holders = level if kinds <= _HOLDERS else []
         if not holders and not kinds.isdisjoint(_HOLDERS):
             holders = [item for item in level if type(item) in _HOLDERS]
@@ -63,7 +67,19 @@ def survey(value: object, plain: frozenset[type], max_depth: int) -> bool:
 def _has_size(kind: type) -> bool:
     """Whether measuring it would add anything. It would not for a numpy number, say."""
     is_sized = issubclass(kind, (dict, range, *_SEQUENCES, *_TEXTS))
-    return is_sized or hasattr(kind, "__dataclass_fields__")
+    is_table = kind.__name__ in ("DataFrame", "Table")
+    return is_sized or is_table or hasattr(kind, "__dataclass_fields__")
+
+
+def _is_foreign(value: object) -> bool:
+    return str(type(value).__module__).partition(".")[0] in TYPES
+
+
+def _table_size(table: Any, library: str) -> int:
+    """Without what its objects refer to. One that is too big alone is refused as a table."""
+    if library == "pandas":
+        return int(table.memory_usage().sum())
+    return int(table.estimated_size() if library == "polars" else table.nbytes)
 
 
 def _estimate_contents(level: list[Any], kinds: set[type]) -> int:
@@ -95,8 +111,14 @@ def check_each_part_once(value: object, max_depth: int) -> None:
         nonlocal is_too_deep
         if isinstance(value, _TEXTS):
             return len(value)
+        if type(value) is Table:
+            return value.size()
         if type(value) is int:
             return value.bit_length() // 8
+        if (library := library_of(value) if _is_foreign(value) else None) and id(
+            value
+        ) not in sizes:
+            sizes[id(value)] = HOLDER_BYTES + min(_table_size(value, library), MAX_TABLE_BYTES)
         if known := sizes.get(id(value)):
             return known
         if (parts := _parts(value)) is None:

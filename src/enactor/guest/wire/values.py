@@ -9,8 +9,9 @@ import datetime as dt
 import enum
 import os
 import re
+import struct
 from collections import deque
-from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Collection, ItemsView, KeysView, Mapping, ValuesView
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -18,11 +19,15 @@ from uuid import UUID
 
 import msgpack
 
-from .sizes import TooLarge, survey
-from .tables import COLUMNAR, simplify_data
+from . import ipc
+from .arrays import COLUMNAR, simplify_data
+from .sizes import MAX_BYTES, TooLarge, survey
+from .tables import TYPES, BadTable, Layout, Table, crosses_as_table, for_libraries
 
 MAX_DEPTH = 100
 MAX_OBJECTS = 2_000_000  # lists, dicts and tagged values in one untrusted message
+_COLUMNS_A_TABLE = 4  # what a table counts for, beside its own
+_MAX_CELL_DEPTH = 30
 _MAX_TAG_DEPTH = 20  # each level of tuple or set costs a native stack frame of about 40 KB
 _MAX_EQUAL_HASHES = 32
 
@@ -37,7 +42,13 @@ _MAX_EQUAL_HASHES = 32
     _TIMEDELTA,
     _DECIMAL,
     _UUID,
-) = range(1, 11)
+    _TABLE,
+) = range(1, 12)
+# A table is this mark, the length of its layout, the layout, padding, and an Arrow stream.
+_TABLE_MARK = b"\xc1table"
+_TABLE_HEAD = struct.Struct(f"<{len(_TABLE_MARK)}sI")
+_LONG_TAG = struct.Struct(">BIB")  # MessagePack's own: 0xC9, the length, the tag
+_ALIGNMENT = 16
 _COLLECTIONS: dict[int, Callable[[Any], Any]] = {_TUPLE: tuple, _SET: set, _FROZENSET: frozenset}
 _LATER = "+"  # the second of two equal local times, when the clocks go back
 _ZONE_KEY = re.compile(r"[A-Z][\w+-]{0,30}(/[A-Z][\w+-]{0,30}){0,2}", re.ASCII)
@@ -56,6 +67,11 @@ class Malformed(ValueError):
 def encode(value: object, name: str = "value") -> bytes:
     """Encode `value`; `name` is what an error calls it."""
     try:
+        if type(value) not in _EXACT or type(value) is Table:
+            value = _simplify(value)
+            if type(value) is Table:  # most come alone, and are too large to copy twice
+                pieces = _table_pieces(value, 0)
+                return b"".join([_LONG_TAG.pack(0xC9, sum(map(len, pieces)), _TABLE), *pieces])
         return _pack(value, 0)
     except (TypeError, ValueError, RecursionError) as error:
         raise _cannot_cross(value, name, error) from None
@@ -85,7 +101,23 @@ def encode_foreign(value: object, name: str = "value") -> bytes:
 
 def decode(data: bytes) -> Any:
     """Decode what this side, or a side that it trusts, encoded."""
+    if len(data) > MAX_DEPTH and data[0] == 0xC9 and data[_LONG_TAG.size - 1] == _TABLE:
+        layout, stream = _split_table(memoryview(data)[_LONG_TAG.size :])
+        return Table(Layout(*decode(layout)), stream)
     return _unpack(data, ext_hook=_untag_trusted)
+
+
+def may_hold_table(data: bytes) -> bool:
+    return _TABLE_MARK in data
+
+
+def readable_with(data: bytes, libraries: Collection[str]) -> bytes:
+    """An encoded value, with rows in place of each table that needs another library."""
+    if len(libraries) == len(TYPES) or not may_hold_table(data):
+        return data
+    value = decode(data)
+    readable = for_libraries(value, libraries)
+    return data if readable is value else encode(readable)
 
 
 def decode_untrusted(data: bytes) -> Any:
@@ -163,10 +195,32 @@ def _lower(depth: int, value: Any) -> Any:
         return msgpack.ExtType(tag, _pack(list(value), depth + 1))
     if kind is int and not -(2**63) <= value < 2**64:
         return msgpack.ExtType(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    if kind is Table:
+        return msgpack.ExtType(_TABLE, b"".join(_table_pieces(value, depth)))
     for base, tag, spell in _SPELLED:
         if isinstance(value, base):
             return msgpack.ExtType(tag, spell(value).encode())
     return value
+
+
+def _table_pieces(table: Table, depth: int) -> list[Any]:
+    check_size(fields := [*table.layout])  # a column of objects may share its parts
+    layout = _pack(fields, depth + 1)
+    head = _TABLE_HEAD.pack(_TABLE_MARK, len(layout))
+    return [head, layout, bytes(_padding(len(layout))), *table.pieces()]
+
+
+def _padding(layout: int) -> int:
+    """So that the stream of a table that is encoded alone can be read where it lies."""
+    return -(_LONG_TAG.size + _TABLE_HEAD.size + layout) % _ALIGNMENT
+
+
+def _split_table(data: bytes | memoryview) -> tuple[bytes, bytes | memoryview]:
+    if len(data) < _TABLE_HEAD.size or data[: len(_TABLE_MARK)] != _TABLE_MARK:
+        raise Malformed("a table with no header")
+    _, size = _TABLE_HEAD.unpack_from(data)
+    end = _TABLE_HEAD.size + size
+    return bytes(data[_TABLE_HEAD.size : end]), data[end + _padding(size) :]
 
 
 def _spell_zone(value: dt.datetime | dt.time) -> str:
@@ -185,6 +239,7 @@ _SPELLED: list[tuple[type, int, Callable[[Any], str]]] = [
 ]
 _EXACT = _BUILT_IN | {row[0] for row in _SPELLED}
 _FIXED_SIZE = _EXACT - _NESTING - {str, bytes}
+_EXACT |= {Table}
 _BASES: list[tuple[Any, Callable[[Any], Any]]] = [
     (str, str.__str__),
     (int, int.__index__),
@@ -211,7 +266,7 @@ def _simplify(value: Any) -> Any:
     if library == "msgpack":  # the packer would pass these on as tags
         raise TypeError(f"msgpack.{kind.__name__}")
     if library in ("numpy", "pandas", *COLUMNAR) or hasattr(kind, "iloc"):
-        data = simplify_data(value)
+        data = Table.of(value) if crosses_as_table(value) else simplify_data(value)
         return data if isinstance(data, dt.datetime | dt.timedelta) else _simplify(data)
     if hasattr(kind, "__pydantic_serializer__") and hasattr(kind, "model_dump"):
         return _simplify(value.model_dump(by_alias=True))
@@ -247,8 +302,15 @@ def _explain(value: Any, path: str, depth: int = 0) -> str | None:
         return f"{path[:60]}... is nested more than {MAX_DEPTH} deep, or contains itself"
     try:
         value = _simplify(value)
+    except BadTable as error:
+        return f"{path} {error}"
     except (TypeError, ValueError) as error:
         return f"{path} is a {error}, which is not plain data"
+    if type(value) is Table:
+        named = [*zip(value.layout.names, value.layout.notes, strict=True)]
+        parts = [(f"a column name of {path}", name) for name, _ in named]
+        parts += [(f"{path}[{name!r}]", [*note[1:], None][0]) for name, note in named]
+        return next(filter(None, (_explain(item, at, depth + 1) for at, item in parts)), None)
     if type(value) is dict:
         parts = [(f"a key of {path}", key) for key in value]
         parts += [(f"{path}[{key!r}]", item) for key, item in value.items()]
@@ -276,6 +338,9 @@ def _unpack(data: bytes, **hooks: Any) -> Any:
 def _untag_trusted(tag: int, data: bytes) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](decode(data))
+    if tag == _TABLE:
+        layout, stream = _split_table(data)
+        return Table(Layout(*decode(layout)), stream)
     return _untag_scalar(tag, data)
 
 
@@ -337,6 +402,8 @@ class _Guarded:
     def __init__(self) -> None:
         self._objects = 0
         self._depth = 0
+        self._columns = 0
+        self._room = MAX_BYTES  # for its tables, as rows
 
     def unpack(self, data: bytes) -> Any:
         if len(data) > 1024:
@@ -370,18 +437,42 @@ class _Guarded:
 
     def _untag(self, tag: int, data: bytes) -> Any:
         self._count()
+        if tag == _TABLE:
+            return self._table(*_split_table(data))
         if tag not in _COLLECTIONS:
             return _untag_scalar(tag, data)
-        self._depth += 1
-        if self._depth > _MAX_TAG_DEPTH:
-            raise Malformed(f"tuples and sets nested more than {_MAX_TAG_DEPTH} deep")
-        items = self.unpack(data)
-        self._depth -= 1
+        items = self._inner(data)
         if type(items) is not list:
             raise Malformed("a tuple or set that holds no list")
         if tag != _TUPLE:
             _refuse_collisions(items)
         return _COLLECTIONS[tag](items)
+
+    def _inner(self, data: bytes) -> Any:
+        self._depth += 1
+        if self._depth > _MAX_TAG_DEPTH:
+            raise Malformed(f"tuples and sets nested more than {_MAX_TAG_DEPTH} deep")
+        items = self.unpack(data)
+        self._depth -= 1
+        return items
+
+    def _table(self, layout: bytes, stream: bytes | memoryview) -> Table:
+        fields = self._inner(layout)
+        if is_too_deep(fields, _MAX_CELL_DEPTH // (self._depth + 1)):
+            raise Malformed(f"a table with cells nested more than {_MAX_CELL_DEPTH} deep")
+        match fields:
+            case [_, _, list(names), *_]:
+                self._columns += _COLUMNS_A_TABLE + len(names)
+                if self._columns > ipc.MAX_FIELDS:
+                    raise Malformed(f"tables with more than {ipc.MAX_FIELDS:,} columns in all")
+                _refuse_collisions(names)
+        try:
+            table, size = Table.of_untrusted(fields, stream, self._room)
+        except BadTable as error:
+            raise Malformed(f"a table that {error}") from None
+        self._room -= size
+        self._columns += sum(len([*ipc.parts(array)]) - 1 for array in table.arrays)
+        return table
 
 
 def _untag_nothing(tag: int, data: bytes) -> Any:

@@ -109,6 +109,7 @@ class _Launcher:
         return {
             "backend": "container",
             "tier": "container",
+            "tables": hello["tables"],
             "engine": self.engine.name,
             "image": self.image,
             "runtime": self.runtime,

@@ -14,6 +14,7 @@ from typing import Any
 
 from enactor._errors import SandboxError
 from enactor.guest.wire import control
+from enactor.guest.wire.tables import TYPES
 from enactor.guest.wire.tunnel import Packet, Stream, TunnelRelay
 from enactor.guest.wire.values import Malformed, decode_untrusted, encode
 from enactor.sandbox._container.engine import Engine, stderr_tail
@@ -51,9 +52,11 @@ class ReportFilter:
 def _parse(message: Any) -> dict[str, Any]:
     match message:
         case {"kind": "hello", "python": str(python), "guards": list(guards), "caps": dict(caps)}:
+            tables = message["tables"] if type(message.get("tables")) is list else []
             return {
                 "kind": "hello",
                 "python": python[:20],
+                "tables": [name for name in TYPES if name in tables],
                 "guards": [guard for guard in _GUARDS if guard in guards],
                 "caps": {name: cap for name, cap in caps.items() if type(cap) in (int, float)},
             }

@@ -8,6 +8,7 @@ from uuid import UUID
 from pydantic_monty import Frame, MontyRuntimeError, MontySyntaxError
 
 from enactor.guest.wire.frames import MAX_GUEST_FRAME
+from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import CannotCross, Malformed, check_size, decode_untrusted, encode
 from enactor.sandbox._contract import Action
 
@@ -20,6 +21,8 @@ def to_monty(value: Any) -> Any:
     kind = type(value)
     if kind is str:
         return value if value.isascii() else _whole_characters(value)
+    if kind is Table:
+        return to_monty(value.rows())
     if kind is dict:
         converted = {to_monty(key): to_monty(item) for key, item in value.items()}
     elif kind in (list, tuple, set, frozenset):

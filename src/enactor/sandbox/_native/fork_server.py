@@ -14,6 +14,7 @@ from typing import Any
 from enactor import _threads
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
+from enactor.guest.wire.tables import installed
 from enactor.sandbox._contract import NOTHING, Access, Limits, Sandbox
 from enactor.sandbox._native.booting import BOOT, Booted
 from enactor.sandbox._native.errors import CannotConfine, TierUnavailable
@@ -204,6 +205,7 @@ class ForkServer:
                     keep = partial(self._keep_spare, limits, tier, likely)
                     _threads.call_later(_SPARE_DELAY, keep)
                 found = {"landlock_abi": facts["landlock_abi"], "hard": answer["hard"]}
+                found["tables"] = [*installed()]
                 return pipes, {"backend": "native", "tier": tier, "python": _PYTHON, **found}
             pipes.close()
             if answer["kind"] == "failed":

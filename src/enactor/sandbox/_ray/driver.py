@@ -17,7 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from enactor._errors import EnactorError, SandboxError
 from enactor._threads import result_of
-from enactor.guest.wire.values import decode
+from enactor.guest.wire.tables import for_libraries
+from enactor.guest.wire.values import decode, readable_with
 from enactor.sandbox._contract import Action, CallRequest, Limits, Outcome, SandboxLost
 from enactor.sandbox._ray.messages import Mailbox, fields_of, unbatch, unpack_error, unpack_outcome
 
@@ -203,7 +204,9 @@ class RaySandbox:
         self._cancelled = False
         self._numbers.clear()
         tools = None if action.tools is self._tools_sent else dict(action.tools)
-        restored_to: int | None = self._ask("start", fields_of(action) | {"tools": tools})
+        assign = for_libraries(dict(action.assign), self.config["tables"])
+        fields = fields_of(action) | {"tools": tools, "assign": assign}
+        restored_to: int | None = self._ask("start", fields)
         self._tools_sent = action.tools
         if self._cancelled:  # meanwhile, so it may have reached the node before the action did
             self.cancel()
@@ -219,6 +222,7 @@ class RaySandbox:
 
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
         if (number := self._numbers.pop(request, None)) is not None:
+            body = readable_with(body, self.config["tables"])  # the node may be unable to
             self._link.tell(self._key, "reply", number, ok, body)
 
     def descriptor(self) -> int | None:

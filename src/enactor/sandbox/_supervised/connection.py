@@ -13,10 +13,12 @@ from enactor.guest.wire.frames import (
     MAX_AHEAD_BYTES,
     MAX_CALLS_IN_FLIGHT,
     MAX_GUEST_FRAME,
+    MAX_TABLE_FRAME,
     MAX_TAPE,
     FrameReader,
     Kind,
     frame,
+    guest_limit,
 )
 from enactor.guest.wire.values import Malformed, decode_untrusted
 from enactor.sandbox._contract import CallRequest, Outcome
@@ -34,7 +36,7 @@ class Connection:
         channel.setblocking(False)
         self.socket = channel
         self._wake = wake  # tells the driving thread that `wants_*` changed
-        self._reader = FrameReader(MAX_GUEST_FRAME)
+        self._reader = FrameReader(MAX_TABLE_FRAME)
         self._frames: deque[tuple[Kind, int, bytes]] = deque()
         self._tape, self._tape_bytes = bytearray(), 0
         self._ahead: tuple[int, list[list[Any]]] | None = None  # for the next call
@@ -141,6 +143,8 @@ class Connection:
         if not self._frames or (self._proxied and self._frames[0][0] is Kind.DONE):
             return None
         kind, number, body = self._frames.popleft()
+        if len(body) > MAX_GUEST_FRAME and len(body) > (limit := guest_limit(body)):
+            raise Malformed(f"a frame of {len(body):,} bytes (the limit is {limit:,})")
         event: CallRequest | Outcome
         if kind is Kind.CALL:
             event = self._admit(number, _parse_call(decode_untrusted(body), len(body)))

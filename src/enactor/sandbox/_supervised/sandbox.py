@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._threads import spell
 from enactor.guest.wire import control
-from enactor.guest.wire.values import Malformed, encode
+from enactor.guest.wire.tables import for_libraries
+from enactor.guest.wire.values import Malformed, encode, readable_with
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
 from enactor.sandbox._processes import explaining_shortage
 from enactor.sandbox._supervised.connection import Connection
@@ -59,7 +60,10 @@ class SupervisedSandbox:
         self._running = action.number
         tools = None if action.tools is self._tools_sent else action.tools
         self._is_errand = action.errand is not None
-        request = {"code": action.code, "assign": action.assign, "tape": action.tape}
+        readable = self.config["tables"]
+        assign = action.assign and for_libraries(dict(action.assign), readable)
+        shared = [library for library in action.tables if library in readable]
+        request = {"code": action.code, "assign": assign, "tape": action.tape, "tables": shared}
         request = {"errand": action.errand} if self._is_errand else request
         body = encode({**request, "tools": tools, "windows": action.windows})
         self._tools_sent = action.tools
@@ -97,7 +101,7 @@ class SupervisedSandbox:
 
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
         self._restless_since = 0.0  # with an answer, the code has a reason to compute
-        self._connection.reply(request, ok, body)
+        self._connection.reply(request, ok, readable_with(body, self.config["tables"]))
         if proxy := self._proxy:
             proxy.reply(request, body)
             self._connection.release_proxied(request)

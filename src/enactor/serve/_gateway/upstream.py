@@ -6,9 +6,8 @@ from typing import Literal
 
 from enactor._errors import ModelError, http_status
 from enactor.agent import RUN_PYTHON, Code, is_written_call, read_turn
-from enactor.gate import Refusal
+from enactor.gate import Refusal, readable_arguments
 from enactor.gate import Request as CallRequest
-from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord
 from enactor.models import ContextOverflow, ProviderModel, Reply, Request, RequestSettings
 from enactor.serve._gateway.blocks import CODE_TOOL, DIRECT, CodeUse, ToolUse, new_id
@@ -106,7 +105,7 @@ def sort_calls(
                 request.refusal = Refusal("invalid", f"{entry.name} is not a typed tool.")
         for call, record in zip(action.calls, gate(action.requests), strict=True):
             if record.status == "ok" and record.arguments:
-                arguments = decode(record.arguments)
+                arguments = readable_arguments(record.arguments)
                 blocks.append(ToolUse(new_id("toolu"), record.tool, arguments, DIRECT))
                 original.block_ids[blocks[-1].id] = call.id
             else:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor.gate import Call, Plan, as_call, reason_for
-from enactor.guest.wire.values import decode
+from enactor.gate import Call, Plan, as_call, readable_arguments, reason_for
 from enactor.journal import CallRecord, Journal, RunRecord, StepRecord, standing
 from enactor.serve._viewer.advice import ways_to_resume
 from enactor.serve._viewer.values import as_fields
@@ -121,7 +120,7 @@ def decide(
 
 
 def _as_planned(step: StepRecord) -> Call:
-    arguments = decode(step.revealed or step.arguments)
+    arguments = readable_arguments(step.revealed or step.arguments)
     line, reason = step.line or None, reason_for(step.taint)
     return Call(step.id, step.tool, arguments, "code", "planned", line=line, reason=reason)
 

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from enactor.tools._render import sample_of
+from enactor.guest.wire.tables import Table
+from enactor.tools._render import sample_of, table_shape
 from enactor.tools._search.catalogue import words
 
 _MAX_DEPTH = 5
@@ -55,6 +56,9 @@ class _Writer:
         return " | ".join(sorted(shapes, key=lambda shape: (shape == "None", shape)))
 
     def _group(self, kind: type, group: list[Any], depth: int) -> str:
+        if kind is Table:
+            names = self._field_names(group[0].head(2).rows() or [{}])
+            return table_shape(group[0], names.__contains__)
         if kind not in _COLLECTIONS or depth == _MAX_DEPTH or not any(group):
             return "None" if group[0] is None else kind.__name__
         if kind is not dict:
@@ -98,6 +102,8 @@ def _mixes_types(mapping: dict[Any, Any]) -> bool:
 
 
 def _texts_in(arguments: object) -> set[str]:
+    if type(arguments) is Table:
+        return _texts_in([*arguments.texts()])
     if isinstance(arguments, _COLLECTIONS):
         items = arguments.values() if isinstance(arguments, dict) else arguments
         return {text for item in items for text in _texts_in(item)}
