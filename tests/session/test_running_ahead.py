@@ -369,6 +369,23 @@ n"""
         assert session.usage.requests == len(helper.asked) == 21 + len(unused(session)) <= 29
 
 
+def test_ask_model_runs_ahead_while_the_budget_is_ample():
+    full = asyncio.Event()
+
+    async def answer(request):
+        if helper.at_once == 8:
+            full.set()
+        if data_in(request) != ["0"]:
+            await asyncio.wait_for(full.wait(), 20)
+        return "fine"
+
+    helper = Helper(answer)
+    with Session(helper_model=helper, budget=Budget(tokens=40 * 12)) as session:
+        result = session.run("ask_model('?', 0)\nfor n in range(1, 99): ask_model('?', n)")
+    assert [call.status for call in result.calls] == ["ok"] * 40 + ["denied"]
+    assert len(helper.asked) == 40
+
+
 def test_the_same_question_gets_a_reply_each_time():
     numbers = iter(range(99))
     with Session(helper_model=Helper(lambda _: str(next(numbers)))) as session:

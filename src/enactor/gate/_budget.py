@@ -110,6 +110,7 @@ class Spending:
     def __init__(self, budget: Budget, log: RunLog | None = None) -> None:
         self._budget, self._tokens = budget, 0
         self._cost: float | None = 0.0
+        self._most_tokens, self._most_cost = 0, 0.0  # of one request
         if log and log.is_stored and (budget.tokens or budget.cost):
             for usage in usages(log.journal, log.run.id, with_own_steps=True):
                 self.add(usage["input_tokens"] + usage["output_tokens"], usage["cost"])
@@ -118,8 +119,22 @@ class Spending:
         """A `cost` of None is one that is not known."""
         with _counting:
             self._tokens += tokens
+            self._most_tokens = max(self._most_tokens, tokens)
+            self._most_cost = max(self._most_cost, cost or 0.0)
             if tokens or cost:
                 self._cost = None if cost is None or self._cost is None else self._cost + cost
+
+    def has_room(self, requests: int) -> bool:
+        """For so many more, each twice the largest so far. Before the first, nobody can tell."""
+        budget, room = self._budget, 2 * requests
+        if not (budget.tokens or budget.cost):
+            return True
+        tokens = self._tokens + room * self._most_tokens
+        cost = (self._cost or 0.0) + room * self._most_cost
+        is_over = (budget.tokens and tokens >= budget.tokens) or (
+            budget.cost and cost >= budget.cost
+        )
+        return bool(self._most_tokens) and not (is_over or self.excess())
 
     def excess(self) -> str | None:
         """Why no model may be asked again, if none may."""

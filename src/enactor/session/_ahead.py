@@ -18,7 +18,7 @@ from typing import Any
 from enactor._threads import spawn
 from enactor.gate import Authority, Early, Gate, Ledger, Request, Ticket
 from enactor.guest.wire.values import decode, encode
-from enactor.journal import ActionRecord
+from enactor.journal import ActionRecord, HelperReplyRecord
 from enactor.sandbox import CallRequest
 
 _MOST_LOOPS = 64  # that hold early calls. One that has ended does not say so.
@@ -78,6 +78,7 @@ class RunAhead:
         self._discard(*self._loops)
         if waits:
             self._await_unused()
+            self._release_replies()
         self._gate.abandon()
         rows = [
             [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
@@ -94,6 +95,15 @@ class RunAhead:
         with self._real.children.running(lambda _: stopped.set()):
             while not stopped.is_set() and wait(outcomes, _GLANCE).not_done:
                 pass
+
+    def _release_replies(self) -> None:
+        """A plan's rehearsal and the resumed code must both find those that were paid for."""
+        if calls := [early.id for ticket, early in self._unused if ticket.entry.is_builtin]:
+            log = self._real.account.kept_log
+            replies = log.journal.find(HelperReplyRecord, run=log.run.id, call=calls)
+            for reply in replies:
+                reply.call = None
+            log.save_together(replies)
 
     def _submit(self, request: Request, held: list[tuple[Ticket, Early]]) -> None:
         outcome: Future[Any] = Future()
@@ -112,6 +122,7 @@ class RunAhead:
             and count <= entry.window
             and not may_leave_files
             and self._real.account.counts.has_room(entry, count)
+            and (not entry.is_builtin or self._real.account.spending.has_room(entry.window + 1))
         ):
             self._room[entry.name], self._admitted = count, ticket
             return False
