@@ -12,6 +12,7 @@ from enactor.agent import toolbox_for
 from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
+from enactor.cli._heap import keep_heap_compact
 from enactor.cli._options import UserFiles, choose_model, helpers_server, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
@@ -34,6 +35,7 @@ _Host = Annotated[
 def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "127.0.0.1") -> Exit:
     """Its keys are in $ENACTOR_API_KEY, with commas between them."""
     keys = _keys()
+    keep_heap_compact()
     # Here, so that a missing extra is explained.
     from enactor.serve import ListeningSocket, RestServer
 
