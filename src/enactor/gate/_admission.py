@@ -17,6 +17,9 @@ from enactor.tools import Entry, InvalidArguments, Toolset, Validated
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_SHORT = 4096
+
 
 class Early(NamedTuple):
     """The same call, as it was made ahead of the code."""
@@ -80,7 +83,7 @@ def admit(tools: Toolset, account: Account, request: Request, record: CallRecord
         if entry.tool.reveals or tools.has_untrusted or account.vault.has_sealed:
             return _with_tokens(entry, given, account, record, tools.has_untrusted)
         validated = entry.validate(given)
-        record.arguments = encode_foreign(validated.arguments, "arguments")
+        record.arguments = _encoded(validated.arguments)
     except (InvalidArguments, CannotCross, CannotOpen, UnknownToken) as error:
         if isinstance(error.__cause__, Refusal):  # from a builtin's own rules
             raise error.__cause__ from None
@@ -90,6 +93,16 @@ def admit(tools: Toolset, account: Account, request: Request, record: CallRecord
             "invalid", f"Checking the arguments of {entry.name} failed: {error!r}"
         ) from None
     return Admitted(entry, validated, given, [])
+
+
+def _encoded(arguments: dict[str, Any]) -> bytes:
+    """Numbers and a little text need no survey, which would be the dearest part of their call."""
+    for key, value in arguments.items():
+        kind = type(value)
+        is_small = kind in _NUMBERS or (kind is str and len(value) < _SHORT)
+        if not is_small or type(key) is not str:
+            return encode_foreign(arguments, "arguments")
+    return encode(arguments, "arguments")
 
 
 def _with_tokens(

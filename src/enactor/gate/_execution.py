@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from asyncio import Task
 
 Done = Callable[[Any, BaseException | None], None]
+_PLAIN = frozenset({type(None), bool, int, float, str, list, dict})  # a failing `hasattr` is slow
 
 
 class Execution:
@@ -44,7 +45,7 @@ class Execution:
                 value = self._origin.call(self._call)
         except BaseException as error:
             return self._finish(None, error)
-        if not hasattr(type(value), "__await__"):
+        if type(value) in _PLAIN or not hasattr(type(value), "__await__"):
             return self._finish(value, None)
         self._function = lambda: value
         return self.run_in_loop()

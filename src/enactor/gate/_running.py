@@ -129,7 +129,7 @@ def _start(
     ledger.log.save(record, durable=not is_read)
 
     def done(value: Any, error: BaseException | None) -> None:
-        if isinstance(error, NeedsApproval | ChildPaused):
+        if error is not None and isinstance(error, NeedsApproval | ChildPaused):
             _threads.spawn(partial(wait, error))
         elif isinstance(error, Refusal) and ticket.entry.is_builtin:
             if error.by:

@@ -60,6 +60,10 @@ class FrameReader:
 
     def feed(self, data: bytes) -> list[Frame]:
         buffer = self._buffer
+        if not buffer and len(data) >= _HEADER.size:  # most reads are one whole frame
+            length, kind, number = _HEADER.unpack_from(data)
+            if length == len(data) - _HEADER.size and length <= self._limit and kind in _KINDS:
+                return [(_KINDS[kind], number, data[_HEADER.size :])]
         buffer += data
         frames: list[Frame] = []
         start = 0

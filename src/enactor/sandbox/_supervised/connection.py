@@ -136,6 +136,8 @@ class Connection:
 
     def next_event(self) -> CallRequest | Outcome | None:
         """The next whole frame. Raises `Malformed` if it is not what an honest worker sends."""
+        if not self._frames:
+            return None
         self._gather_tape()
         if self._frames and self._frames[0][0] is Kind.AHEAD and not self._ahead:
             _, loop, calls = self._frames.popleft()
@@ -185,7 +187,14 @@ class Connection:
         return request
 
     def _send(self, data: bytes) -> None:
-        self._outbox.append(memoryview(data))
+        sent = 0
+        if not self._outbox:
+            try:
+                if (sent := self.socket.send(data, _NO_SIGPIPE)) == len(data):
+                    return
+            except OSError:  # `_flush` meets it too
+                sent = 0
+        self._outbox.append(memoryview(data)[sent:])
         self._flush()
 
     def _flush(self) -> None:
