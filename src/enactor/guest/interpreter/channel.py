@@ -234,12 +234,11 @@ class Channel:
     def _receive(self) -> None:
         """Read once and deliver the frames that are now whole."""
         try:
-            data = os.read(self.fd, _READ_SIZE)
-            frames = self._reader.feed(data)
+            frames = self._reader.read(self.fd, _READ_SIZE)
         except (OSError, Malformed, MemoryError) as error:
             _exit_unless_interruption(error)
             raise
-        if not data:
+        if frames is None:
             os._exit(0)
         with self._lock:
             for received in frames:

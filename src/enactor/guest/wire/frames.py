@@ -1,7 +1,11 @@
 """Length-prefixed frames. A pure state machine: bytes in, frames out, with a bounded buffer."""
 
+import contextlib
+import mmap
+import os
 import struct
 from enum import IntEnum
+from typing import cast
 
 from .values import Malformed, may_hold_table
 
@@ -11,6 +15,8 @@ MAX_HOST_FRAME = 1024 * 2**20
 MAX_TAPE = 32 * 2**20  # for each action
 MAX_AHEAD_BYTES = 2**20  # of the calls that one message predicts
 MAX_CALLS_IN_FLIGHT = 256  # the guest holds further calls back; sending more is a violation
+
+LARGE_FRAME = 2**22  # beyond which a copy of the body costs more than a system call
 
 _HEADER = struct.Struct("<IBI")  # length of the body, kind, number
 
@@ -41,6 +47,10 @@ def frame(kind: Kind, number: int, body: bytes) -> bytes:
     return _HEADER.pack(len(body), kind, number) + body
 
 
+def header(kind: Kind, number: int, body: bytes) -> bytes:
+    return _HEADER.pack(len(body), kind, number)
+
+
 def guest_limit(body: bytes) -> int:
     """The most bytes that a guest may send in such a body."""
     is_large = len(body) > MAX_GUEST_FRAME // 2
@@ -57,6 +67,39 @@ class FrameReader:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._buffer = bytearray()
+        self._large: mmap.mmap | None = None  # the body of the frame whose header is the buffer
+        self._filled = 0
+
+    def read(self, fd: int, size: int) -> list[Frame] | None:
+        """Read once from a side that is trusted. None at the end of the stream.
+
+        A large result is read straight into its place, so its body only acts like bytes.
+        """
+        if (body := self._large) is None:
+            if not (data := os.read(fd, size)):
+                return None
+            frames = self.feed(data)
+            if len(self._buffer) > _HEADER.size:
+                self._make_room()
+            return frames
+        if not (count := os.readv(fd, [memoryview(body)[self._filled :]])):
+            return None
+        self._filled += count
+        if self._filled < len(body):
+            return []
+        _, _, number = _HEADER.unpack(self._buffer)
+        self._large, self._buffer = None, bytearray()
+        return [(Kind.RESULT, number, cast(bytes, body))]
+
+    def _make_room(self) -> None:
+        length, kind, _ = _HEADER.unpack_from(self._buffer)
+        if length > LARGE_FRAME and kind == Kind.RESULT:
+            body = mmap.mmap(-1, length, mmap.MAP_PRIVATE)
+            with contextlib.suppress(OSError, AttributeError):  # or faults take most of the time
+                body.madvise(mmap.MADV_HUGEPAGE)
+            self._large, self._filled = body, len(self._buffer) - _HEADER.size
+            body[: self._filled] = self._buffer[_HEADER.size :]
+            del self._buffer[_HEADER.size :]
 
     def feed(self, data: bytes) -> list[Frame]:
         buffer = self._buffer

@@ -108,7 +108,7 @@ def decode(data: bytes) -> Any:
 
 
 def may_hold_table(data: bytes) -> bool:
-    return _TABLE_MARK in data
+    return data.find(_TABLE_MARK) >= 0
 
 
 def readable_with(data: bytes, libraries: Collection[str]) -> bytes:

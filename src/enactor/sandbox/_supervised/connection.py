@@ -10,6 +10,7 @@ from typing import Any
 
 from enactor.guest.wire import images
 from enactor.guest.wire.frames import (
+    LARGE_FRAME,
     MAX_AHEAD_BYTES,
     MAX_CALLS_IN_FLIGHT,
     MAX_GUEST_FRAME,
@@ -19,6 +20,7 @@ from enactor.guest.wire.frames import (
     Kind,
     frame,
     guest_limit,
+    header,
 )
 from enactor.guest.wire.values import Malformed, decode_untrusted
 from enactor.sandbox._contract import CallRequest, Outcome
@@ -62,7 +64,12 @@ class Connection:
             was_full = self._unanswered_bytes > _MAX_UNANSWERED_BYTES
             self._unanswered_bytes -= request.size
             self._running_since = time.monotonic()
-            self._send(frame(Kind.RESULT if ok else Kind.FAILURE, number, body))
+            kind = Kind.RESULT if ok else Kind.FAILURE
+            if len(body) > LARGE_FRAME:
+                self._outbox.append(memoryview(header(kind, number, body)))
+                self._send(body)
+            else:
+                self._send(frame(kind, number, body))
             if self._outbox or was_full:
                 self._wake()
 
