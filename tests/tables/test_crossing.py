@@ -13,7 +13,7 @@ from enactor.guest.wire import tables
 from enactor.guest.wire.values import decode, encode
 from enactor.models import ScriptedModel
 from enactor.tools import shape, to_json
-from tests.agent.kit import as_turn, code
+from tests.agent.kit import as_turn, call, code
 from tests.tables.kit import (
     arrow_table,
     assert_same,
@@ -224,3 +224,36 @@ def test_what_was_recorded_as_rows_replays_as_rows(monkeypatch):
         run = agent.resume(run.id, approve=[run.pending[0].id])
     assert (run.status, run.answer, run.warnings) == ("done", "Oslo", [])
     assert got[0]["city"].tolist() == ["Rome"]
+
+
+@pytest.mark.slow
+def test_a_table_larger_than_other_values_goes_both_ways():
+    got, table = [], pd.DataFrame({name: range(1_500_000) for name in "abcdef"})
+    with Session([giving(table), taking(pd.DataFrame, got)], preload=["pandas"]) as session:
+        result = session.run("save(t := load())\nt")
+    assert result.error is None
+    assert_same(got[0], table)
+    assert_same(result.value, table)
+
+
+def test_results_that_are_read_into_place():
+    table, text = pd.DataFrame({"n": range(600_000)}), "x" * 5_000_000
+    with Session([giving(table), tool(lambda: text, name="page")], preload=["pandas"]) as session:
+        source = "import asyncio\nt, p, u = await asyncio.gather(load(), page(), load())\n"
+        result = session.run(f"{source}int(t.n.sum()), len(p), t.equals(u)")
+    assert result.value == (table.n.sum(), len(text), True)
+
+
+@pytest.mark.parametrize("mode", ["direct", "hybrid"])
+def test_a_typed_call_shows_rows_or_parks_the_table(mode):
+    table = SALES if mode == "direct" else pd.concat([SALES] * 3000, ignore_index=True)
+    last = "Done." if mode == "direct" else as_turn(code("final_answer(result_1)"))
+    model = ScriptedModel([as_turn(call("load")), last])
+    with Agent(model, [giving(table)], mode=mode, preload=["pandas"]) as agent:
+        run = agent.run("Go.")
+    seen = model.requests[1].messages[-1].text
+    if mode == "direct":
+        assert json.loads(seen) == ROWS
+    else:
+        assert "n: int8] (6,000 rows)" in seen
+        assert_same(run.answer, table)
