@@ -42,6 +42,10 @@ class Handoff:
         except ToolError:
             return "unreadable"
 
+    def names(self) -> list[str]:
+        """The paths that the call gives."""
+        return [file.name for file in self._unread()]
+
     def invoke(self, approved: str | None) -> Any:
         if self.entry.is_async:
             return self._invoke_async(approved)
@@ -87,11 +91,14 @@ class Handoff:
         assert self.workspace
         refuse_if_guarded(protection_of(self.workspace), path, to_save=to_save)
 
-    def _read_all(self, *, keep: bool) -> str:
+    def _unread(self) -> list[Unread]:
         files: list[File] = []
         _mapped([self.validated.args, self.validated.kwargs], files.append)
+        return [file for file in files if isinstance(file, Unread)]
+
+    def _read_all(self, *, keep: bool) -> str:
         digest = hashlib.sha256()
-        for file in (file for file in files if isinstance(file, Unread)):
+        for file in self._unread():
             folder = self._folder()
             try:
                 name = relative_path(folder, file.name)

@@ -27,6 +27,7 @@ from .caller import AT_CWD, Caller, Place, as_int, failure, pinned, real_path
 from .confine import libc
 from .confine.syscalls import NUMBER
 from .file_guard import ConfigDrafts, FileGuard, Guarded
+from .filling import Filling, Unfilled
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NO_REPLACE = 1
@@ -37,6 +38,7 @@ _TWO_TIMES, _MAX_LISTING, _MAX_LINKS, _MAX_EXPLAINED = 32, 1 << 16, 40, 5
 _ENTRY = struct.Struct("<QqHB")  # inode, offset of the next, length, kind; then the name
 
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_IS_WAITING = 0x40082102
 _REQUEST = struct.Struct("QIIiIQ6Q")  # id, pid, flags, call, architecture, address, arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
 _NEW_FD = struct.Struct("QIIII")  # id, whether it replaces one, ours, theirs, its flags
@@ -55,6 +57,7 @@ class Answer(NamedTuple):
 class FileBroker:
     def __init__(self, guard: FileGuard) -> None:
         self._guard, self.drafts = guard, ConfigDrafts(guard)
+        self.filling = Filling(guard.filler)
         self._explained: set[tuple[int, str]] = set()
         # Each call in the form of its newest sibling.
         calls: dict[str, Callable[..., Answer | None]] = {
@@ -147,7 +150,8 @@ class FileBroker:
             self._guard.check_creation(f"{path}/#", stat.S_IFREG)
             with _umask_of(caller):
                 return os.open(pinned(found), flags, mode)
-        self._guard.check_open(path, os.fstat(found), to_change=bool(flags & _CHANGING))
+        self._guard.check_open(path, status := os.fstat(found), to_change=bool(flags & _CHANGING))
+        self.filling.require(status)
         return os.open(pinned(found), flags)
 
     def _truncate(self, caller: Caller, path: int, size: int, *_: int) -> None:
@@ -156,6 +160,7 @@ class FileBroker:
         most, _hard = resource.prlimit(caller.pid, resource.RLIMIT_FSIZE)
         if most != resource.RLIM_INFINITY and size > max(most, os.fstat(found).st_size):
             raise failure(errno.EFBIG)
+        self.filling.require(os.fstat(found))
         os.truncate(pinned(found), size)
 
     def _make_folder(self, caller: Caller, base: int, path: int, mode: int, *_: int) -> None:
@@ -215,6 +220,7 @@ class FileBroker:
         if new.is_for_folder:
             raise failure(errno.ENOENT)
         self._guard.check_creation(new.path, stat.S_IFREG)
+        self.filling.require(status)
         name = os.fsencode(new.name)
         libc.call("linkat", AT_CWD, pinned(found).encode(), new.folder, name, _FOLLOW)
 
@@ -225,6 +231,8 @@ class FileBroker:
         status = os.fstat(found)
         mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o777
         if self._takes_metadata(found, status, mode):
+            if mode & 0o111:  # the kernel would run it without asking
+                self.filling.require(status)
             os.chmod(pinned(found), mode)
 
     def _set_times(
@@ -334,14 +342,30 @@ def answer(listener: int, files: FileBroker | None = None) -> bool:
     with contextlib.suppress(OSError):
         request = bytearray(_REQUEST.size)
         fcntl.ioctl(listener, _RECEIVE, request)
-        ticket, caller, _, call, _, _, *arguments = _REQUEST.unpack(request)
-        if files and call in files.calls:
-            reply = _hand_over(listener, ticket, files.perform(caller, call, arguments))
-        else:
-            reply = _judge(caller, call, as_int(arguments[0]), as_int(arguments[1]))
-        response = _RESPONSE.pack(ticket, reply.value, -reply.error, reply.lets_through)
-        fcntl.ioctl(listener, _SEND, bytearray(response))
+        _respond(listener, bytes(request), files)
     return True
+
+
+def answer_filled(listener: int, files: FileBroker) -> None:
+    """Answer the requests that waited for a stand-in. Raises `EOFError` if the host is gone."""
+    for request in files.filling.released():
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(listener, _IS_WAITING, request[:8])
+            _respond(listener, request, files)
+
+
+def _respond(listener: int, request: bytes, files: FileBroker | None) -> None:
+    ticket, caller, _, call, _, _, *arguments = _REQUEST.unpack(request)
+    if files and call in files.calls:
+        try:
+            reply = _hand_over(listener, ticket, files.perform(caller, call, arguments))
+        except Unfilled as wait:
+            files.filling.waiting.setdefault(wait.args[0], []).append(request)
+            return
+    else:
+        reply = _judge(caller, call, as_int(arguments[0]), as_int(arguments[1]))
+    response = _RESPONSE.pack(ticket, reply.value, -reply.error, reply.lets_through)
+    fcntl.ioctl(listener, _SEND, bytearray(response))
 
 
 def _hand_over(listener: int, ticket: int, reply: Answer) -> Answer:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from . import filling
 from .confine import identity, landlock, libc, namespaces, paths, seccomp
 from .confine.syscalls import AUDIT_ARCH, MACHINE
 from .file_guard import FileGuard
@@ -72,6 +73,7 @@ class NativeCell:
     expose: list[str]
     has_egress: bool
     packages: list[str]
+    filler: int | None = None  # the socket over which the host fills a private copy's stand-ins
 
     @property
     def home(self) -> str:
@@ -102,7 +104,7 @@ class NativeCell:
             return None
         readable, writable = self._open_paths()
         (readable if self.read_only else writable).append(self.workspace)
-        return FileGuard(Protection(self.workspace, self.expose), readable, writable)
+        return FileGuard(Protection(self.workspace, self.expose), readable, writable, self.filler)
 
     def _open_paths(self) -> tuple[list[str], list[str]]:
         """What code may read, and what it may write, beside its workspace."""
@@ -121,6 +123,7 @@ def open_cell(machine: Machine, spec: Spec) -> Cell:
     privileged = owner is not None and bool(machine.capabilities & identity.CAP_SYS_ADMIN)
     is_root = os.getuid() == 0
     scratch = None
+    filler = filling.connect(spec["copy"]) if "copy" in spec else None
     os.umask(spec.get("umask", 0o022))
     if tier == "namespaced":
         owner = owner if privileged else None
@@ -147,6 +150,7 @@ def open_cell(machine: Machine, spec: Spec) -> Cell:
         expose=spec.get("expose", []),
         has_egress=tier == "namespaced" and bool(spec.get("egress")),
         packages=spec.get("packages", []),
+        filler=filler,
     )
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from . import process_tree
 from .scratch import size_on_disk
+from .wire.stand_ins import may_stand_in
 
 _SETTLED_NS = 2 * 10**9  # within the coarsest clock's tick, a folder can change unseen
 
@@ -175,7 +176,8 @@ class Growth:
         started, total, largest = time.monotonic(), 0, 0
         closed: list[str] = []
         for _, status in walk(self._folder, closed):
-            total += size_on_disk(status)
+            # To fill a stand-in is no growth, and to remove one makes room as its file would.
+            total += max(size_on_disk(status), status.st_size * may_stand_in(status))
             largest = max(largest, status.st_size)
         self._recount_after = max(_RECOUNT_SECONDS, 50 * (time.monotonic() - started))
         self._recount_at = time.monotonic() + self._recount_after

@@ -24,9 +24,14 @@ class Guarded(Exception):
 
 class FileGuard:
     def __init__(
-        self, protection: Protection, readable: Iterable[str], writable: Iterable[str]
+        self,
+        protection: Protection,
+        readable: Iterable[str],
+        writable: Iterable[str],
+        filler: int | None = None,
     ) -> None:
         """The workspace is among `writable`, unless it is read-only."""
+        self.filler = filler  # for `Filling`
         self._rules, self._top = protection, f"{protection.folder}/"
         self._writable = tuple(f"{path}/" for path in writable)
         self._readable = tuple(f"{path}/" for path in readable)

@@ -38,6 +38,8 @@ class Supervisor:
         self._handlers: dict[int, Callable[[], None]] = {}
         self._watch(host.fileno(), self._obey_host)
         self._watch(host_exit, self.finish)
+        if guard and guard.filler is not None:
+            self._watch(guard.filler, self._answer_filled)
         self._worker: int | None = None
         self._worker_exit: int | None = None  # its pidfd
         self._exit_status: int | None = None
@@ -160,6 +162,8 @@ class Supervisor:
             self.finish()
 
     def _is_busy(self) -> bool:
+        if self._files and self._files.filling.waiting:
+            return True
         listener = self._links.listener if self._links else None
         # In this order, since a process that waits for an answer stays so until we give it.
         return process_tree.is_busy() or bool(listener and broker.events(listener) & select.POLLIN)
@@ -266,6 +270,15 @@ class Supervisor:
         self._follow_pace()  # an action may have begun, in a folder that the user has changed
         if not broker.answer(self._links.listener, self._files):
             self._ignore(self._links.listener)
+
+    def _answer_filled(self) -> None:
+        assert self._files
+        assert self._links
+        assert self._links.listener is not None
+        try:
+            broker.answer_filled(self._links.listener, self._files)
+        except EOFError:
+            self.finish()
 
     def _watch(self, fd: int, handler: Callable[[], None]) -> None:
         self._handlers[fd] = handler

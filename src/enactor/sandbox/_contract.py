@@ -6,7 +6,7 @@ A sandbox runs code and asks for calls; it never runs a tool.
 import codecs
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
 
@@ -68,6 +68,8 @@ class Access:
     read_only: bool = False
     expose: tuple[str, ...] = ()  # globs for the files that are neither hidden nor protected
     copy: str | None = None  # a private folder that code is given in place of `folder`
+    # How many seconds code has waited so far for files to be brought into that copy.
+    copying: Callable[[], float] = field(default=float, compare=False)
     skills: str | None = None  # a folder that only the gate may change, even inside `folder`
     egress: tuple[str, ...] = ()  # the hosts that code may reach through the proxy
     packages: tuple[str, ...] = ()  # real paths of folders to import from, read-only

@@ -173,8 +173,7 @@ class Interpreter:
 
     def open(self) -> Sandbox:
         if self._sandbox is None:
-            copy = self.copy.path if self.copy else None
-            self._sandbox = self.toolbox.open_sandbox(self.journal, self.packages, copy)
+            self._sandbox = self.toolbox.open_sandbox(self.journal, self.packages, self.copy)
         return self._sandbox
 
     def assign(self, name: str, value: Any, since: int) -> None:

@@ -29,6 +29,7 @@ from enactor.session._placeholders import Hints, Placeholders
 from enactor.session._replay import Diverged
 from enactor.session._restore import Restorer
 from enactor.session._toolbox import Toolbox
+from enactor.workspace import FileRefused
 
 _MOST_POLLS = 1000  # of one read, with no other call between
 _DEPENDS = "What follows depends on the result of a call that has not been made, or on the clock."
@@ -257,6 +258,11 @@ class _Noting(_Pass):
 
     def _digest(self, ticket: Ticket) -> str | None:
         if (handoff := ticket.handoff) and handoff.workspace and (own := self.interpreter.copy):
+            for name in handoff.names():
+                try:
+                    own.holding(name)
+                except FileRefused:
+                    return "unreadable"
             workspace = dataclasses.replace(handoff.workspace, path=own.path)
             handoff = dataclasses.replace(handoff, workspace=workspace)
         return handoff.digest() if handoff else None

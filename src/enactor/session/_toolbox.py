@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from enactor.gate import Handoff
     from enactor.session._builtins.packages import Environment, Packages
     from enactor.session._builtins.skills import SkillLibrary
+    from enactor.session._files.staging import PrivateCopy
 
 
 _OWNER = object()
@@ -192,14 +193,18 @@ class Toolbox:
         self.open_sandbox(self.journal).close()
 
     def open_sandbox(
-        self, journal: Journal, packages: "Environment | None" = None, copy: str | None = None
+        self,
+        journal: Journal,
+        packages: "Environment | None" = None,
+        copy: "PrivateCopy | None" = None,
     ) -> Sandbox:
         options, access = self.options, self.access
         self.check_workspace(journal)
         refuse_if_readable(options.backend, options.preload, "journal", journal.path)
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(options.preload))
-        access = dataclasses.replace(access, copy=copy) if copy else access
+        if copy:
+            access = dataclasses.replace(access, copy=copy.path, copying=copy.stand_ins.seconds)
         backend, limits = options.backend, options.limits
         sandbox = open_sandbox(backend, limits, options.preload, access, journal.path)
         self._readable = sandbox.config.get("tables", ())

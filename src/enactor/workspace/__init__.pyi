@@ -16,6 +16,7 @@ from ._egress.upstream import Failed as Failed
 from ._egress.upstream import Upstream as Upstream
 from ._files import FileRefused as FileRefused
 from ._files import chunks_of as chunks_of
+from ._files import draft_name as draft_name
 from ._files import parent_of as parent_of
 from ._files import read_file as read_file
 from ._files import refuse_if_guarded as refuse_if_guarded

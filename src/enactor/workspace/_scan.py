@@ -7,7 +7,7 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
 
 from enactor.guest.wire.protection import Protection
@@ -50,6 +50,8 @@ class Scanner:
         self.stamps: dict[str, Stamp] = {}
         self._blanks: set[str] = set()
         self.drafts: set[str] = set()  # which are no part of the tree
+        # In a copy: the version that a blank file stands in for.
+        self.stands_for: Callable[[os.stat_result], Entry | None] = lambda status: None
         self._watch: Watch | None = None
         self._is_current = self._reads_all = False
 
@@ -194,6 +196,8 @@ class Scanner:
         store = self._store if self._store and self._store.has_room(size) else None
         if not store and (old == unread or not self._reads_all):
             return old if old and old[:6] == unread[:6] else unread
+        if real := self.stands_for(status):
+            return unread._replace(identity=real.identity, is_kept=real.is_kept)
         try:
             fd = _open_unnoticed(name, parent)
         except PermissionError:

@@ -28,6 +28,7 @@ class Spec(TypedDict):
     disk_mb: int
     workspace: NotRequired[str | None]
     read_only: NotRequired[bool]
+    copy: NotRequired[str]  # the host's path of the private copy that code works in, if it does
     workspace_source: NotRequired[str]  # what to mount there, if not the folder itself
     protected: NotRequired[list[str]]  # paths in the workspace that stay read-only
     expose: NotRequired[list[str]]

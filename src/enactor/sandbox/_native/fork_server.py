@@ -60,6 +60,7 @@ def grant(spec: control.Spec, access: Access, readable: Sequence[str]) -> None:
         spec["umask"] = host_umask()
         if access.copy:  # only a mount can put it at the workspace's own path
             spec["workspace_source" if tier == "namespaced" else "workspace"] = access.copy
+            spec["copy"] = access.copy
             spec["protected"] = those_copied(spec["protected"], access.folder, access.copy)
 
 
@@ -272,7 +273,7 @@ def open_native(
     from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
     server = shared_server(preload)
-    return SupervisedSandbox(lambda: server.launch(limits, tier, access), limits)
+    return SupervisedSandbox(lambda: server.launch(limits, tier, access), limits, access.copying)
 
 
 def shared_server(preload: tuple[str, ...], booted: Booted | None = None) -> ForkServer:

@@ -28,8 +28,14 @@ _GLANCE = 0.0005
 class SupervisedSandbox:
     """`launch` gives ready pipes and their config, at first and whenever a supervisor is lost."""
 
-    def __init__(self, launch: Callable[[], tuple[Pipes, dict[str, Any]]], limits: Limits) -> None:
+    def __init__(
+        self,
+        launch: Callable[[], tuple[Pipes, dict[str, Any]]],
+        limits: Limits,
+        copying: Callable[[], float] = float,
+    ) -> None:
         self._launch, self._limits = launch, limits
+        self._copying, self._copying_before = copying, 0.0  # as `Access.copying`
         self._captures = [Capture(limits.output_chars), Capture(limits.output_chars)]
         self._cancelled = self._suspended = self._is_errand = False
         self._restless_since = 0.0
@@ -57,7 +63,7 @@ class SupervisedSandbox:
             restored_to = self._recover_from_idle_death()
         if self._is_lost:
             self._attach()
-        self._running = action.number
+        self._running, self._copying_before = action.number, self._copying()
         tools = None if action.tools is self._tools_sent else action.tools
         self._is_errand = action.errand is not None
         readable = self.config["tables"]
@@ -72,7 +78,7 @@ class SupervisedSandbox:
         return restored_to
 
     def next_event(self, timeout: float | None = None) -> CallRequest | Outcome | None:
-        give_up = None if timeout is None else time.monotonic() + timeout
+        give_up = None if timeout is None else time.monotonic() - self._copying() + timeout
         has_looked = False
         if self._suspended:
             self._suspended = False
@@ -87,10 +93,11 @@ class SupervisedSandbox:
                 if event := self._connection.next_event():
                     return event if isinstance(event, CallRequest) else self._finish(event)
                 wait = self._limits.seconds - self._connection.seconds_spent()
+                wait += (copying := self._copying()) - self._copying_before
                 if wait <= 0:
                     return self._kill(*self._exceeded("seconds"))
                 if give_up is not None:
-                    if (left := give_up - time.monotonic()) <= 0 and has_looked:
+                    if (left := give_up + copying - time.monotonic()) <= 0 and has_looked:
                         return None
                     wait, has_looked = min(wait, max(left, 0)), True
                 if not self._pump(wait):

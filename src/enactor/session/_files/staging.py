@@ -11,13 +11,22 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from enactor._errors import SandboxError
-from enactor.journal import ActionRecord, CallRecord, ChangeRecord, Journal, read_contents
+from enactor.guest.wire.stand_ins import LARGEST_COPIED
+from enactor.journal import (
+    ActionRecord,
+    CallRecord,
+    ChangeRecord,
+    Journal,
+    has_contents,
+    read_contents,
+)
 from enactor.session._files.history import FileHistory, named, outcome_of, versions_of
+from enactor.session._files.stand_ins import StandIns, no_room, put_blank
 from enactor.session._replay import Diverged
 from enactor.session._temporary import ClaimedFolder
 from enactor.workspace import (
@@ -31,7 +40,6 @@ from enactor.workspace import (
     is_database_log,
     is_in_repository,
     is_same,
-    parent_of,
     put,
     read_file,
     set_time,
@@ -47,6 +55,7 @@ _PACKINGS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+_PROGRAM_MARKS = (b"\x7fELF", b"#!")
 _MOST_UNPACKED, _MOST_MEMBERS = 256 * 2**20, 100_000  # code chose these bytes
 
 
@@ -169,7 +178,10 @@ def _files_of(tree: Tree) -> Tree:
 
 
 class PrivateCopy:
-    """Invariant: once `check` has passed, it holds what the journal says that the folder held."""
+    """Invariant: once `check` has passed, it holds what the journal says that the folder held.
+
+    A large file is copied only when it is opened, so the host reads one through `holding`.
+    """
 
     def __init__(self, journal: Journal, folder: str, expose: tuple[str, ...]) -> None:
         self._journal, self._folder, self._expose = journal, folder, expose
@@ -181,7 +193,9 @@ class PrivateCopy:
             status = os.stat(folder)
             os.chown(self.path, status.st_uid, status.st_gid)
         self._shows_reads = _keeps_access_times(self.path)
+        self.stand_ins = StandIns(self.path)
         self._scanner = Scanner(self.path, expose=expose)
+        self._scanner.stands_for = self.stand_ins.stands_for
         self._scanner.watch()
         self._given: Tree = {}  # the versions that the files here stand for
         self._rows: list[ChangeRecord] = []  # of the action that is being replayed
@@ -218,7 +232,11 @@ class PrivateCopy:
             self._adopt(action, self._history.tree_after(action.number))
 
     def check_inputs(self, action: ActionRecord) -> None:
-        if missed := [path for path in self._hollow if self._was_missed(path)]:
+        unfilled = self.stand_ins.missed.copy()
+        for fault in unfilled.values():
+            if not isinstance(fault, FileRefused):  # a full disk or a damaged journal
+                raise fault
+        if missed := {*unfilled, *filter(self._was_missed, self._hollow)}:
             raise Diverged(
                 f"Action {action.number} read {named(missed)}, which is no longer as it was, "
                 "and of which the journal has no copy.",
@@ -248,7 +266,7 @@ class PrivateCopy:
         has_grown = row.author == "tool" and new and new.size > (old.size if old else 0)
         then = self._kept(new) if new and has_grown else None
         with contextlib.suppress(FileRefused):
-            return then is not None and starts_with(self.path, row.path, then)
+            return then is not None and starts_with(self.holding(row.path), row.path, then)
         return False
 
     def _may_be(self, path: str, then: Entry | None) -> bool:
@@ -257,7 +275,7 @@ class PrivateCopy:
         if not (status and then and then.kind == "file" and then.is_kept):
             return True
         try:
-            now = read_file(self.path, path, 2 * max(then.size, 2**20))
+            now = read_file(self.holding(path), path, 2 * max(then.size, 2**20))
         except FileRefused:
             return False
         versions = (versions_of(row)[1] for row in reversed(self._rows) if row.path == path)
@@ -284,7 +302,7 @@ class PrivateCopy:
         if now and then and is_same(now._replace(mode=then.mode), then):
             return True
         try:
-            contents = now and read_file(self.path, path, 2 * then.size if then else 0)
+            contents = now and read_file(self.holding(path), path, 2 * then.size if then else 0)
         except FileRefused:
             contents = None
         return is_alike(path, then and self._kept(then), contents)
@@ -298,11 +316,21 @@ class PrivateCopy:
 
     def go_live(self, tree: Tree) -> None:
         """Code that is no longer replayed must not meet a stand-in."""
-        self._live = None
+        with self.stand_ins.lock:
+            self._live = None
         self.receive({path: tree.get(path) for path in self._hollow})
 
+    def holding(self, path: str) -> str:
+        """The copy's folder, with this file ready to be read. Raises `FileRefused`."""
+        self.stand_ins.fill(path)
+        return self.path
+
     def receive(self, changes: Mapping[str, Entry | None]) -> None:
-        changes = self._scanner.without_hidden(changes)
+        if changes:
+            with self.stand_ins.lock:
+                self._receive(self._scanner.without_hidden(changes))
+
+    def _receive(self, changes: Mapping[str, Entry | None]) -> None:
         done: dict[str, Entry | None] = {}
         folders = {p: e for p, e in changes.items() if e and e.kind == "folder"}
         open_databases = changes and {
@@ -317,10 +345,7 @@ class PrivateCopy:
                 self._put(path, folders[path]._replace(mode=0o700) if path in folders else entry)
             except FileRefused as refusal:
                 if entry:
-                    raise SandboxError(
-                        f"Cannot copy the workspace for a replay: {refusal} "
-                        "Free some disk space, or set TMPDIR to a folder that has it."
-                    ) from None
+                    raise no_room(refusal) from None
             else:
                 done[path] = entry
         for path in sorted(folders, reverse=True):  # last, since one may be closed to writing
@@ -336,7 +361,8 @@ class PrivateCopy:
 
     def take_changes(self) -> dict[str, Entry | None]:
         """What code has changed here since the last time of asking. A database comes whole."""
-        before, tree = self._scanner.tree, self._scanner.scan()
+        with self.stand_ins.lock:
+            before, tree = self._scanner.tree, self._scanner.scan()
         changes = differences(before, tree)
         if stores := {store_of(path) for path in changes}:
             changes |= {
@@ -353,6 +379,7 @@ class PrivateCopy:
         return path in self._used or self._is_read(status)
 
     def close(self) -> None:
+        self.stand_ins.close()
         self._scanner.close()
         self._claimed.remove()
 
@@ -360,39 +387,59 @@ class PrivateCopy:
         return status.st_atime_ns != status.st_mtime_ns or not self._shows_reads
 
     def _put(self, path: str, entry: Entry | None) -> None:
+        self.stand_ins.remove(path)
+        can_wait = entry and entry.size > LARGEST_COPIED and not self._may_be_open(path)
         if witness := self._hollow.pop(path, None):
             os.unlink(witness)
         if entry is None or entry.kind != "file":
             put(self.path, path, entry)
+        elif can_wait and self._can_come_later(path, entry):
+            self.stand_ins.put(path, entry, partial(self._contents, path, entry))
         elif (kept := self._kept(entry)) is not None:
             put(self.path, path, entry, [kept], in_place=True)
         elif original := self._original_of(path, entry):
             put(self.path, path, entry, chunks_of(self._folder, original), in_place=True)
         else:
-            self._put_hollow(path, entry)
+            self._hollow[path] = put_blank(self.path, path, entry)
 
-    def _put_hollow(self, path: str, entry: Entry) -> None:
-        put(self.path, path, entry, ())
-        witness = f"{self.path}-{os.urandom(8).hex()}"
-        with parent_of(self.path, path) as (parent, name):
-            os.link(name, witness, src_dir_fd=parent, follow_symlinks=False)
-        self._hollow[path] = witness
-        with contextlib.suppress(PermissionError):
-            os.truncate(witness, entry.size)
-        set_time(self.path, path, entry.modified_ns)
+    def _may_be_open(self, path: str) -> bool:
+        if (status := status_of(self.path, path)) is None:
+            return False
+        is_hollow = path in self._hollow and os.path.samestat(status, os.stat(self._hollow[path]))
+        is_watched = is_hollow and status.st_size > LARGEST_COPIED
+        return not is_watched or self.stand_ins.was_asked_for(status)
+
+    def _can_come_later(self, path: str, entry: Entry) -> bool:
+        """A program cannot, since the kernel runs it without asking the supervisor."""
+        if entry.is_kept and has_contents(self._journal, entry.identity):
+            return not entry.mode & 0o111
+        if (original := self._original_of(path, entry)) is None:
+            return False
+        marks = _PROGRAM_MARKS if entry.mode & 0o111 else ()
+        return not any(starts_with(self._folder, original, mark) for mark in marks)
+
+    def _contents(self, path: str, entry: Entry) -> Iterator[bytes]:
+        if (kept := self._kept(entry)) is not None:
+            yield kept
+            return
+        self._live = None
+        if original := self._original_of(path, entry):
+            yield from chunks_of(self._folder, original)
+        if not (original and self._is_original(entry, original)):
+            raise FileRefused(f"{path!r} has just been changed by someone else. Try again.")
+
+    def _is_original(self, entry: Entry, candidate: str) -> bool:
+        status = status_of(self._folder, candidate)
+        stamp = status and (status.st_size, status.st_mtime_ns)
+        is_readable = os.access(os.path.join(self._folder, candidate), os.R_OK)
+        return stamp == (entry.size, entry.modified_ns) and is_readable
 
     def _kept(self, entry: Entry) -> bytes | None:
         return read_contents(self._journal, entry.identity) if entry.is_kept else None
 
     def _original_of(self, path: str, entry: Entry) -> str | None:
         """The user's own file of this version, wherever it has been moved since."""
-
-        def is_original(candidate: str) -> bool:
-            status = status_of(self._folder, candidate)
-            stamp = status and (status.st_size, status.st_mtime_ns)
-            is_readable = os.access(os.path.join(self._folder, candidate), os.R_OK)
-            return stamp == (entry.size, entry.modified_ns) and is_readable
-
+        is_original = partial(self._is_original, entry)
         if is_original(path):
             return path
         if self._live is None:

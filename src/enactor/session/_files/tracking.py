@@ -12,7 +12,6 @@ import re
 import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from enactor import _threads
@@ -307,8 +306,8 @@ class Files:
         }
         self._recorder.scanner.refuse_if_linked(changes)
         for path in sorted(self._edits.keys() & changes.keys()):
-            self._set_aside(path, changes[path], copy.path)
-        carry(self._folder, old, changes, partial(chunks_of, copy.path))
+            self._set_aside(path, changes[path], copy.holding(path))
+        carry(self._folder, old, changes, lambda path: chunks_of(copy.holding(path), path))
 
     def _is_catching_up(self, path: str, entry: Entry | None) -> bool:
         """The file may be as a crashed attempt left it, which had come further than this one."""
