@@ -9,6 +9,7 @@ import psutil
 from benchmarks import executors
 
 CALLS = 1000
+IMPORT = "import math\nmath.floor(2.5)"  # a checkpoint follows all but brief work on plain data
 LOOP = "def f(n):\n    t = 0\n    for i in range(n):\n        t += i * i % 7\n    return t\nf({})"
 
 
@@ -33,6 +34,17 @@ class Measures:
 
     def action_back_to_back(self):
         return median(lambda: self._timed("1 + 1", 2), 5 if self.name == "ipykernel" else 101)
+
+    def data_back_to_back(self):
+        self.live.run("stock = {'bolt': 0, 'nut': 3}\n0")
+        code = "stock['bolt'] = 4\ntotal = sum([n * 2 for n in stock.values()])\ntotal"
+        return median(lambda: self._timed(code, 14), 5 if self.name == "ipykernel" else 101)
+
+    def checkpointed(self):
+        return median(lambda: self._timed(IMPORT, 2), 15, pause=0.02)
+
+    def checkpointed_back_to_back(self):
+        return median(lambda: self._timed(IMPORT, 2), 5 if self.name == "ipykernel" else 101)
 
     def action_after_idling(self):
         return median(lambda: self._timed("1 + 1", 2), 1, pause=0.3)

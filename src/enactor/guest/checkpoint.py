@@ -5,6 +5,8 @@ pid in the original and 0 in the copy, or raise OSError.
 
 A worker parks a copy once it has sent its result, but the host may yet declare that action killed.
 So the supervisor lets it replace the one before only when the host has accepted the result.
+
+No copy follows an action that the last one can do again: see `interpreter/redo.py`.
 """
 
 import contextlib
@@ -41,6 +43,7 @@ class Checkpoints:
     def __init__(self, reports: socket.socket, alarm: socket.socket) -> None:
         self._reports, self._alarm = reports, alarm
         self._thread_id_address = own_thread_id_address()
+        self.is_current = False  # whether the last attempt parked a copy
 
     def await_check(self) -> None:
         """Have the limits checked now, so that an excess is charged to the action that made it."""
@@ -49,6 +52,7 @@ class Checkpoints:
 
     def take(self, action: int, channel: int) -> int | None:
         """Returns None in the original, and in a copy that is woken, its new channel."""
+        self.is_current = False
         if not sys.modules.keys().isdisjoint(_UNFORKABLE) and not is_single_threaded():
             self._skip(action)
             return None
@@ -60,6 +64,7 @@ class Checkpoints:
         try:
             if copy := self._copy():
                 self._reports.send(REPORT.pack(PARKED, copy, action))
+                self.is_current = True
                 return None
             return self._sleep(channel, offsets)
         except OSError:

@@ -136,6 +136,8 @@ def _serve(fd: int, checkpoints: Checkpoints, spec: control.Spec) -> NoReturn:
         del request, done
         if interpreter.ran_out_of_memory:
             continue  # a checkpoint now would replace the one that the host is about to restore
+        if not interpreter.needs_checkpoint:
+            continue
         _is_asked(fd, _HEAD_START_MS)
         while (new_fd := checkpoints.take(number, fd)) is not None:
             fd = new_fd
@@ -143,6 +145,8 @@ def _serve(fd: int, checkpoints: Checkpoints, spec: control.Spec) -> NoReturn:
             interpreter.after_restore()
         if is_in_demand:
             _rehearse(interpreter, fd)
+        if checkpoints.is_current and checkpoint.is_single_threaded():
+            interpreter.backlog.start_over()
 
 
 def _rehearse(interpreter: Interpreter, fd: int) -> None:

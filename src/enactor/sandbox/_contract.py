@@ -133,6 +133,7 @@ class Outcome:
     restored_to: int | None = None
     pictures: Sequence[Picture] = ()  # whose data is untrusted
     tape: bytes | None = None
+    must_be_redone: bool = False  # after a rollback, since no checkpoint follows it
 
 
 class Sandbox(Protocol):

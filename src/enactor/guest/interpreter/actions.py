@@ -16,7 +16,7 @@ from .. import cpython
 from ..wire.skills import NAMES as SKILL_NAMES
 from ..wire.tables import as_native
 from ..wire.values import encode
-from . import combinators, fonts, libraries, loop, pictures, pools
+from . import combinators, fonts, libraries, loop, pictures, pools, redo
 from .channel import Channel, ToolError, end_threads_quietly
 from .compiler import FILENAME_PREFIX, HOOKS_NAME, CompiledAction, Compiler, Hooks
 from .display import NOTHING, Shown, cut, show_expression
@@ -42,7 +42,7 @@ _MAX_NAME = 200
 
 def prepare() -> None:
     """Make the process-wide changes. Call it once, before any fork."""
-    for part in (recorder, strands, readings, ordering, combinators):
+    for part in (recorder, strands, readings, ordering, combinators, redo):
         part.install()
     pools.track()
     libraries.install()
@@ -71,6 +71,8 @@ class Interpreter:
         self._pending_globals: set[str] = set()
         start = Surroundings(os.getcwd(), dict(os.environ), [*sys.path])
         self._saver = Saver(self._namespace, self._toolbox, self._compiler, self._skills, start)
+        self.backlog = redo.Backlog(self._namespace)
+        self.needs_checkpoint = True  # after the last action
         self.ran_out_of_memory = False  # in the last action, which the host will roll back
         vars(builtins)["final_answer"] = self._toolbox.final_answer
         vars(builtins)[HOOKS_NAME] = Hooks(self._toolbox, self._namespace)
@@ -85,13 +87,20 @@ class Interpreter:
 
     def run(self, number: int, request: dict[str, Any]) -> bytes:
         """Run one action and return the body of its DONE frame. Never raises."""
+        self.needs_checkpoint = True
         if "errand" in request:
+            self.backlog.admit(has_succeeded=False)
             return self._run_errand(request)
         shown, failure = NOTHING, None
         try:
             if number:  # 0 is a rehearsal, of which the host hears nothing
                 self._load_tape(number, request.get("tape"))
-            shown = self._execute(f"{FILENAME_PREFIX}{number}>", request)
+            if "redo" in request:
+                with redo.as_before():
+                    for earlier, code in request["redo"]:
+                        self._execute(f"{FILENAME_PREFIX}{earlier}>", {"code": code})
+            else:
+                shown = self._execute(f"{FILENAME_PREFIX}{number}>", request)
         except BaseException as error:
             failure = error
         if sys.getrecursionlimit() < _MIN_RECURSION_LIMIT:
@@ -146,6 +155,8 @@ class Interpreter:
         self._toolbox.lookahead.begin_action(request.get("windows") or {})
         program = self._compiler.compile(request["code"], filename)
         self._pending_globals = program.pending_globals
+        if request.get("tools", ()) is None and not request.get("assign"):  # it is code alone
+            self.backlog.consider(request["code"], program)
         self._channel.accept_calls()
         value: Any = None
         if program.awaits:
@@ -227,6 +238,8 @@ class Interpreter:
         }
         if taken := pictures.take():
             done["pictures"] = taken
+        if self.backlog.admit(has_succeeded=failure is None):
+            done["redo"], self.needs_checkpoint = True, False
         self.ran_out_of_memory = done["status"] == "memory"
         return encode(done)
 

@@ -11,7 +11,7 @@ import builtins
 import io
 import linecache
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from inspect import CO_COROUTINE, isawaitable
 from types import CodeType, FunctionType
@@ -32,6 +32,7 @@ _MUTATORS = frozenset(
 
 _WORD = re.compile(r"\w+")
 _UNCALLED_WORD = re.compile(r"\b\w+\b(?!\()")
+_NEEDS_TREE = re.compile(r"^ |[\n.]| = |:=|for")
 _BARE_EXCEPT = re.compile(r"except\W*:")
 _CATCH_ALLS = frozenset({"BaseException", "SystemExit"})
 _TRIGGERS = _CATCH_ALLS | {"async", "asyncio", "await", "create_task", "gather"}
@@ -307,6 +308,7 @@ def _at(place: ast.AST, node: _Node) -> _Node:
 class CompiledAction(NamedTuple):
     parts: list[CodeType]  # to be evaluated in order; the last one gives the action's value
     pending_globals: set[str]
+    statements: Sequence[ast.stmt] = ()  # none for an expression that has no way to change data
 
     @property
     def awaits(self) -> bool:
@@ -350,13 +352,14 @@ class Compiler:
 
     def _compile(self, source: str, filename: str) -> CompiledAction:
         may_change = may_need_rewrite(source, self._namespace, self._toolbox)
-        if not may_change and "\n" not in source and " = " not in source and source[:1] != " ":
+        if not may_change and not _NEEDS_TREE.search(source):
             with suppress(SyntaxError):  # a lone expression needs no tree, which is half the cost
                 return CompiledAction([compile(source, filename, "eval", self.flags, True)], set())
         module = compile(source, filename, "exec", self.flags | ast.PyCF_ONLY_AST, True)
         pending_globals: set[str] = set()
         if may_change:
             pending_globals = rewrite(module, self._namespace, self._toolbox)
+        statements = [*module.body]
         ends_in_expression = module.body and isinstance(module.body[-1], ast.Expr)
         last = ast.Expression(module.body.pop().value) if ends_in_expression else None
         parts = []
@@ -366,4 +369,4 @@ class Compiler:
             self.flags |= parts[0].co_flags & __future__.annotations.compiler_flag
         if last:
             parts.append(compile(last, filename, "eval", self.flags, True))
-        return CompiledAction(parts, pending_globals)
+        return CompiledAction(parts, pending_globals, statements)

@@ -14,6 +14,7 @@ MAX_TABLE_FRAME = 120 * 2**20  # a guest's, if it has a table
 MAX_HOST_FRAME = 1024 * 2**20
 MAX_TAPE = 32 * 2**20  # for each action
 MAX_AHEAD_BYTES = 2**20  # of the calls that one message predicts
+MAX_REDOS = 256  # actions in a row with no checkpoint after them
 MAX_CALLS_IN_FLIGHT = 256  # the guest holds further calls back; sending more is a violation
 
 LARGE_FRAME = 2**22  # beyond which a copy of the body costs more than a system call
@@ -28,12 +29,14 @@ class Kind(IntEnum):
     RUN = 1  # number: the action. Body: {"code", "tools": {name: doc} or None, "assign", "tape"}
     # "windows" may say for some tools how many of their calls can run ahead of a loop.
     # With "errand" in place of "code", it saves or loads the variables of that action.
+    # With "redo" in its place, it runs these [number, code] again, after a rollback.
     RESULT = 2  # number: the call. Body: the tool's value
     FAILURE = 3  # number: the call. Body: the text of the ToolError
     PAUSE = 7  # number: an unanswered call. No body. The action is paused until the next answer
     # Guest to host.
     CALL = 4  # number: the call. Body: [name, args, kwargs, line]
     DONE = 5  # number: the action. Body: {"status", "value", "text", "error", "final", "variables"}
+    # With "redo", no checkpoint follows: after a rollback, the host is to have it run again.
     AHEAD = 8  # number: the next CALL's `loop`. Body: [line, CALL body] of those to come in it
     TAPE = 6  # Body: raw bytes to keep with the next CALL or DONE; a replay's RUN has them joined
     # The host sends a TAPE too: what a rehearsal drew, for the action to draw again.

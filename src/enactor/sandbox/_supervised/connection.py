@@ -256,6 +256,7 @@ def _parse_done(body: Any) -> Outcome:
     if not is_valid:
         raise Malformed("a result of the wrong shape")
     outcome = Outcome(status, value, text, error=error, final=final, variables=variables)
+    outcome.must_be_redone = "redo" in body
     if "pictures" in body:
         outcome.pictures = _parse_pictures(body["pictures"])
     return outcome

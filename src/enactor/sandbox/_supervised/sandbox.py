@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._threads import spell
 from enactor.guest.wire import control
+from enactor.guest.wire.frames import MAX_REDOS
 from enactor.guest.wire.tables import for_libraries
 from enactor.guest.wire.values import Malformed, encode, readable_with
 from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _RESTLESS_SECONDS = 0.5  # how long a pause waits for code that keeps computing
 _GLANCE = 0.0005
+_LEAST_REDO_SECONDS = 2.0
 
 
 class SupervisedSandbox:
@@ -41,9 +43,12 @@ class SupervisedSandbox:
         self._restless_since = 0.0
         self._tools_sent: Mapping[str, str] | None = None
         self._unheard: dict[str, Any] = {}  # a report that came in place of an answer
-        self._running = self._accepted = (
-            0  # actions: the latest, and the latest that was not killed
-        )
+        self._running = (0, "")  # the latest action's number and code
+        self._accepted = 0  # the latest action that was not killed, and that a checkpoint follows
+        # Actions with no checkpoint of their own, and the one whose checkpoint can do them again.
+        # They outlast the next action that is accepted, whose checkpoint may never come.
+        self._backlog: list[tuple[int, str]] = []
+        self._backlog_base = 0
         self._proxy: Proxy | None = None
         self._is_lost = False  # the supervisor is gone, and the next action needs a new one
         with explaining_shortage():
@@ -63,7 +68,7 @@ class SupervisedSandbox:
             restored_to = self._recover_from_idle_death()
         if self._is_lost:
             self._attach()
-        self._running, self._copying_before = action.number, self._copying()
+        self._running, self._copying_before = (action.number, action.code), self._copying()
         tools = None if action.tools is self._tools_sent else action.tools
         self._is_errand = action.errand is not None
         readable = self.config["tables"]
@@ -227,7 +232,12 @@ class SupervisedSandbox:
         if outcome.status == "memory":
             cause = f"{self._exceeded('memory_mb')[1]}\n{outcome.error or ''}".strip()
             return self._kill("memory", cause)
-        self._accepted = self._running
+        if outcome.must_be_redone and self._backlog_base != self._accepted:
+            self._backlog, self._backlog_base = [], self._accepted
+        if outcome.must_be_redone and len(self._backlog) < MAX_REDOS:
+            self._backlog.append(self._running)
+        else:
+            self._accepted = self._running[0]
         self._tell(control.IDLE)
         return self._with_output(outcome)
 
@@ -246,6 +256,30 @@ class SupervisedSandbox:
         return self._with_output(Outcome(status, error=cause, restored_to=restored_to))
 
     def _restore(self) -> tuple[int, dict[str, Any]]:
+        """Returns the last action whose variables are kept, and how the worker ended."""
+        kept, report = self._wake_checkpoint()
+        if self._backlog and kept and kept == self._backlog_base:
+            if self._redo():
+                self._accepted = self._backlog[-1][0]
+                self._tell(control.IDLE)
+            else:
+                self._wake_checkpoint()
+        self._backlog = []
+        return self._accepted, report
+
+    def _redo(self) -> bool:
+        """It takes milliseconds, and makes no call. Whatever does otherwise is stopped."""
+        self._tell(control.RUNNING)
+        self._connection.begin(self._backlog[-1][0], encode({"redo": self._backlog}))
+        give_up = time.monotonic() + max(self._limits.seconds, _LEAST_REDO_SECONDS)
+        with contextlib.suppress(Malformed):
+            while not (event := self._connection.next_event()):
+                if (left := give_up - time.monotonic()) <= 0 or not self._pump(left):
+                    return False
+            return isinstance(event, Outcome) and event.status == "ok"
+        return False
+
+    def _wake_checkpoint(self) -> tuple[int, dict[str, Any]]:
         """A new channel, since a killed worker can leave half a frame in the old one."""
         with contextlib.suppress(KeyError, ValueError):
             self._poller.unregister(self._connection.socket)
