@@ -1,10 +1,13 @@
 """A follow-up by a new agent gets the variables from their save. Model turns are scripted."""
 
+import threading
+
 import pytest
 
 from enactor import Agent, Limits, Session, tool
 from enactor.journal import ActionRecord, SaveRecord, reading
 from enactor.models import Reply, ScriptedModel, ToolCall
+from enactor.session import _executor
 from enactor.session._restore import Restorer
 
 # It differs in each sandbox, and no tape has it.
@@ -215,6 +218,25 @@ def test_a_save_that_never_ends_loses_nothing():
     code = "class Slow:\n    def __reduce__(self):\n        while True: pass\ns, x = Slow(), 1"
     with agent_for(code, "x", limits=Limits(seconds=0.5)) as agent:
         assert agent.run("Go.").steps[1].results[0].value == 1
+
+
+def test_the_model_is_asked_while_the_variables_are_being_saved(journal_path, monkeypatch):
+    asked, order, stock = threading.Event(), [], _executor.save
+
+    def held_save(*args):
+        order.append(asked.wait(60))
+        stock(*args)
+
+    def answer(request):
+        asked.set()
+        return "Done."
+
+    monkeypatch.setattr(_executor, "save", held_save)
+    action = Reply(calls=[ToolCall.of("run_python", code="x = 1")])
+    with Agent(ScriptedModel([action, answer]), mode="code") as agent:
+        assert agent.run("Go.").status == "done"
+        with reading(str(journal_path)) as journal:
+            assert (order, journal.values(SaveRecord, ["state"])) == ([True], [(1,)])
 
 
 def test_a_bare_session_saves_only_before_code_that_may_ask(journal_path):

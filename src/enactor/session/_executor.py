@@ -46,7 +46,7 @@ from enactor.session._result import (
     stored_report,
     with_children,
 )
-from enactor.session._saves import is_worth_saving_for, latest_save, save
+from enactor.session._saves import BackgroundSave, is_due, is_worth_saving_for, latest_save, save
 from enactor.session._toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ class Executor:
         self._restorer = Restorer(self.interpreter, lambda: self.driver.is_cancelled)
         self._planner = Planner(self.account)
         self.saves_always = False  # else only before code that may come to wait for a person
+        self._saving: BackgroundSave | None = None
         self.last_number = 0
         self._noted_sandbox: object = None
         self._losses: list[SandboxLost] = []  # since the action started or resumed
@@ -126,7 +127,14 @@ class Executor:
         if packages := self.interpreter.packages:
             packages.adopt(log, is_live=True)
 
+    def await_save(self) -> None:
+        """Until then, the save that follows an action has the sandbox and the interpreter."""
+        if saving := self._saving:
+            self._saving = None
+            saving.wait()
+
     def use(self, toolbox: Toolbox) -> None:
+        self.await_save()
         self._toolbox = self.interpreter.toolbox = toolbox
 
     def prepare(self) -> None:
@@ -161,8 +169,13 @@ class Executor:
     # A new action
 
     def run(self, code: str, place: Place) -> Report:
+        self.await_save()
         code = without_idle_magics(code)  # in the record too, which is what a replay runs
-        if self.interpreter.unsaved and is_worth_saving_for(self.interpreter, code):
+        if (
+            self.interpreter.unsaved
+            and is_worth_saving_for(self.interpreter, code)
+            and self._should_save()
+        ):
             self._save_variables()
         record = self._new_record(code, place)
         while True:
@@ -181,6 +194,7 @@ class Executor:
 
     def call(self, requests: Sequence[Request], place: Place) -> Report:
         """Make typed calls, concurrently."""
+        self.await_save()
         record = self._new_record(None, place)
         if self.files:
             self._begin_files(self.files, record)
@@ -278,8 +292,8 @@ class Executor:
             result = replace(result, plan=self._plan(action))
             self._commit(Report(result, answers))
             return Report(with_children(self._log.journal, self._log.run, result), answers)
-        if self.saves_always:
-            self._save_variables()
+        if self.saves_always and self._should_save():
+            self._saving = BackgroundSave(self._save_variables, self.interpreter.cancel)
         return report
 
     def _end_children(self, action: ActionRun) -> None:
@@ -300,11 +314,13 @@ class Executor:
             time.sleep(_GLANCE)
         return self._plan(action)
 
+    def _should_save(self) -> bool:
+        return is_due(self.interpreter) and not (self.driver.stop or self._restorer.is_behind)
+
     def _save_variables(self) -> None:
         """A failure costs only a replay, and whatever caused it, the next action meets too."""
-        if not (self.driver.stop or self._restorer.is_behind):
-            with contextlib.suppress(SandboxError, JournalError):
-                save(self.interpreter, self._log)
+        with contextlib.suppress(SandboxError, JournalError):
+            save(self.interpreter, self._log)
 
     def _conclude(self, record: ActionRecord, outcome: Outcome, effects: list[Call]) -> None:
         limit = self._toolbox.options.limits.output_chars

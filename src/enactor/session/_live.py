@@ -301,6 +301,7 @@ class LiveSession:
 
     def assign(self, name: str, value: Any, since: int | None = None) -> None:
         """Have a variable set before the next action; unless one from `since` on has set it."""
+        self._executor.await_save()
         self._executor.interpreter.assign(name, value, self.next_action if since is None else since)
 
     def file_news(self) -> str:
@@ -379,7 +380,7 @@ class LiveSession:
             self._recover(driver)
             raise
         finally:
-            self._dismiss(driver)
+            self._see_out(driver)
 
     def _recover(self, driver: Driver) -> None:
         """An exception on the host, such as KeyboardInterrupt, has cut an action short."""
@@ -432,7 +433,7 @@ class LiveSession:
                 driver.ask_to("cancel")
             yield
         finally:
-            self._dismiss(driver)
+            self._see_out(driver)
 
     def ended(self, place: Place) -> Report | None:
         """The action at this place of the run, if it ended before the run was last left."""
@@ -464,6 +465,8 @@ class LiveSession:
 
     def record(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
         """Say how the run stands, and keep its lease. `running` waits for the next commit."""
+        if status != "running":
+            self._executor.await_save()
         self.log.note_status(status, along_with)
         if status != "running":
             self.log.flush()
@@ -474,6 +477,7 @@ class LiveSession:
         """End the drive with the run paused or ended, and give up the lease."""
         driver, executor, log = self._driver, self._executor, self.log
         assert driver
+        executor.await_save()
         with self._changed:
             if status == "paused" and driver.is_cancelled:  # it came just as the run paused
                 status = "cancelled"
@@ -511,6 +515,14 @@ class LiveSession:
             self._become(State.RUNNING)
             self._driver = self._executor.driver = driver
         return True
+
+    def _see_out(self, driver: Driver) -> None:
+        """Nothing that a driver began outlasts it."""
+        try:
+            if self._driver is driver:
+                self._executor.await_save()
+        finally:
+            self._dismiss(driver)
 
     def _dismiss(self, driver: Driver, state: State | None = None) -> None:
         with self._changed:

@@ -1,9 +1,11 @@
 """Saved variables, as the host sees them: bytes that only a sandbox ever unpickles."""
 
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from enactor._threads import spawn, wait_in_spells
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord, Journal, RunLog, SaveRecord, damaged_column
 from enactor.session._interpreter import Interpreter, may_hide_a_call
@@ -12,6 +14,7 @@ from enactor.tools import restricts
 MAX_SAVE_BYTES = 48 * 2**20
 _SHARE_OF_MEMORY = 16  # saving holds the bytes several times over
 _NAMED = 40
+_GLANCE = 0.01  # seconds
 
 
 def latest_save(journal: Journal, chain: Sequence[ActionRecord]) -> SaveRecord | None:
@@ -43,11 +46,13 @@ def is_worth_saving_for(interpreter: Interpreter, source: str) -> bool:
     )
 
 
+def is_due(interpreter: Interpreter) -> bool:
+    return bool(interpreter.state and interpreter.unsaved and interpreter.can_save)
+
+
 def save(interpreter: Interpreter, log: RunLog) -> None:
     """A run keeps its latest save alone. If none can be made, the one before stands."""
     state = interpreter.state
-    if not (state and interpreter.unsaved and interpreter.can_save):
-        return
     made = interpreter.run_errand(_errand(interpreter, sources=[*interpreter.unsaved]))
     interpreter.unsaved.clear()
     match made and made.value:
@@ -58,6 +63,34 @@ def save(interpreter: Interpreter, log: RunLog) -> None:
             )
             log.save(SaveRecord(log.run.id, state, facts, data), size=len(data))
             log.flush_soon()
+
+
+class BackgroundSave:
+    """A save that is made while the driver does something else, such as ask the model."""
+
+    def __init__(self, work: Callable[[], None], cancel: Callable[[], None]) -> None:
+        self._work, self._cancel = work, cancel
+        self._has_ended = threading.Event()
+        self._error: BaseException | None = None
+        spawn(self._run)
+
+    def wait(self) -> None:
+        """After this, even if Ctrl-C ends it, the sandbox is the caller's again."""
+        try:
+            wait_in_spells(self._has_ended.wait)
+        except BaseException:
+            while not self._has_ended.wait(_GLANCE):
+                self._cancel()  # again and again, since it may not have begun
+            raise
+        if self._error:
+            raise self._error
+
+    def _run(self) -> None:
+        try:
+            self._work()
+        except BaseException as error:
+            self._error = error
+        self._has_ended.set()
 
 
 class Save:
