@@ -139,13 +139,15 @@ def _serve(fd: int, checkpoints: Checkpoints, spec: control.Spec) -> NoReturn:
         if not interpreter.needs_checkpoint:
             continue
         _is_asked(fd, _HEAD_START_MS)
+        if is_alone := checkpoint.is_single_threaded():  # a thread may change things, and end
+            interpreter.backlog.look_around()
         while (new_fd := checkpoints.take(number, fd)) is not None:
             fd = new_fd
             channel.reset(fd)
             interpreter.after_restore()
         if is_in_demand:
             _rehearse(interpreter, fd)
-        if checkpoints.is_current and checkpoint.is_single_threaded():
+        if is_alone and checkpoints.is_current:
             interpreter.backlog.start_over()
 
 

@@ -14,6 +14,7 @@ from enactor.tools import restricts
 MAX_SAVE_BYTES = 48 * 2**20
 _SHARE_OF_MEMORY = 16  # saving holds the bytes several times over
 _NAMED = 40
+_WORD = re.compile(r"\w+")
 _GLANCE = 0.01  # seconds
 
 
@@ -31,8 +32,8 @@ def latest_save(journal: Journal, chain: Sequence[ActionRecord]) -> SaveRecord |
 
 def is_worth_saving_for(interpreter: Interpreter, source: str) -> bool:
     """Whether this code may come to wait for a person, and so be resumed by another process."""
-    options, words = interpreter.toolbox.options, set(re.findall(r"\w+", source))
-    policy, tools = options.policy, interpreter.toolbox.tools
+    words = set(_WORD.findall(source))
+    policy, tools = interpreter.toolbox.options.policy, interpreter.toolbox.tools
     is_indirect = may_hide_a_call(words, interpreter.variables)
     named = tools if is_indirect else filter(None, map(tools.find, words))
     return any(

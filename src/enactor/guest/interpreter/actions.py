@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import CO_COROUTINE
 from itertools import islice
@@ -105,9 +105,14 @@ class Interpreter:
             failure = error
         if sys.getrecursionlimit() < _MIN_RECURSION_LIMIT:
             sys.setrecursionlimit(_MIN_RECURSION_LIMIT)
-        if self._channel.inherited:
+        steps: list[Callable[[], None]] = []
+        if self.backlog.admit(has_succeeded=failure is None):
+            self.needs_checkpoint = False  # nor has it left tasks, calls or figures
+        elif self._channel.inherited:
             self._end_child(failure)
-        steps = (self._finish_tasks, self._finish_calls, self._keep_figures, ordering.end_printing)
+        else:
+            steps = [self._finish_tasks, self._finish_calls, self._keep_figures]
+            steps.append(ordering.end_printing)
         for step in (*steps, self._streams.restore):
             try:
                 step()
@@ -238,8 +243,8 @@ class Interpreter:
         }
         if taken := pictures.take():
             done["pictures"] = taken
-        if self.backlog.admit(has_succeeded=failure is None):
-            done["redo"], self.needs_checkpoint = True, False
+        if not self.needs_checkpoint:
+            done["redo"] = True
         self.ran_out_of_memory = done["status"] == "memory"
         return encode(done)
 

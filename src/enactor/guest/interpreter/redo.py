@@ -82,14 +82,19 @@ class Backlog:
         self._namespace = namespace
         self._builtins = {k: v for k, v in vars(builtins).items() if callable(v)}
         self._hooks = self._current_hooks()
+        self._is_undisturbed = False
         self._is_open = False  # there is a checkpoint, and nothing but the backlog has run since
         self._count, self._seconds, self._collected = 0, 0.0, 0
         self._began: float | None = None  # of the running action, if it may join
 
+    def look_around(self) -> None:
+        """Before a checkpoint: after it, each object that is touched would copy its page."""
+        self._is_undisturbed = not self._may_run_unbidden()
+
     def start_over(self) -> None:
         """A checkpoint has just been taken, of a process with one thread."""
         self._count, self._seconds, self._collected = 0, 0.0, _collected()
-        self._is_open = not self._may_run_unbidden()
+        self._is_open = self._is_undisturbed
 
     def consider(self, source: str, program: CompiledAction) -> None:
         """Before the action runs, while its variables have the values that it will find."""

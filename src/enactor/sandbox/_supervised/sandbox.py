@@ -330,8 +330,10 @@ class SupervisedSandbox:
         return status, text.format(getattr(self._limits, field))
 
     def _tell(self, pace: bytes) -> None:
-        with contextlib.suppress(OSError):  # a lost supervisor shows on the control socket
+        try:
             self._pipes.pace.send(control.PACE.pack(pace, self._accepted), socket.MSG_NOSIGNAL)
+        except OSError:
+            return  # a lost supervisor shows on the control socket
 
     def _wake(self) -> None:
         with self._wake_lock, contextlib.suppress(OSError):
