@@ -26,6 +26,7 @@ from tests.support.internals import confinement_of, sandbox_of
 from tests.support.processes import eventually, is_gone, processes_of
 from tests.support.providers import Call, FakeProvider
 from tests.support.ray_cluster import LOOPBACK, Cluster
+from tests.tables import kit as tables
 
 pytestmark = pytest.mark.slow
 
@@ -381,3 +382,12 @@ class TestLosses:
             session.run("y = pay('bb')\nstrike()\nx + y")
         cluster.refill()
         assert (session.resume().value, paid) == (3, ["a", "bb"])
+
+
+def test_a_table_crosses_as_itself(backend):
+    got, table = [], tables.arrow_table()
+    tools = [tables.giving(table), tables.taking(type(table), got)]
+    with Session(tools, backend=backend) as session:
+        result = session.run("save(load())\nv", variables={"v": table})
+    tables.assert_same(got[0], table)
+    tables.assert_same(result.value, table)

@@ -14,6 +14,7 @@ from enactor.guest.wire.values import decode, encode
 from enactor.models import ScriptedModel
 from enactor.tools import shape, to_json
 from tests.agent.kit import as_turn, call, code
+from tests.support.containers import container_backend
 from tests.tables.kit import (
     arrow_table,
     assert_same,
@@ -257,3 +258,29 @@ def test_a_typed_call_shows_rows_or_parks_the_table(mode):
     else:
         assert "n: int8] (6,000 rows)" in seen
         assert_same(run.answer, table)
+
+
+@pytest.mark.slow
+def test_in_a_container_without_the_libraries_it_is_rows():
+    got = []
+    tools = [giving(SALES), taking(pd.DataFrame, got)]
+    with Session(tools, backend=container_backend()) as session:
+        assert session.run("save(load())\n[load(), v]", variables={"v": SALES}).value == [ROWS] * 2
+        assert_same(got[0], pd.DataFrame(ROWS))
+        assert "a list of row dicts" in stub_of(session, "load")
+
+
+def test_a_plan_goes_past_a_write_that_returns_a_table():
+    @tool(effect="write")
+    def order() -> pd.DataFrame:
+        return SALES
+
+    @tool(effect="write")
+    def ship(city: str) -> None:
+        shipped.append(city)
+
+    shipped = []
+    with Session([order, ship], preload=["pandas"]) as session:
+        plan = session.run("t = order()\nship(t['city'].iloc[0])").plan
+        assert [call.tool for call in plan.calls] == ["order", "ship"]
+        assert (session.resume(approve=[plan.id]).status, shipped) == ("ok", ["Oslo"])

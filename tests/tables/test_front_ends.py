@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 
 from enactor import Session
+from enactor.agent import load_trace
+from enactor.journal import reading
+from enactor.tools import to_json
 from tests.tables.kit import assert_same, giving, taking
 
 SALES = pd.DataFrame({"n": pd.array([1, 2], dtype="int8")}, index=pd.Index(["a", "b"], name="k"))
@@ -55,12 +58,18 @@ def test_a_frameworks_tool(module, maker):
 
 
 def test_a_trace_has_rows(journal_path):
-    from enactor.agent import load_trace
-    from enactor.journal import reading
-    from enactor.tools import to_json
 
     with Session([giving(SALES), taking(pd.DataFrame, [])], preload=["pandas"]) as session:
         session.run("save(t := load())\nt")
     with reading(str(journal_path)) as journal:
         text = json.dumps(json.loads(to_json(load_trace(journal, session.id))))
     assert text.count(json.dumps(ROWS)) == 3
+
+
+def test_a_trace_opens_without_pyarrow(journal_path, monkeypatch):
+    with Session([giving(SALES)], preload=["pandas"]) as session:
+        session.run("load()")
+    monkeypatch.setattr("enactor.agent._trace.installed", tuple)
+    with reading(str(journal_path)) as journal:
+        text = to_json(load_trace(journal, session.id))
+    assert text.count("<pandas.DataFrame of 2 rows>: install pyarrow") == 2

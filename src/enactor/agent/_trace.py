@@ -12,8 +12,8 @@ from typing import Any
 
 from enactor.agent._conversation import read_message
 from enactor.agent._run import Routes, helper_usage
-from enactor.gate import Vault, readable_arguments, reason_for
-from enactor.guest.wire.tables import as_rows
+from enactor.gate import Vault, reason_for
+from enactor.guest.wire.tables import as_rows, installed, map_tables
 from enactor.guest.wire.values import decode
 from enactor.journal import (
     DELEGATES,
@@ -290,7 +290,7 @@ class _Reader:
         )
 
     def _decoded(self, data: bytes | None) -> Any:
-        return self._public(as_rows(decode(data))) if data else None
+        return self._public(_shown(decode(data))) if data else None
 
     def _public(self, value: Any) -> Any:
         """A person may have typed a private value, in the task or in a denial's reason."""
@@ -313,8 +313,15 @@ def _denials(calls: list[TracedCall], error: str | None) -> list[Denial]:
     return denials
 
 
+def _shown(value: Any, *, whole: bool = False) -> Any:
+    """A journal may be read where its tables cannot."""
+    if installed():
+        return as_rows(value, whole=whole)
+    return map_tables(value, lambda table: f"{table!r}: install pyarrow to see them")
+
+
 def _arguments(record: CallRecord) -> Any:
     if record.arguments:
-        return readable_arguments(record.arguments)
-    _, args, kwargs = as_rows(decode(record.request))
+        return _shown(decode(record.arguments), whole=True)
+    _, args, kwargs = _shown(decode(record.request))
     return {str(position): value for position, value in enumerate(args)} | kwargs
