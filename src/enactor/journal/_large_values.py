@@ -7,7 +7,7 @@ transaction that writes the row, and a chunk goes with its last use.
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +24,21 @@ _CHUNK_BYTES = 2**18
 _MOST_THREADS = 4
 _PREFIX = "enactor-chunks "
 _PREFIXES: dict[type, Any] = {str: _PREFIX, bytes: _PREFIX.encode()}
+# With the run's id, so that each gives a tuple.
+_CELLS = {
+    kind: operator.itemgetter(0, *map(vars(kind)["__slots__"].index, names))
+    for kind, names in MAY_BE_LARGE.items()
+}
+
+
+def has_large_values(tables: Mapping[Any, list["Row"]]) -> bool:
+    """Every commit asks, so no line of Python runs for a row."""
+    for kind, rows in tables.items():
+        if kind in _CELLS:
+            cells = filter(None, chain.from_iterable(map(_CELLS[kind], rows)))
+            if max(map(len, cells)) > LARGE_BYTES:
+                return True
+    return False
 
 
 class Outgoing:
@@ -37,14 +52,12 @@ class Outgoing:
         self._chunks: dict[str, Bytes] = {}
         self._uses: dict[str, set[str]] = {}  # by row
         for kind, rows in tables.items():
-            if kind in MAY_BE_LARGE and _longest(kind, rows) > LARGE_BYTES:
+            if kind in MAY_BE_LARGE:
                 rows[:] = [self._with_references(kind, row) for row in rows]
-        self._packed = self._pack(journal.lacks(ChunkRecord, self._chunks)) if self._uses else {}
+        self._packed = self._pack(journal.lacks(ChunkRecord, self._chunks))
 
     def write(self) -> None:
         """Inside the transaction that writes the rows."""
-        if not self._uses:
-            return
         journal, rows = self._journal, {"run": self._run, "place": [*self._uses]}
         new = journal.lacks(ChunkRecord, self._chunks)
         self._packed |= self._pack(new - self._packed.keys())  # their last use went meanwhile
@@ -153,15 +166,3 @@ def _each(work: Callable[[Bytes], T], pieces: Sequence[Bytes]) -> list[T]:
             return [*pool.map(work, pieces)]
     except RuntimeError:  # no thread can start, as when the process is exiting
         return [*map(work, pieces)]
-
-
-def _longest(kind: Any, rows: Iterable["Row"]) -> int:
-    """Every commit asks, so no line of Python runs for a row."""
-    cells = chain.from_iterable(map(_large_cells(kind), rows))
-    return max(map(len, filter(None, cells)), default=0)
-
-
-@functools.cache
-def _large_cells(kind: Any) -> Callable[["Row"], Any]:
-    indexes = [kind.__slots__.index(column) for column in MAY_BE_LARGE[kind]]
-    return operator.itemgetter(0, *indexes)  # with the run's id, so that it always gives a tuple

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from enactor import _threads
 from enactor._errors import JournalError, UsageError
 from enactor.journal._journal import Journal, columns
-from enactor.journal._large_values import HUGE_BYTES, Outgoing
+from enactor.journal._large_values import HUGE_BYTES, Outgoing, has_large_values
 from enactor.journal._records import UNFINISHED, CallRecord, Record, RunRecord, RunStatus
 
 _SOON = 0.05  # seconds
@@ -219,14 +219,15 @@ class RunLog:
         tables: dict[type[Record], list[tuple[Any, ...]]] = {}
         for key, row in rows.items():
             tables.setdefault(key[0], []).append(row)
-        large = Outgoing(self.journal, self.run.id, tables)
+        large = Outgoing(self.journal, self.run.id, tables) if has_large_values(tables) else None
         with self.journal.transaction(durable=durable):
             if self._stored_epoch is not None:
                 # The fence behind the lease, for a file system whose locks do not hold.
                 stored = self.journal.select(RunRecord, ["epoch"], id=self.run.id)
                 if stored != [(self._stored_epoch,)]:
                     raise JournalError(f"Another process took over or removed run {self.run.id}.")
-            large.write()
+            if large:
+                large.write()
             for kind, batch in tables.items():
                 self.journal.put(kind, batch)
         if RunRecord in tables:
