@@ -1,14 +1,18 @@
 """Many sessions that make quick calls share one thread, and none can tell."""
 
 import contextvars
+import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from enactor import Limits, Policy, Session, tool
+from enactor.sandbox._supervised import connection
 from enactor.session import _action, _relay
 from tests.support.processes import eventually
 
@@ -133,3 +137,32 @@ def test_a_write_still_pauses_and_a_crash_is_still_told(start):
     _, crashed = start("import os\nos._exit(3)")
     assert [call.tool for call in paused.result(PATIENCE).pending] == ["pay"]
     assert crashed.result(PATIENCE).status == "crashed"
+
+
+def test_a_wait_for_the_turns_of_others_is_not_on_an_actions_clock(monkeypatch):
+    """The clock is the test's own: each turn takes a hundred seconds of it."""
+    now, ours, theirs = [0.0], *zip(socket.socketpair(), socket.socketpair(), strict=True)
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=time.sleep)
+    monkeypatch.setattr(connection, "time", clock)
+    monkeypatch.setattr(_relay, "time", clock)
+    monkeypatch.setattr(_relay, "_threads", SimpleNamespace(spawn=lambda job: None))
+    board, spent = _relay.Switchboard(), []
+
+    def line_of(end):
+        channel = connection.Connection(end, lambda: None)
+        channel.begin(1, b"")
+
+        def next_job(queued):
+            channel.discount(queued)
+            spent.append(channel.seconds_spent())
+            now[0] += 100
+
+        return _relay.Line(SimpleNamespace(next_job=next_job), end.fileno())
+
+    with ours[0], ours[1], theirs[0], theirs[1]:
+        board.joining += map(line_of, ours)
+        for end in theirs:
+            end.send(b".")
+        now[0] += 3
+        board._carry()
+    assert spent == [3, 3]

@@ -164,6 +164,9 @@ class Sandbox(Protocol):
         Whoever waits on it must still call `next_event` soon, for output, limits and cancellation.
         """
 
+    def discount(self, seconds: float) -> None:
+        """Take off the action's clock a wait of its `descriptor` for the host's attention."""
+
     def suspend(self) -> bool:
         """Stop the code until the next `next_event`; or False, if it may yet ask for more."""
 

@@ -47,6 +47,9 @@ class TypedCalls:
     def descriptor(self) -> int | None:
         return None
 
+    def discount(self, seconds: float) -> None:
+        pass
+
     def suspend(self) -> bool:
         return True
 
@@ -87,6 +90,7 @@ class Source(Protocol):
     def next_event(self, timeout: float | None = None) -> Asked | Outcome | None: ...
     def reply(self, request: Any, *, ok: bool, body: bytes) -> None: ...
     def descriptor(self) -> int | None: ...
+    def discount(self, seconds: float) -> None: ...
     def suspend(self) -> bool: ...
     def take_tape(self) -> bytes: ...
     def extend_tape(self, tape: bytes) -> None: ...
@@ -214,7 +218,8 @@ class ActionRun:
             self._keep_tape(tape)
             self.source.extend_tape(tape)
 
-    def next_job(self) -> Job | None:
+    def next_job(self, queued: float) -> Job | None:
+        self.source.discount(queued)
         return self._handle(self.source.next_event(0))
 
     def shareable(self) -> int | None:

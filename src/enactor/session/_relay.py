@@ -78,8 +78,8 @@ class Relay:
 class Caller(Protocol):
     """An action, as the switchboard sees it."""
 
-    def next_job(self) -> Job | None:
-        """Once the descriptor is readable. It must not wait for more."""
+    def next_job(self, queued: float) -> Job | None:
+        """Once the descriptor is readable, after `queued` seconds of others' turns. Never waits."""
 
     def shareable(self) -> int | None:
         """The descriptor on which its next call will show, if that is likely to be quick."""
@@ -93,7 +93,7 @@ class Line:
     def __init__(self, caller: Caller, descriptor: int) -> None:
         self.caller, self.descriptor = caller, descriptor
         self.context = contextvars.copy_context()
-        self.heard = 0.0
+        self.heard = self.busy_by_then = 0.0  # the time, and the switchboard's, after its last turn
         self.error: BaseException | None = None
         self.baton = threading.Lock()  # held during `next_job`
         self.dropped = threading.Event()
@@ -108,11 +108,11 @@ class Line:
             if self.error:
                 raise self.error
 
-    def take_turn(self) -> bool:
+    def take_turn(self, queued: float) -> bool:
         """With the baton, which it lets go of. True if it ran a job."""
         job = None
         try:
-            job = self.caller.next_job()
+            job = self.caller.next_job(queued)
         except BaseException as error:
             self.error = error
         self.baton.release()
@@ -140,6 +140,7 @@ class Switchboard:
         self._lines: dict[int, Line] = {}
         self._poller = select.poll()
         self._turn: list[Line] = []
+        self._busy = 0.0  # seconds of all turns so far
         _threads.spawn(self._watch)
 
     def _watch(self) -> None:
@@ -168,14 +169,17 @@ class Switchboard:
     def _carry(self) -> None:
         while self._admit():
             ready, now = self._poller.poll(_JOIN_MS), time.monotonic()
+            began = now
             for descriptor, _ in ready:
                 line = self._lines[descriptor]
                 line.baton.acquire()
                 turn = self._turn = [line]
-                has_run = line.context.run(line.take_turn)
+                has_run = line.context.run(line.take_turn, self._busy - line.busy_by_then)
                 if not _claim(turn):
                     return
                 line.heard = time.monotonic()
+                self._busy += line.heard - began
+                line.busy_by_then, began = self._busy, line.heard
                 if not has_run or line.caller.shareable() != descriptor:
                     self._drop(line)
             long_ago = now - min(_GLANCE * len(self._lines), _PATIENCE)
@@ -188,6 +192,7 @@ class Switchboard:
             while self.joining:
                 line = self.joining.pop()
                 self._lines[line.descriptor], line.heard = line, time.monotonic()
+                line.busy_by_then = self._busy
                 self._poller.register(line.descriptor, select.POLLIN)
             if not self._lines:
                 _state.board = None

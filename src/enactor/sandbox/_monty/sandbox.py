@@ -94,6 +94,9 @@ class MontySandbox:
     def descriptor(self) -> int | None:
         return None
 
+    def discount(self, seconds: float) -> None:
+        pass
+
     def suspend(self) -> bool:
         """The code only ever runs inside `next_event`."""
         return not (self._running and self._running[0].waits.has_news)

@@ -228,6 +228,9 @@ class RaySandbox:
     def descriptor(self) -> int | None:
         return None
 
+    def discount(self, seconds: float) -> None:
+        pass
+
     def suspend(self) -> bool:
         return not (self._events or self._listening) and bool(self._ask("suspend"))
 

@@ -104,6 +104,10 @@ class Connection:
                 self._running_since = time.monotonic()
                 self._wake()
 
+    def discount(self, seconds: float) -> None:
+        with self._lock:
+            self._running_since += seconds
+
     def seconds_spent(self) -> float:
         with self._lock:
             is_waiting = self._unanswered or self._proxied

@@ -121,6 +121,9 @@ class SupervisedSandbox:
     def descriptor(self) -> int | None:
         return None if self._cancelled else self._connection.descriptor()
 
+    def discount(self, seconds: float) -> None:
+        self._connection.discount(seconds)
+
     def suspend(self) -> bool:
         """Being quiet is not enough: on a busy machine, code may just be waiting for a core."""
         self._restless_since = self._restless_since or time.monotonic()
