@@ -264,7 +264,10 @@ class LiveSession:
         vault = self._executor.account.vault
         if as_text or not vault.has_sealed:
             return vault.open_within(value) if as_text else value
-        data = plain(value)  # it may have tables of a library's own type
+        try:
+            data = plain(value)  # it may have tables of a library's own type
+        except CannotCross:  # a model's JSON, nested more deeply than a value may be
+            data = value
         return value if (real := vault.open(data)) == data else as_native(real)
 
     def answered(self, result: Result) -> Result:
