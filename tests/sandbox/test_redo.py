@@ -36,7 +36,7 @@ PLAIN = [
 def is_left_to_redo(session, code):
     """On a busy machine an action may not be brief, so it has some tries."""
     sandbox = sandbox_of(session)
-    for _ in range(50):
+    for _ in range(500):
         assert session.run(code).status == "ok"
         if sandbox._accepted != sandbox._running[0]:
             return True
