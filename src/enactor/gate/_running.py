@@ -16,7 +16,7 @@ from enactor.gate._execution import Execution, describe
 from enactor.gate._ledger import Ledger, Ticket
 from enactor.gate._privacy import without_private_data
 from enactor.gate._sealing import Sealer, Shaped
-from enactor.guest.wire.values import CannotCross, decode, encode, encode_foreign
+from enactor.guest.wire.values import CannotCross, decode, encode, encode_foreign, may_hold_table
 from enactor.journal import MAX_RESULT_BYTES, CallRecord, CallStatus
 from enactor.tools import (
     ByCaller,
@@ -271,6 +271,12 @@ def _outcome(
         return f"{name} failed: {describe(error)}"
     try:
         result = encode_foreign(value, "result")
+        if may_hold_table(result) and (schema := ticket.entry.code_schemas[1]):
+            from enactor.tools import as_declared
+
+            data = decode(result)
+            if (declared := as_declared(data, [schema], schema)) is not data:
+                result = encode(declared)
     except CannotCross as problem:
         return f"{name} ran, but its {problem}."
     except BaseException as problem:  # from the value's own methods

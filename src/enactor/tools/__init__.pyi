@@ -84,6 +84,7 @@ from ._sources import merge as merge
 from ._sources import on_progress as on_progress
 from ._sources import split as split
 from ._stubs import render_stubs as render_stubs
+from ._tables import as_declared as as_declared
 from ._tables import fitted as fitted
 from ._tables import from_rows as from_rows
 from ._tables import libraries_in as libraries_in

@@ -1,5 +1,6 @@
 """Tables as parameters, results and answers: who gets a table, and who gets its rows."""
 
+import operator
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from enactor.guest.wire.tables import TYPES, Table, as_rows, holds_table, library_of
 from enactor.guest.wire.values import plain
 from enactor.tools._contract import PYTHON_TYPE, Schema
-from enactor.tools._schemas import facets, item_schema, subschemas
+from enactor.tools._schemas import facets, item_schema, subschemas, types_of
 
 _LIBRARIES = {name: library for library, name in TYPES.items()}
 
@@ -90,6 +91,23 @@ def fitted(value: Any, schemas: list[Any], root: Schema) -> Any:
         fitted(item, [item_schema(part, index) for part in parts], root)
         for index, item in enumerate(value)
     )
+
+
+def as_declared(value: Any, schemas: list[Any], root: Schema) -> Any:
+    """A result with rows in place of each table for which the stub promises a list."""
+    if not holds_table(value) or not (parts := facets(schemas, root)):
+        return value
+    if type(value) is Table:
+        is_list = any("array" in types_of(part) for part in parts)
+        return fitted(value, schemas, root) if is_list else value
+    if type(value) is dict:
+        new: Any = {key: as_declared(item, _held(parts, key), root) for key, item in value.items()}
+        return value if all(new[key] is value[key] for key in value) else new
+    new = [
+        as_declared(item, [item_schema(part, index) for part in parts], root)
+        for index, item in enumerate(value)
+    ]
+    return value if all(map(operator.is_, new, value)) else type(value)(new)
 
 
 def _held(parts: list[Schema], key: object) -> list[Any]:

@@ -5,12 +5,15 @@ one of the few forms below, and stands in for pandas' own metadata, which is nev
 """
 
 import contextlib
+import datetime as dt
+import math
 from typing import Any
 
 from . import ipc
 
 Note = list[Any]
 CELLS = "cells"  # the note holds the values, as plain data: Arrow has no one type for them
+_TIMES = (dt.datetime, dt.timedelta)
 _EXTENSIONS = {"arrow.uuid": "uuid", "arrow.json": "json_", "arrow.bool8": "bool8"}
 
 
@@ -42,6 +45,23 @@ def to_polars(name: str, array: Any, note: Note) -> Any:
     if getattr(array.type, "ordered", False) and series.dtype == pl.Categorical:
         return series.cast(pl.String).cast(pl.Enum(array.dictionary.to_pylist()))
     return series
+
+
+def typed(array: Any, note: Note) -> tuple[Any, Note]:
+    """For another library, where decimals or lists have a type and NaN is no gap among text."""
+    if note[:1] != [CELLS]:
+        return array, note
+    values = [None if type(cell) is float and math.isnan(cell) else cell for cell in note[1]]
+    new = rebuilt(values, array, for_pandas=False)
+    return (array, note) if new[1][:1] == [CELLS] else new
+
+
+def keeping_gaps(array: Any, note: Note) -> Note:
+    """For another library's column: left to itself, pandas rounds integers with gaps to floats."""
+    import pyarrow as pa
+
+    is_exact = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
+    return ["masked"] if is_exact and array.null_count and not note else note
 
 
 def from_cells(values: list[Any]) -> tuple[Any, Note]:
@@ -90,6 +110,8 @@ def _from_numpy(column: Any) -> tuple[Any, Note]:
     import pyarrow as pa
 
     if (dtype := column.dtype).kind in "mM":
+        if type(getattr(dtype, "tz", None)).__name__ in ("tzlocal", "tzoffset", "tzfile"):
+            return _from_dateutil(column)
         return pa.array(column, from_pandas=True), ["numpy"]
     if dtype.kind in "biuf" and dtype.itemsize <= 8:
         numbers = column.to_numpy()
@@ -101,6 +123,24 @@ def _from_numpy(column: Any) -> tuple[Any, Note]:
             with contextlib.suppress(ValueError, TypeError):
                 return ipc.whole(pa.array(objects, from_pandas=False)), ["object"]
     return from_cells(column.tolist())
+
+
+def _from_dateutil(column: Any) -> tuple[Any, Note]:
+    """Arrow takes such a zone's abbreviation for its name, which may be none or another zone's."""
+    import pandas as pd
+    import pyarrow as pa
+
+    times = pd.DatetimeIndex(column)
+    on_the_wall = times.tz_localize(None)
+    with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError):
+        array = pa.array(times, from_pandas=True)
+        if pd.DatetimeIndex(array.to_pandas()).tz_localize(None).equals(on_the_wall):
+            return array, ["numpy"]
+    offsets = (on_the_wall - times.tz_convert(None)).dropna().unique()
+    if len(offsets) > 1:
+        return from_cells(times.tolist())
+    zone = dt.timezone(offsets[0].to_pytimedelta()) if len(offsets) else dt.UTC
+    return pa.array(times.tz_convert(zone), from_pandas=True), ["numpy"]
 
 
 def to_pandas(array: Any, note: Note) -> Any:
@@ -221,18 +261,20 @@ def rebuilt(values: list[Any], like: Any, *, for_pandas: bool) -> tuple[Any, Not
     import pyarrow as pa
 
     kinds = {*map(type, values)} - {type(None)}
-    if kinds == {str}:
+    if kinds <= {str}:
         with contextlib.suppress(UnicodeError):
             array = pa.array(values, like.type if "string" in str(like.type)[:12] else pa.string())
             if not pa.types.is_dictionary(like.type):
                 return array, ["str"] if for_pandas else []
             return array.dictionary_encode(), ["category", ["str"]] if for_pandas else []
-    elif len(kinds) == 1 and not (for_pandas and kinds - {int, float, bool}):
+    elif kinds == {dt.datetime} and len({cell.tzinfo for cell in values if cell}) > 1:
+        pass  # Arrow would move them all to the zone of the first
+    elif len(kinds) == 1 and not (for_pandas and kinds - {int, float, bool, *_TIMES}):
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             array, note = from_arrow(pa.array(values))
             if not for_pandas:
                 return array, note
-            return array, ["masked" if array.null_count else "numpy"]
+            return array, ["masked" if array.null_count and kinds.isdisjoint(_TIMES) else "numpy"]
     return from_cells(values)
 
 

@@ -53,6 +53,29 @@ def whole(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def compacted(array: Any) -> Any:
+    """With nothing in its buffers but its values.
+
+    A stream would have what lies under a gap, and the bytes that follow the end of a slice.
+    """
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        codes, values = compacted(array.indices), compacted(array.dictionary)
+        return pa.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered, safe=False)
+    if pa.types.is_null(kind):
+        return array
+    if not any(part.null_count for part in parts(array)):
+        is_slice = array.get_total_buffer_size() > array.nbytes
+        is_exact = not (is_slice or kind.num_fields or pa.types.is_boolean(kind))
+        return array if is_exact else pa.concat_arrays([array])
+    import pyarrow.compute as pc
+
+    places = pc.indices_nonzero(pa.repeat(True, len(array)))
+    return array.take(pc.if_else(array.is_valid(), places, None))
+
+
 def narrowed(array: Any) -> Any:
     """The same values in a type that crosses, or raise ValueError."""
     import pyarrow as pa

@@ -107,13 +107,13 @@ class Table:
             except (ValueError, TypeError, NotImplementedError) as error:
                 cause = str(error) if str(error).startswith("has ") else f"cannot cross: {error}"
                 raise BadTable(f"has a column, {_quoted(name)}, that {cause[:200]}") from None
-            arrays.append(array)
-            layout.notes.append(note)
             if (size := size + array.nbytes) > Crossing.most_bytes:
                 raise BadTable(
                     f"is a table too big to send: its {len(value):,} rows take over "
                     f"{Crossing.most_bytes:,} bytes. Send fewer rows or columns, or a file"
                 )
+            arrays.append(ipc.compacted(array))
+            layout.notes.append(note)
         return cls(layout, None, arrays)
 
     @classmethod
@@ -200,15 +200,20 @@ class Table:
             return self.rows()
         if library == "pandas":
             return self._as_pandas()
-        named = [(key, self.arrays[at], layout.notes[at]) for at, key in self._keys().items()]
+        keys = self._keys()
+        named = {str(key): (self.arrays[at], layout.notes[at]) for at, key in keys.items()}
+        if len(named) < len(keys):
+            raise ValueError(f"two columns would have one name in a {TYPES[library]}")
+        if layout.library == "pandas":
+            named = {name: columns.typed(*column) for name, column in named.items()}
         if library == "polars":
             import polars as pl
 
-            return pl.DataFrame([columns.to_polars(str(key), *rest) for key, *rest in named])
+            return pl.DataFrame({name: columns.to_polars(name, *named[name]) for name in named})
         import pyarrow as pa
 
         try:
-            return pa.table({str(key): columns.to_arrow(*rest) for key, *rest in named})
+            return pa.table({name: columns.to_arrow(*column) for name, column in named.items()})
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             if library != layout.library:
                 raise
@@ -219,6 +224,8 @@ class Table:
 
         layout, levels = self.layout, self.layout.levels
         notes = [[columns.CELLS, as_native(n[1])] if _has_cells(n) else n for n in layout.notes]
+        if layout.library != "pandas":
+            notes = [*map(columns.keeping_gaps, self.arrays, notes)]
         series = [*map(columns.to_pandas, self.arrays, notes)]
         index = pd.RangeIndex(len(self))
         frame = pd.DataFrame(dict(enumerate(series[levels:])), index=index, copy=False)
@@ -389,6 +396,8 @@ def _quoted(name: object) -> str:
 def _of_polars(series: Any) -> tuple[Any, columns.Note]:
     if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has none of these
         return columns.from_cells(series.to_list())
+    if series.dtype.is_nested() and "Categorical" in str(series.dtype):
+        series = series.gather([*range(len(series))])  # or a slice has the whole's categories
     return columns.from_arrow(series.to_arrow())
 
 
@@ -398,7 +407,9 @@ def _of_pandas(frame: Any, layout: Layout) -> tuple[Layout, list[Any]]:
     is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
     if is_default and index.name is None:
         return layout, given
-    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    unnamed = index.set_names([None] * index.nlevels)  # or a level named 0 passes for the first
+    levels = [unnamed.get_level_values(at).set_names([name]) for at, name in enumerate(index.names)]
+    levels = levels if index.nlevels > 1 or hasattr(index, "levels") else [index]
     own = [level for level in levels if level.name is None or level.name not in frame.columns]
     with integer_labels(keep=False) as labels:
         is_numbered = all(counts_rows(level, frame) for level in own)

@@ -57,7 +57,7 @@ class _Writer:
 
     def _group(self, kind: type, group: list[Any], depth: int) -> str:
         if kind is Table:
-            names = self._field_names(group[0].head(2).rows() or [{}])
+            names = self._field_names([group[0].types()] * 2)  # as if of several rows
             return table_shape(group[0], names.__contains__)
         if kind not in _COLLECTIONS or depth == _MAX_DEPTH or not any(group):
             return "None" if group[0] is None else kind.__name__
