@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from enactor import Limits, Session
+from enactor import Agent, Limits, Session, tool
+from enactor.models import Reply, ScriptedModel, ToolCall
 from enactor.session._files import stand_ins
 from enactor.session._files.staging import PrivateCopy
 from tests.resume.test_nothing_silent import Office
@@ -159,3 +160,50 @@ def test_to_copy_it_takes_none_of_the_codes_time(office, monkeypatch):
 
     monkeypatch.setattr(stand_ins.StandIns, "_write", slowly)
     assert result_of(office.resume(paused)).value == DATA[-9:]
+
+
+@pytest.mark.parametrize("backend", ["native", "native:landlock"])
+@pytest.mark.parametrize("moved", ["sub/big", "sub"])
+def test_one_that_waits_in_the_scratch_folder_comes_back_whole(office, backend, moved):
+    office.options["backend"] = backend
+    (office.folder / "sub").mkdir()
+    (office.folder / "big").rename(office.folder / "sub/big")
+    code = f"""
+import shutil, tempfile
+ask()
+shutil.move({moved!r}, aside := tempfile.gettempdir() + '/aside')
+look('.')
+shutil.move(aside, {moved!r})
+"""
+    result = result_of(office.resume(office.start(code)))
+    assert result.status == "ok", result
+    assert (office.folder / "sub/big").read_bytes() == DATA
+
+
+@unkept
+def test_one_that_a_tool_wrote_again_with_the_same_bytes_can_be_read(office):
+    times = iter(range(1, 99))
+
+    @tool(effect="read")
+    def fetch(attempt: int) -> None:
+        (path := office.folder / "fetched").write_bytes(DATA)
+        os.utime(path, (when := next(times), when))
+
+    code = "ask(); fetch(1); fetch(2); open('fetched', 'rb').read()[-9:]"
+    turns = [Reply(calls=[ToolCall.of("run_python", code=code)]), Reply("done")]
+    tools, options = [*office.tools, fetch], {"mode": "code", **office.options}
+    with Agent(ScriptedModel(turns[:1]), tools, **options) as agent:
+        run = agent.run("Go.")
+    with Agent(ScriptedModel(turns[1:]), tools, **options) as agent:
+        result = result_of(agent.resume(run.id, approve=run.pending))
+    assert result.value == DATA[-9:], result
+
+
+def test_the_user_changes_one_in_a_folder_that_is_closed_to_writing(office):
+    (closed := office.folder / "closed").mkdir()
+    (office.folder / "big").rename(closed / "big")
+    closed.chmod(0o555)  # which does not stop root
+    paused = office.start("ask(); open('closed/b' + 'ig', 'rb').read()[-9:]")
+    (closed / "big").write_bytes(DATA + b"mine")
+    assert result_of(office.resume(paused)).value == DATA[-5:] + b"mine"
+    assert closed.stat().st_mode & 0o777 == 0o555

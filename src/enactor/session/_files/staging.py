@@ -7,6 +7,7 @@ import hashlib
 import io
 import lzma
 import os
+import stat
 import struct
 import tarfile
 import zipfile
@@ -327,8 +328,25 @@ class PrivateCopy:
 
     def receive(self, changes: Mapping[str, Entry | None]) -> None:
         if changes:
-            with self.stand_ins.lock:
+            with self.stand_ins.lock, self._folders_opened(changes):
                 self._receive(self._scanner.without_hidden(changes))
+
+    @contextlib.contextmanager
+    def _folders_opened(self, changes: Mapping[str, Entry | None]) -> Iterator[None]:
+        """A stand-in is replaced, which its folder may forbid though the file can be written."""
+        with contextlib.ExitStack() as afterwards:
+            for path in set(map(os.path.dirname, changes)) - changes.keys():
+                status = status_of(self.path, path)
+                if status and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IWUSR:
+                    mode = stat.S_IMODE(status.st_mode)
+                    now = Entry("folder", mode, status.st_uid, status.st_gid)
+                    self._set_mode(path, now._replace(mode=mode | stat.S_IWUSR))
+                    afterwards.callback(self._set_mode, path, now)
+            yield
+
+    def _set_mode(self, path: str, folder: Entry) -> None:
+        with contextlib.suppress(FileRefused):
+            put(self.path, path, folder)
 
     def _receive(self, changes: Mapping[str, Entry | None]) -> None:
         done: dict[str, Entry | None] = {}
@@ -349,8 +367,7 @@ class PrivateCopy:
             else:
                 done[path] = entry
         for path in sorted(folders, reverse=True):  # last, since one may be closed to writing
-            with contextlib.suppress(FileRefused):
-                put(self.path, path, folders[path])
+            self._set_mode(path, folders[path])
         if done:
             self._given = updated(self._given, done)
             # A large file is then known by its size and time, and is not read again.
@@ -425,7 +442,14 @@ class PrivateCopy:
         self._live = None
         if original := self._original_of(path, entry):
             yield from chunks_of(self._folder, original)
-        if not (original and self._is_original(entry, original)):
+            is_sound = self._is_original(entry, original)
+        else:  # a new time is no change, for a file that is known by its digest
+            digest = hashlib.sha256()
+            for chunk in chunks_of(self._folder, path) if entry.identity else ():
+                digest.update(chunk)
+                yield chunk
+            is_sound = digest.hexdigest() == entry.identity
+        if not is_sound:
             raise FileRefused(f"{path!r} has just been changed by someone else. Try again.")
 
     def _is_original(self, entry: Entry, candidate: str) -> bool:

@@ -10,11 +10,11 @@ import socket
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from enactor._errors import EnactorError, SandboxError
-from enactor.guest.wire.stand_ins import QUESTION, address_beside, question_about
+from enactor.guest.wire.stand_ins import LARGEST_COPIED, QUESTION, address_beside, question_about
 from enactor.workspace import Entry, FileRefused, draft_name, parent_of, put, status_of
 
 Source = Callable[[], Iterable[bytes]]  # raises `FileRefused` if that version is gone
@@ -87,6 +87,20 @@ class StandIns:
         if status and (reason := self._fill(question_about(status))):
             raise FileRefused(reason)
 
+    def fill_moved(self, sizes: Container[int]) -> None:
+        """Call before the user's folder loses files of these sizes. Raises `FileRefused`.
+
+        One may be the only source of a stand-in that code has moved, even out of the copy.
+        """
+        with self.lock:
+            for question, blank in list(self._blank.items()):
+                if blank.entry.is_kept or blank.entry.size not in sizes:
+                    continue
+                status, here = os.stat(blank.witness), status_of(self._folder, blank.path)
+                is_moved = status.st_nlink > 1 and not (here and os.path.samestat(here, status))
+                if is_moved and (reason := self._fill(question)):
+                    raise FileRefused(reason)
+
     def seconds(self) -> float:
         """How long it has taken to fill files so far. That is no time of the code's."""
         seconds, since = self._clock
@@ -129,7 +143,7 @@ class StandIns:
             return str(self.missed[blank.path])
 
     def _write(self, blank: _StandIn) -> None:
-        """Its mode and times stay, and after a failure it is blank again."""
+        """Its mode and times stay, and after a failure it is a stand-in still."""
         status = os.stat(blank.witness)
         with contextlib.ExitStack() as afterwards:
             afterwards.callback(
@@ -144,7 +158,7 @@ class StandIns:
                             raise FileRefused("The sandbox has been closed.")
                         file.write(chunk)
             except BaseException:
-                os.truncate(blank.witness, 0)
+                os.truncate(blank.witness, LARGEST_COPIED + 1)  # a smaller one opens unasked
                 os.truncate(blank.witness, blank.entry.size)
                 raise
 

@@ -307,6 +307,7 @@ class Files:
         self._recorder.scanner.refuse_if_linked(changes)
         for path in sorted(self._edits.keys() & changes.keys()):
             self._set_aside(path, changes[path], copy.holding(path))
+        copy.stand_ins.fill_moved({old[path].size for path in changes if path in old})
         carry(self._folder, old, changes, lambda path: chunks_of(copy.holding(path), path))
 
     def _is_catching_up(self, path: str, entry: Entry | None) -> bool:
