@@ -292,3 +292,9 @@ def test_sessions_share_the_eight_of_their_model():
         other.run(source)
         thread.join()
     assert (len(helper.asked), helper.most_at_once <= 8) == (48, True)
+
+
+def test_a_script_is_played_in_the_order_of_a_loop():
+    replies = [f"reply {n}" for n in range(40)]
+    with Session(helper_model=ScriptedModel(replies)) as session:
+        assert session.run("[ask_model('?', n) for n in range(40)]").value == replies

@@ -20,7 +20,16 @@ from enactor.agent._returns import Returns, as_returns
 from enactor.gate import ASK_MODEL, Asker, Refusal, Shaped, current_asker
 from enactor.guest.wire.values import encode
 from enactor.journal import CallRecord, HelperReplyRecord
-from enactor.models import Image, Message, Model, ProviderModel, Reply, Request, UserMessage
+from enactor.models import (
+    Image,
+    Message,
+    Model,
+    ProviderModel,
+    Reply,
+    Request,
+    ScriptedModel,
+    UserMessage,
+)
 from enactor.tools import FunctionTool, Options, Provenance, Tool, to_text
 
 CONCURRENCY = 8
@@ -47,9 +56,9 @@ def ask_model_tool(model: Model) -> Tool:
         question = await to_thread(_Question, current_asker.get(), prompt, data, returns)
         return Shaped(await question.answer(model), question.returns.whole)
 
-    options = Options(
-        effect="read", allowed_callers=["code"], concurrency=CONCURRENCY, timeout=_TIMEOUT
-    )
+    # A script's replies go by their order, which running ahead of a loop would lose.
+    window = None if isinstance(model, ScriptedModel) else CONCURRENCY
+    options = Options(effect="read", allowed_callers=["code"], concurrency=window, timeout=_TIMEOUT)
     provenance = Provenance(opens=("prompt", "data"), slots=slots, rest="data")
     return FunctionTool(ask_model, ASK_MODEL, options, provenance)
 
