@@ -114,7 +114,7 @@ def imitate(folder, changes):
     boot.write_text(machines._BOOT.format(boot=BOOT, changes=textwrap.dedent(changes)))
     (folder / "sitecustomize.py").write_text(
         "from enactor.sandbox._native.fork_server import ForkServer\n"
-        f"ForkServer.__init__.__defaults__ = ({str(boot)!r},)"
+        f"ForkServer.__init__.__defaults__ = ({str(boot)!r}, None)"
     )
 
 
