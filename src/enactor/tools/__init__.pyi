@@ -44,7 +44,6 @@ from ._load import tools_of as tools_of
 from ._mcp import McpTools as McpTools
 from ._mcp import mcp_tools as mcp_tools
 from ._mcp.config import ENTRY_KEYS as ENTRY_KEYS
-from ._mcp.config import Secrets as Secrets
 from ._mcp.config import ServerList as ServerList
 from ._mcp.config import expand as expand
 from ._overrides import Overrides as Overrides
@@ -74,6 +73,7 @@ from ._search.catalogue import words as words
 from ._search.ranking import Embedder as Embedder
 from ._search.ranking import Index as Index
 from ._search.shapes import shape_of as shape_of
+from ._secrets import Secrets as Secrets
 from ._sources import ByCaller as ByCaller
 from ._sources import Confine as Confine
 from ._sources import NeedsApproval as NeedsApproval
