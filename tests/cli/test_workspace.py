@@ -34,8 +34,6 @@ def test_credentials_come_from_the_config_again(enactor, execute, monkeypatch, j
     assert "THE_KEY is not set" in execute("1").err
     monkeypatch.setenv("THE_KEY", "s3cr3t-value")
     paused = execute(NOTIFY, "--tools", "tools.py", "--json")
-    if "namespace" in paused.out:
-        pytest.skip("egress needs the namespaced tier")
     Path("enactor.toml").write_text(table)
     assert "had credentials for 127.0.0.1:9" in enactor("resume", paused.json["id"]).err
     Path("enactor.toml").write_text(table + secret)

@@ -10,7 +10,6 @@ import pytest
 
 from enactor import Agent, Policy, Session, Workspace, tool
 from enactor.models import Reply, ScriptedModel, ToolCall
-from enactor.sandbox import shared_server
 from tests.support.helpers import Helper, code, last_result, typed
 from tests.untrusted.mailbox import EVIL, INJECTION, Mailbox
 
@@ -352,8 +351,6 @@ def site():
 
 
 def test_egress_exposes_and_its_url_is_a_destination(box, site, tmp_path):
-    if shared_server(()).find_best_tier() != "namespaced":
-        pytest.skip("egress needs the namespaced tier")
     (folder := tmp_path / "work").mkdir()
     options = {"policy": ALL, "workspace": Workspace(folder, egress=[site.host])}
     get = f"from urllib.request import urlopen\nurlopen(f'http://{site.host}/{{}}').read().decode()"

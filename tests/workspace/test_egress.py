@@ -4,6 +4,7 @@ import base64
 import gzip
 import ipaddress
 import json
+import os
 import shutil
 import socket
 import threading
@@ -16,11 +17,12 @@ from hypothesis import strategies as st
 
 from enactor import Agent, Limits, Policy, Session, UsageError, Workspace, tool
 from enactor.models import ScriptedModel
-from enactor.sandbox import shared_server
 from enactor.sandbox._supervised.proxy import CertificateAuthority, ProxyConnection
 from enactor.workspace._egress import upstream
 from enactor.workspace._egress.rules import Refused, Rules, parse_url
 from enactor.workspace._egress.upstream import Redactor
+from tests.support import machines
+from tests.support.machines import MACHINES
 
 SECRET = "sk-9f/Zq+7Lw2xTT41"
 RULE = "egress rule"
@@ -98,10 +100,16 @@ def serve(tmp_path, monkeypatch):
         server.server_close()
 
 
+@pytest.fixture(scope="module", params=["this", "docker"])
+def machine(request, tmp_path_factory):
+    """The best tier here, and the `landlock` tier."""
+    with machines.fork_server(tmp_path_factory.mktemp("boot"), MACHINES[request.param]) as server:
+        yield server
+
+
 @pytest.fixture
-def folder(tmp_path):
-    if shared_server(()).find_best_tier() != "namespaced":
-        pytest.skip("egress needs the namespaced tier")
+def folder(tmp_path, machine, monkeypatch):
+    machines.use(monkeypatch, machine)
     (tmp_path / "work").mkdir()
     return tmp_path / "work"
 
@@ -119,6 +127,13 @@ def count_beats(monkeypatch):
         ProxyConnection, "_keep_waiting", lambda self: (keep_waiting(self), beats.release())
     )
     return beats
+
+
+def memory_of(pid):
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        spans = [span.split("-") for span, mode, *_ in map(str.split, maps) if mode[:2] == "rw"]
+        edges = [(int(start, 16), int(end, 16)) for start, end in spans]
+        return b"".join(os.pread(memory.fileno(), end - start, start) for start, end in edges)
 
 
 def value(session, code):
@@ -205,7 +220,9 @@ def test_a_redirect_gets_only_the_next_hosts_credentials(folder, serve):
     assert "Authorization" not in second.seen[0][2]
 
 
-def test_an_echoed_credential_reaches_neither_the_code_nor_the_journal(folder, serve, journal_path):
+def test_an_echoed_credential_reaches_neither_the_code_nor_the_journal(
+    folder, serve, journal_path, machine
+):
     server = serve(tls=True)
     with Session(workspace=workspace(folder, server)) as session:
         echo = OPEN + f"r = urlopen('{server.url}/echo')\n"
@@ -223,7 +240,14 @@ with open('/proc/self/mem', 'rb', 0) as memory:
 found = lambda pattern: any(re.search(pattern, place) for place in places)
 found(pattern), found(b'redac[t]ed'), found(b'BEGIN PRIVATE[ ]KEY-----\\nM')
 """
-        assert value(session, search) == (False, True, False)
+        if machine.best_tier == "namespaced":
+            assert value(session, search) == (False, True, False)
+        else:  # /proc is closed to code, so its memory is searched from here
+            memory = memory_of(value(session, "import os; os.getpid()"))
+            found = [text in memory for text in (SECRET.encode(), b"[redacted]")]
+            assert found == [False, True]
+            certificate = value(session, "open(os.environ['SSL_CERT_FILE']).read()")
+            assert "PRIVATE" not in certificate
     assert SECRET in server.seen[0][2]["Authorization"]
     assert all(
         SECRET.encode() not in file.read_bytes()
@@ -400,7 +424,7 @@ def test_bad_options_are_explained_without_the_secret(tmp_path, options, words):
     assert SECRET not in str(caught.value)
 
 
-@pytest.mark.parametrize("backend", ["monty", "container", "native:landlock"])
+@pytest.mark.parametrize("backend", ["monty", "container"])
 def test_other_backends_refuse(folder, backend):
     with pytest.raises(UsageError, match=r"egress|workspace"):
         Session(workspace=Workspace(folder, egress=["api.test"]), backend=backend)

@@ -1,7 +1,8 @@
 """Answers the system calls that the filter holds for the supervisor.
 
 With a workspace, those are the calls on files. They are also the signals, where neither a pid
-namespace nor Landlock (before 6.12) can keep those inside the session.
+namespace nor Landlock (before 6.12) can keep those inside the session; and the calls on sockets,
+which are the `Connector`'s, where there is egress but no network namespace.
 
 Landlock cannot close one file under an open folder, and a mount covers only a path that exists.
 So the filter holds every call that opens or changes a file. None is let through after a check,
@@ -20,7 +21,7 @@ import signal
 import stat
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import process_tree
 from .caller import AT_CWD, Caller, Place, as_int, failure, pinned, real_path
@@ -28,6 +29,9 @@ from .confine import libc
 from .confine.syscalls import NUMBER
 from .file_guard import ConfigDrafts, FileGuard, Guarded
 from .filling import Filling, Unfilled
+
+if TYPE_CHECKING:
+    from .connector import Connector
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NO_REPLACE = 1
@@ -43,6 +47,7 @@ _REQUEST = struct.Struct("QIIiIQ6Q")  # id, pid, flags, call, architecture, addr
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
 _NEW_FD = struct.Struct("QIIII")  # id, whether it replaces one, ours, theirs, its flags
 _ON_THE_SAME_CORE = 1
+_SIGNALS = [NUMBER[name] for name in ("kill", "tkill", "tgkill")]
 
 
 class Answer(NamedTuple):
@@ -334,7 +339,9 @@ def events(listener: int) -> int:
     return sum(event for _, event in poller.poll(0))
 
 
-def answer(listener: int, files: FileBroker | None = None) -> bool:
+def answer(
+    listener: int, files: FileBroker | None = None, connector: "Connector | None" = None
+) -> bool:
     """Answer one request. False once no process is left to make any."""
     if not (news := events(listener)) & select.POLLIN:
         return not news & select.POLLHUP
@@ -342,7 +349,7 @@ def answer(listener: int, files: FileBroker | None = None) -> bool:
     with contextlib.suppress(OSError):
         request = bytearray(_REQUEST.size)
         fcntl.ioctl(listener, _RECEIVE, request)
-        _respond(listener, bytes(request), files)
+        _respond(listener, bytes(request), files, connector)
     return True
 
 
@@ -354,7 +361,9 @@ def answer_filled(listener: int, files: FileBroker) -> None:
             _respond(listener, request, files)
 
 
-def _respond(listener: int, request: bytes, files: FileBroker | None) -> None:
+def _respond(
+    listener: int, request: bytes, files: FileBroker | None, connector: "Connector | None" = None
+) -> None:
     ticket, caller, _, call, _, _, *arguments = _REQUEST.unpack(request)
     if files and call in files.calls:
         try:
@@ -362,8 +371,12 @@ def _respond(listener: int, request: bytes, files: FileBroker | None) -> None:
         except Unfilled as wait:
             files.filling.waiting.setdefault(wait.args[0], []).append(request)
             return
-    else:
+    elif connector and call in connector.calls:
+        reply = _hand_over(listener, ticket, connector.perform(caller, call, arguments))
+    elif call in _SIGNALS:
         reply = _judge(caller, call, as_int(arguments[0]), as_int(arguments[1]))
+    else:
+        reply = Answer(error=errno.ENOSYS)
     response = _RESPONSE.pack(ticket, reply.value, -reply.error, reply.lets_through)
     fcntl.ioctl(listener, _SEND, bytearray(response))
 

@@ -14,7 +14,7 @@ from . import filling
 from .confine import identity, landlock, libc, namespaces, paths, seccomp
 from .confine.syscalls import AUDIT_ARCH, MACHINE
 from .file_guard import FileGuard
-from .scratch import Scratch
+from .scratch import Scratch, authority_path
 from .wire.control import Spec
 from .wire.protection import Protection
 
@@ -44,7 +44,8 @@ class Machine:
             read_only_mounts=has_mounts,
             guard_truncation=not has_mounts and self.abi < landlock.TRUNCATE_ABI,
             broker_signals=not has_mounts and self.abi < landlock.SCOPE_ABI,
-            tcp=tcp,
+            tcp=tcp and has_mounts,
+            broker_tcp=tcp and not has_mounts,
             broker_files=broker_files,
         )
 
@@ -87,14 +88,14 @@ class NativeCell:
         """Confine this single-threaded process. Returns the fd of its brokered calls, if any."""
         readable, writable = self._open_paths()
         program, port = self.machine.filters[self.tier], None
-        if self.has_egress:
+        if self.has_egress and self.tier == "namespaced":
             port = namespaces.PROXY[1]
         if self.has_egress or self.workspace:
             program = self.machine.filter(self.tier, self.has_egress, bool(self.workspace))
         if self.workspace:  # to run its programs; the supervisor does all else there
             readable.append(self.workspace)
         landlock.restrict(self.machine.abi, readable, writable, port)
-        listens = self.brokers_signals or bool(self.workspace)
+        listens = self.brokers_signals or bool(self.workspace) or (self.has_egress and not port)
         listener = seccomp.install(program, listen=listens)
         return listener if listens else None
 
@@ -110,7 +111,7 @@ class NativeCell:
         """What code may read, and what it may write, beside its workspace."""
         readable = [*self.machine.readable.roots, *self.packages]
         readable += [] if self.scratch else ["/proc"]
-        readable += [namespaces.AUTHORITY] if self.has_egress else []
+        readable += [authority_path(self.scratch)] if self.has_egress else []
         writable = [self.scratch.path] if self.scratch else [*namespaces.WRITABLE]
         return readable, [*writable, *paths.DEVICES]
 
@@ -131,7 +132,7 @@ def open_cell(machine: Machine, spec: Spec) -> Cell:
         namespaces.build_root(machine.readable, spec, owner)
     else:
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-        scratch = Scratch(spec["scratch"], owner)
+        scratch = Scratch(spec["scratch"], owner, spec.get("authority"))
     os.setsid()
     # Any file of root's interpreter or packages may be closed to the new user. Overriding file
     # modes opens nothing else, since Landlock still decides which files can be opened.
@@ -148,7 +149,7 @@ def open_cell(machine: Machine, spec: Spec) -> Cell:
         workspace=workspace,
         read_only=spec.get("read_only", False),
         expose=spec.get("expose", []),
-        has_egress=tier == "namespaced" and bool(spec.get("egress")),
+        has_egress=bool(spec.get("egress")),
         packages=spec.get("packages", []),
         filler=filler,
     )

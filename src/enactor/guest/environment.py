@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from . import cpython
-from .confine.namespaces import AUTHORITY, PROXY
+from .confine.namespaces import PROXY
 from .interpreter import tracebacks
 from .interpreter.channel import Channel
 
@@ -55,9 +55,9 @@ def prepare_libraries() -> None:
     os.environ["POLARS_OOC_SPILL_DIR"] = os.path.join(os.environ["TMPDIR"], ".polars-spill")
 
 
-def use_proxy(hosts: Sequence[str], channel: Channel) -> None:
+def use_proxy(hosts: Sequence[str], authority: str, channel: Channel) -> None:
     os.environ.update(dict.fromkeys(_PROXY_VARIABLES, "http://{}:{}".format(*PROXY)))
-    os.environ.update(dict.fromkeys(_AUTHORITY_VARIABLES, AUTHORITY))
+    os.environ.update(dict.fromkeys(_AUTHORITY_VARIABLES, authority))
     rule = (
         f"the workspace's egress rule allows only HTTP and HTTPS to {', '.join(hosts)}, "
         "through the proxy that urllib, requests, httpx and curl use by default"

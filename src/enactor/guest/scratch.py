@@ -10,16 +10,19 @@ import os
 import stat
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from .confine.identity import FIRST_SESSION_ID, Owner
+from .confine.namespaces import AUTHORITY
 from .wire.control import SCRATCH_PREFIX
 
 _BLOCK = 4096  # what even an empty file is charged
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_CERTIFICATE = ".pem"  # beside the folder, where neither code nor `trim` can remove it
 
 
 class Scratch:
-    def __init__(self, path: str, owner: Owner | None) -> None:
+    def __init__(self, path: str, owner: Owner | None, authority: str | None = None) -> None:
         self.path = path
         os.mkdir(path, 0o700)
         # Held while the supervisor lives: an unlocked folder is abandoned.
@@ -27,6 +30,11 @@ class Scratch:
         fcntl.flock(self.lock, fcntl.LOCK_EX)
         if owner is not None:
             os.chown(path, *owner)
+        if authority:
+            with open(path + _CERTIFICATE, "x", opener=partial(os.open, mode=0o400)) as file:
+                file.write(authority)
+                if owner is not None:
+                    os.fchown(file.fileno(), *owner)
 
     def exceeds(self, limit: int) -> bool:
         used = 0
@@ -63,11 +71,18 @@ class Scratch:
                         yield entry.path, status
 
 
+def authority_path(scratch: Scratch | None) -> str:
+    """Where code finds the certificate by which it trusts the egress proxy."""
+    return scratch.path + _CERTIFICATE if scratch else AUTHORITY
+
+
 def size_on_disk(status: os.stat_result) -> int:
     return max(status.st_blocks * 512, _BLOCK)
 
 
 def remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path + _CERTIFICATE)
     with contextlib.suppress(FileNotFoundError):
         _empty(path)
         os.rmdir(path)

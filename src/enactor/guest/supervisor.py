@@ -18,6 +18,7 @@ from .broker import FileBroker
 from .cell import Cell
 from .checkpoint import CHECK, PARKED, REPORT, SKIPPED, Parked
 from .confine import libc, namespaces
+from .connector import Connector
 from .limits import Watchdog
 from .wire import control
 
@@ -40,6 +41,10 @@ class Supervisor:
         self._watch(host_exit, self.finish)
         if guard and guard.filler is not None:
             self._watch(guard.filler, self._answer_filled)
+        # A cell with a folder on the host's disk has no namespaces, and so the host's network.
+        self._connector = Connector() if spec.get("egress") and cell.scratch else None
+        if self._connector:
+            self._watch(self._connector.news.fileno(), self._connector.forward)
         self._worker: int | None = None
         self._worker_exit: int | None = None  # its pidfd
         self._exit_status: int | None = None
@@ -56,7 +61,7 @@ class Supervisor:
         self._doze()  # no code has run yet, so there is nothing to watch
         is_on_disk = self._cell.scratch or control.writable_workspace(self._spec)
         hard = {"processes": self._cell.counts_processes, "disk_mb": not is_on_disk}
-        proxy = [namespaces.listen_for_proxy().detach()] if self._spec.get("egress") else []
+        proxy = [self._way_to_proxy().detach()] if self._spec.get("egress") else []
         control.send(self._host, "ready", proxy, hard=[name for name in hard if hard[name]])
         for fd in proxy:
             os.close(fd)
@@ -72,6 +77,10 @@ class Supervisor:
         if self._cell.scratch:
             scratch.remove(self._cell.scratch.path)
         os._exit(0)
+
+    def _way_to_proxy(self) -> socket.socket:
+        """Where the host takes the code's connections."""
+        return self._connector.hosts_end if self._connector else namespaces.listen_for_proxy()
 
     def _tick(self) -> None:
         started = time.monotonic()
@@ -140,6 +149,8 @@ class Supervisor:
         for _ in range(4):  # a checkpoint may have been announced a moment ago
             self._hear_worker()
         self._note_exits(process_tree.kill(spare=self._parked.pids))
+        if self._connector:
+            self._connector.hang_up()
         self._worker = None
         if self._worker_exit is not None:
             self._ignore(self._worker_exit)
@@ -164,6 +175,8 @@ class Supervisor:
     def _is_busy(self) -> bool:
         if self._files and self._files.filling.waiting:
             return True
+        if self._connector:
+            self._connector.forward()
         listener = self._links.listener if self._links else None
         # In this order, since a process that waits for an answer stays so until we give it.
         return process_tree.is_busy() or bool(listener and broker.events(listener) & select.POLLIN)
@@ -194,7 +207,7 @@ class Supervisor:
             if self._worker_exit in dict(news.poll(left * 1000)):
                 return
             if self._links.listener is not None:
-                broker.answer(self._links.listener, self._files)
+                broker.answer(self._links.listener, self._files, self._connector)
             self._hear_worker()
 
     def _restore(self, channel: int) -> int:
@@ -268,7 +281,7 @@ class Supervisor:
         assert self._links
         assert self._links.listener is not None
         self._follow_pace()  # an action may have begun, in a folder that the user has changed
-        if not broker.answer(self._links.listener, self._files):
+        if not broker.answer(self._links.listener, self._files, self._connector):
             self._ignore(self._links.listener)
 
     def _answer_filled(self) -> None:

@@ -20,6 +20,7 @@ from .confine.libc import close_all_but
 from .interpreter import loop, tracebacks
 from .interpreter.actions import Interpreter
 from .interpreter.channel import Channel
+from .scratch import authority_path
 from .wire import control
 from .wire.frames import FrameReader, Kind, frame
 from .wire.protection import Protection
@@ -62,7 +63,7 @@ def start(cell: Cell, spec: control.Spec, channel: int) -> tuple[int, Links]:
             close_all_but(channel, their_reports.fileno(), their_alarm.fileno())
             checkpoints = Checkpoints(their_reports, their_alarm)
             _confine(cell, spec, their_reports)
-            _serve(channel, checkpoints, spec)
+            _serve(channel, checkpoints, cell, spec)
         finally:
             os._exit(1)
     their_reports.close()
@@ -114,10 +115,10 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
     gc.enable()
 
 
-def _serve(fd: int, checkpoints: Checkpoints, spec: control.Spec) -> NoReturn:
+def _serve(fd: int, checkpoints: Checkpoints, cell: Cell, spec: control.Spec) -> NoReturn:
     channel = Channel(fd)
     if hosts := spec.get("egress"):
-        environment.use_proxy(hosts, channel)
+        environment.use_proxy(hosts, authority_path(cell.scratch), channel)
     interpreter = Interpreter(channel)
     _rehearse(interpreter, fd)
     ended = -math.inf

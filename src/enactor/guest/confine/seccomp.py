@@ -53,9 +53,13 @@ def build(
     guard_truncation: bool,
     broker_signals: bool,
     tcp: bool = False,
+    broker_tcp: bool = False,
     broker_files: bool = False,
 ) -> bytes:
-    """The filter for one tier on one kernel. `tcp` is safe only in a network namespace."""
+    """The filter for one tier on one kernel.
+
+    `tcp` is safe only in a network namespace. Elsewhere, `broker_tcp` leaves it to the supervisor.
+    """
     refuse = fail(errno.EPERM)
     rules: dict[str, Program] = {
         # Landlock knows only TCP ports, so no socket is made at all. asyncio needs a stream pair.
@@ -79,8 +83,11 @@ def build(
         **dict.fromkeys(("kill", "tkill", "tgkill"), _ASK_SUPERVISOR if broker_signals else _ALLOW),
         **dict.fromkeys(("open", "openat", "truncate"), _ALLOW),
     }
-    if tcp:
-        rules |= _tcp_rules()
+    if broker_tcp:  # the socket is a Unix one, so TCP's options succeed and do nothing
+        rules |= _tcp_rules(_ASK_SUPERVISOR, set_option=fail(0))
+        rules |= dict.fromkeys(("getsockname", "getpeername"), _ASK_SUPERVISOR)
+    elif tcp:
+        rules |= _tcp_rules(_ALLOW, set_option=_ALLOW)
     if guard_truncation:
         rules["truncate"] = refuse
         for name, flags in (("open", 1), ("openat", 2)):
@@ -117,14 +124,14 @@ def _without_setuid(rules: dict[str, Program]) -> dict[str, Program]:
     return guarded
 
 
-def _tcp_rules() -> dict[str, Program]:
+def _tcp_rules(grant: Program, set_option: Program) -> dict[str, Program]:
     """Plain TCP clients. The only other sockets are pairs, which cannot connect again."""
     refuse, unknown = fail(errno.EACCES), fail(errno.ENOPROTOOPT)
-    is_stream = _if_in(1, [_SOCK_STREAM], _if_in(2, [0, _TCP], _ALLOW, refuse), refuse, mask=0xF)
-    of_tcp = _if_in(1, [_TCP], _if_in(2, _TCP_OPTIONS, _ALLOW, unknown), unknown)
+    is_stream = _if_in(1, [_SOCK_STREAM], _if_in(2, [0, _TCP], grant, refuse), refuse, mask=0xF)
+    of_tcp = _if_in(1, [_TCP], _if_in(2, _TCP_OPTIONS, set_option, unknown), unknown)
     return {
         "socket": _if_in(0, [_AF_INET], is_stream, refuse),
-        "connect": _ALLOW,
+        "connect": grant,
         "setsockopt": _if_in(1, [_SOL_SOCKET], _ALLOW, of_tcp),
     }
 

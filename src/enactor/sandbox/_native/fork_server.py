@@ -21,10 +21,6 @@ from enactor.sandbox._native.errors import CannotConfine, TierUnavailable
 from enactor.sandbox._processes import explaining_shortage
 from enactor.sandbox._supervised.pipes import Pipes
 
-_NO_EGRESS = (
-    "`egress` needs the namespaced tier ({}): without a network namespace, the proxy's port would "
-    "be open on every host. Allow user namespaces, or remove `egress`."
-)
 _PYTHON = ".".join(map(str, sys.version_info[:3]))
 _SPARE_DELAY = 0.002  # lets the session that took the last spare get its first result undisturbed
 
@@ -217,8 +213,6 @@ class ForkServer:
         if self.process.died_serving:
             self._restart()
         readable = self.facts()["readable"]
-        if access.egress and tier != "namespaced":
-            raise SandboxError(_NO_EGRESS.format(self.why_not_namespaced or "it was not chosen"))
         spec = new_spec(limits, tier, self._next_core)
         grant(spec, access, readable)
         self._next_core += limits.cpus

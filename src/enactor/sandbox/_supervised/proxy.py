@@ -1,7 +1,7 @@
 """The proxy that code talks to. It turns requests into calls, and knows no credential.
 
-It listens inside the sandbox's network, and ends TLS with a throwaway certificate authority
-that only this process's sandboxes trust.
+It listens inside the sandbox's network or, where there is none, is handed each connection by the
+supervisor. It ends TLS with a throwaway authority that only this process's sandboxes trust.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
 )
 
+from enactor.guest.wire import control
 from enactor.guest.wire.values import decode
 from enactor.sandbox._contract import CallRequest
 from enactor.workspace import (
@@ -274,10 +275,18 @@ class Proxy:
         with self._listener:
             while not self._is_closed:
                 try:
-                    self._admit(self._listener.accept()[0])
+                    self._admit(self._next_peer())
                 except OSError:  # closed, or out of descriptors for now
                     with self._changed:
                         self._changed.wait_for(lambda: self._is_closed, _BEAT)
+
+    def _next_peer(self) -> socket.socket:
+        if self._listener.type == socket.SOCK_STREAM:
+            return self._listener.accept()[0]
+        if not (fds := control.receive(self._listener, max_fds=1).get("fds")):
+            raise ConnectionAbortedError
+        os.set_inheritable(fds[0], False)
+        return socket.socket(fileno=fds[0])
 
     def _admit(self, peer: socket.socket) -> None:
         with self._changed:
@@ -292,7 +301,8 @@ class Proxy:
         try:
             with contextlib.suppress(OSError):
                 peer.setblocking(True)
-                peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if peer.family == socket.AF_INET:
+                    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 # A duplicate, since TLS takes over the socket that it is given.
                 ProxyConnection(peer.dup(), self._rules, partial(self._ask, peer)).serve()
         finally:

@@ -26,11 +26,11 @@ from enactor.workspace import (
 
 def egress_tools(workspace: Workspace, backend: Backend) -> list[Tool]:
     """The rules are part of validation, so nobody is asked about a request that they refuse."""
-    if backend not in ("native", "native:namespaced"):
+    if backend not in ("native", "native:namespaced", "native:landlock"):
         name = backend if isinstance(backend, str) else "container"
         raise UsageError(
             f"The {name} backend cannot confine code to the hosts in `egress`. Use the native "
-            "backend's namespaced tier, or remove `egress` and give the code a tool that fetches."
+            "backend, or remove `egress` and give the code a tool that fetches."
         )
     rules = Rules(workspace.egress, workspace.credentials)
     upstream = Upstream(rules)
