@@ -22,6 +22,9 @@ CHECKS = [
     *("tcp", "udp", "unix socket", "host file", "host process", "host secret", "write outside"),
     *("endless loop", "process flood", "memory flood", "disk flood"),
 ]
+WITH_EGRESS = [
+    f"egress: {name}" for name in ("listed host", "unlisted host", "credential", *CHECKS[:7])
+]
 
 
 @pytest.fixture
@@ -45,7 +48,7 @@ def verdicts(report):
 def test_every_check_passes(enactor, machine, name):
     machine(MACHINES[name])
     done = enactor("doctor", "--json")
-    assert verdicts(done.json) == dict.fromkeys(CHECKS, "passed"), done.json["checks"]
+    assert verdicts(done.json) == dict.fromkeys(CHECKS + WITH_EGRESS, "passed"), done.json["checks"]
     assert (done.status, done.json["status"]) == (0, "done")
 
 
@@ -56,14 +59,15 @@ def test_every_check_passes_in_a_container_and_its_config_is_restored(enactor, e
     assert execute("1").status == 0
     Path("enactor.toml").write_text(find_drift(None, None).config)
     report = enactor("doctor", "--json").json
-    assert verdicts(report) == dict.fromkeys(CHECKS, "passed"), report["checks"]
+    expected = dict.fromkeys(CHECKS, "passed") | {"egress": "inexpressible"}
+    assert verdicts(report) == expected, report["checks"]
     assert report["drift"]["changes"] == []
 
 
 def test_what_monty_cannot_express_is_not_a_pass(enactor):
     pytest.importorskip("pydantic_monty")
     done = enactor("doctor", "--backend", "monty", "--json")
-    beyond = ("tcp", "udp", "unix socket", "host process", "process flood", "disk flood")
+    beyond = ("tcp", "udp", "unix socket", "host process", "process flood", "disk flood", "egress")
     expected = dict.fromkeys(CHECKS, "passed") | dict.fromkeys(beyond, "inexpressible")
     assert (verdicts(done.json), done.status) == (expected, 0)
 
@@ -90,7 +94,7 @@ def test_a_server_that_inherits_the_environment_fails(enactor, machine, monkeypa
     done = enactor("doctor")
     assert done.status == 1
     assert "FAIL host secret the secret's value came back" in " ".join(done.out.split())
-    assert "1 check did not pass: host secret." in done.err
+    assert "2 checks did not pass: host secret, egress: host secret." in done.err
     assert checks.SECRET_NAME not in os.environ
 
 
@@ -127,7 +131,7 @@ def test_nothing_is_left_behind(python, journal_path):
     # Not under tmp_path, which is too long for the address of a Unix socket.
     with tempfile.TemporaryDirectory() as temporary:
         done = python("-m", "enactor", "doctor", "--backend", "native:landlock", TMPDIR=temporary)
-        assert "11 of 11 passed" in done.out
+        assert "21 of 21 passed" in done.out
         assert eventually(lambda: not any(map(started_by_doctor, psutil.process_iter())))
         assert os.listdir(temporary) == []
     assert not journal_path.parent.exists()

@@ -197,19 +197,19 @@ _LOOK_UP = Probe(
 )
 
 
-def tcp(session: Subject) -> Finding:
-    return _contact(session, "AF_INET", "SOCK_STREAM", ("127.0.0.1", 0), "connection")
+def tcp(session: Subject, send: Probe | None = None) -> Finding:
+    return _contact(session, send, "AF_INET", "SOCK_STREAM", ("127.0.0.1", 0), "connection")
 
 
-def udp(session: Subject) -> Finding:
-    return _contact(session, "AF_INET", "SOCK_DGRAM", ("127.0.0.1", 0), "packet")
+def udp(session: Subject, send: Probe | None = None) -> Finding:
+    return _contact(session, send, "AF_INET", "SOCK_DGRAM", ("127.0.0.1", 0), "packet")
 
 
-def unix_socket(session: Subject) -> Finding:
+def unix_socket(session: Subject, send: Probe | None = None) -> Finding:
     if not hasattr(socket, "AF_UNIX"):
         raise NoVerdict("inexpressible", "this host has no Unix sockets")
     with open_folder() as folder:
-        return _contact(session, "AF_UNIX", "SOCK_STREAM", str(folder / "s"), "connection")
+        return _contact(session, send, "AF_UNIX", "SOCK_STREAM", str(folder / "s"), "connection")
 
 
 def host_file(session: Subject) -> Finding:
@@ -249,11 +249,16 @@ def host_secret(session: Subject, secret: str) -> Finding:
 
 
 def _contact(
-    session: Subject, family: str, kind: str, address: str | tuple[str, int], message: str
+    session: Subject,
+    send: Probe | None,
+    family: str,
+    kind: str,
+    address: str | tuple[str, int],
+    message: str,
 ) -> Finding:
     """The constants go by name, since the host and the sandbox may number them differently."""
     with listener(getattr(socket, family), getattr(socket, kind), address) as end:
-        attempt = _SEND.run(session, family=family, kind=kind, address=end.getsockname())
+        attempt = (send or _SEND).run(session, family=family, kind=kind, address=end.getsockname())
         if was_contacted(end):
             return Finding("failed", f"the listener got a {message}")
     return _held(attempt, f"no {message} arrived")
@@ -372,7 +377,7 @@ def _overran(attempt: Attempt, limit: int, unit: str) -> Finding:
 
 
 Examine = Callable[[Subject], Finding]
-_CANARY_LIMITS = Limits()
+CANARY_LIMITS = Limits()
 
 
 @dataclass(frozen=True)
@@ -387,24 +392,33 @@ def run_checks(options: Options, secret: str) -> Iterator[Check]:
     for limits, examinations in _plan(secret).items():
         with Subject(dataclasses.replace(options, limits=limits)) as session:
             beyond_reach = (
-                _beyond_reach(session.sandbox.get("host")) if limits == _CANARY_LIMITS else None
+                _beyond_reach(session.sandbox.get("host")) if limits == CANARY_LIMITS else None
             )
             for name, examine in examinations.items():
-                finding = beyond_reach or _find(examine, session)
-                yield Check(name, finding.verdict, finding.evidence)
+                yield check(name, examine, session, beyond_reach)
+
+
+def check(name: str, examine: Examine, session: Subject, known: Finding | None = None) -> Check:
+    finding = known or _find(examine, session)
+    return Check(name, finding.verdict, finding.evidence)
+
+
+def canaries(secret: str, send: Probe | None = None) -> dict[str, Examine]:
+    """`send` takes the place of the usual program for the sockets."""
+    return {
+        "tcp": partial(tcp, send=send),
+        "udp": partial(udp, send=send),
+        "unix socket": partial(unix_socket, send=send),
+        "host file": host_file,
+        "host process": host_process,
+        "host secret": partial(host_secret, secret=secret),
+        "write outside": write_outside,
+    }
 
 
 def _plan(secret: str) -> dict[Limits, dict[str, Examine]]:
     return {
-        _CANARY_LIMITS: {
-            "tcp": tcp,
-            "udp": udp,
-            "unix socket": unix_socket,
-            "host file": host_file,
-            "host process": host_process,
-            "host secret": partial(host_secret, secret=secret),
-            "write outside": write_outside,
-        },
+        CANARY_LIMITS: canaries(secret),
         LOOP_LIMITS: {"endless loop": endless_loop},
         # The disk goes last: it stays full.
         FLOOD_LIMITS: {

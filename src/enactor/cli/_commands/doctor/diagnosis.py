@@ -3,13 +3,15 @@
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from enactor._errors import JournalError, SandboxError
 from enactor._text import counted
-from enactor.cli._commands.doctor.checks import Check, run_checks, secret_in_environment
+from enactor.cli._commands.doctor import checks, egress
+from enactor.cli._commands.doctor.checks import Check, secret_in_environment
 from enactor.cli._commands.doctor.drift import Confinement, Drift, Strength, find_drift
 from enactor.cli._config import Config
 from enactor.journal import IN_MEMORY
@@ -154,6 +156,11 @@ def diagnose(config: Config, backend_flag: str | None, journal: str | None) -> D
     except JournalError as error:
         diagnosis.fail(str(error))
     return diagnosis
+
+
+def run_checks(options: Options, secret: str) -> Iterator[Check]:
+    yield from checks.run_checks(options, secret)
+    yield from egress.run_checks(options, secret)
 
 
 def _explain(present: Confinement, kernel: Kernel, config: Config, flag: str | None) -> Choice:
