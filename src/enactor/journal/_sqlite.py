@@ -7,7 +7,6 @@ import functools
 import json
 import os
 import sqlite3
-import sys
 import threading
 import time
 import weakref
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from enactor._errors import JournalError, UsageError
+from enactor._state_folder import state_folder as state_folder
 from enactor.journal._journal import AtLeast, Below, Journal, Not, Row, columns
 from enactor.journal._leases import FileLeases
 from enactor.journal._records import CallRecord, Stored
@@ -266,16 +266,6 @@ def _identify(path: str) -> tuple[int, int] | None:
 
 def default_path() -> str:
     return os.environ.get("ENACTOR_JOURNAL") or os.path.join(state_folder(), "journal.db")
-
-
-def state_folder() -> str:
-    if sys.platform == "win32":
-        folder = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        folder = "~/Library/Application Support"
-    else:
-        folder = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    return os.path.join(folder, "enactor")
 
 
 _open: dict[str, SqliteJournal] = {}
