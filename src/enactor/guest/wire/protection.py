@@ -21,6 +21,7 @@ HIDDEN = (
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass"),
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+    *(".enactor-tokens", "oauth.sqlite3*"),  # `enactor login`'s folder, and the files in it
 )
 PROTECTED = (
     *("enactor.toml", ".envrc", ".mcp.json", ".claude", ".cursor", ".vscode", ".idea"),
