@@ -29,6 +29,7 @@ COMMANDS = {
     "undo": "Put back what a run changed in its workspace.",
     "view": "Browse runs, and approve or deny calls, on a local page.",
     "eval": "Measure which mode does best on your tasks.",
+    "login": "Sign in to an MCP server that uses OAuth, or sign out.",
     "mcp": "Offer tools to any MCP client, behind search_tools and run_python.",
     "serve": "Serve programmatic tool calling, sessions and runs over HTTP.",
 }

@@ -18,6 +18,7 @@ from enactor.tools import ToolOptions, load_tools
 
 if TYPE_CHECKING:
     from enactor.agent import Runner
+    from enactor.tools import ServerList
 
 
 def options_for(flags: Flags, config: Config, **others: Any) -> Options:
@@ -151,14 +152,20 @@ class UserFiles:
         config = self.config
         if not (self.mcp or config.mcp or config.servers):
             return []
-        from enactor.tools import McpTools, ServerList
+        from enactor.tools import McpTools
 
+        return [McpTools(self.server_list())]
+
+    def server_list(self) -> ServerList:
+        from enactor.tools import ServerList
+
+        config = self.config
         servers, base = ServerList(self.folder), config.path.parent if config.path else self.folder
-        servers.read({"servers": config.servers}, base)
+        servers.read({"servers": config.servers}, base, config.path)
         files = [*(base / os.path.expanduser(name) for name in config.mcp), *self.mcp]
         for path in {os.path.realpath(path): path for path in files}.values():
             servers.read(path)
-        return [McpTools(servers)]
+        return servers
 
     def remembered(self) -> dict[str, Any]:
         return {

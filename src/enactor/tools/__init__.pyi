@@ -46,6 +46,7 @@ from ._mcp import mcp_tools as mcp_tools
 from ._mcp.config import ENTRY_KEYS as ENTRY_KEYS
 from ._mcp.config import ServerList as ServerList
 from ._mcp.config import expand as expand
+from ._mcp.login import Login as Login
 from ._overrides import Overrides as Overrides
 from ._overrides import ToolOptions as ToolOptions
 from ._overrides import labels_of as labels_of

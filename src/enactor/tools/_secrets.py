@@ -24,6 +24,12 @@ class Secrets:
         if _CREDENTIAL_NAME.search(name) and _CREDENTIAL.fullmatch(value):
             self._credentials |= {value, quote(value, safe="", errors="replace")}
 
+    def note_credential(self, value: str) -> None:
+        """One that is known to be a credential, whatever it looks like."""
+        self.note("token", value)
+        if len(value) >= _SHORTEST:
+            self._credentials |= {value, quote(value, safe="", errors="replace")}
+
     def without_credentials(self, data: Any) -> Any:
         """For a result that echoes them, such as a list of the server's variables."""
         if not self._credentials:

@@ -24,6 +24,7 @@ from enactor.tools._mcp.config import ServerConfig, ServerList
 from enactor.tools._mcp.connection import Connection
 from enactor.tools._mcp.definitions import tools_of
 from enactor.tools._mcp.instructions import for_model
+from enactor.tools._mcp.oauth import OAuth
 from enactor.tools._mcp.reopening import Backoff
 from enactor.tools._mcp.transports import was_never_sent, watch_refusals
 from enactor.tools._sources import Confine, OutcomeUnknown
@@ -69,6 +70,7 @@ class Server:
         self.warnings: list[str] = []
         self.name = config.name
         self._config, self._confine, self._loop = config, confine, loop
+        self._oauth = OAuth.of(config)
         self._definitions: list[Any] = []
         self._connections: list[
             Connection
@@ -99,7 +101,12 @@ class Server:
         if not self._connections or not self._connections[-1].is_usable:
             self._connections.append(
                 Connection(
-                    self._config, self._confine, self._adopt, self._warn, probes=self._probes
+                    self._config,
+                    self._confine,
+                    self._adopt,
+                    self._warn,
+                    probes=self._probes,
+                    oauth=self._oauth,
                 )
             )
         connection = self._connections[-1]
@@ -162,6 +169,8 @@ class Server:
         cause = connection.explain(error, statuses)
         if was_never_sent(error):
             return ToolError(self._says(f"could not be reached: {cause}"))
+        if statuses and {401, 403}.issuperset(statuses):  # however the transport reported it
+            return ToolError(self._says(f"refused the call: {cause}"))
         if not _is_an_answer(error) or max(statuses, default=0) >= 500:
             return OutcomeUnknown(self._says(f"gave no usable answer: {cause}"))
         if _is_a_refusal(error, statuses):

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from enactor._errors import UsageError
 from enactor._text import meant_key
 from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
+from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
 from enactor.tools._secrets import Secrets as Secrets
 from enactor.tools._secrets import is_secret_name as is_secret_name
 
@@ -66,11 +67,11 @@ Given: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 # Those whose misspelling would change what a server is given, or what it may do.
 _VITAL_KEYS = (
-    *("command", "args", "env", "cwd", "sandbox", "url", "headers", "disabled", "enabled"),
+    *("command", "args", "env", "cwd", "sandbox", "url", "headers", "oauth", "disabled", "enabled"),
     *("trustAnnotations", "trust_annotations"),
     *("disabledTools", "excludeTools", "enabledTools", "includeTools"),
 )
-ENTRY_KEYS = (*_VITAL_KEYS, "type", "timeout", "transport", "httpUrl", "serverUrl")
+ENTRY_KEYS = (*_VITAL_KEYS, "type", "timeout", "transport", "httpUrl", "serverUrl", "auth")
 _SHAPE = '{"mcpServers": {"NAME": {"command": ...}}}'
 _JSON_SLIPS = {
     r"(^|[\s,{\[])#": "Start a comment with //.",
@@ -94,6 +95,7 @@ class Endpoint:
     url: str
     headers: dict[str, str]
     is_sse: bool
+    oauth: OAuthSettings | None  # None if the entry has another way in
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class ServerConfig:
     secrets: Secrets
     excluded: list[str]
     included: list[str] | None  # None for all
+    source: tuple[str, ...] = ()  # the flag that names its file, if it has one
 
     def offers(self, definition: object) -> bool:
         name = definition.get("name") if isinstance(definition, Mapping) else None
@@ -122,13 +125,15 @@ class ServerList:
     servers: list[ServerConfig] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
-    def read(self, config: Given, base: Path | None = None) -> None:
-        """`base` is the folder that a dict's relative `cwd` starts from."""
+    def read(self, config: Given, base: Path | None = None, toml: Path | None = None) -> None:
+        """`base` is the folder that a dict's relative `cwd` starts from, and `toml` its file."""
+        source = ("--config", str(toml)) if toml else ()
         if isinstance(config, Mapping):
             entries = _entries(config, "The MCP config")
         elif isinstance(config, str | os.PathLike):
             path = Path(config).expanduser()
             entries, base = _entries(_load(path), f"The MCP file {path}"), path.absolute().parent
+            source = ("--mcp", str(path.absolute()))
         else:
             raise UsageError(f"The MCP config must be a path or a dict, not {_kind(config)}.")
         for name, entry in entries.items():
@@ -137,11 +142,11 @@ class ServerList:
                     raise UsageError(f"its entry must be an object, not {_kind(entry)}.")
                 reader = _EntryReader(entry, self.folder, base or self.folder)
                 if not reader.flag("disabled", False) and reader.flag("enabled", True):
-                    self.servers.append(self._server(str(name), reader))
+                    self.servers.append(self._server(str(name), reader, source))
             except UsageError as error:
                 self.faults.append(f"The MCP server {name!r} cannot be used: {error}")
 
-    def _server(self, name: str, reader: "_EntryReader") -> ServerConfig:
+    def _server(self, name: str, reader: "_EntryReader", source: tuple[str, ...]) -> ServerConfig:
         reader.refuse_misspelt_keys()
         is_trusted = all(reader.flag(k, True) for k in ("trustAnnotations", "trust_annotations"))
         seconds = reader.timeout() or self.timeout
@@ -154,6 +159,7 @@ class ServerList:
             reader.secrets,
             excluded=reader.names("disabledTools", "excludeTools") or [],
             included=reader.names("enabledTools", "includeTools"),
+            source=source,
         )
 
 
@@ -288,7 +294,11 @@ class _EntryReader:
                 raise UsageError(f"its header {name!r} must be one line of ASCII text.")
             self.secrets.note(name, value.rpartition(" ")[2])  # the token, without its scheme
         is_sse = kind == "sse" or (not kind and parts.path.rstrip("/").endswith("/sse"))
-        return Endpoint(url, headers, is_sse)
+        has_own_way = "authorization" in map(str.lower, headers) or "@" in parts.netloc
+        oauth = None if has_own_way else read_oauth(self._entry, self._text)
+        if oauth and oauth.client_secret:
+            self.secrets.note_credential(oauth.client_secret)
+        return Endpoint(url, headers, is_sse, oauth)
 
     def _table(self, key: str) -> dict[str, str]:
         if not isinstance(given := self._entry.get(key, {}), Mapping):

@@ -10,6 +10,7 @@ import anyio
 import anyio.abc
 from mcp import Client, MCPError
 from mcp.client import ClientSession, MCPMessage, SendNext
+from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.types import METHOD_NOT_FOUND, CallToolResult, ToolListChangedNotification
 from mcp_types.methods import validate_server_result
@@ -19,6 +20,7 @@ from enactor import _telemetry
 from enactor._errors import EnactorError, ToolError
 from enactor.tools._contract import Arguments, clip, glimpse
 from enactor.tools._mcp.config import Endpoint, Program, ServerConfig
+from enactor.tools._mcp.oauth import OAuth
 from enactor.tools._mcp.reopening import Backoff
 from enactor.tools._mcp.transports import Process, explain_http, http_transport, watch_refusals
 from enactor.tools._sources import Confine, on_progress
@@ -110,7 +112,9 @@ class Connection:
         warn: Callable[[str], None],
         *,
         probes: bool,
+        oauth: OAuth | None,
     ) -> None:
+        self._oauth = oauth
         self._probes, self._is_probing = probes, False
         self._config, self._adopt, self._warn = config, adopt, warn
         self._process: Process | None = None
@@ -186,7 +190,7 @@ class Connection:
             return "its reply is malformed: cut off, not JSON-RPC, or not valid Unicode."
         is_worded = isinstance(error, EnactorError | MCPError)
         text = str(error) if is_worded else f"{type(error).__name__}: {error}"
-        text = explain_http(error, statuses) or text
+        text = explain_http(error, statuses, self._oauth) or text
         return f"{clip(self._config.secrets.hide(text), 2000).rstrip('.: ')}."
 
     async def _live(self) -> None:
@@ -215,7 +219,9 @@ class Connection:
             assert self._process
             transport = self._process.transport()
         else:
-            transport = http_transport(address, self._abandon, self._note_reopening, self.retire)
+            transport = http_transport(
+                address, self._oauth, self._abandon, self._note_reopening, self.retire
+            )
         client = Client(
             transport,
             message_handler=self._hear,
@@ -290,7 +296,7 @@ class Connection:
                             self._note_change()
                 except ListenNotSupportedError:
                     return
-                except (MCPError, SubscriptionLost) as error:
+                except (MCPError, SubscriptionLost, OAuthError) as error:
                     if isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND:
                         return
                     first_attempt.close()

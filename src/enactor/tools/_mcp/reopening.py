@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import httpx2
+from mcp.client.oauth import OAuthError
 
 _FIRST_SECONDS, _GROWTH, _LONGEST_SECONDS = 0.05, 1.4, 30
 _PASSING_STATUSES = (408, 409, 429)  # 409: the server has yet to notice that the last one dropped
@@ -46,7 +47,7 @@ class ReopeningClient(httpx2.AsyncClient):
         self._listener = asyncio.current_task()
         if is_again:
             await self._backoff.wait()
-        with contextlib.suppress(httpx2.TransportError):
+        with contextlib.suppress(httpx2.TransportError, OAuthError):
             response = await super().send(request, **options)
             if not (response.is_server_error or response.status_code in _PASSING_STATUSES):
                 until_dropped(response)

@@ -22,6 +22,7 @@ import anyio
 import httpx2
 from anyio.abc import ObjectReceiveStream
 from mcp import types
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -30,6 +31,8 @@ from mcp.shared.message import SessionMessage
 from enactor._bounded_body import bound
 from enactor._errors import UsageError
 from enactor.tools._mcp.config import Endpoint, Program, Secrets
+from enactor.tools._mcp.oauth import NO_PLAIN_PROXY, OAuth, TokenSender, is_challenge
+from enactor.tools._mcp.oauth_settings import is_plain_loopback
 from enactor.tools._mcp.reopening import ReopeningClient, until_dropped
 from enactor.tools._sources import Confine
 
@@ -294,12 +297,13 @@ def watch_refusals() -> list[int]:
 @contextlib.asynccontextmanager
 async def http_transport(
     endpoint: Endpoint,
+    oauth: OAuth | None,
     on_lost: Callable[[], None],
     on_reopened: Callable[[], None],
     on_end: Callable[[], None],
 ) -> AsyncIterator[Any]:
     async def note_refusal(response: httpx2.Response) -> None:
-        if response.is_error and response.request.method == "POST":
+        if response.is_error and response.request.method == "POST" and not is_challenge(response):
             _refusals.get([]).append(response.status_code)
             if endpoint.is_sse:  # the SDK stops writing, and tells no call
                 on_lost()
@@ -312,6 +316,8 @@ async def http_transport(
         make = httpx2.AsyncClient if endpoint.is_sse else partial(ReopeningClient, on_reopened)
         return make(
             headers=endpoint.headers,
+            auth=oauth and TokenSender(oauth, lambda: _refusals.get([]).append(401)),
+            mounts=NO_PLAIN_PROXY if oauth and is_plain_loopback(endpoint.url) else None,
             timeout=_NO_TIMEOUT,
             limits=_NO_CAP,
             event_hooks={"response": [_bound_message, note_refusal, watch_only_stream]},
@@ -346,8 +352,15 @@ def was_never_sent(error: BaseException) -> bool:
     return isinstance(error.__cause__, _UNSENT) and str(error).startswith("HTTP request failed")
 
 
-def explain_http(error: BaseException, statuses: list[int]) -> str | None:
+def explain_http(error: BaseException, statuses: list[int], oauth: OAuth | None) -> str | None:
     """None unless it is HTTP that failed."""
+    if oauth:
+        for each in (error, error.__cause__):
+            if isinstance(each, OAuthError):
+                return oauth.explain(each)
+        is_status = isinstance(error, httpx2.HTTPStatusError) and error.response.status_code == 401
+        if is_status or statuses[-1:] == [401]:
+            return oauth.explain_401()
     if isinstance(error, httpx2.HTTPStatusError):
         return _refused(error.response.status_code)
     if isinstance(cause := error.__cause__, httpx2.RequestError):
