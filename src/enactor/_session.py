@@ -44,7 +44,7 @@ class Session:
             `$ENACTOR_JOURNAL`, or else one in your state folder.
         preload: Modules to import once, so that no session waits for them.
         search: How `search_tools` ranks tools.
-        skills: A folder in which code finds and saves functions.
+        skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
         deps: Any object, which tools get as `ToolContext.deps`. It is never stored.
         metadata: JSON that is stored with the session, for tools, rules and approvers.

@@ -57,6 +57,8 @@ SOURCES = {
     "An action's pictures": ["guest/wire/images MAX_FIGURES MAX_ACTION_BYTES"],
     "Workspace contents": ["journal/_contents MAX_FILE_BYTES MAX_NEW_BYTES"],
     "A skill": ["session/_builtins/skills MAX_BYTES"],
+    "The front matter": ["session/_builtins/skill_format MAX_NAME MAX_DESCRIPTION"],
+    "The files of an Agent": ["session/_builtins/skill_folder MAX_FILES MAX_TOTAL_BYTES"],
     "A field of a YAML": ["evals/_suite_files _MOST_VALUES"],
     "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
     "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],

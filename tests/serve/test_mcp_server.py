@@ -541,6 +541,19 @@ async def test_in_front_of_the_real_time_server(folder, box):
     assert box.read_text().endswith("T21:00:00+09:00\n")
 
 
+async def test_agent_skills_are_offered(folder, tmp_path):
+    (skill := tmp_path / "greet").mkdir()
+    (skill / "SKILL.md").write_text("---\nname: greet\ndescription: Say hello.\n---\nBe warm.")
+    async with over_stdio(folder, flags=("--skills", str(tmp_path))) as model:
+        _, run_python, read_skill = (await model.client.list_tools()).tools
+        read = await model.client.call_tool(read_skill.name, {"name": "greet"})
+        outside = await model.client.call_tool(read_skill.name, {"name": "greet", "path": "../x"})
+        found = await model.client.call_tool("search_tools", {"query": "say hello"})
+    assert "- greet: Say hello." in run_python.description
+    assert (read.content[0].text, outside.is_error) == ("Be warm.", True)
+    assert found.content[0].text.startswith('read_skill("greet")')
+
+
 async def test_a_shown_image_is_a_part_of_the_result(url):
     async with over_http(url) as model:
         code = "from PIL import Image\nshow(Image.new('RGB', (3, 2)))"

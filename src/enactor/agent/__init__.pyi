@@ -23,6 +23,7 @@ from ._prompts import RUN_SHELL as RUN_SHELL
 from ._prompts import Offer as Offer
 from ._prompts import about_helper as about_helper
 from ._prompts import about_sandbox as about_sandbox
+from ._prompts import about_skills as about_skills
 from ._prompts import about_workspace as about_workspace
 from ._prompts import describe as describe
 from ._prompts import list_functions as list_functions

@@ -63,7 +63,7 @@ class Agent:
             `$ENACTOR_JOURNAL`, or else one in your state folder.
         preload: Modules to import once, so that no sandbox waits for them.
         search: When tools are too many to send, and how `search_tools` ranks them.
-        skills: A folder in which code finds and saves functions.
+        skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
         router: A function of a `RouterView` that chooses the mode of each step, in `auto`.
         helper_model: Any model. It gives code `ask_model` and `delegate`. If its provider is

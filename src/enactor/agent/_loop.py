@@ -64,8 +64,9 @@ class Loop:
         self._session, self._driver, self._listener = session, driver, listener
         self._model, self._offers, self._answer_type = model, offers, offers.answer_type
         self._routing = Routing(session, driver)
-        # As the run began: at a resume, a server may say something else.
-        self._server_instructions = RunSpec.of(session.log.run).server_instructions
+        # As the run began: at a resume, a server may say something else, and skills may differ.
+        spec = RunSpec.of(session.log.run)
+        self._said = spec.server_instructions, spec.skill_listing
         self._offer = self._current_offer()
         self.conversation = earlier.follow_up(session.log) if earlier else Conversation(session.log)
         run = session.log.run
@@ -143,7 +144,7 @@ class Loop:
 
     def _current_offer(self) -> Offer:
         routing = self._routing
-        offer = self._offers.current(routing.offered, routing.is_routed, self._server_instructions)
+        offer = self._offers.current(routing.offered, routing.is_routed, *self._said)
         if not routing.instructions:
             return offer
         return replace(

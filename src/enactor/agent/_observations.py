@@ -10,6 +10,7 @@ from enactor.agent._conversation import Conversation
 from enactor.agent._images import attach, with_shown
 from enactor.agent._reply import Batch, Code
 from enactor.guest.wire.images import MAX_SHOWN, media_type
+from enactor.guest.wire.skills import READ
 from enactor.guest.wire.tables import Table, as_rows
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord, Below, CallRecord
@@ -93,6 +94,12 @@ def _text_of(passage: object) -> str:
 
 LARGE_RESULT_CHARS = 8_000
 _MOST_ROWS = LARGE_RESULT_CHARS // 2  # of a table that is not large: `{},` is longer
+_LONGEST_SKILL_CHARS = 250_000  # more than any SKILL.md: a longer file of a skill is data
+
+
+def is_to_be_read(tool: str, text: str) -> bool:
+    """Whether a result is meant for the model's eyes, however large it is."""
+    return tool == "search_tools" or (tool == READ and len(text) <= _LONGEST_SKILL_CHARS)
 
 
 class Means(Protocol):
@@ -178,7 +185,7 @@ class Observer:
         is_parked = self._means.parks_results and type(value) is Table and len(value) > _MOST_ROWS
         rich = rich_result(value.head(_MOST_ROWS) if is_parked else value)
         text, parked = rich.text, None
-        is_data = answer.tool != "search_tools" and not rich.sources  # those are there to be read
+        is_data = not (is_to_be_read(answer.tool, text) or rich.sources)
         if self._means.parks_results and is_data and len(text) > LARGE_RESULT_CHARS:
             name = self._new_variable(value)
             text, parked = (

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from enactor.agent._answers import AnswerType
+from enactor.guest.wire.skills import READ
 from enactor.models import ToolSpec
 from enactor.session import Style, Toolbox, declares_result
 from enactor.tools import Entry, Toolset, is_async, overview, render_stubs, to_text
@@ -124,6 +125,15 @@ Skills are functions saved by earlier runs. In code, search_tools(query) finds t
 `name` and `stub`; they are already defined. When a function that you wrote works and is worth \
 reusing, give it a docstring and call save_skill(function): its imports, helpers and constants \
 are saved with it."""
+_AGENT_SKILLS = """\
+These skills are instructions for particular tasks. When one fits your task, first read it with \
+{read}, and follow it. read_skill(name, path) gives a file that it mentions. {scripts}
+{listing}"""
+_RUN_SKILL = """\
+In code, run_skill(name, "python scripts/x.py ARGS") runs a skill's shell command in the sandbox, \
+in your working directory, and returns a dict of exit_status, stdout and stderr. A skill's files \
+are nowhere else: in such a command, its folder is $SKILL_DIR."""
+_NO_SCRIPTS = "Its scripts can be read here, but not run."
 _PACKAGES = """\
 Installed beside the standard library: {names}. There is no pip. If you need another package, call \
 install_packages(["name"]) in code, which the user may have to approve, and then import it."""
@@ -159,14 +169,17 @@ class Offers:
 
     def __init__(self, toolbox: Toolbox, answer_type: AnswerType) -> None:
         self._toolbox, self.answer_type = toolbox, answer_type
-        self._made: dict[tuple[Style, bool], tuple[tuple[Toolset, str], Offer]] = {}
+        self._made: dict[tuple[Style, bool], tuple[tuple[Toolset, str, str], Offer]] = {}
 
-    def current(self, style: Style, is_routed: bool, server_instructions: str) -> Offer:
+    def current(
+        self, style: Style, is_routed: bool, server_instructions: str, skill_listing: str
+    ) -> Offer:
         toolbox = self._toolbox
         toolbox.refresh()
-        basis, known = (toolbox.tools, server_instructions), self._made.get((style, is_routed))
+        said = server_instructions, skill_listing
+        basis, known = (toolbox.tools, *said), self._made.get((style, is_routed))
         if known is None or known[0] != basis:
-            made = offer(toolbox, style, self.answer_type.schema, is_routed, server_instructions)
+            made = offer(toolbox, style, self.answer_type.schema, is_routed, *said)
             known = self._made[style, is_routed] = basis, made
         return known[1]
 
@@ -177,6 +190,7 @@ def offer(
     answer_schema: dict[str, Any] | None,
     is_routed: bool,
     server_instructions: str,
+    skill_listing: str = "",
 ) -> Offer:
     parts = [toolbox.options.instructions]
     tools = [RUN_PYTHON] if style in ("code", "hybrid") else []
@@ -185,12 +199,15 @@ def offer(
     typed = _typed_tools(toolbox, style, is_routed)
     functions = toolbox.tools.for_caller("code") if style != "direct" else []
     budget = toolbox.finder.options.budget_tokens
-    is_whole = len(tools) + len(typed) <= _MOST_TOOLS and fits(typed, functions, budget)
+    for_skills = _skill_tools(toolbox, style, skill_listing)
+    is_whole = len(tools) + len(for_skills) + len(typed) <= _MOST_TOOLS and fits(
+        typed, functions, budget
+    )
     if is_whole:
         tools += map(typed_spec, typed)
     elif typed:
-        search = toolbox.finder.tool
-        tools += [typed_spec(Entry(search, search.name, search.name)), CALL_TOOL]
+        tools += [_search_spec(toolbox), CALL_TOOL]
+    tools += [spec for spec in for_skills if spec not in tools]
     if style != "direct":
         how = _HOW_TO_ACT["hybrid" if typed else style]
         parts.append(f"{how}\n{_SANDBOX.format(network=network(toolbox))}")
@@ -207,12 +224,36 @@ def offer(
         parts.append(_PACKAGES.format(names=", ".join(toolbox.packages.notable()) or "little"))
     if toolbox.skills and style != "direct":
         parts.append(SKILLS)
+    parts.append(about_skills(toolbox, skill_listing, style))
     if typed or style != "direct":
         parts.append(_HOW_TO_FINISH["hybrid" if typed and style != "direct" else style])
     if answer_schema is not None:
         or_code = "" if style == "direct" else ", or a value given to final_answer,"
         parts.append(_TYPED_ANSWER.format(or_code=or_code, schema=_compact(answer_schema)))
     return Offer("\n\n".join(filter(None, parts)), tuple(tools))
+
+
+def _search_spec(toolbox: Toolbox) -> ToolSpec:
+    search = toolbox.finder.tool
+    return typed_spec(Entry(search, search.name, search.name))
+
+
+def _skill_tools(toolbox: Toolbox, style: Style, listing: str) -> list[ToolSpec]:
+    """Typed in code mode too, where printing a long skill would cut it."""
+    if not listing or style == "text" or not (reader := toolbox.tools.find(READ)):
+        return []
+    must_search = style != "code" and not listing.startswith("<skills>")
+    return [typed_spec(reader), *([_search_spec(toolbox)] if must_search else [])]
+
+
+def about_skills(toolbox: Toolbox, listing: str, style: Style = "text") -> str:
+    """By default, for a model that acts only in code."""
+    can_run = style != "direct" and toolbox.options.backend != "monty"
+    return listing and _AGENT_SKILLS.format(
+        read="print(read_skill(name))" if style == "text" else "read_skill(name)",
+        scripts=_RUN_SKILL if can_run else _NO_SCRIPTS,
+        listing=listing,
+    )
 
 
 def about_sandbox(toolbox: Toolbox) -> str:
@@ -305,6 +346,7 @@ def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
         about_workspace(toolbox),
         about_helper(toolbox, opens_answer=False),
         functions,
+        about_skills(toolbox, toolbox.skill_listing),
         toolbox.server_instructions,
     ]
     return "\n".join(part for part in parts if part)

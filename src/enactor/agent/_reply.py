@@ -11,6 +11,7 @@ from enactor._user_text import without_repeats
 from enactor.agent import _feedback as feedback
 from enactor.agent._prompts import CALL_TOOL, RUN_PYTHON, RUN_SHELL
 from enactor.gate import Refusal, Request
+from enactor.guest.wire.skills import READ
 from enactor.guest.wire.values import MAX_DEPTH, is_too_deep
 from enactor.models import (
     Reply,
@@ -158,7 +159,8 @@ def _plan(reply: Reply, style: Style, tools: Toolset, has_shell: bool) -> list[C
                 continue
             if style != "direct" and not tools.find(name):
                 _refuse_if_misspelt(name, style, tools)
-            if style in ("code", "text"):
+            reads_skill = name == READ and any(each.name == READ for each in tools.builtins)
+            if style == "text" or (style == "code" and not reads_skill):
                 raise Refusal("invalid", f"{name} is not a typed tool. Call it in Python code.")
             if name == CALL_TOOL.name:  # the gate sees only the real tool
                 request.name = _meant_name(_wrapped_name(request.kwargs), tools)

@@ -61,10 +61,12 @@ class Runner:
         self.model_name = name or given or model_name(self._model)
         self._offers = Offers(toolbox, AnswerType.of(options.output_type))
         # Now, so that a fault is reported before the model has been paid for a turn.
-        self._offers.current(options.style, options.is_routed, toolbox.server_instructions)
+        said = toolbox.server_instructions, toolbox.skill_listing
+        self._offers.current(options.style, options.is_routed, *said)
         self.warnings = toolbox.warnings + out_of_reach(toolbox.tools, options.style)
-        if toolbox.skills and options.style == "direct":
-            self.warnings.append("Skills are not offered: mode 'direct' runs no code.")
+        library = toolbox.skills
+        if library and options.style == "direct" and (library.names() or not toolbox.agent_skills):
+            self.warnings.append("Saved skills are not offered: mode 'direct' runs no code.")
         journal = toolbox.journal
         if options.style != "direct":
             toolbox.check_workspace(journal)

@@ -37,7 +37,7 @@ class ToolFlags:
     ] = field(default_factory=list)
     skills: Annotated[
         Path | None,
-        Option("--skills", metavar="DIR", help="Where code finds and saves its functions."),
+        Option("--skills", metavar="DIR", help="Agent Skills, and code's saved functions."),
     ] = None
     workspace: Annotated[
         Path | None,

@@ -219,6 +219,9 @@ def _own_options(shared: Options, environment: Environment, scratch: Path) -> Op
         own["workspace"] = dataclasses.replace(workspace, path=copy)
     if shared.skills:
         own["skills"] = _copy(Path(shared.skills), scratch / "skills")
+        for link in filter(Path.is_symlink, own["skills"].glob("*")):  # as installers make them
+            link.unlink()
+            link.symlink_to(Path(shared.skills, link.name).resolve())
     if environment.policy:
         ours, theirs = vars(environment.policy), vars(shared.policy)
         own["policy"] = Policy(**{name: (*ours[name], *theirs[name]) for name in ours})

@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
 from enactor._errors import JournalError, SandboxError, UsageError
-from enactor.agent import about_helper, about_workspace, list_functions, network, toolbox_for
+from enactor.agent import (
+    about_helper,
+    about_skills,
+    about_workspace,
+    list_functions,
+    network,
+    toolbox_for,
+)
 from enactor.guest.wire.values import CannotCross, encode, plain
 from enactor.integrations._frameworks import needing
 from enactor.integrations._sessions import ChangingTools, LazySession, checked, open_toolbox
@@ -64,6 +71,7 @@ class InterpreterFactory:
                 about_workspace(toolbox),
                 about_helper(toolbox, opens_answer=True),
                 functions and f"These tools are defined too:\n{functions}",
+                about_skills(toolbox, toolbox.skill_listing),
                 toolbox.server_instructions,
             )
         self.execution_instructions = "\n".join(filter(None, parts))

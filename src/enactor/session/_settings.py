@@ -88,6 +88,7 @@ class RunSpec(Settings):
     instructions: str | None = None
     run_instructions: str | None = None  # beside the agent's own
     server_instructions: str = ""  # of its MCP servers, as the model got them
+    skill_listing: str = ""  # its Agent Skills, likewise
     max_steps: int = DEFAULT_MAX_STEPS
     # What it had that the journal cannot keep.
     rules: int = 0

@@ -7,10 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor._errors import UsageError
 from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
+from enactor.guest.wire.skills import READ, RUN
 from enactor.guest.wire.tables import for_libraries, holds_table, installed
 from enactor.journal import IN_MEMORY, Journal, open_journal
 from enactor.sandbox import (
@@ -39,12 +41,17 @@ from enactor.tools import (
 
 if TYPE_CHECKING:
     from enactor.gate import Handoff
+    from enactor.session._builtins.agent_skills import AgentSkills
     from enactor.session._builtins.packages import Environment, Packages
     from enactor.session._builtins.skills import SkillLibrary
     from enactor.session._files.staging import PrivateCopy
 
 
 _OWNER = object()
+_NEED_PYTHON = (
+    "Saved functions need full Python, which the monty backend lacks. Use the native or the "
+    "container backend."
+)
 
 
 class Helper(Protocol):
@@ -78,7 +85,10 @@ class Toolbox:
         self._lock, self._refreshing = threading.Lock(), threading.Lock()
         self._holders: set[object] = {_OWNER}
         self.finder = Finder(options.search, options.policy)
-        self.skills: SkillLibrary | None = None
+        self.skills: SkillLibrary | None = None  # saved functions
+        self.agent_skills: AgentSkills | None = None  # None unless there are any
+        self._skills_folder: str | None = None
+        self._skill_warnings: list[str] = []
         self.packages: Packages | None = None
         self.access = NOTHING
         self._readable: Sequence[str] | None = None  # the libraries of tables in its sandboxes
@@ -98,6 +108,8 @@ class Toolbox:
             self._build()
             if self.skills:
                 self.skills.refuse_clashes()
+            if self.agent_skills:
+                self.agent_skills.refuse_clashes(self.tools)
             if clash := next((e for e in self.tools if e.python_name in self.predefined), None):
                 raise UsageError(f"A workspace needs the name {clash.name}. Rename that tool.")
             self._connections = connections.pop_all()
@@ -108,6 +120,15 @@ class Toolbox:
         if not parent:
             self.warnings += idle_globs(options.policy, options.budget.calls, self.tools)
         self.warnings += self.skills.warnings() if self.skills else []
+        self.warnings += self._skill_warnings
+
+    @cached_property
+    def skill_listing(self) -> str:
+        """The Agent Skills as a model is told of them, if it may read any."""
+        reader = self.tools.find(READ)
+        if not (self.agent_skills and reader and self.finder.may_use(reader, "code")):
+            return ""
+        return self.agent_skills.listing(self.options.search.budget_tokens)
 
     @property
     def journal(self) -> Journal:
@@ -165,7 +186,8 @@ class Toolbox:
             "tools": [entry.name for entry in self.tools],
             "tool_options": self._overrides.stored,
             "helper_model": self.helper and self.helper.name,
-            "skills": self.skills and str(self.skills.folder),
+            "skills": self._skills_folder,
+            **({"skill_listing": self.skill_listing} if of_agent and self.skill_listing else {}),
             "server_instructions": self.server_instructions if of_agent else None,
         }
 
@@ -215,11 +237,30 @@ class Toolbox:
     def _skill_tools(self) -> list[Tool]:
         if self.options.skills is None:
             return []
-        from enactor.session._builtins.skills import SkillLibrary
+        from enactor.session._builtins.agent_skills import AgentSkills
+        from enactor.session._builtins.skills import SkillLibrary, checked_folder
 
-        self.skills = SkillLibrary(self.options.skills, self.options.backend)
-        self.finder.extras.append(self.skills.documents)
-        return self.skills.builtins
+        folder, workspace = checked_folder(self.options.skills), self.options.workspace
+        writable = Path(workspace.path) if workspace and not workspace.read_only else None
+        found = AgentSkills(folder, writable, runs_scripts=self.options.backend != "monty")
+        self._skills_folder, self._skill_warnings = str(folder), [*found.warnings]
+        library, tools = SkillLibrary(folder), []
+        if found.runs_scripts:
+            self.skills = library
+            self.finder.extras.append(library.documents)
+            tools += library.builtins
+        elif not found:
+            raise UsageError(
+                " ".join([*found.warnings, _NEED_PYTHON, "Or leave `skills` out."]),
+            )
+        elif names := library.names():
+            self._skill_warnings.append(f"{_NEED_PYTHON} Left out: {', '.join(names)}.")
+        if found:
+            self.agent_skills = found
+            self.finder.extras.append(found.documents)
+            self.predefined += [READ, RUN] if found.runs_scripts else [READ]
+            tools += found.builtins()
+        return tools
 
     def _workspace_tools(self) -> list[Tool]:
         options = self.options
@@ -230,7 +271,7 @@ class Toolbox:
             folder=str(workspace.path),
             read_only=workspace.read_only,
             expose=tuple(workspace.expose),
-            skills=str(self.skills.folder) if self.skills else None,
+            skills=self._skills_folder,
             egress=tuple(workspace.egress),
         )
         self.predefined.append("run_shell")

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from itertools import groupby
 
 from enactor.agent._conversation import Conversation
-from enactor.agent._observations import LARGE_RESULT_CHARS
+from enactor.agent._observations import LARGE_RESULT_CHARS, is_to_be_read
 from enactor.agent._prompts import RUN_PYTHON
 from enactor.agent._router.profiles import Profile
 from enactor.agent._run import Route
@@ -192,8 +192,9 @@ class Signs:
     def _read_results(self, conversation: Conversation) -> None:
         first = max(self._next_place, conversation.tasks[-1] + 1)
         for place, result in enumerate(conversation.messages[first:], first):
-            is_typed = place in conversation.calls
-            if is_typed and isinstance(result, ToolResult) and result.name != "search_tools":
+            if place not in conversation.calls or not isinstance(result, ToolResult):
+                continue
+            if not is_to_be_read(result.name, result.text):
                 chars = 0 if result.sources else len(result.text)
                 self._results.add(place)
                 self._result_chars += chars

@@ -23,8 +23,9 @@ from pathlib import PosixPath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ..wire.skills import LOAD, SAVE
+from ..wire.skills import LOAD, LOAD_FILES, RUN, SAVE
 from .compiler import FILENAME_PREFIX, SKILL_PREFIX, Compiler
+from .skill_scripts import SkillScripts
 from .tools import Toolbox
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -36,6 +37,7 @@ _MAX_DECIMAL_BITS = 2000  # Python refuses to write or read a huge number in dec
 
 _LAZY_ANNOTATIONS = "from __future__ import annotations"
 _MISSING = object()
+_NOT_FOR_CODE = frozenset({SAVE, LOAD, LOAD_FILES})  # tools that only the functions here call
 
 
 class Statement(NamedTuple):
@@ -312,17 +314,23 @@ class Skills:
     def __init__(self, toolbox: Toolbox, namespace: dict[str, Any]) -> None:
         self._toolbox, self._namespace = toolbox, namespace
         self.history = Definitions()
+        self._scripts = SkillScripts(toolbox)
         self._loaded: dict[str, ModuleType] = {}
         self._loading = threading.RLock()  # one read for each skill, or a replay could differ
 
     @property
     def has_loaded(self) -> bool:
-        return bool(self._loaded)
+        return bool(self._loaded or self._scripts.files)
 
     def begin_action(self, names: list[str], source: str, filename: str) -> None:
         stubs = self._toolbox.stubs
-        if SAVE in stubs or LOAD in stubs:
-            others = {name: stubs[name].__doc__ or "" for name in stubs if name not in (SAVE, LOAD)}
+        self._scripts.begin_action()
+        if LOAD_FILES in stubs:
+            vars(builtins)[RUN] = self._scripts.run_skill
+        if any(name in stubs for name in _NOT_FOR_CODE):
+            others = {
+                name: stubs[name].__doc__ or "" for name in stubs if name not in _NOT_FOR_CODE
+            }
             self._toolbox.replace(others)
         self.history.add(source, filename)
         self._loading = threading.RLock()  # a thread that a rollback ended may hold the old one

@@ -43,15 +43,24 @@ class ServedTools:
 
     def search(self, query: str, client: Hashable) -> str:
         """As code would find them, since that is the only way to call them here."""
-        request = Request("code", "search_tools", [], {"query": query, "limit": _MATCHES})
+        found = self._call("search_tools", {"query": query, "limit": _MATCHES}, client)
+        return "\n\n".join(match["stub"] for match in found) or wording.NO_MATCH
+
+    def read_skill(self, arguments: dict[str, Any], client: Hashable) -> str:
+        if not isinstance(text := self._call("read_skill", arguments, client), str):
+            raise UsageError(wording.NOT_TEXT)
+        return text
+
+    def _call(self, tool: str, arguments: dict[str, Any], client: Hashable) -> Any:
+        request = Request("code", tool, [], arguments)
         (call,) = make_calls(self.current(), self.counts(client), [request], _refuse)
         if call.result is None:
             raise UsageError(call.error)
-        return "\n\n".join(match["stub"] for match in decode(call.result)) or wording.NO_MATCH
+        return decode(call.result)
 
 
-def _refuse(_: Call) -> NoReturn:
-    raise Refusal("denied", wording.SEARCH_ASKS, by="the policy")
+def _refuse(call: Call) -> NoReturn:
+    raise Refusal("denied", wording.ASKS.format(tool=call.tool), by="the policy")
 
 
 _MAX_PROBLEM_CHARS = 300
@@ -60,7 +69,7 @@ _MAX_PROBLEM_CHARS = 300
 class ToolServer:
     def __init__(self, toolbox: Toolbox, on_pause: OnPause) -> None:
         self._tools = tools = ServedTools(toolbox)
-        self._on_pause = on_pause
+        self._on_pause, self._has_skills = on_pause, bool(toolbox.skill_listing)
         self.clients = ClientPool(
             lambda key: LiveSession.open(toolbox, counts=tools.counts(key), is_kept=True)
         )
@@ -84,7 +93,8 @@ class ToolServer:
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         toolbox = await to_thread(self._tools.current)
         run_python = wording.run_python(toolbox, takes_handle=_takes_handle(context))
-        return types.ListToolsResult(tools=[wording.search_tools(), run_python])
+        for_skills = [wording.read_skill()] if self._has_skills else []
+        return types.ListToolsResult(tools=[wording.search_tools(), run_python, *for_skills])
 
     async def _call_tool(self, context: Context, request: types.CallToolRequestParams) -> ToolReply:
         arguments = request.arguments or {}
@@ -93,6 +103,10 @@ class ToolServer:
                 _check(arguments, wording.search_tools().input_schema)
                 found = await to_thread(self._tools.search, arguments["query"], _key(context, ""))
                 return text_result(found, is_error=False)
+            if request.name == "read_skill" and self._has_skills:
+                _check(arguments, wording.read_skill().input_schema)
+                text = await to_thread(self._tools.read_skill, arguments, _key(context, ""))
+                return text_result(text, is_error=False)
             if request.name == "run_python":
                 _check(arguments, wording.run_python_schema(takes_handle=_takes_handle(context)))
                 return await self._run_python(context, request)

@@ -19,6 +19,9 @@ INSTRUCTIONS = (
 _SEARCH_TOOLS = """\
 Find the functions that run_python can call. Describe the job in a few words. Returns the best \
 matches as typed Python stubs."""
+_READ_SKILL = """\
+Read a skill's instructions or, with `path`, one of its files. The description of run_python says \
+which skills there are, and search_tools finds them."""
 _APPROVALS = """\
 A call may need a person's approval. If the result says that it is waiting, call run_python \
 without `code` to keep waiting; never send the code again."""
@@ -51,7 +54,8 @@ STALE_ANSWER = (
     "waiting, call run_python without `code`."
 )
 NO_MATCH = "No function matches. Try other words."
-SEARCH_ASKS = 'The policy asks before "search_tools", so call it from code, in run_python.'
+ASKS = 'The policy asks before "{tool}", so call it from code, in run_python.'
+NOT_TEXT = "This file is not text. In run_python, read_skill(name, path) gives its bytes."
 
 
 def how_to_wait(run_id: str, journal: str) -> str:
@@ -75,6 +79,17 @@ def search_tools() -> types.Tool:
         name="search_tools",
         description=_SEARCH_TOOLS,
         input_schema=_schema({"query": query}) | {"required": ["query"]},
+        annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
+    )
+
+
+def read_skill() -> types.Tool:
+    name = {"type": "string", "description": "The skill's name."}
+    path = {"type": "string", "description": "A file of the skill, such as references/guide.md."}
+    return types.Tool(
+        name="read_skill",
+        description=_READ_SKILL,
+        input_schema=_schema({"name": name, "path": path}) | {"required": ["name"]},
         annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
     )
 

@@ -76,7 +76,7 @@ class Finder:
     def __init__(self, options: ToolSearch, policy: Policy) -> None:
         self.options = options
         self.tools = Toolset(())  # the toolbox keeps it current
-        # Each is asked at every search for more that code can find, so it must be quick.
+        # Each is asked at every search for more to find, so it must be quick.
         self.extras: list[Callable[[], Sequence[Document]]] = []
         self.tool = Tool(
             NAME, self._serve, SearchContract(), {"effect": "read", "timeout": _TIMEOUT}
@@ -95,7 +95,9 @@ class Finder:
         found = []
         for item in islice(usable, min(limit, 2**31)):
             if isinstance(item, Document):
-                found.append({"name": item.name, "stub": item.stub})
+                typed = {"description": item.text, "read_with": item.reader}
+                shown = {"stub": item.stub} if caller == "code" else typed
+                found.append({"name": item.name, **shown})
             else:
                 shape = past_shape(log, item) if log else None
                 found.append(_for_code(item, shape) if caller == "code" else _typed(item, shape))
@@ -103,7 +105,8 @@ class Finder:
 
     def may_use(self, item: Entry | Document, caller: Caller) -> bool:
         if isinstance(item, Document):
-            return caller == "code"
+            reader = self.tools.find(item.reader) if item.reader else None
+            return self.may_use(reader, caller) if reader else caller == "code"
         is_denied = any(restricts(glob, item) for glob in self._denied)
         return caller in item.tool.allowed_callers and not is_denied
 

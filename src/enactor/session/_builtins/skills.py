@@ -1,4 +1,4 @@
-"""A folder of skills. A skill is text here: it is parsed, and never imported or run."""
+"""Functions saved as skills. One is text here: it is parsed, and never imported or run."""
 
 import ast
 import contextlib
@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from enactor._errors import ToolError, UsageError
 from enactor._user_text import NotText, decode_python
-from enactor.guest.wire.skills import LOAD, SAVE
+from enactor.guest.wire.skills import LOAD, LOAD_FILES, RUN, SAVE
 from enactor.tools import Document, Tool, Toolset, is_free_name, tool
 
 _FILENAME = "<skill>"
@@ -68,7 +68,7 @@ _CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 def read_skill(path: Path) -> str:
     try:
-        return decode_python(_read_bytes(path))
+        return decode_python(read_bytes(path))
     except OSError as error:
         raise SkillError(f"it cannot be read: {error.strerror}") from None
     except NotText as error:
@@ -91,20 +91,20 @@ def write_skill(path: Path, source: str) -> Path | None:
                 raise SkillError(f"{path.name} is a file of the user's. Choose another name")
             backup = None if earlier is None else _free_backup(path)
             if backup:
-                _replace(backup, _read_bytes(path))
+                _replace(backup, read_bytes(path))
             _replace(path, data)
             return backup
     except OSError as error:
         raise SkillError(f"the skills folder cannot be written: {error.strerror}") from None
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
     if not stat.S_ISREG(path.lstat().st_mode):
         raise SkillError(f"{path.name} is a link, or not a regular file")
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY)) as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise SkillError(f"it is larger than {MAX_BYTES:,} bytes")
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise SkillError(f"it is larger than {most:,} bytes")
     return data
 
 
@@ -144,13 +144,8 @@ _MISNAMED = re.compile(r"\w+\.(?!py$)(?i:py|py\.txt)")  # as Windows editors may
 
 
 class SkillLibrary:
-    def __init__(self, folder: SkillsFolder, backend: object) -> None:
-        if backend == "monty":
-            raise UsageError(
-                "Skills need full Python, which the monty backend lacks. Use the native or the "
-                "container backend, or leave `skills` out."
-            )
-        self.folder = _checked_folder(folder)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.tools = Toolset(())  # the toolbox keeps it current
         self.builtins: list[Tool] = [
             tool(self._save, name=SAVE, allowed_callers=["code"]),
@@ -217,7 +212,8 @@ class SkillLibrary:
         if not (name.isidentifier() and name[0] != "_" and len(name) <= _MAX_NAME):
             return f"a skill needs a Python name of up to {_MAX_NAME} characters, with no _ first"
         # A test runner imports any conftest.py that it comes across.
-        if name == "conftest" or not is_free_name(name) or self.tools.find(name):
+        is_taken = name == "conftest" or (name == RUN and self.tools.find(LOAD_FILES))
+        if is_taken or not is_free_name(name) or self.tools.find(name):
             return f"the name {name} belongs to a tool or a builtin"
         return None
 
@@ -246,7 +242,7 @@ class SkillLibrary:
         return self.folder / f"{name}.py"
 
 
-def _checked_folder(given: SkillsFolder) -> Path:
+def checked_folder(given: SkillsFolder) -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in str(given):
         raise UsageError(f"`skills` must be the path of a folder, not {given!r}.")
     folder = Path(os.path.realpath(os.path.expanduser(given)))

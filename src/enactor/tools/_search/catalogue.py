@@ -98,11 +98,12 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 class Document(NamedTuple):
-    """Something other than a tool that code can find and call, such as a saved function."""
+    """Something other than a tool that a search finds, such as a saved function."""
 
     name: str
     text: str
     stub: str
+    reader: str = ""  # the tool that gives its text by name, if it is to be read and not called
 
 
 class Fields(NamedTuple):
