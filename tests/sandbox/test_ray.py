@@ -391,3 +391,11 @@ def test_a_table_crosses_as_itself(backend):
         result = session.run("save(load())\nv", variables={"v": table})
     tables.assert_same(got[0], table)
     tables.assert_same(result.value, table)
+
+
+def test_a_skills_script_runs_on_a_node(backend, tmp_path):
+    (skill := tmp_path / "add").mkdir()
+    (skill / "SKILL.md").write_text("---\nname: add\ndescription: Adds.\n---\nRun add.py.")
+    (skill / "add.py").write_text("print(1 + 2)")
+    with Session(skills=tmp_path, backend=backend) as session:
+        assert value_of(session, "run_skill('add', 'python add.py')['stdout']") == "3\n"

@@ -10,6 +10,7 @@ from enactor.models import ScriptedModel
 from enactor.session import Options, Toolbox
 from enactor.session._builtins.skill_format import SkillFile, parse_skill_file
 from tests.agent.kit import as_turn, block, call, code, echo
+from tests.support.containers import container_backend
 
 TEXT = "---\nname: {name}\ndescription: {description}\n---\n\n{body}\n"
 BODY = "Run `python scripts/total.py N`.\nSee references/rates.md."
@@ -104,6 +105,12 @@ def test_scripts_run_on_a_copy_in_the_sandbox(folder, backend, tmp_path):
         there = value(session, "run_skill('tax', 'python here.py', in_skill_folder=True)")
         assert there["stdout"] == "1.25\n"
     assert (folder / "tax/assets/rate.txt").read_text() == "1.25"
+
+
+@pytest.mark.slow
+def test_scripts_run_in_a_container(folder):
+    with Session(skills=folder, backend=container_backend()) as session:
+        assert value(session, RUN) == {"exit_status": 0, "stdout": "13\n", "stderr": ""}
 
 
 def test_a_script_works_on_the_workspace(folder, tmp_path):

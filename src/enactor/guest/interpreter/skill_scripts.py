@@ -52,7 +52,7 @@ class SkillScripts:
             done = subprocess.run(
                 [
                     "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh",
-                    *("-c", "--", _with_paths(command, files, root)),
+                    *("-c", "--", _python_alias() + _with_paths(command, files, root)),
                 ],
                 cwd=root if in_skill_folder else None,
                 env=_environment(root),
@@ -83,6 +83,13 @@ def _environment(root: str) -> dict[str, str]:
     first = {"PATH": os.path.dirname(sys.executable), "PYTHONPATH": root}  # `python` is this one
     paths = {k: os.pathsep.join(filter(None, [v, os.environ.get(k)])) for k, v in first.items()}
     return {**os.environ, **paths, "SKILL_DIR": root, "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def _python_alias() -> str:
+    """Some systems have only `python3`, and a sandbox may forbid a link to it."""
+    if os.path.exists(os.path.join(os.path.dirname(sys.executable), "python")):
+        return ""
+    return f'python() {{ {shlex.quote(sys.executable)} "$@"; }}; '
 
 
 def _with_paths(command: str, files: Mapping[str, bytes], root: str) -> str:
