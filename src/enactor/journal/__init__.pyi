@@ -7,6 +7,7 @@ from ._journal import AtLeast as AtLeast
 from ._journal import Below as Below
 from ._journal import Journal as Journal
 from ._journal import Not as Not
+from ._log import RunIsHeld as RunIsHeld
 from ._log import RunLog as RunLog
 from ._log import ScratchLog as ScratchLog
 from ._log import require_unfinished as require_unfinished
@@ -58,3 +59,5 @@ from ._sqlite import Location as Location
 from ._sqlite import default_path as default_path
 from ._sqlite import open_journal as open_journal
 from ._sqlite import state_folder as state_folder
+from ._wishes import Wish as Wish
+from ._wishes import Wishes as Wishes

@@ -22,6 +22,10 @@ _MAX_BUFFERED_BYTES = 8 * 2**20
 _AS_ROW = {kind: operator.attrgetter(*columns(kind)) for kind in get_args(Record)}
 
 
+class RunIsHeld(UsageError):
+    """Another has the run's lease, and nothing was changed. A later try may succeed."""
+
+
 def require_unfinished(run: RunRecord) -> RunRecord:
     if run.status not in UNFINISHED:
         raise UsageError(f"The run {run.id} has finished ({run.status}), so it cannot be resumed.")
@@ -78,7 +82,7 @@ class RunLog:
         """Become the one process that drives a run."""
         journal.run(run_id)
         if not journal.leases.acquire(run_id):
-            raise UsageError(f"The run {run_id} is being run by another process or thread.")
+            raise RunIsHeld(f"The run {run_id} is being run by another process or thread.")
         try:
             run = journal.run(run_id)
             log = cls(journal, run if even_finished else require_unfinished(run))
@@ -104,7 +108,7 @@ class RunLog:
                 self.release()
                 raise
             self.release()
-        raise UsageError(f"The run {self.run.id} was resumed by another process or thread.")
+        raise RunIsHeld(f"The run {self.run.id} was resumed by another process or thread.")
 
     def supersede(self) -> None:
         """Sandboxes that were kept from before the run was taken over are stale from now on."""

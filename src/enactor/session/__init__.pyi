@@ -1,3 +1,4 @@
+from ._answers import answered as answered
 from ._artifacts import Artifact as Artifact
 from ._artifacts import artifacts_of as artifacts_of
 from ._artifacts import hidden_last as hidden_last

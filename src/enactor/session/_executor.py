@@ -314,6 +314,11 @@ class Executor:
             time.sleep(_GLANCE)
         return self._plan(action)
 
+    def save_if_due(self) -> None:
+        self.await_save()
+        if self._should_save():
+            self._save_variables()
+
     def _should_save(self) -> bool:
         return is_due(self.interpreter) and not (self.driver.stop or self._restorer.is_behind)
 

@@ -28,10 +28,10 @@ from typing import Any, Self
 from enactor import _telemetry, _threads
 from enactor._errors import JournalError, UsageError
 from enactor._threads import CallerContext
-from enactor.gate import Account, Asker, CallCounts, CannotOpen, Refusal, Request, Spending, Stop
-from enactor.guest.wire.tables import as_native
+from enactor.gate import Account, Asker, CallCounts, Refusal, Request, Spending, Stop
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunRecord, RunStatus
+from enactor.session._answers import answered, unsealed
 from enactor.session._decisions import (
     Decisions,
     cancel_open_action,
@@ -254,6 +254,15 @@ class LiveSession:
         stored, known = self.log.journal.run(self.id), self.log.run
         return (stored.epoch, stored.status) != (known.epoch, known.status)
 
+    def is_current(self) -> bool:
+        """All that it did is in the journal, and no other process has added to that."""
+        try:
+            self.log.flush()
+        except JournalError:
+            self.log.journal.run(self.id)  # it raises if the journal is out of reach
+            return False
+        return not self.is_stale()
+
     def scrub(self, value: Any) -> Any:
         """Plain data without the conversation's private values."""
         vault = self._executor.account.vault
@@ -262,23 +271,10 @@ class LiveSession:
     def unsealed(self, value: Any, *, as_text: bool = False) -> Any:
         """For the user alone: plain data with the real value for each sealed token."""
         vault = self._executor.account.vault
-        if as_text or not vault.has_sealed:
-            return vault.open_within(value) if as_text else value
-        try:
-            data = plain(value)  # it may have tables of a library's own type
-        except CannotCross:  # a model's JSON, nested more deeply than a value may be
-            data = value
-        return value if (real := vault.open(data)) == data else as_native(real)
+        return vault.open_within(value) if as_text else unsealed(value, vault)
 
     def answered(self, result: Result) -> Result:
-        """What code gives `final_answer` is for the user. Its text, for a model, stays sealed."""
-        if not result._final:
-            return result
-        try:
-            return dataclasses.replace(result, value=self.unsealed(result.value))
-        except CannotOpen as error:
-            cause = f"The answer cannot be given: {error}."
-            return dataclasses.replace(result, status="error", error=cause, _final=False)
+        return answered(result, self._executor.account.vault)
 
     def vouch_for(self, variables: Mapping[str, Any]) -> None:
         """These come from the user, so a destination that they hold is no cause to ask."""
@@ -574,6 +570,16 @@ class LiveSession:
         with self._changed:
             self._is_closing = True
             self.stop("interrupt")
+
+    def set_aside(self) -> None:
+        """Close a bare session without ending it, so that any process can `attach`."""
+        self._is_done_at_close = False
+        try:
+            if self.state is State.IDLE and not self._is_closing:
+                with self.driven_by(Driver()):
+                    self._executor.save_if_due()
+        finally:
+            self.close()
 
     def close(self, deadline: float = math.inf) -> None:
         """Wait for the calls in flight, and end the sandbox."""

@@ -81,11 +81,14 @@ class SessionPool(Generic[K, S]):
                 return None
             return self._entries.pop(key).session
 
-    def take_idlest(self, seconds: float = 0) -> S | None:
+    def take_idlest(
+        self, seconds: float = 0, among: Callable[[S], bool] = lambda _: True
+    ) -> S | None:
         """The first to go of those that have been idle for so long."""
         with self._lock:
             before = time.monotonic() - seconds
             old = [(key, entry) for key, entry in self._idle() if entry.used <= before]
+            old = [(key, entry) for key, entry in old if among(entry.session)]
             if not old:
                 return None
             key, _ = min(old, key=lambda each: (self._worth(each[1].session), each[1].used))
