@@ -53,7 +53,7 @@ def command_line():
 
 
 def routes():
-    document = create_app(Mock(), Mock()).openapi()  # describing the routes calls none of them
+    document = create_app(Mock(), Mock(), 1).openapi()  # describing the routes calls none of them
     for path, methods in sorted(document["paths"].items()):
         for method, operation in sorted(methods.items()):
             query = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query"]

@@ -63,6 +63,7 @@ SOURCES = {
     "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
     "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],
     "`nesting`": ["serve/_http/limits _DEEPEST"],
+    "`stall_seconds`": ["serve/_http/connections LEAST_BYTES_A_SECOND"],
     "An integer in a body": ["serve/_http/guard _MOST_DIGITS"],
     "Runs of code": ["serve/_gateway/exchange _MOST_RUNS"],
     "A body over HTTP": ["serve/_mcp/transports _MAX_BODY_BYTES"],
@@ -93,7 +94,7 @@ def in_the_source(label):
     setting = re.match(r"`(\w+)`", label)
     sources = next((SOURCES[start] for start in SOURCES if label.startswith(start)), [])
     fixed = [value for source in sources for value in constants(source)]
-    return [SETTINGS[setting[1]], *fixed] if setting else fixed
+    return [SETTINGS[setting[1]], *fixed] if setting and SETTINGS[setting[1]] else fixed
 
 
 def on_the_page(cell):

@@ -34,7 +34,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(folder, *flags, keys=(KEY, OTHER_KEY), env=None, **limits):
+def serving(folder, *flags, keys=(KEY, OTHER_KEY), env=None, open_files=None, **limits):
     """Works in `folder`, with its journal there: serve the same folder again for a restart.
 
     `limits` become the [serve] table. A traceback in the server's log fails the test.
@@ -43,8 +43,9 @@ def serving(folder, *flags, keys=(KEY, OTHER_KEY), env=None, **limits):
         table = "".join(f"{name} = {value}\n" for name, value in limits.items())
         Path(folder, "enactor.toml").write_text(f"[serve]\n{table}")
     variables = {"ENACTOR_API_KEY": ",".join(keys), "ENACTOR_JOURNAL": f"{folder}/journal.db"}
+    limited = ["sh", "-c", f'ulimit -n {open_files} && exec "$@"', "sh"] if open_files else []
     with subprocess.Popen(
-        [sys.executable, "-m", "enactor", "serve", "--port", "0", *map(str, flags)],
+        [*limited, sys.executable, "-m", "enactor", "serve", "--port", "0", *map(str, flags)],
         cwd=folder,
         env=os.environ | variables | (env or {}),
         stderr=subprocess.PIPE,

@@ -49,6 +49,7 @@ def test_a_shutdown_drains_and_leaves_pauses_resumable(tmp_path, flags):
         client = server.client()
         session, busy = new_session(client), new_session(client)
         run_code(client, session, "x = 1")
+        run_code(client, busy, "kept = 3")
         paused, run = run_code(client, session, "pay(x), x"), start_run(client, "pay(2)")
         running = pool.submit(run_code, server.client(), busy, hold.code)
         hold.wait_until_reached()
@@ -65,7 +66,7 @@ def test_a_shutdown_drains_and_leaves_pauses_resumable(tmp_path, flags):
         client, other, run_path = server.client(), server.client(OTHER_KEY), f"/v1/runs/{run['id']}"
         for path in (session, run_path):
             refusal(other.post(f"{path}/resume", json={}), 404)
-        refusal(client.get(busy), 404)
+        assert run_code(client, busy, "kept")["value"] == 3
         assert len(ok(client.get("/v1/approvals"))["approvals"]) == 2
         assert approve_all(client, session, paused)["value"] == ["receipt 1", 1]
         assert run_code(client, session, "x + 1")["value"] == 2

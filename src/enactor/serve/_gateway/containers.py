@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from weakref import WeakValueDictionary
 
 from enactor._errors import JournalError, UsageError
@@ -13,7 +13,15 @@ from enactor._threads import to_thread
 from enactor.agent import NOT_RUN_AFTER_ERROR
 from enactor.gate import CallCounts
 from enactor.guest.wire.values import encode
-from enactor.journal import UNFINISHED, ContainerRecord, Journal, MessageRecord, RunRecord
+from enactor.journal import (
+    UNFINISHED,
+    ContainerRecord,
+    Journal,
+    MessageRecord,
+    RunIsHeld,
+    RunRecord,
+    Wish,
+)
 from enactor.serve._gateway import blocks
 from enactor.serve._gateway.blocks import CodeResult, Output, ToolUse
 from enactor.serve._gateway.catalogue import Catalogue
@@ -26,6 +34,7 @@ from enactor.serve._gateway.state import (
 )
 from enactor.serve._http.capacity import Capacity, Slot
 from enactor.serve._http.errors import ApiError
+from enactor.serve._http.peers import Peers
 from enactor.session import Driver, LiveSession, Result, SessionPool, State, cancel_at_rest
 from enactor.tools import to_text
 
@@ -56,6 +65,7 @@ class LiveContainer:
         journal = catalogue.toolbox.journal
         with contextlib.ExitStack() as on_failure:
             on_failure.callback((live := LiveSession.reopen(catalogue.toolbox, run_id)).close)
+            live.log.flush()  # so that its last holder can tell
             state = stored_state(journal, run_id)
             assert state
             container = cls(live, state, catalogue)
@@ -72,6 +82,9 @@ class LiveContainer:
     @property
     def counts(self) -> CallCounts:
         return self._live.counts
+
+    def is_current(self) -> bool:
+        return self._live.is_current()
 
     def use(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
@@ -161,15 +174,16 @@ class ContainerPool:
     For the event loop alone. Whoever uses, loads or closes a container holds its lock.
     """
 
-    def __init__(self, journal: Journal, capacity: Capacity, most_idle: int) -> None:
-        self._journal, self._capacity = journal, capacity
+    def __init__(self, journal: Journal, capacity: Capacity, peers: Peers, most_idle: int) -> None:
+        self._journal, self._capacity, self._peers = journal, capacity, peers
+        capacity.make_way = self._make_way
         self._pool: SessionPool[str, tuple[LiveContainer, Slot]] = SessionPool(
             most_idle=most_idle,
             is_busy=lambda live: live[0].is_paused or self._is_in_use(live[0].id),
         )
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._users: list[str] = []  # an id for each task that holds or awaits its lock
-        self._left_behind: dict[str, float] | None = None  # by an earlier server, with expiries
+        self._left_behind: dict[str, float] = {}  # by any worker, with expiries
 
     @contextlib.asynccontextmanager
     async def lock(self, id: str) -> AsyncIterator[None]:
@@ -180,40 +194,53 @@ class ContainerPool:
         finally:
             self._users.remove(id)
 
-    async def slot(self) -> Slot:
-        """Idle containers make way. Raises a 429 if none is left to."""
-        while True:
-            try:
-                return self._capacity.take()
-            except ApiError:
-                if not (idle := self._pool.take_idlest()):
-                    raise
-                await self._close(*idle)
+    async def slot(self, owner: str) -> Slot:
+        return await self._capacity.take(owner)
 
     def add(self, container: LiveContainer, slot: Slot) -> None:
         self._pool.add(container.id, (container, slot))
 
     async def find(self, id: str, owner: str, catalogue: Catalogue) -> LiveContainer:
-        if live := self._pool.get(id):
-            _check(id, live[0].state, owner)
-            self._pool.touch(id)
-            return live[0]
-        _check(id, await to_thread(self._stored, id), owner)
-        with contextlib.ExitStack() as on_failure:
-            slot = await self.slot()
-            on_failure.callback(slot.release)
-            container = await to_thread(self._take_over, id, catalogue)
-            on_failure.pop_all()
-        self.add(container, slot)
-        return container
+        if (live := self._pool.get(id)) and live[0].state.owner == owner:
+            if await to_thread(live[0].is_current):
+                _check(id, live[0].state, owner)
+                self._pool.touch(id)
+                return live[0]
+            await self._give_up(id)
+
+        async def take_over() -> LiveContainer:
+            if await to_thread(self._journal.leases.is_held, _run_id(id)):  # before taking a slot
+                raise RunIsHeld(id)
+            _check(id, await to_thread(self._stored, id), owner)
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback((slot := await self.slot(owner)).release)
+                container = await to_thread(LiveContainer.take_over, _run_id(id), catalogue)
+                on_failure.pop_all()
+            self.add(container, slot)
+            return container
+
+        # A worker that is busy with it has yet to put off its expiry.
+        _check_owner(id, await to_thread(self._stored, id), owner)
+        return await self._peers.insist(_run_id(id), "leave", take_over)
+
+    def grant(self, run_id: str, wish: Wish) -> Awaitable[None] | None:
+        """What another worker asks for, if the container is here."""
+        id = CONTAINER + run_id.removeprefix(RUN)
+
+        async def leave() -> None:
+            async with self.lock(id):
+                await self._give_up(id)
+
+        return leave() if wish == "leave" and self._pool.get(id) else None
 
     async def trim(self) -> None:
         """Clients never close a container, and most never come back to one."""
         for surplus in self._pool.take_surplus():
             await self._close(*surplus)
 
-    async def expire(self) -> None:
-        if self._left_behind is None:
+    async def expire(self, *, searches: bool) -> None:
+        """If it `searches` the journal, it also finds those that other workers have left."""
+        if searches:
             self._left_behind = await to_thread(self._unfinished)
         for id in [*self._left_behind, *(container.id for container, _ in self._pool)]:
             live = self._pool.get(id)
@@ -232,6 +259,22 @@ class ContainerPool:
         """Not `locked()`, which is false while a lock passes to the next request."""
         return id in self._users
 
+    async def _make_way(self, owner: str) -> bool:
+        """An idle container gives up its sandbox: one of this owner's, if there is one."""
+        idle = self._pool.take_idlest(among=lambda live: live[1].owner == owner)
+        idle = idle or self._pool.take_idlest(
+            among=lambda live: self._capacity.would_free_room(live[1], owner)
+        )
+        if idle:
+            await self._close(*idle)
+        return bool(idle)
+
+    async def _give_up(self, id: str) -> None:
+        """The caller holds its lock."""
+        if live := self._pool.take(id):
+            live[1].release()
+            await to_thread(live[0].close)
+
     async def _close(self, container: LiveContainer, slot: Slot) -> None:
         async with self.lock(container.id):
             slot.release()
@@ -239,13 +282,6 @@ class ContainerPool:
 
     def _stored(self, id: str) -> ContainerState | None:
         return stored_state(self._journal, _run_id(id)) if id.startswith(CONTAINER) else None
-
-    def _take_over(self, id: str, catalogue: Catalogue) -> LiveContainer:
-        try:
-            return LiveContainer.take_over(_run_id(id), catalogue)
-        except UsageError:
-            held = f"Another server on this journal holds the container {id}. Send it there."
-            raise ApiError(409, held) from None
 
     def _unfinished(self) -> dict[str, float]:
         runs = [run for (run,) in self._journal.values(RunRecord, ["id"], status=UNFINISHED)]
@@ -267,14 +303,18 @@ def _run_id(id: str) -> str:
     return RUN + id.removeprefix(CONTAINER)
 
 
-def _check(id: str, state: ContainerState | None, owner: str) -> None:
+def _check_owner(id: str, state: ContainerState | None, owner: str) -> ContainerState:
     if state is None or state.owner != owner:
         raise ApiError(
             404,
             f"The container {clip(id, 80)!r} was not found: it is unknown, or belongs to another "
             "key. Give the `container.id` of an earlier response, or none for a new container.",
         )
-    if state.expires <= time.time():
+    return state
+
+
+def _check(id: str, state: ContainerState | None, owner: str) -> None:
+    if _check_owner(id, state, owner).expires <= time.time():
         raise ApiError(
             404,
             f"The container {id} has expired. Leave out `container` to start a new one, and "

@@ -101,7 +101,7 @@ class Exchange:
                 "`container.id` of the response that asked for them.",
             )
         elif asked.catalogue.runs_code:  # now, so that a 429 is quick and costs no tokens
-            self._slot = await containers.slot()
+            self._slot = await containers.slot(asked.owner)
             self._held.callback(self._release_unused_slot)
 
     def _release_unused_slot(self) -> None:

@@ -1,16 +1,17 @@
 """The route itself: from an HTTP request to an exchange, and from that to a response."""
 
 import asyncio
-import contextlib
+from collections.abc import Awaitable
 from functools import lru_cache, partial
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from enactor._errors import JournalError, UsageError
+from enactor._errors import UsageError
 from enactor._threads import to_thread
 from enactor.agent import size_of_request
+from enactor.journal import Wish
 from enactor.models import ProviderModel, resolve_endpoint
 from enactor.serve._gateway.blocks import as_json
 from enactor.serve._gateway.catalogue import Catalogue
@@ -23,6 +24,7 @@ from enactor.serve._gateway.transcript import transcript
 from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.errors import ApiError, as_api_error
 from enactor.serve._http.limits import ServerLimits
+from enactor.serve._http.peers import Peers
 from enactor.session import Toolbox
 
 _CACHED = 64  # catalogues, and models
@@ -31,8 +33,12 @@ _Outcome = dict[str, Any] | ApiError
 
 
 class Gateway:
-    def __init__(self, server: Toolbox, capacity: Capacity, limits: ServerLimits) -> None:
-        containers = ContainerPool(server.journal, capacity, limits.live_sessions // _IDLE_SHARE)
+    def __init__(
+        self, server: Toolbox, capacity: Capacity, peers: Peers, limits: ServerLimits
+    ) -> None:
+        containers = ContainerPool(
+            server.journal, capacity, peers, limits.live_sessions // _IDLE_SHARE
+        )
         self._server, self._options = server, server.options
         self._shared = Shared(limits.idle_seconds, containers, Originals())
         self._catalogues: dict[str, Catalogue] = {}  # the least recently used first
@@ -77,9 +83,11 @@ class Gateway:
 
         return {"input_tokens": await to_thread(count)}
 
-    async def expire_idle(self) -> None:
-        with contextlib.suppress(JournalError):  # requests report it, and the next sweep retries
-            await self._shared.containers.expire()
+    async def expire_idle(self, *, searches: bool) -> None:
+        await self._shared.containers.expire(searches=searches)
+
+    def grant(self, run_id: str, wish: Wish) -> Awaitable[None] | None:
+        return self._shared.containers.grant(run_id, wish)
 
     async def close(self) -> None:
         """Paused containers stay in the journal, for the next server."""

@@ -1,41 +1,85 @@
-"""How many sandboxes may be alive at once, for sessions, runs and the gateway together."""
+"""What keys share, and how: live sessions, and requests in progress."""
 
 import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable
 
 from enactor._text import counted
 from enactor.serve._http.errors import ApiError
 
 
 class Capacity:
-    """Safe from any thread."""
+    """Half of it is reserved for the keys, in equal parts. The rest goes to whoever comes first.
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    Safe from any thread.
+    """
+
+    def __init__(
+        self,
+        most: int,
+        keys: int = 1,
+        per_key: int | None = None,
+        *,
+        noun: str = "live session",
+        setting: str = "live_sessions",
+    ) -> None:
+        self._most, self._keys, self._per_key = most, keys, per_key
+        self._noun, self._setting = noun, setting
+        self._reserve = min(max(1, most // 2 // keys), per_key or most)
         self._taken: set[Slot] = set()
-        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()  # by owner
+        self._lock = threading.RLock()
+        # Frees a slot that this owner could take, and says whether there was one to free.
+        self.make_way: Callable[[str], Awaitable[bool]] | None = None
 
     @property
     def live(self) -> int:
         return len(self._taken)
 
-    def take(self) -> "Slot":
-        """Never waits: when there is no room, it raises a 429."""
+    async def take(self, owner: str) -> "Slot":
+        """It never waits for a slot that is in use: when there is no room, it raises a 429."""
+        while True:
+            with self._lock:
+                if (cause := self._obstacle(owner, self._counts)) is None:
+                    self._taken.add(slot := Slot(self, owner))
+                    self._counts[owner] += 1
+                    return slot
+            if not (self.make_way and await self.make_way(owner)):
+                raise ApiError(429, cause, retry_after=1)
+
+    def would_free_room(self, slot: "Slot", owner: str) -> bool:
         with self._lock:
-            if len(self._taken) >= self._most:
-                raise ApiError(
-                    429,
-                    f"The server is at its limit of {counted(self._most, 'live session')}. Try "
-                    "again when one has ended, or raise `live_sessions` in [serve].",
-                    retry_after=1,
-                )
-            self._taken.add(slot := Slot(self._taken))
-            return slot
+            return self._obstacle(owner, self._counts - Counter([slot.owner])) is None
+
+    def give_back(self, slot: "Slot") -> None:
+        with self._lock:
+            if slot in self._taken:
+                self._taken.remove(slot)
+                self._counts[slot.owner] -= 1
+
+    def _obstacle(self, owner: str, counts: Counter[str]) -> str | None:
+        own, free = counts[owner], self._most - counts.total()
+        setting, whose, limit = self._setting, "This key is at its quota", own
+        if self._per_key and own >= self._per_key:
+            setting = "sessions_per_key"
+        elif not free:
+            whose, limit = "The server is at its limit", self._most
+        elif own < self._reserve or free > self._kept_back(counts):
+            return None
+        return (
+            f"{whose} of {counted(limit, self._noun)}. Try again when one has ended, or raise "
+            f"`{setting}` in [serve]."
+        )
+
+    def _kept_back(self, counts: Counter[str]) -> int:
+        used = sum(min(count, self._reserve) for count in counts.values())
+        return min(self._keys * self._reserve - used, self._most // 2)
 
 
 class Slot:
-    def __init__(self, taken: "set[Slot]") -> None:
-        self._taken = taken
+    def __init__(self, capacity: Capacity, owner: str) -> None:
+        self._capacity, self.owner = capacity, owner
 
     def release(self) -> None:
         """A second release does nothing."""
-        self._taken.discard(self)
+        self._capacity.give_back(self)

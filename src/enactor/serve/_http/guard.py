@@ -17,6 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from enactor._text import counted
 from enactor._threads import to_thread
+from enactor.serve._http.capacity import Capacity
+from enactor.serve._http.connections import admitted
 from enactor.serve._http.errors import ApiError
 from enactor.serve._http.limits import ServerLimits
 
@@ -42,6 +44,9 @@ def digest_of_header(value: str) -> bytes:
 class Keys:
     def __init__(self, keys: Iterable[str]) -> None:
         self._owners = {digest_of_key(key): _owner_id(key) for key in keys}
+
+    def __len__(self) -> int:
+        return len(self._owners)
 
     def owner(self, headers: Headers) -> str:
         """An id for the request's key, which is the same after a restart."""
@@ -177,16 +182,35 @@ _PARSED_IN_PLACE = 2**18  # bytes; a larger body would hold up other requests
 class Guard:
     """A route finds its caller in `request.state.owner`, and its body in `request.state.json`."""
 
-    def __init__(self, app: ASGIApp, keys: Keys, limits: ServerLimits) -> None:
+    def __init__(self, app: ASGIApp, keys: Keys, limits: ServerLimits, most_requests: int) -> None:
         self._app, self._keys, self._limits = app, keys, limits
         self._rate = Rate(limits.requests_per_minute)
+        self._requests = Capacity(
+            most_requests, len(keys), noun="open request", setting="connections"
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _KEYLESS:
             await self._app(scope, receive, send)
             return
+        request = Request(scope, receive)
         try:
-            body = await self._admit(Request(scope, receive))
+            request.state.owner = owner = self._keys.owner(request.headers)
+            self._rate.spend(owner, time.monotonic())
+            slot = await self._requests.take(owner)
+        except ApiError as refusal:
+            await refusal.response()(scope, receive, send)
+            return
+        try:
+            async with admitted(scope):
+                await self._pass_on(request, send)
+        finally:
+            slot.release()
+
+    async def _pass_on(self, request: Request, send: Send) -> None:
+        scope, receive = request.scope, request.receive
+        try:
+            body = await self._read(request)
         except ApiError as refusal:
             await refusal.response()(scope, receive, send)
         except ClientDisconnect:
@@ -199,9 +223,7 @@ class Guard:
 
             await self._app(scope, receive_again, send)
 
-    async def _admit(self, request: Request) -> bytes:
-        request.state.owner = self._keys.owner(request.headers)
-        self._rate.spend(request.state.owner, time.monotonic())
+    async def _read(self, request: Request) -> bytes:
         request.state.json = None
         if body := await read_body(request, self._limits.body_bytes):
             require_json_type(request)

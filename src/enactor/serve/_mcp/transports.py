@@ -20,8 +20,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from enactor import _threads
 from enactor._errors import UsageError
+from enactor.serve._http.connections import admitted
 from enactor.serve._http.guard import bearer_key, digest_of_header, digest_of_key
-from enactor.serve._http.listening import SignalFreeServer, web_config
+from enactor.serve._http.listening import SignalFreeServer
 from enactor.serve._mcp.clients import IDLE_SECONDS, ClientKey
 from enactor.serve._mcp.server import ToolServer
 
@@ -124,9 +125,7 @@ class HttpTransport:
             max_sessions=_MAX_MCP_SESSIONS,
         )
         app = partial(self._handle, server, sessions)
-        web = SignalFreeServer(
-            web_config(app, interface="asgi3", timeout_graceful_shutdown=_GRACE_SECONDS)
-        )
+        web = SignalFreeServer(app, interface="asgi3", timeout_graceful_shutdown=_GRACE_SECONDS)
         async with sessions.run():
             serving = asyncio.create_task(web.serve([self._socket]))
             serving.add_done_callback(lambda _: self.stop())
@@ -154,7 +153,8 @@ class HttpTransport:
             await refusal(scope, receive, send)
         else:
             reply = send_and_forget_session if scope["method"] == "DELETE" else send
-            await sessions.handle_request(scope, receive, reply)
+            async with admitted(scope):
+                await sessions.handle_request(scope, receive, reply)
 
     def _refusal(self, scope: Scope, headers: Headers) -> PlainTextResponse | None:
         key = bearer_key(headers)

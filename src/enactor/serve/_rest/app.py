@@ -2,17 +2,21 @@
 
 import asyncio
 import logging
+import time
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter
 
+from enactor._errors import JournalError
+from enactor._threads import to_thread
 from enactor.serve._gateway import Gateway
 from enactor.serve._gateway.params import Params, Prompt
 from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.guard import COUNT_TOKENS, MESSAGES, Guard, Keys
 from enactor.serve._http.limits import ServerLimits
+from enactor.serve._http.peers import Peers
 from enactor.serve._rest import routes, shapes
 from enactor.serve._rest.middleware import Measured, Metrics, explain_failures
 from enactor.serve._rest.runs import Runs
@@ -80,22 +84,33 @@ _log = logging.getLogger(__name__)
 class Service:
     """What the routes share, and its life from start to shutdown."""
 
-    def __init__(self, toolbox: Toolbox, limits: ServerLimits) -> None:
-        """The toolbox has the server's own tools. Its journal must be a file."""
+    def __init__(self, toolbox: Toolbox, limits: ServerLimits, keys: int) -> None:
+        """The toolbox has the server's own tools. Its journal must not be in memory."""
         self.limits, self.journal = limits, toolbox.journal
-        self.capacity = Capacity(limits.live_sessions)
-        self.sessions = Sessions(toolbox, self.capacity, limits.idle_seconds)
-        self.runs = Runs(toolbox, self.capacity)
-        self.gateway = Gateway(toolbox, self.capacity, limits)
+        self.capacity = Capacity(limits.live_sessions, keys, limits.sessions_per_key)
+        self._peers = peers = Peers(self.journal, limits.handover_seconds)
+        self.sessions = Sessions(toolbox, self.capacity, peers, limits.idle_seconds)
+        self.runs = Runs(toolbox, self.capacity, peers)
+        self.gateway = Gateway(toolbox, self.capacity, peers, limits)
 
     async def keep_expiring(self) -> None:
+        next_search, quarter = 0.0, self.limits.idle_seconds / 4
         while True:
-            await asyncio.sleep(min(1, self.limits.idle_seconds / 4))
+            await asyncio.sleep(min(1, quarter))
             try:
                 await self.sessions.expire_idle()
-                await self.gateway.expire_idle()
+                if is_due := time.monotonic() >= next_search:  # for what other workers have left
+                    next_search = time.monotonic() + quarter
+                    await to_thread(self.sessions.expire_unheld)
+                await self.gateway.expire_idle(searches=is_due)
+            except JournalError:  # requests report it, and the next sweep tries again
+                pass
             except Exception:  # or else nothing would ever expire again
                 _log.exception("An idle session could not be ended.")
+
+    async def listen_to_peers(self) -> None:
+        holders = self.sessions.grant, self.runs.grant, self.gateway.grant
+        await self._peers.listen(lambda: self.capacity.live, *holders)
 
     def interrupt(self) -> None:
         """From now on what is running is left for the next server, even if its request ends."""
@@ -108,7 +123,7 @@ class Service:
         await asyncio.gather(self.sessions.close(), self.runs.close(), self.gateway.close())
 
 
-def create_app(service: Service, keys: Keys) -> FastAPI:
+def create_app(service: Service, keys: Keys, most_requests: int) -> FastAPI:
     app = FastAPI(**_OPTIONS, docs_url=None, redoc_url=None, redirect_slashes=False)
     metrics = Metrics(service.capacity)
 
@@ -137,7 +152,7 @@ def create_app(service: Service, keys: Keys) -> FastAPI:
     _complete_document(app)
 
     # The last is the outermost.
-    app.add_middleware(Guard, keys=keys, limits=service.limits)
+    app.add_middleware(Guard, keys=keys, limits=service.limits, most_requests=most_requests)
     explain_failures(app)
     app.add_middleware(Measured, metrics=metrics)
     return app

@@ -10,8 +10,8 @@ from enactor.session import current_plan
 Kind = Literal["agent", "session"]
 _ABSENT = {
     "agent": "This key has no such run. GET /v1/runs lists those it has.",
-    "session": "This key has no such session. One ends when it is deleted, when it has been idle "
-    "for too long, and when the server stops. Create another.",
+    "session": "This key has no such session. One ends when it is deleted, and when it has been "
+    "idle for too long. Create another.",
 }
 
 

@@ -14,17 +14,15 @@ from enactor.serve._http.limits import ServerLimits
 from enactor.session import Toolbox
 
 try:
-    import uvicorn
-
+    from enactor.serve._http.connections import Connections
     from enactor.serve._http.guard import Keys
-    from enactor.serve._http.listening import SignalFreeServer, web_config
+    from enactor.serve._http.listening import BACKLOG, SignalFreeServer
     from enactor.serve._rest.app import Service, create_app
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] == "enactor":
         raise
     raise missing_extra("The server", "web", missing.name) from None
 
-_BACKLOG = 2048
 _LAST_WORDS_SECONDS = 6  # for requests that were cut short to say so
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none reuses one as it closes
 
@@ -38,7 +36,7 @@ class ListeningSocket:
         except (OSError, UnicodeError):
             raise UsageError(f"{host!r} is not a known address. Choose another --host.") from None
         try:
-            self.socket = socket.create_server(address, family=family, backlog=_BACKLOG)
+            self.socket = socket.create_server(address, family=family, backlog=BACKLOG)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise UsageError(
@@ -58,16 +56,17 @@ class RestServer(SignalFreeServer):
     """From the moment that it is made, SIGINT and SIGTERM drain it."""
 
     def __init__(self, toolbox: Toolbox, limits: ServerLimits, keys: Iterable[str]) -> None:
-        self._service = Service(toolbox, limits)
+        known, connections = Keys(keys), Connections(limits.connections, limits.stall_seconds)
+        self._service = Service(toolbox, limits, len(known))
         self._is_hurried = False
-        config: uvicorn.Config = web_config(
-            create_app(self._service, Keys(keys)),
+        self._listening: asyncio.Task[None] | None = None
+        super().__init__(
+            create_app(self._service, known, connections.most_requests),
+            connections,
             log_level="error",
             server_header=False,
-            backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
-        super().__init__(config)
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, self.handle_exit)
 
@@ -77,6 +76,7 @@ class RestServer(SignalFreeServer):
 
     async def main_loop(self) -> None:
         expiring = asyncio.create_task(self._service.keep_expiring())
+        self._listening = asyncio.create_task(self._service.listen_to_peers())
         await super().main_loop()
         expiring.cancel()
 
@@ -87,6 +87,8 @@ class RestServer(SignalFreeServer):
                 while not (draining.done() or self._is_hurried):
                     await asyncio.wait([draining], timeout=0.1)
         draining.cancel()
+        if self._listening:  # only now, since the others want its sessions while it drains
+            self._listening.cancel()
         self._service.interrupt()
         if requests := list(self.server_state.tasks):
             for request in requests:

@@ -1,5 +1,6 @@
 """What the page can ask for, and the guard that keeps other sites and users away from it."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -11,7 +12,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,6 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
 from enactor.journal import Journal, reading, revision
+from enactor.serve._http.connections import admitted
 from enactor.serve._viewer import approvals, inbox, timeline
 
 M = TypeVar("M", bound=BaseModel)
@@ -218,7 +220,12 @@ class ViewerGuard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await (self._refusal(scope) or self._app)(scope, receive, send_guarded)
+        if (refusal := self._refusal(scope)) or scope["path"] in ASSETS:
+            await (refusal or self._app)(scope, receive, send_guarded)
+            return
+        with contextlib.suppress(ClientDisconnect):  # it left, or was dropped, in mid-body
+            async with admitted(scope):
+                await self._app(scope, receive, send_guarded)
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
         headers = Headers(scope=scope)

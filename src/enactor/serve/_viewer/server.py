@@ -7,9 +7,7 @@ import socket
 from enactor._errors import UsageError, missing_extra
 
 try:
-    import uvicorn
-
-    from enactor.serve._http.listening import web_config
+    from enactor.serve._http.listening import WebServer
     from enactor.serve._viewer.app import ViewerGuard, create_app
 except ModuleNotFoundError as missing:
     if (missing.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
@@ -32,13 +30,12 @@ class Viewer:
             ) from None
         self._port: int = self._socket.getsockname()[1]
         self._token = secrets.token_urlsafe(32)
-        config = web_config(
+        self._server = WebServer(
             ViewerGuard(create_app(location), self._token, self._port),
             log_level="error",
             server_header=False,
             timeout_graceful_shutdown=2,
         )
-        self._server = uvicorn.Server(config)
 
     def url(self, run_id: str | None = None) -> str:
         """A fragment is in no request and no referrer."""
