@@ -1,6 +1,7 @@
 """A follow-up by a new agent gets the variables from their save. Model turns are scripted."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -237,6 +238,31 @@ def test_the_model_is_asked_while_the_variables_are_being_saved(journal_path, mo
         assert agent.run("Go.").status == "done"
         with reading(str(journal_path)) as journal:
             assert (order, journal.values(SaveRecord, ["state"])) == ([True], [(1,)])
+
+
+def test_a_runs_last_save_holds_up_no_other_run(monkeypatch):
+    is_awaited, may_end = threading.Event(), threading.Event()
+    stock_save, stock_wait = _executor.save, _executor.BackgroundSave.wait
+
+    def held_save(*args):
+        may_end.wait()
+        stock_save(*args)
+
+    def noted_wait(saving):
+        is_awaited.set()
+        stock_wait(saving)
+
+    monkeypatch.setattr(_executor, "save", held_save)
+    monkeypatch.setattr(_executor.BackgroundSave, "wait", noted_wait)
+    action = Reply(calls=[ToolCall.of("run_python", code="x = 1\nfinal_answer(x)")])
+    with Agent(ScriptedModel([action, "Two."]), mode="code") as agent, ThreadPoolExecutor() as pool:
+        try:
+            first = pool.submit(agent.run, "Go.")
+            assert is_awaited.wait(60)
+            assert pool.submit(agent.run, "Go too.").result(30).answer == "Two."
+        finally:
+            may_end.set()
+        assert first.result(60).answer == 1
 
 
 def test_a_bare_session_saves_only_before_code_that_may_ask(journal_path):

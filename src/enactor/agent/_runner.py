@@ -257,6 +257,7 @@ class Runner:
             answer = encode(ending.answer)
         except CannotCross:
             answer = encode(repr(ending.answer))
+        session.await_save()  # it can take seconds, in which other runs must start and be cancelled
         with self._lock:
             history = session.finish(ending.status, answer, ending.error, loop.take_unsaved())
             del self._active[session.id]

@@ -462,6 +462,10 @@ class LiveSession:
                 span.fail(report.result.status)
             return report
 
+    def await_save(self) -> None:
+        """`finish` would wait for it too, which is too long for a caller that holds a lock."""
+        self._executor.await_save()
+
     def record(self, status: RunStatus, along_with: Iterable[Record] = ()) -> None:
         """Say how the run stands, and keep its lease. `running` waits for the next commit."""
         if status != "running":
