@@ -1,5 +1,6 @@
 """A server's OAuth. The SDK gets and refreshes tokens, under a lock that processes share."""
 
+import logging
 import shlex
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -43,6 +44,9 @@ _REWORDED = {
     "pkce_not_advertised": "its authorization server does not offer PKCE with S256",
     "scope_excluded": "the server wants a scope that `oauth.scopes` does not list",
 }
+
+# Its failures reach the user as our errors. With no handler, Python would print them as well.
+logging.getLogger("mcp.client.oauth").addHandler(logging.NullHandler())
 
 
 class OAuth:
