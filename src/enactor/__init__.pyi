@@ -26,5 +26,6 @@ from .tools import Tool as Tool
 from .tools import ToolContext as ToolContext
 from .tools import ToolSearch as ToolSearch
 from .tools import mcp_tools as mcp_tools
+from .tools import openapi_tools as openapi_tools
 from .tools import tool as tool
 from .workspace import Workspace as Workspace

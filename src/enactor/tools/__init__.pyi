@@ -47,6 +47,7 @@ from ._mcp.config import ENTRY_KEYS as ENTRY_KEYS
 from ._mcp.config import ServerList as ServerList
 from ._mcp.config import expand as expand
 from ._mcp.login import Login as Login
+from ._openapi import openapi_tools as openapi_tools
 from ._overrides import Overrides as Overrides
 from ._overrides import ToolOptions as ToolOptions
 from ._overrides import labels_of as labels_of

@@ -49,11 +49,11 @@ class SchemaContract:
         if not isinstance(description, str | None):
             raise UsageError(f"its description must be text, not {type(description).__name__}.")
         self.description = description or ""
-        self.input_schema = root = _checked(input_schema, "input_schema")
+        self.input_schema = root = self._adopt(input_schema, "input_schema")
         if "object" not in (types_of(root) or ["object"]):
             raise UsageError('its input_schema must have "type": "object".')
         self.output_schema = (
-            None if output_schema is None else _checked(output_schema, "output_schema")
+            None if output_schema is None else self._adopt(output_schema, "output_schema")
         )
         self.code_schemas = (root, self.output_schema)
         parts = _parts(root)
@@ -63,6 +63,10 @@ class SchemaContract:
         self._patterns = [each for part in parts for each in part.get("patternProperties", ())]
         self._is_open = any(part.get(key, False) is not False for part in parts for key in _OPENING)
         self.accepts_extra = self._is_open or bool(self._patterns)
+
+    @staticmethod
+    def _adopt(given: object, role: str) -> Schema:
+        return _checked(given, role)
 
     def check(self, arguments: Arguments) -> tuple[Arguments, Sequence[Any], Arguments]:
         check_keys(self, arguments)
