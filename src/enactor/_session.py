@@ -33,7 +33,8 @@ class Session:
     Actions run one at a time, from any thread. Close it, or use it in a `with` block.
 
     Args:
-        tools: Functions, `Tool`s, `mcp_tools(...)` and other frameworks' tools.
+        tools: Functions, `Tool`s, `mcp_tools(...)`, `openapi_tools(...)` and other frameworks'
+            tools.
         limits: The time, memory and output that code may use.
         policy: Which calls run, ask or are denied. By default a write asks, and the rest run.
         budget: Caps on the calls of the whole session.

@@ -50,6 +50,12 @@ SOURCES = {
     "A tool list": ["tools/_mcp/connection MAX_TOOLS MAX_PAGES"],
     "A server's instructions": ["tools/_mcp/instructions MAX_CHARS MAX_CHARS_IN_ALL"],
     "A call that reports": ["gate/_running MOST_TIMEOUTS"],
+    "A specification": [
+        "tools/_openapi/document MAX_BYTES MAX_VALUES",
+        "tools/_openapi/exchange _FETCH_SECONDS",
+    ],
+    "A service's response": ["tools/_openapi/exchange MAX_RESPONSE_BYTES MAX_REDIRECTS"],
+    "A service's error": ["tools/_openapi/exchange MAX_ERROR_CHARS"],
     "An image as sent": ["guest/wire/images MAX_EDGE MAX_SENT_BYTES"],
     "An image": ["guest/wire/images MAX_FILE_BYTES MAX_PIXELS"],
     "A task's images": ["agent/_images _MAX_GIVEN _MEMORY_SHARE"],

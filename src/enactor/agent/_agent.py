@@ -41,7 +41,8 @@ class Agent:
 
     Args:
         model: `provider:name`, a Pydantic AI model, or any object that is a `Model`.
-        tools: Functions, `Tool`s, `mcp_tools(...)` and other frameworks' tools.
+        tools: Functions, `Tool`s, `mcp_tools(...)`, `openapi_tools(...)` and other frameworks'
+            tools.
         mode: How the model acts: `direct` by typed calls, `code` by Python, `hybrid` by either,
             or `auto`, in which a router chooses at each step.
         instructions: Standing orders for the model.

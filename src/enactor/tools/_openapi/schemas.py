@@ -211,8 +211,11 @@ def _plain_keywords(given: Schema) -> Schema:
 
 def _or_null(schema: Schema) -> Schema:
     if not schema.keys().isdisjoint(("$ref", "allOf", "anyOf", "not", "const")):
-        wording = {key: schema.pop(key) for key in ("description", "default") if key in schema}
-        return {"anyOf": [schema, {"type": "null"}], **wording}
+        either: Schema = {"anyOf": [schema, {"type": "null"}]}
+        for key in ("description", "default"):
+            if key in schema:
+                either[key] = schema.pop(key)
+        return either
     if "type" in schema:
         kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
         schema["type"] = [*dict.fromkeys([*kinds, "null"])]
