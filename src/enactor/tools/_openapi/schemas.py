@@ -86,8 +86,8 @@ class Schemas:
                     self._definitions[reference] = converted, used
                 definitions[name], used = self._definitions[reference]
                 pending += used
-        root = root if isinstance(root, dict) else {}
-        return root | {"$defs": definitions} if definitions else root
+        schema: Schema = root if isinstance(root, dict) else {}
+        return schema | {"$defs": definitions} if definitions else schema
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
