@@ -51,7 +51,7 @@ $(VENV)/.plain: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.quick: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,dspy,gemini,langchain,openai-agents,smolagents,web]'
+	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,dspy,gemini,langchain,openai-agents,postgres,smolagents,web]'
 	@touch $@ $(VENV)/.plain
 
 # Ray and ONNX Runtime come late to each new Python, so `make test` does without them.

@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -6,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.postgres import Server
 from tests.support.providers import PROVIDERS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -61,3 +64,31 @@ def shared():
 def without_saves(monkeypatch):
     """Variables come back by replay alone, as those of the last release's runs do."""
     monkeypatch.setattr("enactor.session._saves.MAX_SAVE_BYTES", 0)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server for slow tests."""
+    with contextlib.closing(Server()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def new_journal(request, tmp_path, monkeypatch):
+    """Runs a test on each database. Each call makes another journal the default, and names it."""
+    numbers = itertools.count()
+
+    def new_journal():
+        if request.param == "postgres":
+            location = request.getfixturevalue("postgres").new_url()
+        else:
+            location = str(tmp_path / f"state{next(numbers)}" / "journal.db")
+        monkeypatch.setenv("ENACTOR_JOURNAL", location)
+        return location
+
+    return new_journal
+
+
+@pytest.fixture
+def any_journal(new_journal):
+    return new_journal()

@@ -15,7 +15,7 @@ SQL = r"\b(SELECT .* FROM|INSERT (OR \w+ )?INTO|DELETE FROM|UPDATE \w+ SET|impor
     ("pattern", "owners"),
     [
         # The demo's ledger and the cache of embeddings are databases of their own.
-        (SQL, r"journal/_sqlite|cli/_commands/demo|tools/_search"),
+        (SQL, r"journal/_(sql|postgres)|cli/_commands/demo|tools/_search"),
         (r"RunLog\.take_over|\.run\.(status|epoch|ended) [+]?= ", r"journal/|session/"),
         (r"json\.loads\(\w*\.?run\.options", r"session/_settings"),
         (r"\._(live|runner|executor)\._", r"$^"),

@@ -41,8 +41,8 @@ class Session:
         approver: A function of a `Call` that says yes or no. Without one, a call that asks
             pauses the action.
         backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
-        journal: The file in which all is recorded, or `":memory:"`. By default it is
-            `$ENACTOR_JOURNAL`, or else one in your state folder.
+        journal: The file or `postgresql://` URL where all is recorded, or `":memory:"`.
+            By default it is `$ENACTOR_JOURNAL`, or else a file in your state folder.
         preload: Modules to import once, so that no session waits for them.
         search: How `search_tools` ranks tools.
         skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.

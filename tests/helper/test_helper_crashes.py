@@ -12,7 +12,7 @@ import pytest
 from enactor.journal import HelperReplyRecord, reading
 from tests.support.processes import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600), pytest.mark.usefixtures("any_journal")]
 
 
 class Job:
@@ -27,6 +27,8 @@ class Job:
         with subprocess.Popen(self.command, cwd=Path(__file__).parents[2]) as process:
             assert eventually(lambda: len(self.noted()) >= count, seconds=120)
             process.kill()
+        with reading(None, may_be_absent=True) as journal:  # a server notices a moment later
+            assert eventually(lambda: not journal.leases.is_any_held())
 
     def finish(self):
         return json.loads(subprocess.check_output(self.command, cwd=Path(__file__).parents[2]))

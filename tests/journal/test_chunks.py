@@ -25,7 +25,15 @@ LARGE = random.Random(0).randbytes(700_000)
 
 
 @pytest.fixture
-def journal():
+def journal(any_journal):
+    journal = open_journal()
+    yield journal
+    journal.release()
+
+
+@pytest.fixture
+def in_sqlite():
+    """For damage that only SQLite's loose types and row ids can do."""
     journal = open_journal(":memory:")
     yield journal
     journal.release()
@@ -124,7 +132,8 @@ def test_only_new_bytes_use_up_a_runs_room(journal):
 
 @pytest.mark.parametrize("form", [0, 1, 2])
 @pytest.mark.parametrize("damage", ["x'00'", "'text'", "substr(data, 1, length(data) - 1)", None])
-def test_a_damaged_copy_is_named(journal, form, damage):
+def test_a_damaged_copy_is_named(in_sqlite, form, damage):
+    journal = in_sqlite
     sha256 = kept(journal, LARGE + LARGE.hex().encode())
     one = "rowid = (SELECT min(rowid) FROM contents WHERE form = ?)"
     if damage is None and form == 2:  # a list that holds itself
@@ -215,7 +224,8 @@ def test_the_latest_results_are_whole_and_within_their_size(journal):
         "UPDATE calls SET result = substr(result, 1, length(result) - 65)",
     ],
 )
-def test_a_damaged_value_names_its_run(journal, damage):
+def test_a_damaged_value_names_its_run(in_sqlite, damage):
+    journal = in_sqlite
     log = begin(journal)
     log.save(a_call(log, encode(LARGE)))
     log.flush()

@@ -7,9 +7,9 @@ import sqlite3
 import pytest
 
 from enactor import Agent, JournalError, Session, tool
-from enactor.journal import _sqlite, _sqlite_schema
+from enactor.journal import _sqlite, _sqlite_schema, open_journal
 from enactor.journal._leases import FileLeases
-from enactor.journal._sqlite import close_idle_journals, open_journal
+from enactor.journal._sqlite import close_idle_journals
 from enactor.models import ScriptedModel
 from tests.agent.kit import Desk, as_turn, call, echo, run_script
 from tests.resume.kit import rows
@@ -141,7 +141,8 @@ def test_a_forked_child_loses_no_row_when_its_parent_closes_the_journal(journal_
     run_script("""
         import os, warnings
         from enactor.journal._log import RunLog
-        from enactor.journal._sqlite import close_idle_journals, open_journal
+        from enactor.journal import open_journal
+        from enactor.journal._sqlite import close_idle_journals
 
         def record(journal):
             RunLog.begin(journal, "session", {}).leave("done")

@@ -1,5 +1,3 @@
-import contextlib
-import sqlite3
 import stat
 
 import pytest
@@ -7,45 +5,41 @@ import pytest
 from enactor import JournalError, Policy, Session, UsageError, tool
 from enactor.guest.wire.values import decode
 from enactor.journal import ActionRecord, open_journal
-
-
-def rows(path, sql):
-    with contextlib.closing(sqlite3.connect(path)) as db, db:
-        return db.execute(sql).fetchall()
+from tests.resume.kit import rows
 
 
 def size(data: bytes) -> int:
     return len(data)
 
 
-def test_every_call_is_recorded_with_its_decision(journal_path):
+def test_every_call_is_recorded_with_its_decision(any_journal):
     tools = [size, tool(size, name="banned"), tool(size, name="store", effect="write")]
     with Session(tools, policy=Policy(deny=["banned"]), approver=lambda call: True) as session:
         session.run("size(bytes([0, 200, 255])); store(b''); banned(b'')")
         session.call("size", {})
         columns = "tool, caller, status, decision, decided_by"
-        assert rows(journal_path, f"SELECT {columns} FROM calls ORDER BY action, number") == [
+        assert rows(any_journal, f"SELECT {columns} FROM calls ORDER BY action, number") == [
             ("size", "code", "ok", "allow", "default"),
             ("store", "code", "ok", "allow", "the approver"),
             ("banned", "code", "denied", "deny", "policy (deny 'banned')"),
             ("size", "direct", "invalid", None, None),
         ]
-    first = rows(journal_path, "SELECT arguments, result FROM calls ORDER BY action, number")[0]
+    first = rows(any_journal, "SELECT arguments, result FROM calls ORDER BY action, number")[0]
     assert list(map(decode, first)) == [{"data": bytes([0, 200, 255])}, 3]
-    assert rows(journal_path, "SELECT id, status FROM runs") == [(session.id, "done")]
+    assert rows(any_journal, "SELECT id, status FROM runs") == [(session.id, "done")]
 
 
-def test_a_write_is_on_disk_before_it_runs(journal_path):
-    look = tool(lambda: rows(journal_path, "SELECT tool, status FROM calls"), name="look")
+def test_a_write_is_on_disk_before_it_runs(any_journal):
+    look = tool(lambda: rows(any_journal, "SELECT tool, status FROM calls"), name="look")
     with Session([look]) as session:
         assert session.run("look()").value == [("look", "running")]
 
 
-def test_a_write_that_cannot_be_recorded_does_not_run(journal_path):
+def test_a_write_that_cannot_be_recorded_does_not_run(any_journal):
     ran = []
     with Session([tool(lambda: ran.append(1), name="send")]) as session:
         session.run("1")
-        rows(journal_path, "DELETE FROM runs")
+        rows(any_journal, "DELETE FROM runs")
         result = session.call("send")
     assert (result.status, result.calls[0].status, ran) == ("error", "cancelled", [])
 
@@ -93,7 +87,7 @@ def test_a_place_that_cannot_hold_a_journal_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["a\0b", "a\ud800b"], ids=["NUL", "surrogate"])
-def test_any_text_is_kept(text):
+def test_any_text_is_kept(any_journal, text):
     with Session() as session:
         results = [session.run(f"raise ValueError({text!r})"), session.run(f"'{text}'")]
         assert session.call(text).calls[0].tool == text

@@ -13,14 +13,16 @@ import pytest
 
 from enactor.guest.wire.values import decode
 from tests.resume.kit import lines, python, rows, waiting
+from tests.support.processes import eventually
 from tests.support.providers import Call
 
 
 @pytest.fixture
-def crashed(execute, resume):
+def crashed(any_journal, execute, resume):
     """A run that died inside its approved write, and that call's id."""
     done = execute("pay(1)")
     assert resume(done, "--approve", "all", SIGNAL_IN_PAY="SIGKILL").status == -signal.SIGKILL
+    assert recorded_run()
     return done, done.json["pending"][0]["id"]
 
 
@@ -56,13 +58,13 @@ def test_a_terminal_is_asked_about_an_unknown_outcome(crashed):
     assert (b"outcome unknown" in shown, lines()) == (True, ["1", "1"])
 
 
-def test_ctrl_c_in_a_read_leaves_a_session_that_goes_on(execute, resume):
+def test_ctrl_c_in_a_read_leaves_a_session_that_goes_on(any_journal, execute, resume):
     done = execute("bump()\nlook(4)", SIGNAL_IN_LOOK="SIGINT")
     assert (done.status, f"enactor resume {done.json['id']}\n" in done.err) == (130, True)
     assert (resume(done).json["value"], lines()) == (40, ["bump"])
 
 
-def test_ctrl_c_in_a_write_leaves_a_run_that_asks(enactor, resume, serve):
+def test_ctrl_c_in_a_write_leaves_a_run_that_asks(any_journal, enactor, resume, serve):
     Path("enactor.toml").write_text('[policy]\nallow = ["pay"]')
     fake = serve(Call("pay", {"number": 1}), "Done.")
     done = enactor("run", "Pay.", *fake.flags, SIGNAL_IN_PAY="SIGINT")
@@ -95,20 +97,22 @@ TOOL_STEPS = 15
 @pytest.mark.parametrize(
     "kills", [5, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
 )
-def test_sigkill_at_random_moments(enactor, serve, folder, monkeypatch, kills):
+def test_sigkill_at_random_moments(enactor, serve, folder, monkeypatch, new_journal, kills):
     chance, seen = random.Random(kills), Counter()
+    if new_journal().startswith("postgresql"):
+        kills = min(kills, 20)
     while seen["kills"] < kills:
         seen["runs"] += 1
         (place := folder / str(seen["runs"])).mkdir()
         monkeypatch.chdir(place)
-        monkeypatch.setenv("ENACTOR_JOURNAL", str(place / "journal.db"))
+        new_journal()
         Path("bank.py").symlink_to(folder / "bank.py")
         Path("enactor.toml").write_text('[policy]\nallow = ["pay"]')
         fake = serve(*[lambda request: TURNS[len(request.results)]] * 100)
         finish_despite_kills(enactor, fake, chance, seen)
         assert lines()[:4] == list("0123")
         assert sorted(lines()) == list("012345678")
-        ((status, answer),) = rows("journal.db", "SELECT status, answer FROM runs")
+        ((status, answer),) = stored("SELECT status, answer FROM runs")
         assert (status, decode(answer)) == ("done", [0, 1, 2, 3, 8])
     print(dict(seen))
 
@@ -135,7 +139,7 @@ def finish_despite_kills(enactor, fake, chance, seen):
         check_effects_against_the_journal()
         if run[1] == "done":
             return
-        ((replies,),) = rows("journal.db", "SELECT count(*) FROM messages WHERE kind = 'reply'")
+        ((replies,),) = stored("SELECT count(*) FROM messages WHERE kind = 'reply'")
         command = ["resume", run[0], "--json"]
         for call in done.json["pending"] if done.status == 3 else ():
             assert call["status"] == "unknown"
@@ -144,15 +148,27 @@ def finish_despite_kills(enactor, fake, chance, seen):
             command += [f"--{decision}", call["id"]]
 
 
+def stored(sql):
+    return rows(os.environ["ENACTOR_JOURNAL"], sql)
+
+
 def recorded_run():
-    assert rows("journal.db", "PRAGMA integrity_check") == [("ok",)]
-    if rows("journal.db", "PRAGMA user_version") == [(0,)]:
-        return None
-    return next(iter(rows("journal.db", "SELECT id, status FROM runs")), None)
+    if (journal := os.environ["ENACTOR_JOURNAL"]).startswith("postgresql"):
+        # The server ends a dead client's last commit, and its leases, a moment later.
+        others = "datname = current_database() AND pid != pg_backend_pid() AND usename IS NOT NULL"
+        assert eventually(lambda: not stored(f"SELECT 1 FROM pg_stat_activity WHERE {others}"))
+        if stored("SELECT to_regclass('runs')") == [(None,)]:
+            return None
+    else:
+        Path(journal).parent.mkdir(exist_ok=True)
+        assert stored("PRAGMA integrity_check") == [("ok",)]
+        if stored("PRAGMA user_version") == [(0,)]:
+            return None
+    return next(iter(stored("SELECT id, status FROM runs")), None)
 
 
 def check_effects_against_the_journal():
-    payments = rows("journal.db", "SELECT arguments, status FROM calls WHERE tool = 'pay'")
+    payments = stored("SELECT arguments, status FROM calls WHERE tool = 'pay'")
     statuses = {str(decode(arguments)["number"]): status for arguments, status in payments}
     effects = lines()
     assert len(effects) == len(set(effects)), "a write was duplicated"

@@ -60,8 +60,8 @@ class Agent:
         approver: A function of a `Call` that says yes or no. Without one, a call that asks
             pauses the run.
         backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
-        journal: The file in which runs are recorded, or `":memory:"`. By default it is
-            `$ENACTOR_JOURNAL`, or else one in your state folder.
+        journal: The file or `postgresql://` URL where runs are recorded, or `":memory:"`.
+            By default it is `$ENACTOR_JOURNAL`, or else a file in your state folder.
         preload: Modules to import once, so that no sandbox waits for them.
         search: When tools are too many to send, and how `search_tools` ranks them.
         skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.

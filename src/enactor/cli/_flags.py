@@ -119,7 +119,7 @@ class CommonFlags:
         str | None,
         Option(
             "--journal",
-            metavar="FILE",
+            metavar="FILE|URL",
             help="Where runs are recorded. Default: $ENACTOR_JOURNAL, else your state folder.",
         ),
     ] = None
@@ -167,7 +167,9 @@ def command(*offered: type | str) -> Callable[[Command], Command]:
             flags = flags_class(**{name: each for name, each in given.items() if each is not None})
             if not takes_terminal:
                 return work(flags, **arguments)
-            return guarded(flags.as_json, lambda terminal: work(terminal, flags, **arguments))
+            return guarded(
+                flags.as_json, lambda terminal: work(terminal, _concealed(flags), **arguments)
+            )
 
         names = [*(name for name in own if name not in placed), *placed]
         parameters = [known[name].replace(kind=Parameter.KEYWORD_ONLY) for name in names]
@@ -177,6 +179,13 @@ def command(*offered: type | str) -> Callable[[Command], Command]:
         return invoke
 
     return decorate
+
+
+def _concealed(flags: Any) -> Any:
+    """So that no command can print the password of `--journal`."""
+    from enactor.journal import concealed
+
+    return dataclasses.replace(flags, journal=concealed(flags.journal))
 
 
 def _names(offered: Sequence[type | str]) -> Iterator[str]:

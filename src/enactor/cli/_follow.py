@@ -15,7 +15,7 @@ from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
 from enactor.gate import Call, Plan
-from enactor.journal import IN_MEMORY, default_path, open_journal
+from enactor.journal import IN_MEMORY, default_path, locate, open_journal
 from enactor.session import Driver, LiveSession, Result
 from enactor.tools import public_fields, to_text
 
@@ -35,12 +35,9 @@ class ResumeHint:
     @classmethod
     def of(cls, terminal: Terminal, journal: str | None, overrides: Sequence[str] = ()) -> Self:
         """Call it before any tools file runs, since that may change the working folder."""
-        default = os.path.expanduser(default_path())
-        if not journal and default != IN_MEMORY and not os.path.isabs(default):
-            journal = default
-        if journal and journal != IN_MEMORY:
-            journal = os.path.abspath(os.path.expanduser(journal))
-        return cls(terminal, journal, overrides)
+        path = locate(journal)
+        is_named = journal or path != os.path.expanduser(default_path())  # as a relative one is
+        return cls(terminal, path if is_named else None, overrides)
 
     def show(self, run_id: str, pending: Sequence[Call] = (), plan: Plan | None = None) -> None:
         if self.journal == IN_MEMORY and pending:

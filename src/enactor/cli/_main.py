@@ -23,6 +23,7 @@ COMMANDS = {
     "doctor": "Test the sandbox, and show what changed since the last run.",
     "resume": "Go on with a paused or interrupted run.",
     "runs": "List the recorded runs, count their calls, or remove old ones.",
+    "copy": "Copy a SQLite journal into a PostgreSQL database.",
     "trace": "Show a run's steps and calls, and who allowed each call.",
     "replay": "Run a run's code again, and report the first difference.",
     "changes": "List what a run created, changed and deleted in its workspace.",
@@ -104,7 +105,9 @@ def dispatch(arguments: Sequence[str]) -> int:
         message = f"{error.format_message()}\nSee `{command} --help`."
 
     def refuse(_: object) -> NoReturn:
-        raise UsageError(message)
+        from enactor.journal import without_passwords
+
+        raise UsageError(without_passwords(message))
 
     return guarded("--json" in arguments, refuse)
 

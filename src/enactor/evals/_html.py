@@ -6,7 +6,6 @@ The page is built as a tree, in which a string can only ever be text.
 import base64
 import hashlib
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -33,7 +32,7 @@ from enactor.evals._report import (
 )
 from enactor.evals._results import FAILURES, Results, TaskNote, Trial
 from enactor.evals._statistics import Comparison, Figures, by_mode, failure_of, paired_tests
-from enactor.journal import open_journal
+from enactor.journal import existing_journal
 from enactor.sandbox import shorten
 from enactor.tools import to_text
 
@@ -165,11 +164,13 @@ Piece = tuple[str, str, str]  # its label, text and style
 
 def embedded_traces(results: Results) -> dict[str, Element]:
     """By run. One that was pruned or cannot be read is left out: the report stands without it."""
-    if not results.journal or not results.trials or not os.path.isfile(results.journal):
+    if not results.journal or not results.trials:
         return {}
     try:
-        journal = open_journal(results.journal)
+        journal = existing_journal(results.journal)
     except EnactorError:
+        journal = None
+    if journal is None:
         return {}
     room = min(_MAX_TRACE, _MAX_ALL_TRACES // len(results.trials))
     traces = {}

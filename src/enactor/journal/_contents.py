@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from enactor._errors import JournalError
 from enactor.journal._chunks import Bytes, compress, cut, decompress, digest
-from enactor.journal._journal import Journal, Row
+from enactor.journal._journal import Journal, Row, despite_disconnection
 from enactor.journal._records import ContentRecord
 
 MAX_FILE_BYTES = 128 * 2**20
@@ -54,11 +54,14 @@ class Contents:
 
     def flush(self) -> None:
         if self._batch:
-            with self._journal.transaction():
-                for sha256 in self.missing(self._shared):  # pruned meanwhile
-                    self._add(sha256, self._shared[sha256], ())
-                self._journal.put(ContentRecord, [*self._batch.values()])
+            despite_disconnection(self._commit)
             self._batch, self._shared, self._batch_bytes = {}, {}, 0
+
+    def _commit(self) -> None:
+        with self._journal.transaction(scope="shared"):
+            for sha256 in self.missing(self._shared):  # pruned meanwhile
+                self._add(sha256, self._shared[sha256], ())
+            self._journal.put(ContentRecord, [*self._batch.values()])
 
     def _add(self, sha256: str, data: Bytes, sizes: tuple[int, ...]) -> None:
         pieces: list[memoryview] = []

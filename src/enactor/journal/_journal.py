@@ -1,10 +1,10 @@
 """What a journal is to the rest of Enactor. A database implements the abstract methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from enactor._errors import JournalError, UsageError
 from enactor.journal._large_values import size_of, with_values
@@ -24,6 +24,27 @@ from enactor.journal._records import (
 
 R = TypeVar("R", bound=Record)
 Row = tuple[Any, ...]
+# What a transaction changes: one run's rows; the chunks and contents that runs share too; anything.
+Scope = Literal["run", "shared", "all"]
+
+
+class Disconnected(JournalError):
+    """The connection broke. A commit that was under way may or may not have been made."""
+
+
+def despite_disconnection(commit: Callable[[], None]) -> None:
+    """For a commit that does no harm if it is made twice."""
+    try:
+        commit()
+    except Disconnected:
+        commit()
+
+
+def lost_lease(run_id: str) -> JournalError:
+    return JournalError(
+        f"This process no longer holds the run {run_id}, and another may have taken it over. "
+        f"`enactor trace {run_id}` shows how it stands, and `enactor resume` goes on with it."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +66,14 @@ class Leases(Protocol):
     """Which process drives a run. A lease dies with its holder."""
 
     def acquire(self, name: str, /) -> bool: ...
-    def release(self, name: str, /) -> None: ...
     def is_held(self, name: str, /) -> bool: ...
+    def is_any_held(self) -> bool: ...
+
+    def release(self, name: str, /) -> bool:
+        """False if it may have been lost before."""
+
+    def fence(self, name: str, /, *, is_holder: bool) -> None:
+        """Inside a transaction that writes the run. Raises if that must not commit."""
 
 
 class Journal(ABC):
@@ -57,7 +84,7 @@ class Journal(ABC):
     Every failure is a `JournalError`.
     """
 
-    path: str
+    path: str  # for a database, its `DatabaseUrl`
     leases: Leases
 
     @abstractmethod
@@ -85,8 +112,13 @@ class Journal(ABC):
         """Calls of a tool that succeeded of late, in any run. It may look only so far back."""
 
     @abstractmethod
-    def transaction(self, *, durable: bool = False) -> AbstractContextManager[object]:
-        """It excludes other writers. Any commit survives the process; a durable one, a blackout."""
+    def transaction(
+        self, *, durable: bool = False, scope: Scope = "all"
+    ) -> AbstractContextManager[object]:
+        """Any commit survives the process; a durable one, a blackout.
+
+        The scope `all` excludes every other writer, and `shared` at least those of its own kind.
+        """
 
     @abstractmethod
     def put(self, kind: type[Stored], rows: Sequence[Row]) -> None:

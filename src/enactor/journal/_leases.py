@@ -26,25 +26,37 @@ class FileLeases:
             self._held.add(run)
             return True
 
-    def release(self, run: str) -> None:
+    def release(self, run: str) -> bool:
         with self._lock:
             if run in self._held:
                 self._held.remove(run)
                 self._set(run, locked=False)
+        return True
+
+    def fence(self, run: str, *, is_holder: bool) -> None:
+        """A process cannot lose a file's lock."""
 
     def is_held(self, run: str) -> bool:
         """Asks without taking the lease, so it never makes a resume fail."""
         with self._lock:
-            if run in self._held or self._fd is None:
-                return run in self._held
-            if sys.platform == "win32":
-                return True  # there is no way to ask
-            os.lseek(self._fd, _offset(run), os.SEEK_SET)
-            try:
-                os.lockf(self._fd, os.F_TEST, 1)
-            except (BlockingIOError, PermissionError):
-                return True
+            return run in self._held or self._is_locked(_offset(run), 1)
+
+    def is_any_held(self) -> bool:
+        with self._lock:
+            return bool(self._held) or (sys.platform != "win32" and self._is_locked(0, 0))
+
+    def _is_locked(self, offset: int, length: int) -> bool:
+        """By another process. A length of 0 has no end."""
+        if self._fd is None:
             return False
+        if sys.platform == "win32":
+            return True  # there is no way to ask
+        os.lseek(self._fd, offset, os.SEEK_SET)
+        try:
+            os.lockf(self._fd, os.F_TEST, length)
+        except (BlockingIOError, PermissionError):
+            return True
+        return False
 
     def close(self) -> None:
         with self._lock:

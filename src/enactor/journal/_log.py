@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 
 from enactor import _threads
 from enactor._errors import JournalError, UsageError
-from enactor.journal._journal import Journal, columns
+from enactor.journal._journal import Journal, columns, despite_disconnection, lost_lease
 from enactor.journal._large_values import HUGE_BYTES, Outgoing, has_large_values
 from enactor.journal._records import UNFINISHED, CallRecord, Record, RunRecord, RunStatus
 
@@ -48,6 +48,8 @@ class RunLog:
         self._buffer_lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._stored_epoch: int | None = None  # None until the run's row is in the file
+        self._sent_epochs: set[int] = set()  # of this lease's commits that may have been made
+        self._has_lost_lease = False
 
     @classmethod
     def begin(
@@ -100,6 +102,7 @@ class RunLog:
         """Take back the lease of a run that this log left paused, if nobody has resumed it."""
         if self.journal.leases.acquire(self.run.id):
             self.holds_lease = True
+            self._has_lost_lease &= bool(self._buffer)  # those rows may be out of date
             try:
                 self.flush()
                 if self.journal.run(self.run.id).epoch == self.run.epoch:
@@ -165,7 +168,8 @@ class RunLog:
     def release(self) -> None:
         if self.holds_lease:
             self.holds_lease = False
-            self.journal.leases.release(self.run.id)
+            self._sent_epochs.clear()
+            self._has_lost_lease |= not self.journal.leases.release(self.run.id)
 
     def save(self, record: Record, *, durable: bool = False, size: int = 0) -> None:
         """Buffer the record as it is now. `size` is that of any large values in it."""
@@ -205,7 +209,7 @@ class RunLog:
                 self._buffer, self._must_sync, self._bytes = {}, False, 0
             try:
                 if rows:
-                    self._commit(rows, durable)
+                    despite_disconnection(lambda: self._commit(rows, durable))
             except BaseException:
                 with self._buffer_lock:
                     self._buffer = rows | self._buffer
@@ -224,17 +228,23 @@ class RunLog:
         for key, row in rows.items():
             tables.setdefault(key[0], []).append(row)
         large = Outgoing(self.journal, self.run.id, tables) if has_large_values(tables) else None
-        with self.journal.transaction(durable=durable):
+        with self.journal.transaction(durable=durable, scope="shared" if large else "run"):
+            if self._has_lost_lease:
+                raise lost_lease(self.run.id)
+            self.journal.leases.fence(self.run.id, is_holder=self.holds_lease)
             if self._stored_epoch is not None:
                 # The fence behind the lease, for a file system whose locks do not hold.
                 stored = self.journal.select(RunRecord, ["epoch"], id=self.run.id)
-                if stored != [(self._stored_epoch,)]:
+                if not stored or stored[0][0] not in (self._stored_epoch, *self._sent_epochs):
                     raise JournalError(f"Another process took over or removed run {self.run.id}.")
             if large:
                 large.write()
             for kind, batch in tables.items():
                 self.journal.put(kind, batch)
+            if RunRecord in tables and self.holds_lease:
+                self._sent_epochs.add(self.run.epoch)
         if RunRecord in tables:
+            self._sent_epochs.clear()
             self._stored_epoch = self.run.epoch
 
 

@@ -1,10 +1,8 @@
 """The runs in a journal: finding them, how they stand, reading one back, and removing old ones."""
 
-import contextlib
 import json
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
@@ -26,26 +24,10 @@ from enactor.journal._records import (
     RunRecord,
     RunStatus,
 )
-from enactor.journal._sqlite import IN_MEMORY, default_path, open_journal
 
 Standing = RunStatus | Literal["interrupted"]
 _ID_PREFIX = "run_"
 _NAMED_MATCHES = 5
-
-
-@contextlib.contextmanager
-def reading(location: str | None, *, may_be_absent: bool = False) -> Iterator[Journal]:
-    """A journal that is never created. With `may_be_absent`, a missing default one is empty."""
-    path = os.path.expanduser(location or default_path())
-    if path != IN_MEMORY and not (os.path.isfile(path) and os.path.getsize(path)):
-        if location or not may_be_absent:
-            raise UsageError(f"There is no journal at {path}. Name the right one with --journal.")
-        path = IN_MEMORY
-    journal = open_journal(path)
-    try:
-        yield journal
-    finally:
-        journal.release()
 
 
 # One run

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -10,22 +9,18 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
 
 from enactor._errors import JournalError, UsageError
-from enactor._state_folder import state_folder as state_folder
-from enactor.journal._journal import AtLeast, Below, Journal, Not, Row, columns
+from enactor.journal._journal import Row, Scope, columns
 from enactor.journal._leases import FileLeases
-from enactor.journal._records import CallRecord, Stored
+from enactor.journal._location import IN_MEMORY
+from enactor.journal._records import Stored
+from enactor.journal._sql import SqlJournal, as_read
 from enactor.journal._sqlite_schema import as_stored, is_current, migrate
 
-Location = str | os.PathLike[str] | None
-
-IN_MEMORY = ":memory:"
 BUSY_SECONDS = 10.0
-_RECENT_CALLS = 20_000  # calls have no index by tool, so this bounds the work of a search
-_OPERATORS = {Not: "IS NOT", AtLeast: ">=", Below: "<"}
+_BATCH_ROWS = 64  # a chunk may have a megabyte
 _REMEDIES = {
     "SQLITE_BUSY": "Another program holds it locked; end that program, or try again.",
     "SQLITE_FULL": "Free some disk space, or remove old runs with `enactor runs --prune`.",
@@ -35,9 +30,10 @@ _REMEDIES = {
 }
 
 
-class SqliteJournal(Journal):
+class SqliteJournal(SqlJournal):
     """One connection for a whole process."""
 
+    DIFFERS = "IS NOT"
     leases: FileLeases
 
     def __init__(self, path: str) -> None:
@@ -76,7 +72,9 @@ class SqliteJournal(Journal):
             yield
 
     @contextlib.contextmanager
-    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(
+        self, *, durable: bool = False, scope: Scope = "all"
+    ) -> Iterator[sqlite3.Connection]:
         with self._lock, self._explained("write"):
             db = self._db
             if durable:
@@ -98,38 +96,16 @@ class SqliteJournal(Journal):
         except UnicodeEncodeError:
             self._db.executemany(insert, [tuple(map(as_stored, row)) for row in rows])
 
-    def delete(self, kind: type[Stored], /, **where: object) -> None:
-        condition, parameters = _condition(where)
-        self.query(f"DELETE FROM {kind.TABLE} WHERE {condition}", *parameters)
+    def batches(self, kind: type[Stored]) -> Iterator[list[Row]]:
+        """Every row of a table, a few at a time."""
+        names = columns(kind)
+        with self._lock, self._explained("read"):
+            cursor = self._db.execute(f"SELECT {', '.join(names)} FROM {kind.TABLE}")
+            while rows := cursor.fetchmany(_BATCH_ROWS):
+                yield as_read(kind, names, rows)
 
-    def select(
-        self,
-        kind: type[Stored],
-        names: Sequence[str],
-        /,
-        *,
-        order: Sequence[str] = (),
-        limit: int | None = None,
-        **where: object,
-    ) -> list[Row]:
-        condition, parameters = _condition(where)
-        keys = order or columns(kind)[: kind.KEY_COLUMNS]
-        ordering = ", ".join(f"{key[1:]} DESC" if key[0] == "-" else key for key in keys)
-        rest = f"WHERE {condition} ORDER BY {ordering} LIMIT ?"
-        most = -1 if limit is None else min(limit, 2**62)
-        return self._select(kind, names, rest, *parameters, most)
-
-    def count(self, kind: type[Stored], /, *by: str, **where: object) -> dict[Row, int]:
-        condition, parameters = _condition(where)
-        rest = f"WHERE {condition}" + (f" GROUP BY {', '.join(by)}" if by else "")
-        rows = self._select(kind, [*by, "count(*)"], rest, *parameters)
-        return {row[:-1]: row[-1] for row in rows}
-
-    def select_results(self, tool: str, limit: int, max_bytes: int) -> list[Row]:
-        rest = f"""
-            WHERE rowid > (SELECT max(rowid) FROM calls) - {_RECENT_CALLS}
-            AND tool = ? AND status = 'ok' AND length(result) <= ? ORDER BY rowid DESC LIMIT ?"""
-        return self._select(CallRecord, columns(CallRecord), rest, tool, max_bytes, limit)
+    def _among(self, values: Sequence[object]) -> tuple[str, object]:
+        return "IN (SELECT value FROM json_each(?))", json.dumps(values)
 
     def revision(self) -> str:
         changes = self.query("SELECT data_version, total_changes() FROM pragma_data_version")[0]
@@ -147,21 +123,6 @@ class SqliteJournal(Journal):
     def query(self, sql: str, *parameters: object) -> list[Row]:
         with self._lock, self._explained("read"):
             return self._db.execute(sql, [as_stored(value) for value in parameters]).fetchall()
-
-    def _select(
-        self, kind: type[Stored], names: Sequence[str], rest: str, *parameters: object
-    ) -> list[Row]:
-        rows = self.query(f"SELECT {', '.join(names)} FROM {kind.TABLE} {rest}", *parameters)
-        binary = _binary_columns(cast(type, kind))
-        return [
-            tuple(
-                value.decode(errors="surrogatepass")
-                if type(value) is bytes and name not in binary
-                else value
-                for name, value in zip(names, row, strict=True)
-            )
-            for row in rows
-        ]
 
     def release(self) -> None:
         """The last journal used stays open, since opening and closing cost more than a session."""
@@ -223,29 +184,10 @@ def _primary_code(error: Exception) -> str:
     return "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
 
 
-def _condition(where: Mapping[str, Any]) -> tuple[str, list[object]]:
-    tests, parameters = ["1"], []
-    for name, wanted in where.items():
-        operator = _OPERATORS.get(type(wanted))
-        value = wanted.value if operator else wanted
-        if isinstance(value, list | tuple):
-            tests.append(f"{name} {'NOT ' if operator else ''}IN (SELECT value FROM json_each(?))")
-            value = json.dumps(value)
-        else:
-            tests.append(f"{name} {operator or ('IS' if value is None else '=')} ?")
-        parameters.append(value)
-    return " AND ".join(tests), parameters
-
-
 @functools.cache
 def _insert(table: str, names: tuple[str, ...]) -> str:
     marks = ", ".join("?" * len(names))
     return f"INSERT OR REPLACE INTO {table} ({', '.join(names)}) VALUES ({marks})"
-
-
-@functools.cache
-def _binary_columns(kind: Any) -> frozenset[str]:
-    return frozenset(f.name for f in dataclasses.fields(kind) if f.type in (bytes, bytes | None))
 
 
 def _create_private(path: str) -> None:
@@ -264,26 +206,18 @@ def _identify(path: str) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def default_path() -> str:
-    return os.environ.get("ENACTOR_JOURNAL") or os.path.join(state_folder(), "journal.db")
-
-
 _open: dict[str, SqliteJournal] = {}
 _open_lock = threading.Lock()
 _on_disk: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 _forking = threading.local()
 
 
-def open_journal(location: Location = None) -> Journal:
-    """The journal at `location`, or the default one. Call its `release` when done."""
-    if not isinstance(location, str | os.PathLike | None) or "\0" in str(location):
-        raise UsageError(f'`journal` must be the path of a file, or ":memory:", not {location!r}.')
-    path = os.fspath(location or default_path())
+def open_file(path: str) -> SqliteJournal:
     with _open_lock:
         if path == IN_MEMORY:
             journal = SqliteJournal(path)
         else:
-            path = os.path.realpath(os.path.expanduser(path))
+            path = os.path.realpath(path)
             known = _open.get(path)
             if known and known.identity != _identify(path):  # the file was removed or replaced
                 del _open[path]
@@ -292,6 +226,39 @@ def open_journal(location: Location = None) -> Journal:
             journal = _open[path] = _open.get(path) or SqliteJournal(path)
         journal.users += 1
         return journal
+
+
+@contextlib.contextmanager
+def snapshot(path: str) -> Iterator[SqliteJournal]:
+    """A private copy in today's format, so that the file itself is not upgraded."""
+    import tempfile
+
+    path = os.path.realpath(path)
+    with contextlib.ExitStack() as cleanup:
+        try:
+            copy = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "journal.db")
+            with (
+                contextlib.closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as source,
+                contextlib.closing(sqlite3.connect(copy)) as target,
+            ):
+                is_current(source, path)  # refuses what is no journal of ours
+                source.backup(target)
+            if _is_in_use(path):
+                raise UsageError(f"A run in {path} is still going. Let it end, or stop it, first.")
+        except (sqlite3.Error, OSError) as error:
+            remedy = _REMEDIES.get(_primary_code(error), "Check the file, and room in TMPDIR.")
+            raise JournalError(f"Cannot copy the journal {path}: {error}. {remedy}") from None
+        yield cleanup.enter_context(contextlib.closing(SqliteJournal(copy)))
+
+
+def _is_in_use(path: str) -> bool:
+    with _open_lock:
+        if known := _open.get(path):  # to close another descriptor would drop its locks
+            return known.leases.is_any_held()
+        if not os.path.exists(f"{path}-leases"):
+            return False
+        with contextlib.closing(FileLeases(f"{path}-leases")) as leases:
+            return leases.is_any_held()
 
 
 @atexit.register

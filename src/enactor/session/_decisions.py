@@ -63,7 +63,7 @@ class Decisions:
             object.__setattr__(self, "deny", _ids(self.deny))
 
 
-def keep(log: RunLog) -> Callable[[], None]:
+def keep(log: RunLog) -> Callable[[], object]:
     """Take a second lease, which lasts through pauses. Returns what releases it."""
     leases, name = log.journal.leases, _KEPT.format(log.run.id)
     leases.acquire(name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args
 from enactor import workspace as workspaces
 from enactor._errors import UsageError
 from enactor.gate import Approver, Budget, Policy
-from enactor.journal import Location
+from enactor.journal import Location, concealed
 from enactor.sandbox import Backend, Limits, module_names, resolve_backend
 from enactor.tools import ToolSearch
 
@@ -68,6 +68,7 @@ class Options:
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "journal", concealed(self.journal))
         self._check_acting()
         metadata_as_json(self.metadata)
         for name, kind in _CLASSES.items():

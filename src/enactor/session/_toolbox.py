@@ -14,7 +14,7 @@ from enactor._errors import UsageError
 from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
 from enactor.guest.wire.skills import READ, RUN
 from enactor.guest.wire.tables import for_libraries, holds_table, installed
-from enactor.journal import IN_MEMORY, Journal, open_journal
+from enactor.journal import IN_MEMORY, DatabaseUrl, Journal, open_journal
 from enactor.sandbox import (
     NOTHING,
     Access,
@@ -228,7 +228,8 @@ class Toolbox:
         if copy:
             access = dataclasses.replace(access, copy=copy.path, copying=copy.stand_ins.seconds)
         backend, limits = options.backend, options.limits
-        sandbox = open_sandbox(backend, limits, options.preload, access, journal.path)
+        file = "" if isinstance(journal.path, DatabaseUrl) else journal.path
+        sandbox = open_sandbox(backend, limits, options.preload, access, file)
         self._readable = sandbox.config.get("tables", ())
         return sandbox
 

@@ -35,7 +35,7 @@ _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)\b"
 _MAX_CHARS = 200
 _MAX_CAUSE_CHARS = 1000
 # These could have uv build a package, or have its Python import one.
-_WITHHELD = ("PYTHON", "UV_NO_BINARY", "UV_WORKING_DIR", "UV_PROJECT")
+_WITHHELD = ("PYTHON", "UV_NO_BINARY", "UV_WORKING_DIR", "UV_PROJECT", "ENACTOR_", "PGPASS")
 
 
 class PackageCache:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from enactor._errors import JournalError, UsageError
-from enactor.journal import IN_MEMORY, Location, default_path
+from enactor.journal import Location, profiles_folder
 from enactor.models import ProviderModel, resolve_model, without_secrets
 
 _VERSION = 1
@@ -96,11 +96,10 @@ def _identity(model: str, base_url: str | None) -> tuple[str, str]:
 
 
 def _path(name: str, address: str, journal: Location) -> Path | None:
-    location = os.fspath(journal or default_path())
-    if location == IN_MEMORY:
+    if (folder := profiles_folder(journal)) is None:
         return None
     key = hashlib.sha256(json.dumps([name, address]).encode()).hexdigest()[:16]
-    return Path(f"{os.path.realpath(os.path.expanduser(location))}-profiles", f"{key}.json")
+    return Path(folder, f"{key}.json")
 
 
 def _write_atomically(path: Path, text: str) -> None:

@@ -88,7 +88,9 @@ def _open_toolbox(
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
     if journal.path == IN_MEMORY:
-        raise UsageError("The server keeps owners and paused runs in its journal. Name a file.")
+        raise UsageError(
+            "The server keeps owners and paused runs in its journal. Name a file or a database."
+        )
     toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()

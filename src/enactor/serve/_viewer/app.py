@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import secrets
 import threading
 from importlib.resources import files
@@ -19,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
-from enactor.journal import Journal, reading, revision
+from enactor.journal import Journal, locate, reading, revision
 from enactor.serve._http.connections import admitted
 from enactor.serve._viewer import approvals, inbox, timeline
 
@@ -71,7 +70,7 @@ class _Decision(BaseModel):
 
 
 def create_app(location: str | None) -> Starlette:
-    api = _Api(location and os.path.abspath(os.path.expanduser(location)))
+    api = _Api(location and locate(location))
     routes = [
         *(Route(path, _asset) for path in ASSETS),
         Route("/api/state", api.state),

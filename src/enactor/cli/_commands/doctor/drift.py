@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
 from enactor.cli._commands.doctor.checks import Subject
-from enactor.journal import Not, RunRecord, default_path, open_journal
+from enactor.journal import Not, RunRecord, existing_journal
 from enactor.session import Options, RunSpec
 
 Strength = Literal["hard", "soft"]
@@ -125,11 +124,9 @@ def spell(value: object) -> str:
 
 
 def _latest_runs(location: str | None) -> list[RunRecord]:
-    path = os.path.expanduser(location or default_path())
-    if not os.path.exists(path):  # opening it would create it
+    if (journal := existing_journal(location)) is None:
         return []
     with contextlib.ExitStack() as cleanup:
-        journal = open_journal(path)
         cleanup.callback(journal.release)
         return journal.find(RunRecord, sandbox=Not(None), order=["-started"], limit=2)
 

@@ -33,7 +33,7 @@ from enactor.evals import (
     open_suite,
     wants_workspace,
 )
-from enactor.journal import IN_MEMORY, open_journal, state_folder
+from enactor.journal import IN_MEMORY, DatabaseUrl, open_journal, state_folder
 from enactor.models import resolve_endpoint, storable_settings
 from enactor.sandbox import refuse_if_private
 from enactor.session import Mode, Options
@@ -285,5 +285,6 @@ def _result_path(flags: EvalFlags, blank: Results, fingerprint: str) -> Path:
     out = flags.out
     if out and not out.is_dir() and (out.suffix or out.exists()):
         return out
-    home = Path(blank.journal).parent if blank.journal else Path(state_folder()).expanduser()
+    file = None if isinstance(blank.journal, DatabaseUrl) else blank.journal
+    home = Path(file).parent if file else Path(state_folder()).expanduser()
     return (out or home / "evals") / f"{Path(flags.suite).stem}-{fingerprint[:8]}.jsonl"
