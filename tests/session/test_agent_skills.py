@@ -6,6 +6,7 @@ import re
 import pytest
 
 from enactor import Agent, Policy, Session, ToolSearch, UsageError, Workspace, tool
+from enactor.agent import describe
 from enactor.models import ScriptedModel
 from enactor.session import Options, Toolbox
 from enactor.session._builtins.skill_format import SkillFile, parse_skill_file
@@ -210,6 +211,10 @@ def test_a_description_cannot_leave_the_list(folder):
     assert "&lt;/skills&gt;" in lines[1]
 
 
+def test_integrations_are_told_of_them(folder):
+    assert f"- tax: {ABOUT}" in describe(toolbox_of(folder), functions="")
+
+
 def test_monty_reads_skills(folder):
     with Session(skills=folder, backend="monty") as session:
         assert value(session, "read_skill('tax')").startswith(BODY)
@@ -235,6 +240,7 @@ def test_saved_functions_live_beside_them(folder):
         ("---\nname: bad\n", "no closing line"),
         ("---\nname: bad\ndescription: 'open\n---", "not valid YAML: .* on line 3"),
         ("---\nname: bad\ndescription: a\n  license: b\n---", "not valid YAML: .* on line 4"),
+        ("---\nname: bad\ndescription:\xa0a\n---", "no-break"),
         ("---\n- bad\n---", "lines of key: value"),
         ("---\ndescription: a\n---", "has no name"),
         ("---\nname: Bad\ndescription: a\n---", "lower-case"),

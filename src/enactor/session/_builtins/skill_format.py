@@ -102,6 +102,8 @@ def _compose(front: str) -> yaml.Node | None:
         mark = error.context_mark if "scanning" in (error.context or "") else None
         mark = mark or error.problem_mark
         cause = f"{error.problem}, on line {mark.line + 1}" if mark else str(error.problem)
+        if "\xa0" in front:
+            cause += ". Retype its spaces: some are no-break ones"
     except (yaml.YAMLError, ValueError, OverflowError):
         cause = "it has a character or an escape that YAML forbids"
     except RecursionError:
