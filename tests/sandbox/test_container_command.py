@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from enactor import Container, Limits, SandboxError, UsageError
 from enactor.guest.container.cell import cgroup_caps
+from enactor.sandbox import open_sandbox
 from enactor.sandbox._container.engine import DEFAULT_IMAGE, Engine, run_command
 from enactor.sandbox._container.launch import open_container
 
@@ -111,11 +112,13 @@ def test_a_refusal_gives_the_remedy(install, script, remedy):
 
 
 @pytest.mark.usefixtures("install")
-@pytest.mark.parametrize(("platform", "remedy"), [("linux", "Install Podman"), ("darwin", "monty")])
-def test_no_engine_or_no_linux(monkeypatch, platform, remedy):
+@pytest.mark.parametrize(
+    ("platform", "remedy"), [("linux", "Install Podman"), ("darwin", "Docker"), ("win32", "WSL 2")]
+)
+def test_no_engine_or_windows(monkeypatch, platform, remedy):
     monkeypatch.setattr(sys, "platform", platform)
     with pytest.raises(SandboxError, match=remedy):
-        open_container(Container(), Limits(), ())
+        open_sandbox(Container(), Limits(), ())
 
 
 @pytest.mark.parametrize(

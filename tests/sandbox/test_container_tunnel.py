@@ -61,7 +61,7 @@ def test_the_window_closes_until_packets_are_released():
     assert near.has_room
 
 
-@pytest.mark.parametrize("header", [(MAX_DATA + 1, 4, 0), (0, 6, 0), (0, 0, 1)])
+@pytest.mark.parametrize("header", [(MAX_DATA + 1, 4, 0), (0, max(Stream) + 1, 0), (0, 0, 1)])
 def test_a_bad_header_is_refused_before_its_data(header):
     with pytest.raises(Malformed):
         Tunnel().feed(struct.pack("<IBI", *header))

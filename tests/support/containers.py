@@ -16,6 +16,7 @@ from enactor import Container
 
 _PYTHON = "/usr/bin/python3"
 _PROGRAMS = ("sh", "cat", "echo", "sleep", "ls", "true")
+_FOR_WORKSPACES = ("cp", "env", "git", "grep", "mkdir", "mv", "rm")
 # Podman's own defaults are above what root may set on a machine without CAP_SYS_RESOURCE, and
 # crun refuses hybrid cgroups.
 _SETTINGS = Path(__file__).with_name("containers.conf")
@@ -27,6 +28,13 @@ def container_backend() -> Container:
     assert shutil.which("podman"), "These tests need Podman: apt-get install podman runc python3"
     os.environ.setdefault("CONTAINERS_CONF", str(_SETTINGS))
     return Container(engine="podman", image=build_image(_python_files()))
+
+
+@functools.cache
+def workspace_backend() -> Container:
+    """The same, with git and the usual programs."""
+    container_backend()
+    return Container(engine="podman", image=build_image(_python_files(*_FOR_WORKSPACES)))
 
 
 def podman(*arguments, check=True):
@@ -51,9 +59,9 @@ def build_image(files, *changes):
     return tag
 
 
-def _python_files():
+def _python_files(*more):
     library = _output(_PYTHON, "-c", "import os; print(os.path.dirname(os.__file__))").strip()
-    programs = [_PYTHON, "/bin/sh", *(f"/usr/bin/{name}" for name in _PROGRAMS)]
+    programs = [_PYTHON, "/bin/sh", *(f"/usr/bin/{name}" for name in (*_PROGRAMS, *more))]
     linked = _output("ldd", *programs, *glob.glob(f"{library}/lib-dynload/*.so"))
     shared = set(re.findall(r"(/\S+) \(0x", linked))
     shared |= {*glob.glob("/lib/*/libgcc_s.so.1"), *glob.glob("/usr/share/zoneinfo")}

@@ -145,6 +145,5 @@ def test_folders_that_cannot_be_a_workspace(work, folder, tmp_path, monkeypatch)
     monkeypatch.setattr(sys, "path", [*sys.path, str(folder / "link" / "lib")])
     with pytest.raises(UsageError, match="link, a place that the host imports from"):
         work()
-    for backend in ("monty", "container"):
-        with pytest.raises(UsageError, match="needs the native backend"):
-            Session(workspace=folder, backend=backend)
+    with pytest.raises(UsageError, match="needs the native backend or a container"):
+        Session(workspace=folder, backend="monty")

@@ -24,6 +24,8 @@ _BLOCK = 4096
 _SLACK = 16 * _BLOCK  # in a full workspace, so that tidying up has room
 _RECOUNT_SECONDS = 1.0
 
+_own_counts: list[int] = []
+
 
 def walk(top: str, closed: list[str]) -> Iterator[tuple[str, os.stat_result]]:
     """Every entry beneath `top`. Folders that cannot be read are added to `closed`."""
@@ -203,11 +205,21 @@ def _size_of(path: str) -> int:
         return 0
 
 
+def hold_own_counts() -> list[int]:
+    """For a supervisor that is about to close its part of /proc, to itself too. Keep them open."""
+    with contextlib.suppress(OSError):
+        _own_counts.append(os.open("/proc/self/io", os.O_RDONLY))
+    return _own_counts
+
+
 def _bytes_written() -> float:
     """By the session's processes, dead ones included, to files and pipes alike."""
     total = 0
     for pid in (os.getpid(), *(process.pid for process in process_tree.descendants())):
-        lines = process_tree.read(f"/proc/{pid}/io").splitlines()
+        if _own_counts and pid == os.getpid():
+            lines = os.pread(_own_counts[0], 4096, 0).splitlines()
+        else:
+            lines = process_tree.read(f"/proc/{pid}/io").splitlines()
         counts = [int(n.split()[1]) for n in lines if n.startswith((b"wchar:", b"write_bytes:"))]
         if not counts and pid == os.getpid():
             return math.inf  # this kernel does not count

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from .caller import Place, failure, folder_path, pinned
-from .wire.protection import Protection, git_commands, read_git_config, read_only
+from .wire.protection import Protection, folded, git_commands, read_git_config, read_only
 
 _PUBLIC_IN_PROC = ("stat", "statm", "status", "cmdline", "comm")
 _MAX_DRAFTS = 16
@@ -123,7 +123,7 @@ class FileGuard:
             if name:
                 arrival = name + path[len(old) :]
                 self._check_name(arrival, stat.S_IFMT(inner.st_mode))
-                is_named = os.path.basename(arrival).casefold() == ".git"
+                is_named = folded(os.path.basename(arrival)) == ".git"
                 is_folder = stat.S_ISDIR(inner.st_mode)
                 if is_folder and (is_named or source.is_repository(path[len(old) + 1 :])):
                     self._adopt(path, arrival)

@@ -1,7 +1,9 @@
 from ._backends import Backend as Backend
+from ._backends import container_image as container_image
 from ._backends import open_sandbox as open_sandbox
 from ._backends import refuse_if_readable as refuse_if_readable
 from ._backends import resolve_backend as resolve_backend
+from ._container.image import Image as Image
 from ._container.options import Container as Container
 from ._contract import NOTHING as NOTHING
 from ._contract import Access as Access

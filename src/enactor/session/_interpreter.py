@@ -150,7 +150,8 @@ class Interpreter:
         if self.copy is None:
             if self._sandbox:
                 self.discard_sandbox()
-            self.copy = PrivateCopy(journal, access.folder, access.expose)
+            is_near = self.toolbox.shares_kernel
+            self.copy = PrivateCopy(journal, access.folder, access.expose, shares_kernel=is_near)
         self.copy.stage(action)
 
     def reset(self) -> None:

@@ -19,6 +19,7 @@ from enactor.sandbox import (
     NOTHING,
     Access,
     Sandbox,
+    container_image,
     open_sandbox,
     preloaded_modules,
     refuse_if_readable,
@@ -91,6 +92,7 @@ class Toolbox:
         self._skill_warnings: list[str] = []
         self.packages: Packages | None = None
         self.access = NOTHING
+        self.shares_kernel = True  # with its sandboxes: they are in no virtual machine
         self._readable: Sequence[str] | None = None  # the libraries of tables in its sandboxes
         self.predefined: list[str] = []  # names in code that only some options bring
         self._builtins = [self.finder.tool, *self._skill_tools(), *self._workspace_tools()]
@@ -225,6 +227,8 @@ class Toolbox:
         refuse_if_readable(options.backend, options.preload, "journal", journal.path)
         if packages:  # preloaded modules are what make a fork slow
             access = packages.open(access, wants_spare=bool(options.preload))
+        elif self.packages and self.packages.pins:  # they may bring libraries of tables
+            access = dataclasses.replace(access, packages=(self.packages.listed_folder(),))
         if copy:
             access = dataclasses.replace(access, copy=copy.path, copying=copy.stand_ins.seconds)
         backend, limits = options.backend, options.limits
@@ -276,14 +280,16 @@ class Toolbox:
             egress=tuple(workspace.egress),
         )
         self.predefined.append("run_shell")
-        if str(options.backend).startswith("native"):
+        if options.backend != "monty":
             from enactor.session._builtins.packages import Packages
 
-            self.packages = Packages(workspace, partial(preloaded_modules, options.preload))
+            image = container_image(options.backend, options.preload)
+            self.shares_kernel = image is None or image.shares_kernel
+            self.packages = Packages(workspace, partial(preloaded_modules, options.preload), image)
             tools.append(self.packages.tool)
             self.predefined.append(self.packages.tool.name)
         elif workspace.packages:
-            raise UsageError("`packages` needs the native backend. A container has its image's.")
+            raise UsageError("`packages` needs the native backend or a container, not monty.")
         if workspace.egress:
             from enactor.session._builtins.egress import egress_tools
 

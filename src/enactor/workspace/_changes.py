@@ -12,6 +12,7 @@ import fcntl
 import os
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 
@@ -176,11 +177,22 @@ def _refuse_open_database(folder: str, path: str) -> None:
     """A program that has it open would go on with the old file, and its writes would be lost."""
     if not status_of(folder, database := store_of(path)):
         return
-    question = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_SQLITE_LOCK_BYTES, 0)
     try:
         with _files.open_file(folder, database) as file:
-            answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, question)
+            is_locked = _is_locked(file.fileno(), *_SQLITE_LOCK_BYTES)
     except FileRefused:
         return
-    if _LOCK.unpack(answer)[0] != fcntl.F_UNLCK:
+    if is_locked:
         raise FileRefused(f"{database!r} is locked by another program.")
+
+
+def _is_locked(fd: int, start: int, length: int) -> bool:
+    if sys.platform == "linux":  # which also tells of this process's own locks
+        question = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)
+        return bool(_LOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, question))[0] != fcntl.F_UNLCK)
+    os.lseek(fd, start, os.SEEK_SET)
+    try:
+        os.lockf(fd, os.F_TEST, length)
+    except (BlockingIOError, PermissionError):
+        return True
+    return False

@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 _DRAFT = "draft-"
 _ABANDONED_SECONDS = 24 * 3600
@@ -32,14 +33,33 @@ _REQUIREMENT = re.compile(
 )
 # uv takes a name that ends so for a file.
 _ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|gz|bz2|xz|lz|lzma|zst)\b", re.IGNORECASE)
+_GLIBC_MINORS = (17, 28, *range(31, 41))  # those for which uv has a platform
 _MAX_CHARS = 200
 _MAX_CAUSE_CHARS = 1000
 # These could have uv build a package, or have its Python import one.
 _WITHHELD = ("PYTHON", "UV_NO_BINARY", "UV_WORKING_DIR", "UV_PROJECT", "ENACTOR_", "PGPASS")
 
 
+class OtherPython(Protocol):
+    """One on Linux that cannot be run from here: a container's."""
+
+    @property
+    def python(self) -> str: ...
+    @property
+    def executable(self) -> str: ...
+    @property
+    def machine(self) -> str: ...
+    @property
+    def libc(self) -> str: ...
+    @property
+    def installed(self) -> Sequence[str]: ...
+    def compile(self, folder: Path) -> None: ...
+
+
 class PackageCache:
-    def __init__(self) -> None:
+    def __init__(self, other: OtherPython | None = None) -> None:
+        """For the host's own Python, unless another is given."""
+        self._other = other
         self.root = _user_folder("XDG_CACHE_HOME", "~/.cache") / "enactor" / "packages"
 
     def host_paths(self) -> dict[str, Path]:
@@ -52,35 +72,65 @@ class PackageCache:
             else _user_folder("XDG_CONFIG_HOME", "~/.config") / "uv",
         }
 
+    def versions(self) -> dict[str, str]:
+        """Of the packages that the Python has already, by their normal names."""
+        found: dict[str, str] = {}
+        for entry in self._other.installed if self._other else _installed_on_host():
+            name, _, version = entry.removesuffix(".dist-info").partition("-")
+            if version:
+                found.setdefault(normal_name(name), version)
+        return found
+
     def resolve(self, requirements: Sequence[str]) -> list[str]:
         """The same pins for the same requirements, for as long as the cache is kept."""
         for requirement in requirements:
             name_of(requirement)
         indexes = [os.environ.get(name, "") for name in _INDEX_SETTINGS]
-        lock = self.root / f"{_key([*sorted(set(requirements)), *indexes])}.txt"
+        lock = self.root / f"{self._key([*sorted(set(requirements)), *indexes])}.txt"
         with _explained():
             if not lock.exists():
-                # The host's versions may be imported already, so they are the safest to meet.
-                preferred = [f"{name}=={version}" for name, version in host_versions().items()]
+                # These versions may be imported already, so they are the safest to meet.
+                preferred = [f"{name}=={version}" for name, version in self.versions().items()]
                 with self._draft() as draft:
-                    pins = _uv_resolve(requirements, preferred, draft)
+                    pins = _uv_resolve(requirements, preferred, draft, self._target())
                     (draft / "lock").write_text("\n".join(pins))
                     (draft / "lock").replace(lock)
             return lock.read_text().split()
 
     def folder_of(self, pins: Sequence[str]) -> Path:
         """A folder with exactly these, installed now if need be."""
-        folder = self.root / _key(sorted(pins))
+        folder = self.root / self._key(sorted(pins))
         with _explained():
             if not folder.exists():
                 with self._draft() as draft:
-                    made = _uv_install(pins, draft)
+                    made = _uv_install(pins, draft, self._target())
+                    if self._other:
+                        _redirect_scripts(made / "bin", self._other.executable)
+                        self._other.compile(made)
                     try:
                         made.rename(folder)
                     except OSError:
                         if not folder.exists():  # else another process was quicker
                             raise
         return folder
+
+    def _target(self) -> list[str]:
+        """uv's options for it. None for the host's."""
+        if (other := self._other) is None:
+            return []
+        system = "unknown-linux-musl"
+        if glibc := re.match(r"glibc 2\.(\d+)", other.libc):
+            known = (minor for minor in _GLIBC_MINORS if minor <= int(glibc[1]))
+            system = f"manylinux_2_{max(known, default=_GLIBC_MINORS[0])}"
+        return ["--python-version", other.python, "--python-platform", f"{other.machine}-{system}"]
+
+    def _key(self, lines: Sequence[str]) -> str:
+        if other := self._other:
+            python = [*self._target(), other.executable, *sorted(other.installed)]
+        else:
+            python = [sys.implementation.cache_tag, sys.abiflags, sysconfig.get_platform()]
+            python.append(sys.executable)
+        return hashlib.sha256("\n".join([*python, *lines]).encode()).hexdigest()[:32]
 
     @contextlib.contextmanager
     def _draft(self) -> Iterator[Path]:
@@ -93,17 +143,21 @@ class PackageCache:
             yield Path(draft)
 
 
-def host_versions() -> dict[str, str]:
-    """Of the packages beside Enactor, by their normal names."""
-    found: dict[str, str] = {}
+def _installed_on_host() -> Iterator[str]:
+    """By the folders' names, which is far quicker than reading each one's metadata."""
     for folder in sys.path:
         if folder.endswith(("site-packages", "dist-packages")):
-            # By the folders' names, which is far quicker than reading each one's metadata.
-            for entry in Path(folder).glob("*.dist-info"):
-                name, _, version = entry.stem.partition("-")
-                if version:
-                    found.setdefault(normal_name(name), version)
-    return found
+            yield from (entry.name for entry in Path(folder).glob("*.dist-info"))
+
+
+def _redirect_scripts(folder: Path, executable: str) -> None:
+    """uv has put the host's Python at their top."""
+    for script in filter(Path.is_file, folder.glob("*")):
+        with script.open("rb") as file:
+            is_script = file.read(2) == b"#!"
+        if is_script:
+            host, other = os.fsencode(sys.executable), os.fsencode(executable)
+            script.write_bytes(script.read_bytes().replace(host, other, 1))
 
 
 def modules_in(folder: Path) -> dict[str, set[str]]:
@@ -132,11 +186,6 @@ def _link_or_copy(source: str, target: str) -> None:
             os.link(source, target)
         except OSError:
             shutil.copy2(source, target)
-
-
-def _key(lines: Sequence[str]) -> str:
-    python = [sys.implementation.cache_tag, sys.abiflags, sysconfig.get_platform(), sys.executable]
-    return hashlib.sha256("\n".join([*python, *lines]).encode()).hexdigest()[:32]
 
 
 def _user_folder(variable: str, default: str) -> Path:
@@ -172,19 +221,23 @@ def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _uv_resolve(requirements: Sequence[str], preferred: Iterable[str], draft: Path) -> list[str]:
+def _uv_resolve(
+    requirements: Sequence[str], preferred: Iterable[str], draft: Path, python: list[str]
+) -> list[str]:
     """Pins for `requirements` and all that they need. `draft` is an empty folder."""
     lock = draft / "pins.txt"
     lock.write_text("\n".join(preferred))  # uv keeps the versions in its output file, if it can
-    _uv(["compile", "-", "--no-header", "--no-annotate", "-o", str(lock)], requirements, draft)
+    options = ["--no-header", "--no-annotate", "-o", str(lock), *python]
+    _uv(["compile", "-", *options], requirements, draft)
     return sorted(line for line in lock.read_text().splitlines() if re.match(r"\w", line))
 
 
-def _uv_install(pins: Sequence[str], draft: Path) -> Path:
+def _uv_install(pins: Sequence[str], draft: Path, python: list[str]) -> Path:
     """Returns the folder that holds them, inside `draft`."""
     target = draft / "site"
-    # Compiled now, since the sandbox cannot keep bytecode there.
-    options = ["--no-deps", "--compile-bytecode", "--link-mode", "copy", "--target", str(target)]
+    options = ["--no-deps", "--link-mode", "copy", "--target", str(target)]
+    # Compiled now, since the sandbox cannot keep bytecode there. Another Python compiles its own.
+    options += python or ["--compile-bytecode"]
     _uv(["install", "-r", "-", *options], pins, draft)
     (target / ".lock").unlink(missing_ok=True)
     return target

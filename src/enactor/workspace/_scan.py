@@ -6,6 +6,7 @@ import hashlib
 import os
 import stat
 import struct
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
@@ -218,7 +219,7 @@ def _open_unnoticed(name: str, parent: int) -> int:
     """A file's time of access then says whether code has read it."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
-        return os.open(name, flags | os.O_NOATIME, dir_fd=parent)
+        return os.open(name, flags | getattr(os, "O_NOATIME", 0), dir_fd=parent)
     except PermissionError:  # the flag is only for the file's owner
         return os.open(name, flags, dir_fd=parent)
 
@@ -246,7 +247,9 @@ class Watch:
     """
 
     def __init__(self) -> None:
-        self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._fd = -1
+        if sys.platform == "linux":
+            self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._prefixes: dict[int, str] = {}
         self.opened: set[str] = set()  # a write through a memory map raises no event
         self._has_overflowed = False

@@ -10,7 +10,7 @@ from enactor.guest.wire.protection import Protection
 
 @dataclass(frozen=True)
 class Workspace:
-    """A folder of yours as the code's working directory. It needs the native backend.
+    """A folder of yours as the code's working directory, natively or in a container.
 
     Attributes:
         path: The folder. It must exist, and has the same path inside the sandbox.

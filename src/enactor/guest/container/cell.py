@@ -7,8 +7,11 @@ import os
 import signal
 from collections.abc import Callable
 
-from .. import process_tree
-from ..confine import landlock, libc, paths, seccomp
+from .. import filling, process_tree
+from ..confine import landlock, libc, namespaces, paths, seccomp
+from ..file_guard import FileGuard
+from ..wire.control import Spec
+from ..wire.protection import Protection
 
 _HIDDEN = ("/dev", "/run", "/sys")  # what an engine adds to the image, secrets included
 
@@ -18,46 +21,92 @@ _PIDS = ("pids.max", "pids/pids.max")
 _CPU = ("cpu.max", "cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us")
 
 
+class Refusal(Exception):
+    """The message names the cause and the remedy."""
+
+
 class ContainerCell:
     """Each guard is tried first in a throwaway process; one that passed there must hold."""
 
     scratch = None  # the engine's tmpfs
     counts_processes = False  # RLIMIT_NPROC would count every container of the same user
 
-    def __init__(self, home: str) -> None:
-        self.home = home
+    def __init__(self, spec: Spec) -> None:
+        self.home, self._spec, self._workspace = spec["scratch"], spec, spec.get("workspace")
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
         self._abi = landlock.abi() if _works(lambda: self._restrict(landlock.abi())) else 0
         self._brokers_signals = self._abi < landlock.SCOPE_ABI and _works(lambda: _filter(True))
         self._filters = self._brokers_signals or _works(lambda: _filter(False))
+        if self._workspace:
+            _require_usable(self._workspace)
+            os.umask(spec["umask"])
+        if "egress" in spec:
+            with open(spec["authority_path"], "x") as file:
+                file.write(spec["authority"])
 
     @property
     def guards(self) -> list[str]:
         applied = {"landlock": self._abi, "seccomp": self._filters}
         return [name for name in applied if applied[name]]
 
-    def file_guard(self) -> None:
-        """A container has no workspace."""
+    def file_guard(self) -> FileGuard | None:
+        """It needs no Landlock: with a workspace, code opens no file but through the supervisor."""
+        if not self._workspace:
+            return None
+        spec, (readable, writable) = self._spec, self._open_paths()
+        (readable if spec["read_only"] else writable).append(self._workspace)
+        protection = Protection(self._workspace, spec["expose"], kept=spec["protected"])
+        filler = filling.connect(spec["copy"]) if "copy" in spec else None
+        return FileGuard(protection, readable, writable, filler)
 
     def lock_in(self) -> int | None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the supervisor's watch on the relay
         libc.prctl(libc.PR_SET_DUMPABLE, 1)  # or the watchdog could not read our memory figures
         if self._abi:
             self._restrict(self._abi)
+        if self._workspace:
+            return _filter(self._brokers_signals, files=True, tcp="egress" in self._spec)
         return _filter(self._brokers_signals) if self._filters else None
 
     def _restrict(self, abi: int) -> None:
+        readable, writable = self._open_paths()
+        readable += filter(None, [self._workspace])  # to run its programs
+        port = namespaces.PROXY[1] if "egress" in self._spec else None
+        landlock.restrict(abi, readable, writable, port)
+
+    def _open_paths(self) -> tuple[list[str], list[str]]:
+        """What code may read, and what it may write, beside its workspace."""
         image = (f"/{name}" for name in os.listdir("/") if f"/{name}" not in _HIDDEN)
         writable = (self.home, "/dev/shm", *paths.DEVICES)
-        landlock.restrict(abi, filter(os.path.exists, image), filter(os.path.exists, writable))
+        return [*filter(os.path.exists, image)], [*filter(os.path.exists, writable)]
 
 
-def _filter(broker_signals: bool) -> int | None:
+def _require_usable(workspace: str) -> None:
+    if not _works(lambda: _filter(False, files=True)):
+        raise Refusal(
+            "A workspace's secrets and hooks cannot be guarded in this container, since its "
+            "runtime offers no seccomp notifications. Use runc or crun on Linux 5.9 or later, or "
+            "use no workspace"
+        )
+    try:
+        os.listdir(workspace)
+    except OSError as error:
+        raise Refusal(
+            f"The container cannot read the workspace ({error.strerror}). Make it readable by its "
+            "owner; under SELinux, label it with `chcon -R -t container_file_t`"
+        ) from None
+
+
+def _filter(broker_signals: bool, *, files: bool = False, tcp: bool = False) -> int | None:
     program = seccomp.build(
-        read_only_mounts=True, guard_truncation=False, broker_signals=broker_signals
+        read_only_mounts=True,
+        guard_truncation=False,
+        broker_signals=broker_signals,
+        broker_files=files,
+        tcp=tcp,
     )
-    listener = seccomp.install(program, listen=broker_signals)
-    return listener if broker_signals else None
+    listener = seccomp.install(program, listen=broker_signals or files)
+    return listener if broker_signals or files else None
 
 
 def _works(attempt: Callable[[], object]) -> bool:

@@ -13,6 +13,7 @@ import os
 import re
 import stat
 import time
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 # A name counts at any depth and in either case, and a folder's name covers all that it holds.
@@ -34,6 +35,7 @@ NOT_SECRET = ("*.example", "*.sample", "*.template", "*.pub", "cacert.pem")
 _REPOSITORY_MARKS = ("objects", "refs")  # with these, git takes any folder for a repository
 _SETTLED_NS = 2_000_000_000  # a folder can change again within one tick of its clock
 _MAX_LINKS = 40
+_IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")  # by HFS+
 _REMEDY = "Only the user can open it, by naming it in the workspace's `expose`."
 
 MAX_BYTES = 1 << 20
@@ -67,9 +69,19 @@ def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
 _HIDDEN, _PROTECTED, _NOT_SECRET = map(_any_of, (HIDDEN, PROTECTED, NOT_SECRET))
 
 
+def folded(path: str) -> str:
+    """The same for all spellings that some file system takes for one name, as a Mac's do."""
+    if path.isascii():
+        return path.lower()
+    decomposed = unicodedata.normalize("NFD", _IGNORED.sub("", path))
+    return unicodedata.normalize("NFD", decomposed.casefold())
+
+
 class Protection:
-    def __init__(self, folder: str, expose: Iterable[str] = ()) -> None:
+    def __init__(self, folder: str, expose: Iterable[str] = (), kept: Iterable[str] = ()) -> None:
+        """`kept` are paths that the host runs from. Nothing opens those to a change."""
         self.folder = folder
+        self._kept = tuple(f"{folded(path)}/" for path in kept)
         # As in .gitignore, a glob with no slash inside it applies at any depth.
         globs = [glob.rstrip("/") for glob in expose]
         self._expose = [(glob if "/" in glob else f"**/{glob}").split("/") for glob in globs]
@@ -84,15 +96,17 @@ class Protection:
 
     def hides(self, path: str) -> bool:
         """Code can neither read nor change it, and the journal does not know of it."""
-        is_secret = any(map(_is_secret, path.casefold().split("/")))
+        is_secret = any(map(_is_secret, folded(path).split("/")))
         return (is_secret or True in self._as_target(path)) and not self.exposes(path)
 
     def protects(self, path: str, *, is_folder: bool = False) -> bool:
         """Code cannot make, change or remove it. A git config has a rule of its own."""
+        if self._kept and f"{folded(path)}/".startswith(self._kept):
+            return True
         if is_folder and any(_leads_into(glob, path.split("/")) for glob in self._expose):
             return False
         parts = path.split("/")
-        names = path.casefold().split("/")
+        names = folded(path).split("/")
         is_guarded = (
             any(_PROTECTED.match(name) or _is_secret(name) for name in names)
             or bool(self._as_target(path))
@@ -109,24 +123,24 @@ class Protection:
     def is_git_config(self, path: str) -> bool:
         """Code can replace it whole, with one that names the same commands."""
         parent, name = os.path.split(path)
-        return name.casefold() == "config" and self.is_repository(parent) and not self.exposes(path)
+        return folded(name) == "config" and self.is_repository(parent) and not self.exposes(path)
 
     def is_repository(self, path: str, given: str = "") -> bool:
         """Or would be, if it held the name `given` too."""
-        return os.path.basename(path).casefold() == ".git" or all(
-            mark == given.casefold() or _may_exist(os.path.join(self.folder, path, mark))
+        return folded(os.path.basename(path)) == ".git" or all(
+            mark == folded(given) or _may_exist(os.path.join(self.folder, path, mark))
             for mark in _REPOSITORY_MARKS
         )
 
     def marks_repository(self, path: str) -> bool:
         """Whether git's use of the folder that holds `path` depends on its being there."""
         parent, name = os.path.split(path)
-        is_named = os.path.basename(parent).casefold() == ".git"
-        is_mark = name.casefold() in _REPOSITORY_MARKS
+        is_named = folded(os.path.basename(parent)) == ".git"
+        is_mark = folded(name) in _REPOSITORY_MARKS
         return is_mark and not is_named and self.is_repository(parent, name)
 
     def leads_to_target(self, path: str) -> bool:
-        return any(target.startswith(f"{path}/") for target in self._targets)
+        return any(target.startswith(f"{folded(path)}/") for target in self._targets)
 
     def refusal(
         self, path: str, status: os.stat_result | None = None, *, to_change: bool = False
@@ -156,12 +170,13 @@ class Protection:
     def hidden_names(self) -> set[str]:
         """The outermost paths that their names hide."""
         paths = (next(filter(self.hides, _steps(path)), "") for path in self._candidates())
-        return {path for path in paths if _is_secret(os.path.basename(path).casefold())}
+        return {path for path in paths if _is_secret(folded(os.path.basename(path)))}
 
     def survey(self) -> None:
         """Find the other names of guarded files: the user's links, and paths in git's config."""
         self._targets, self._inodes = {}, {}
         targets: dict[str, bool] = {}
+        top = f"{folded(self.folder)}/"
         for path in self._candidates():
             with contextlib.suppress(OSError):
                 is_hidden, is_config = self.hides(path), self.is_git_config(path)
@@ -173,8 +188,8 @@ class Protection:
                     self._inodes[key] = is_hidden or self._inodes.get(key, False)
                 named = paths_in_git_config(full) if is_config else []
                 for target in (stop for given in (full, *named) for stop in _stops(given)):
-                    if target != full and target.startswith(f"{self.folder}/"):
-                        inside = target[len(self.folder) + 1 :]
+                    if target != full and folded(target).startswith(top):
+                        inside = folded(target)[len(top) :]
                         targets[inside] = is_hidden or targets.get(inside, False)
         self._targets = targets
 
@@ -195,10 +210,10 @@ class Protection:
 
     def _list(self, prefix: str) -> tuple[list[str], list[str]]:
         folders, files = [], []
-        takes_all = any(map(_may_be_guarded, prefix.casefold().split("/")))
+        takes_all = any(map(_may_be_guarded, folded(prefix).split("/")))
         with os.scandir(f"{self.folder}/{prefix}") as entries:
             for entry in entries:
-                name = entry.name.casefold()
+                name = folded(entry.name)
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(f"{prefix}{entry.name}/")
                 elif takes_all or name == "config" or _may_be_guarded(name):
@@ -206,7 +221,7 @@ class Protection:
         return folders, files
 
     def _as_target(self, path: str) -> list[bool]:
-        steps = _steps(path) if self._targets else ()
+        steps = _steps(folded(path)) if self._targets else ()
         return [self._targets[step] for step in steps if step in self._targets]
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 LARGEST_COPIED = 2**20  # a git config, which is read on code's behalf, can be no larger
 QUESTION = struct.Struct("QQ")
 MAX_ANSWER_BYTES = 2048
+SOCKET = "socket"
 
 
 def may_stand_in(status: os.stat_result) -> bool:
@@ -29,6 +30,6 @@ def address_beside(copy: str) -> Iterator[str]:
     """A short one, since a socket's path can have only 108 bytes."""
     folder = os.open(os.path.dirname(copy), os.O_PATH)
     try:
-        yield f"/proc/self/fd/{folder}/socket"
+        yield f"/proc/self/fd/{folder}/{SOCKET}"
     finally:
         os.close(folder)

@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from .connections import Connections
 from .values import Malformed
 
 MAX_DATA = 64 * 1024
@@ -34,6 +35,7 @@ class Stream(IntEnum):
     CHANNEL = 3  # no data means that it was closed
     STDOUT = 4
     STDERR = 5
+    PROXY = 6  # a message about the connection whose number is in `epoch`
 
 
 class Packet(NamedTuple):
@@ -76,7 +78,7 @@ class Tunnel:
         packets = []
         while len(inbox) >= _HEADER.size:
             length, stream, number = _HEADER.unpack_from(inbox)
-            if stream > Stream.STDERR or length > MAX_DATA:
+            if stream > Stream.PROXY or length > MAX_DATA:
                 raise Malformed("bytes that are no packet")
             if len(inbox) < (end := _HEADER.size + length):
                 break
@@ -130,6 +132,7 @@ class TunnelRelay(ABC):
         self._inlet, self._outlet, self._control = inlet, outlet, control
         self._sources = dict(sources)
         self._sinks = {**sinks, Stream.CONTROL: control.fileno(), Stream.CHANNEL: channel}
+        self._connections = Connections(self._send_about, MAX_DATA)
         self._backlog: deque[Packet] = deque()
         self._delivered = 0  # bytes of the first packet in the backlog
         self._epoch = 0
@@ -146,6 +149,7 @@ class TunnelRelay(ABC):
         except (EOFError, ConnectionError):
             self._deliver(or_drop=True)
         finally:
+            self._connections.drop_all()
             self._retire_channel()
             assert self._retired_channel is not None
             os.close(self._retired_channel)
@@ -158,8 +162,11 @@ class TunnelRelay(ABC):
     def _accept(self, packet: Packet) -> None:
         """Pass a packet from the far side to `_queue` or `_expedite`, or release it."""
 
+    def _send_about(self, connection: int, message: bytes) -> None:
+        self._tunnel.send(Packet(Stream.PROXY, message, connection))
+
     def _queue(self, packet: Packet) -> None:
-        if packet.stream not in self._sinks:
+        if packet.stream not in self._sinks and packet.stream is not Stream.PROXY:
             raise Malformed(f"a packet for {packet.stream.name}, which flows the other way")
         self._backlog.append(packet)
 
@@ -187,6 +194,7 @@ class TunnelRelay(ABC):
         """The descriptors that may be read."""
         has_room = self._tunnel.has_room
         wanted = {self._inlet: select.POLLIN, self._control.fileno(): select.POLLIN}
+        wanted |= self._connections.wanted()
         for stream, fd in self._sources.items():
             if has_room or stream is Stream.PACE:
                 wanted[fd] = select.POLLIN
@@ -204,10 +212,12 @@ class TunnelRelay(ABC):
 
     def _step(self, readable: set[int]) -> None:
         has_message = self._control.fileno() in readable
-        if has_message or self._sinks[Stream.CHANNEL] in readable:
+        has_request = not readable.isdisjoint(self._connections.wanted())
+        if has_message or has_request or self._sinks[Stream.CHANNEL] in readable:
             self._forward_channel()
         elif not readable.isdisjoint(self._sources.values()):
             self._forward_sources(reads=1)
+        self._connections.move(readable)
         if has_message:
             self._forward_message()
         if self._inlet in readable:
@@ -243,6 +253,9 @@ class TunnelRelay(ABC):
 
     def _try_to_deliver(self, packet: Packet) -> bool:
         """False if some of it has to wait."""
+        if packet.stream is Stream.PROXY:
+            self._connections.receive(packet.epoch, packet.data)
+            return True
         sink = self._sinks[packet.stream]
         if packet.stream is Stream.CHANNEL and packet.epoch != self._epoch:
             return True

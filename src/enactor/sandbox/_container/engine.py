@@ -1,11 +1,14 @@
 """Podman or Docker: finding it, asking it about an image, and all that it is to enforce."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from enactor._errors import SandboxError
 from enactor.sandbox._container.options import Container
@@ -19,9 +22,12 @@ DEFAULT_IMAGE = (
 )
 _PINNED = re.compile(r"(.+@sha256:|sha256:)?[0-9a-f]{64}")
 _NO_SUCH_IMAGE = re.compile(r"no such (image|object)|image not known", re.IGNORECASE)
+_NO_PYTHON = re.compile(r"python3.*(not found|no such file)|unknown option: -P", re.IGNORECASE)
+_NO_MOUNT = re.compile(r"statfs|bind source path|mounts denied|not shared", re.IGNORECASE)
 _ANSWER_SECONDS = 20.0
 
 SCRATCH = "/tmp"
+NOBODY = "65534:65534"
 _MAX_SCRATCH_MB = 64
 _OWN_MEMORY_MB = 192  # the relay, the supervisor and what it preloads
 _OWN_PROCESSES = 3  # the relay, the supervisor and the parked checkpoint
@@ -31,7 +37,6 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY")
 _ISOLATION = (
     "--network=none",
     "--read-only",
-    "--user=65534:65534",
     "--cap-drop=ALL",
     "--security-opt=no-new-privileges",
     "--ipc=private",
@@ -49,6 +54,19 @@ _PODMAN = (
 )
 # Docker copies each proxy, password and all, from its own settings unless it is given a value.
 _DOCKER = tuple(f"--env={name}=" for proxy in _PROXIES for name in (proxy, proxy.lower()))
+
+
+class Mount(NamedTuple):
+    source: str
+    target: str
+    is_writable: bool = False
+
+    @property
+    def flag(self) -> str:
+        """Both engines read it as a row of CSV, so a path may hold any character."""
+        fields = ["type=bind", f"source={self.source}", f"target={self.target}"]
+        fields += [] if self.is_writable else ["readonly"]
+        return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
 
 
 @dataclass(frozen=True)
@@ -101,6 +119,54 @@ class Engine:
     def remove(self, container: str) -> None:
         _ask(self.path, "rm", "--force", container)
 
+    def run_once(
+        self,
+        image: str,
+        runtime: str | None,
+        program: Sequence[str],
+        seconds: float,
+        *,
+        user: str,
+        mounts: Sequence[Mount] = (),
+    ) -> subprocess.CompletedProcess[str]:
+        """A fixed program of our own and its arguments, in a container like a session's."""
+        name = new_name()
+        command = run_command(
+            self,
+            name=name,
+            image=image,
+            runtime=runtime,
+            limits=Limits(),
+            program=program[0],
+            user=user,
+            mounts=mounts,
+        )
+        try:
+            return _ask(*command, *program[1:], seconds=seconds)
+        except BaseException:
+            with contextlib.suppress(SandboxError):
+                self.remove(name)
+            raise
+
+
+def new_name() -> str:
+    return f"enactor-{os.urandom(8).hex()}"
+
+
+def remedy(engine: Engine, image: str, runtime: str | None, cause: str) -> str:
+    """For a container that did not start."""
+    if _NO_PYTHON.search(cause):
+        return "Use an image that has Python 3.11 or later on its PATH, as `python3`."
+    if _NO_MOUNT.search(cause):
+        return (
+            f"A workspace needs {engine.name} to see this machine's folders: use a local engine, "
+            "and share the workspace, TMPDIR and the package cache with its virtual machine."
+        )
+    if runtime and runtime in cause:
+        return f"Check that the runtime {runtime} is installed and set up for {engine.name}."
+    trial = f"{engine.name} run --rm --cpus=1 --memory=256m {image} python3 -V"
+    return f"Check that this works: {trial}"
+
 
 def stderr_tail(stderr: str) -> str:
     """The end of what an engine said, safe to show: a container may have written it."""
@@ -109,14 +175,16 @@ def stderr_tail(stderr: str) -> str:
     return text[-600:].rstrip(".") or "it gave no reason"
 
 
-def _ask(engine: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+def _ask(
+    engine: str, *arguments: str, seconds: float = _ANSWER_SECONDS
+) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             [engine, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_ANSWER_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
         raise SandboxError(f"{engine} does not answer. Restart its service.") from None
@@ -147,13 +215,22 @@ def _pids_limit(processes: int, runtime: str | None) -> int:
 
 
 def run_command(
-    engine: Engine, *, name: str, image: str, runtime: str | None, limits: Limits, program: str
+    engine: Engine,
+    *,
+    name: str,
+    image: str,
+    runtime: str | None,
+    limits: Limits,
+    program: str,
+    user: str = NOBODY,
+    mounts: Sequence[Mount] = (),
 ) -> list[str]:
     cap = caps(limits)
     megabytes = scratch_mb(limits)
     return [
         *(engine.path, "run", f"--name={name}"),
         *_ISOLATION,
+        f"--user={user}",
         *_LIFETIME,
         *_TRANSPORT,
         *(_PODMAN if engine.is_podman else _DOCKER),
@@ -163,6 +240,7 @@ def run_command(
         f"--cpus={cap['cpus']}",
         f"--pids-limit={_pids_limit(cap['processes'], runtime)}",
         f"--tmpfs={SCRATCH}:rw,exec,nosuid,nodev,mode=1777,size={megabytes}m",
+        *(mount.flag for mount in mounts),
         "--workdir=/",
         *(f"--env={variable}={value}" for variable, value in GUEST_ENVIRONMENT.items()),
         *("--entrypoint=python3", image, "-s", "-P", "-X", "utf8", "-c", program),

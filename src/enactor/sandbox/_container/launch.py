@@ -4,8 +4,7 @@ import functools
 import json
 import math
 import os
-import re
-import sys
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,34 +15,36 @@ import msgpack
 from enactor._errors import SandboxError, UsageError
 from enactor.guest.wire import control
 from enactor.sandbox._container.engine import (
+    NOBODY,
     SCRATCH,
     Engine,
     caps,
+    new_name,
+    remedy,
     run_command,
     scratch_mb,
     stderr_tail,
 )
+from enactor.sandbox._container.image import survey
+from enactor.sandbox._container.mounts import grant
 from enactor.sandbox._container.options import Container
 from enactor.sandbox._container.relay import ContainerProcess
-from enactor.sandbox._contract import Limits, Sandbox
+from enactor.sandbox._contract import NOTHING, Access, Limits, Sandbox
 from enactor.sandbox._processes import explaining_shortage
 from enactor.sandbox._supervised.pipes import Pipes
 from enactor.sandbox._supervised.sandbox import SupervisedSandbox
 
-_NO_PYTHON = re.compile(r"python3.*(not found|no such file)|unknown option: -P", re.IGNORECASE)
-
+_AUTHORITY = "/dev/shm/.egress-ca.pem"  # the root is read-only, and code tidies /tmp
 _GUEST = Path(control.__file__).parents[1]
 
 
-def open_container(options: Container, limits: Limits, preload: tuple[str, ...]) -> Sandbox:
-    if sys.platform != "linux":
-        raise SandboxError(
-            "The container backend needs a Linux host. Run Enactor in WSL 2 or a Linux VM, or "
-            "choose backend='monty'."
-        )
+def open_container(
+    options: Container, limits: Limits, preload: tuple[str, ...], access: Access = NOTHING
+) -> Sandbox:
     engine = Engine.find(options.engine)
-    launcher = _Launcher(engine, engine.pin(options.image), options.runtime, limits, preload)
-    return SupervisedSandbox(launcher.launch, limits)
+    image = engine.pin(options.image)
+    launcher = _Launcher(engine, image, options.runtime, limits, preload, access)
+    return SupervisedSandbox(launcher.launch, limits, access.copying)
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,25 @@ class _Launcher:
     runtime: str | None
     limits: Limits
     preload: tuple[str, ...]
+    access: Access
 
     def launch(self) -> tuple[Pipes, dict[str, Any]]:
-        pipes, process = self._start()
+        if not self.access.egress:
+            return self._launch(None)
+        with explaining_shortage():
+            ours, theirs = control.pair()
+        with ours:
+            pipes, config = self._launch(theirs)
+            pipes.proxy = ours.detach(), self.access.egress
+            return pipes, config
+
+    def _launch(self, proxy: socket.socket | None) -> tuple[Pipes, dict[str, Any]]:
+        try:
+            pipes, process = self._start(proxy)
+        except BaseException:
+            if proxy:
+                proxy.close()
+            raise
         try:
             hello = answer = pipes.receive()
             if hello["kind"] == "hello" and (answer := pipes.receive())["kind"] == "ready":
@@ -69,10 +86,21 @@ class _Launcher:
             raise UsageError(
                 f"Cannot preload: {cause}. Install it in the image, or remove it from `preload`."
             )
-        raise SandboxError(f"The container did not start: {cause}. {self._remedy(cause)}")
+        if answer["kind"] == "refused":
+            raise SandboxError(f"{cause}.")
+        advice = remedy(self.engine, self.image, self.runtime, cause)
+        raise SandboxError(f"The container did not start: {cause}. {advice}")
 
-    def _start(self) -> tuple[Pipes, ContainerProcess]:
-        name = f"enactor-{os.urandom(8).hex()}"
+    def _start(self, proxy: socket.socket | None) -> tuple[Pipes, ContainerProcess]:
+        name, spec, access, user, mounts = new_name(), self._spec(), self.access, NOBODY, []
+        if access.folder:
+            image = survey(self.engine, self.image, self.runtime, self.preload)
+            mounts, user = grant(spec, access, image), image.user_for(access.folder)
+        if access.egress:
+            from enactor.sandbox._supervised.proxy import authority
+
+            spec["egress"], spec["authority"] = list(access.egress), authority().pem
+            spec["authority_path"] = _AUTHORITY
         command = run_command(
             self.engine,
             name=name,
@@ -80,12 +108,16 @@ class _Launcher:
             runtime=self.runtime,
             limits=self.limits,
             program=boot_program(),
+            user=user,
+            mounts=mounts,
         )
-        first_bytes = boot_payload(self._spec(), self.preload)
+        first_bytes = boot_payload(spec, self.preload)
         with explaining_shortage():
             pipes = Pipes()
             try:
-                return pipes, ContainerProcess(self.engine, name, command, first_bytes, pipes)
+                return pipes, ContainerProcess(
+                    self.engine, name, command, first_bytes, pipes, proxy=proxy
+                )
             except OSError:
                 pipes.close()
                 raise
@@ -99,8 +131,12 @@ class _Launcher:
             memory_mb=self.limits.memory_mb,
             cpus=[first_core + offset for offset in range(caps(self.limits)["cpus"])],
             processes=self.limits.processes,
-            disk_mb=scratch_mb(self.limits),
+            disk_mb=self.limits.disk_mb if self._writes_to_host else scratch_mb(self.limits),
         )
+
+    @property
+    def _writes_to_host(self) -> bool:
+        return bool(self.access.folder) and not self.access.read_only
 
     def _config(self, hello: dict[str, Any]) -> dict[str, Any]:
         """No code has run yet, so what the container says of itself can be believed."""
@@ -116,18 +152,9 @@ class _Launcher:
             "python": hello["python"],
             "guards": hello["guards"],
             # The caps on memory and processes are looser than the limits, which stay soft.
-            "hard": ["disk_mb"],
+            "hard": [] if self._writes_to_host else ["disk_mb"],
             "caps": {**kept, "disk_mb": scratch_mb(self.limits)},
         }
-
-    def _remedy(self, cause: str) -> str:
-        engine = self.engine.name
-        if _NO_PYTHON.search(cause):
-            return "Use an image that has Python 3.11 or later on its PATH, as `python3`."
-        if self.runtime and self.runtime in cause:
-            return f"Check that the runtime {self.runtime} is installed and set up for {engine}."
-        trial = f"{engine} run --rm --cpus=1 --memory=256m {self.image} python3 -V"
-        return f"Check that this works: {trial}"
 
 
 def boot_program() -> str:

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import threading
+from functools import partial
 from typing import Any
 
 from enactor._errors import SandboxError
@@ -30,7 +31,7 @@ class ReportFilter:
     """Lets through one answer to each order, so no wait of the host's can be kept going."""
 
     def __init__(self) -> None:
-        self._expected = {"hello", "ready", "stopped", "failed", "bad_preload"}
+        self._expected = {"hello", "ready", "stopped", "failed", "refused", "bad_preload"}
 
     def expect_answer_to(self, order: str) -> None:
         self._expected.add(_ANSWERS[order])
@@ -62,7 +63,7 @@ def _parse(message: Any) -> dict[str, Any]:
             }
         case {"kind": "ready"}:
             return {"kind": "ready"}
-        case {"kind": "failed" | "bad_preload" as kind, "cause": str(cause)}:
+        case {"kind": "failed" | "refused" | "bad_preload" as kind, "cause": str(cause)}:
             return {"kind": kind, "cause": cause[:1000]}
         case {"kind": "activity", "busy": bool(busy), "frozen": bool(frozen)}:
             return {"kind": "activity", "busy": busy, "frozen": frozen}
@@ -90,6 +91,7 @@ class OuterRelay(TunnelRelay):
         channel: int,
         stdout: int,
         stderr: int,
+        proxy: socket.socket | None,
     ) -> None:
         super().__init__(
             inlet=inlet,
@@ -101,6 +103,7 @@ class OuterRelay(TunnelRelay):
         )
         self._tunnel.outbox += payload
         self._reports = ReportFilter()
+        self._connections.arrive = partial(_hand_over, proxy) if proxy else None
 
     def _forward_message(self) -> None:
         order = control.receive(self._control, max_fds=1)
@@ -121,14 +124,22 @@ class OuterRelay(TunnelRelay):
         if report is None:
             self._tunnel.release(packet)
             return
-        screened = packet._replace(data=encode(report))
+        screened = packet._replace(data=control.framed(encode(report)))
         if report["kind"] == "stopped":
             self._queue(screened)  # behind the worker's last output
             return
         # The host reads nothing else while it waits for an answer. After a kill, output that is
         # stuck is the end of a flood, and must not turn up in the next action.
         self._deliver(or_drop=report["kind"] == "restored")
+        if report["kind"] == "restored":
+            self._connections.drop_all()
         self._expedite(screened)
+
+
+def _hand_over(proxy: socket.socket, connection: socket.socket) -> None:
+    """The proxy has no address that another program could use. If too many wait, it is dropped."""
+    with connection, contextlib.suppress(OSError):
+        control.send(proxy, "connection", [connection.fileno()])
 
 
 _inputs: set[int] = set()  # of every running container
@@ -141,9 +152,17 @@ class ContainerProcess:
     """
 
     def __init__(
-        self, engine: Engine, name: str, command: list[str], payload: bytes, pipes: Pipes
+        self,
+        engine: Engine,
+        name: str,
+        command: list[str],
+        payload: bytes,
+        pipes: Pipes,
+        *,
+        proxy: socket.socket | None = None,
     ) -> None:
         self._engine, self._name = engine, name
+        self._proxy = proxy  # ours to close
         self.stderr_tail = "it did not answer"  # final once `pipes` is closed
         self._client = subprocess.Popen(
             command,
@@ -168,6 +187,8 @@ class ContainerProcess:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # the host may not ignore it
         with contextlib.ExitStack() as cleanup:
             orders = cleanup.enter_context(socket.socket(fileno=control))
+            if self._proxy:
+                cleanup.enter_context(self._proxy).setblocking(False)
             for fd in (pace, stdout, stderr):
                 cleanup.callback(os.close, fd)
             try:
@@ -180,6 +201,7 @@ class ContainerProcess:
                     channel=channel,
                     stdout=stdout,
                     stderr=stderr,
+                    proxy=self._proxy,
                 ).run()
             except (Malformed, OSError) as error:
                 self._end(grace=0)

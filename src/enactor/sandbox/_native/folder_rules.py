@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from enactor._errors import UsageError
+from enactor.guest.wire.protection import folded
 from enactor.sandbox._contract import Access
 
 _KERNEL = ("/proc", "/sys")
@@ -34,7 +35,7 @@ def refuse_if_private(folder: str, journal: str) -> None:
 
 
 def paths_to_protect(access: Access, tier: str, readable: Iterable[str]) -> list[str]:
-    """What the host runs from inside a writable workspace. Only mounts can protect it."""
+    """What the host runs from inside a writable workspace. The `landlock` tier cannot keep it."""
     folder = access.folder
     if folder is None:
         return []
@@ -57,9 +58,9 @@ def paths_to_protect(access: Access, tier: str, readable: Iterable[str]) -> list
     for path, what in sorted((p, what) for given, what in trusted.items() for p in _stops(given)):
         if not _holds(folder, path) or any(_holds(kept, path) for kept in inside):
             continue
-        can_mount = tier == "namespaced" and os.path.exists(path) and not os.path.islink(path)
-        if path == folder or not can_mount:
-            verb = "is" if path == folder else f"holds {path},"
+        can_keep = tier != "landlock" and os.path.exists(path) and not os.path.islink(path)
+        if (is_all := _holds(path, folder)) or not can_keep:
+            verb = "is" if is_all else f"holds {path},"
             raise UsageError(
                 f"The workspace {folder} {verb} {what}, so code could change what is run later. "
                 + _REMEDY
@@ -76,6 +77,10 @@ def those_copied(paths: Iterable[str], folder: str, copy: str) -> list[str]:
 
 def host_umask() -> int:
     """Read, since setting it to find out would race with other threads."""
+    if sys.platform != "linux":
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkdir(trial := os.path.join(folder, "trial"))
+            return ~os.stat(trial).st_mode & 0o777
     with open("/proc/self/status", "rb") as status:
         return next((int(n.split()[1], 8) for n in status if n.startswith(b"Umask:")), 0o022)
 
@@ -88,4 +93,6 @@ def _stops(given: str) -> list[str]:
 
 
 def _holds(folder: str, path: str) -> bool:
+    if sys.platform == "darwin":  # where even a real path has many spellings
+        folder, path = folded(folder), folded(path)
     return PurePath(path).is_relative_to(folder)

@@ -291,10 +291,12 @@ class SupervisedSandbox:
             ours, theirs = socket.socketpair()
         except OSError:  # out of descriptors
             return self._give_up(), {"kind": "gone"}
-        with theirs, contextlib.suppress(OSError):
-            control.send(self._pipes.control, "restore", [theirs.fileno()], accepted=self._accepted)
-        while report.get("kind") not in ("restored", "gone", "failed"):
-            report |= self._pipes.receive()
+        with theirs:  # until the answer: macOS can lose a socket that is closed on its way
+            with contextlib.suppress(OSError):
+                channel = [theirs.fileno()]
+                control.send(self._pipes.control, "restore", channel, accepted=self._accepted)
+            while report.get("kind") not in ("restored", "gone", "failed"):
+                report |= self._pipes.receive()
         if report["kind"] != "restored":
             ours.close()
             return self._give_up(), report
@@ -334,7 +336,7 @@ class SupervisedSandbox:
 
     def _tell(self, pace: bytes) -> None:
         try:
-            self._pipes.pace.send(control.PACE.pack(pace, self._accepted), socket.MSG_NOSIGNAL)
+            self._pipes.pace.send(control.PACE.pack(pace, self._accepted), control.NO_SIGPIPE)
         except OSError:
             return  # a lost supervisor shows on the control socket
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from enactor._errors import SandboxError, ToolError, UsageError
 from enactor.gate import current_asker
+from enactor.guest.wire.protection import folded
 from enactor.guest.wire.values import decode
 from enactor.journal import CallRecord, Journal, RunLog
-from enactor.sandbox import Access
+from enactor.sandbox import Access, Image
 from enactor.session._settings import RunSpec
 from enactor.session._temporary import ClaimedFolder
 from enactor.tools import tool
@@ -21,7 +23,6 @@ from enactor.workspace import (
     PackageCache,
     PackageError,
     Workspace,
-    host_versions,
     lay_over,
     modules_in,
     name_of,
@@ -65,12 +66,15 @@ _NOTABLE = (
 class Packages:
     """What the conversations of one setup share. `preloaded` gives the fork server's modules."""
 
-    def __init__(self, workspace: Workspace, preloaded: Callable[[], Sequence[str]]) -> None:
+    def __init__(
+        self, workspace: Workspace, preloaded: Callable[[], Sequence[str]], image: Image | None
+    ) -> None:
         self.listed = list(workspace.packages)
-        self.cache = PackageCache()
+        self.cache = PackageCache(image)
         self.tool = tool(self._install, name=INSTALL, effect="write", timeout=2 * SECONDS)
         self.by_run: weakref.WeakKeyDictionary[RunLog, Environment] = weakref.WeakKeyDictionary()
-        self._workspace, self._preloaded = workspace, preloaded
+        self._workspace = workspace
+        self._preloaded = (lambda: image.modules) if image else preloaded
         try:
             self.pins = self.resolve(self.listed) if self.listed else []
             if self.pins:
@@ -81,9 +85,12 @@ class Packages:
     def environment(self) -> "Environment":
         return Environment(self)
 
+    def listed_folder(self) -> str:
+        return str(self.folder_of(self.pins))
+
     def notable(self) -> list[str]:
         """What a model should know that it can import, with versions, in a stable order."""
-        versions = host_versions() | dict(pin.split("==") for pin in self.pins)
+        versions = self.cache.versions() | dict(pin.split("==") for pin in self.pins)
         names = sorted({*_NOTABLE, *map(name_of, self.listed)} & versions.keys())
         return [f"{name} {versions[name]}" for name in names]
 
@@ -95,7 +102,7 @@ class Packages:
         self._refuse_if_writable()
         folder = self.cache.folder_of(pins)
         if preloaded := set(self._preloaded()):
-            versions = host_versions()
+            versions = self.cache.versions()
             others = {n for n, v in (pin.split("==") for pin in pins) if versions.get(n, v) != v}
             for name, modules in modules_in(folder).items() if others else ():
                 if name in others and modules & preloaded:
@@ -106,8 +113,10 @@ class Packages:
         return folder
 
     def _refuse_if_writable(self) -> None:
+        spelling = folded if sys.platform == "darwin" else str
+        folder = spelling(str(self._workspace.path))
         for what, path in self.cache.host_paths().items():
-            if not self._workspace.read_only and path.is_relative_to(self._workspace.path):
+            if not self._workspace.read_only and Path(spelling(str(path))).is_relative_to(folder):
                 raise PackageError(
                     f"The workspace holds {what}, so code could change what the host installs. "
                     "Choose a narrower workspace, or move that."

@@ -184,7 +184,11 @@ class PrivateCopy:
     A large file is copied only when it is opened, so the host reads one through `holding`.
     """
 
-    def __init__(self, journal: Journal, folder: str, expose: tuple[str, ...]) -> None:
+    def __init__(
+        self, journal: Journal, folder: str, expose: tuple[str, ...], *, shares_kernel: bool = True
+    ) -> None:
+        """From a virtual machine, code can neither wait for a stand-in nor be seen to read."""
+        self._defers = shares_kernel
         self._journal, self._folder, self._expose = journal, folder, expose
         self._run: str | None = None
         self._history = FileHistory(journal, None)
@@ -193,8 +197,10 @@ class PrivateCopy:
         with contextlib.suppress(OSError):
             status = os.stat(folder)
             os.chown(self.path, status.st_uid, status.st_gid)
-        self._shows_reads = _keeps_access_times(self.path)
+        self._shows_reads = shares_kernel and _keeps_access_times(self.path)
         self.stand_ins = StandIns(self.path)
+        if shares_kernel:
+            self.stand_ins.listen()
         self._scanner = Scanner(self.path, expose=expose)
         self._scanner.stands_for = self.stand_ins.stands_for
         self._scanner.watch()
@@ -410,7 +416,7 @@ class PrivateCopy:
             os.unlink(witness)
         if entry is None or entry.kind != "file":
             put(self.path, path, entry)
-        elif can_wait and self._can_come_later(path, entry):
+        elif can_wait and self._defers and self._can_come_later(path, entry):
             self.stand_ins.put(path, entry, partial(self._contents, path, entry))
         elif (kept := self._kept(entry)) is not None:
             put(self.path, path, entry, [kept], in_place=True)

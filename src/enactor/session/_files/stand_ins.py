@@ -53,11 +53,17 @@ class StandIns:
         self._asked: set[bytes] = set()
         self._clock: tuple[float, float | None] = 0.0, None  # the seconds so far, and since when
         self._is_closed = False
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with address_beside(folder) as address:
-            self._listener.bind(address)
-        self._listener.listen()
-        threading.Thread(target=self._serve, name="enactor-stand-ins", daemon=True).start()
+        self._listener: socket.socket | None = None
+
+    def listen(self) -> None:
+        listener = self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with address_beside(self._folder) as address:
+            listener.bind(address)
+            os.chmod(address, 0o666)  # its folder is closed, but a container may be given it
+        listener.listen()
+        threading.Thread(
+            target=self._serve, args=[listener], name="enactor-stand-ins", daemon=True
+        ).start()
 
     def put(self, path: str, entry: Entry, source: Source) -> None:
         witness = put_blank(self._folder, path, entry)
@@ -109,14 +115,14 @@ class StandIns:
     def close(self) -> None:
         """Once the sandbox is closed."""
         self._is_closed = True
-        if os.getpid() == self._owner:  # not a fork of the host, as it exits
+        if self._listener and os.getpid() == self._owner:  # not a fork of the host, as it exits
             with contextlib.suppress(OSError), self.lock:
                 self._listener.shutdown(socket.SHUT_RDWR)
 
-    def _serve(self) -> None:
-        with self._listener, contextlib.suppress(OSError):
+    def _serve(self, listener: socket.socket) -> None:
+        with listener, contextlib.suppress(OSError):
             while True:  # a supervisor that is lost has a successor
-                with self._listener.accept()[0] as supervisor, contextlib.suppress(OSError):
+                with listener.accept()[0] as supervisor, contextlib.suppress(OSError):
                     while question := supervisor.recv(QUESTION.size):
                         self._asked.add(question)
                         reason = self._fill(question).encode(errors="backslashreplace")
