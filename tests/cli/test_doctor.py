@@ -59,7 +59,7 @@ def test_every_check_passes_in_a_container_and_its_config_is_restored(enactor, e
     assert execute("1").status == 0
     Path("enactor.toml").write_text(find_drift(None, None).config)
     report = enactor("doctor", "--json").json
-    expected = dict.fromkeys(CHECKS, "passed") | {"egress": "inexpressible"}
+    expected = dict.fromkeys([*CHECKS, *WITH_EGRESS], "passed")
     assert verdicts(report) == expected, report["checks"]
     assert report["drift"]["changes"] == []
 

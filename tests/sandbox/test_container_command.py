@@ -1,7 +1,9 @@
 """Options, the command line and refusals, against scripts that stand in for an engine."""
 
+import csv
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, seed
@@ -9,9 +11,10 @@ from hypothesis import strategies as st
 
 from enactor import Container, Limits, SandboxError, UsageError
 from enactor.guest.container.cell import cgroup_caps
-from enactor.sandbox import open_sandbox
-from enactor.sandbox._container.engine import DEFAULT_IMAGE, Engine, run_command
+from enactor.sandbox import Access, Image, open_sandbox
+from enactor.sandbox._container.engine import DEFAULT_IMAGE, Engine, Mount, run_command
 from enactor.sandbox._container.launch import open_container
+from enactor.sandbox._container.mounts import grant
 
 ID = "ab" * 32
 HAS_IMAGE = f"echo '{json.dumps([{'Id': ID}])}'"
@@ -71,6 +74,46 @@ def test_the_command_confines_and_shares_nothing(is_podman):
     assert all(flag.count("=") >= 2 for flag in flags if flag.startswith("--env="))
 
 
+def test_a_path_stays_one_field_of_its_mount():
+    path = '/a,"b",readonly=false'
+    (fields,) = csv.reader([Mount(path, "/c").flag.removeprefix("--mount=")])
+    assert fields == ["type=bind", f"source={path}", "target=/c", "readonly"]
+
+
+def image(**facts):
+    usual = {"engine": Engine("engine", True), "name": "n", "runtime": None, "python": "3.12.1"}
+    usual |= {"executable": "/opt/python/bin/python3", "machine": "x86_64", "libc": ""}
+    usual |= {"installed": [], "modules": [], "runs_from": [], "id_maps": ["", ""]}
+    usual["boot_id"] = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return Image(**usual | facts)
+
+
+@pytest.mark.parametrize(
+    ("id_map", "user"),
+    [
+        ("0 0 4294967295", "501:20"),
+        ("0 501 1\n1 100000 65536", "0:0"),  # rootless
+        ("0 1 501\n501 0 1\n502 502 65035", "501:501"),  # rootless, with keep-id
+        ("0 231072 65536", None),  # Docker's userns-remap
+    ],
+)
+def test_code_runs_as_whoever_is_the_user_outside(tmp_path, monkeypatch, id_map, user):
+    monkeypatch.setattr("os.geteuid", lambda: 501)
+    monkeypatch.setattr("os.getegid", lambda: 20)
+    if user:
+        assert image(id_maps=[id_map] * 2).user_for(str(tmp_path)) == user
+    else:
+        with pytest.raises(SandboxError, match="would not be yours. Use a rootless engine"):
+            image(id_maps=[id_map] * 2).user_for(str(tmp_path))
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_workspace_cannot_cover_what_the_container_runs(tmp_path, read_only):
+    access = Access(folder=str(tmp_path), read_only=read_only)
+    with pytest.raises(UsageError, match=r"needs its own .*/venv/bin\. Move the files"):
+        grant({}, access, image(runs_from=[f"{tmp_path}/venv/bin"]))
+
+
 def test_gvisor_has_room_for_its_own_threads():
     assert "--pids-limit=1128" in command(runtime="runsc", processes=10)
 
@@ -102,6 +145,7 @@ def test_podman_is_known_under_any_name(install):
         ({"inspect": "echo Cannot connect >&2; exit 1"}, "Cannot connect. Start its service"),
         ({"inspect": """echo '[{"Id": "a", "Config": {"Volumes": {"/v": {}}}}]'"""}, "VOLUME"),
         ({"run": "echo Unknown option: -P >&2; exit 2"}, "Python 3.11 or later"),
+        ({"run": "echo mounts denied >&2; exit 125"}, "share the workspace, TMPDIR"),
         ({"run": "echo no cpu controller >&2; exit 125"}, "no cpu controller. Check that"),
     ],
 )

@@ -11,6 +11,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from enactor.guest.wire import control
+from enactor.guest.wire.connections import MAX_CONNECTIONS, Connections
 from enactor.guest.wire.tunnel import MAX_DATA, MAX_HELD, WINDOW, Packet, Stream, Tunnel
 from enactor.guest.wire.values import Malformed, encode
 from enactor.sandbox._container.engine import Engine
@@ -70,6 +71,21 @@ def test_a_bad_header_is_refused_before_its_data(header):
 def test_empty_packets_cannot_pile_up():
     with pytest.raises(Malformed, match="window"):
         Tunnel().feed(struct.pack("<IBI", 0, 4, 0) * (MAX_HELD // 100))
+
+
+def test_connections_are_bounded_in_number_and_in_data():
+    with contextlib.ExitStack() as cleanup:
+        connections = Connections(lambda *_: None, MAX_DATA)
+        cleanup.callback(connections.drop_all)
+        with pytest.raises(Malformed):  # without egress
+            connections.receive(0, b"o")
+        connections.arrive = cleanup.enter_context
+        for number in range(MAX_CONNECTIONS):
+            connections.receive(number, b"o")
+        with pytest.raises(Malformed):
+            connections.receive(MAX_CONNECTIONS, b"o")
+        with pytest.raises(Malformed, match="more data"):
+            [connections.receive(0, b"d" * MAX_DATA) for _ in range(1000)]
 
 
 def test_the_outbox_cannot_grow_for_ever():

@@ -16,7 +16,7 @@ from enactor import Container
 
 _PYTHON = "/usr/bin/python3"
 _PROGRAMS = ("sh", "cat", "echo", "sleep", "ls", "true")
-_FOR_WORKSPACES = ("cp", "env", "git", "grep", "mkdir", "mv", "rm")
+_FOR_WORKSPACES = ("bash", "cp", "env", "git", "grep", "mkdir", "mv", "rm")
 # Podman's own defaults are above what root may set on a machine without CAP_SYS_RESOURCE, and
 # crun refuses hybrid cgroups.
 _SETTINGS = Path(__file__).with_name("containers.conf")
@@ -34,7 +34,8 @@ def container_backend() -> Container:
 def workspace_backend() -> Container:
     """The same, with git and the usual programs."""
     container_backend()
-    return Container(engine="podman", image=build_image(_python_files(*_FOR_WORKSPACES)))
+    files = [*_python_files(*_FOR_WORKSPACES), "/bin/bash", "/usr/share/git-core/templates"]
+    return Container(engine="podman", image=build_image(files))
 
 
 def podman(*arguments, check=True):

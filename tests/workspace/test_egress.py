@@ -424,10 +424,9 @@ def test_bad_options_are_explained_without_the_secret(tmp_path, options, words):
     assert SECRET not in str(caught.value)
 
 
-@pytest.mark.parametrize("backend", ["monty", "container"])
-def test_other_backends_refuse(folder, backend):
+def test_monty_refuses(folder):
     with pytest.raises(UsageError, match=r"egress|workspace"):
-        Session(workspace=Workspace(folder, egress=["api.test"]), backend=backend)
+        Session(workspace=Workspace(folder, egress=["api.test"]), backend="monty")
 
 
 def test_a_tool_cannot_take_a_builtins_name(folder):

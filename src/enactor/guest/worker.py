@@ -118,7 +118,8 @@ def _confine(cell: Cell, spec: control.Spec, reports: socket.socket) -> None:
 def _serve(fd: int, checkpoints: Checkpoints, cell: Cell, spec: control.Spec) -> NoReturn:
     channel = Channel(fd)
     if hosts := spec.get("egress"):
-        environment.use_proxy(hosts, authority_path(cell.scratch), channel)
+        authority = spec.get("authority_path") or authority_path(cell.scratch)
+        environment.use_proxy(hosts, authority, channel)
     interpreter = Interpreter(channel)
     _rehearse(interpreter, fd)
     ended = -math.inf

@@ -281,7 +281,7 @@ class Proxy:
                         self._changed.wait_for(lambda: self._is_closed, _BEAT)
 
     def _next_peer(self) -> socket.socket:
-        if self._listener.type == socket.SOCK_STREAM:
+        if self._listener.family == socket.AF_INET:
             return self._listener.accept()[0]
         if not (fds := control.receive(self._listener, max_fds=1).get("fds")):
             raise ConnectionAbortedError
@@ -332,7 +332,8 @@ class Proxy:
 
 def _has_left(peer: socket.socket) -> bool:
     poller = select.poll()
-    poller.register(peer, select.POLLRDHUP)
+    # A container's relay closes a connection whole, which shows on a Mac too.
+    poller.register(peer, getattr(select, "POLLRDHUP", select.POLLHUP))
     return bool(poller.poll(0))
 
 

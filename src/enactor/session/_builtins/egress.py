@@ -26,11 +26,10 @@ from enactor.workspace import (
 
 def egress_tools(workspace: Workspace, backend: Backend) -> list[Tool]:
     """The rules are part of validation, so nobody is asked about a request that they refuse."""
-    if backend not in ("native", "native:namespaced", "native:landlock"):
-        name = backend if isinstance(backend, str) else "container"
+    if backend in ("monty", "ray"):
         raise UsageError(
-            f"The {name} backend cannot confine code to the hosts in `egress`. Use the native "
-            "backend, or remove `egress` and give the code a tool that fetches."
+            f"The {backend} backend cannot confine code to the hosts in `egress`. Use the native "
+            "backend or a container, or remove `egress` and give the code a tool that fetches."
         )
     rules = Rules(workspace.egress, workspace.credentials)
     upstream = Upstream(rules)
