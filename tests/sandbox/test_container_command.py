@@ -103,7 +103,7 @@ def test_code_runs_as_whoever_is_the_user_outside(tmp_path, monkeypatch, id_map,
     if user:
         assert image(id_maps=[id_map] * 2).user_for(str(tmp_path)) == user
     else:
-        with pytest.raises(SandboxError, match="would not be yours. Use a rootless engine"):
+        with pytest.raises(SandboxError, match=r"would not be yours\. Use a rootless engine"):
             image(id_maps=[id_map] * 2).user_for(str(tmp_path))
 
 

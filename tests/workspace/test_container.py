@@ -124,7 +124,7 @@ def test_code_cannot_change_what_the_host_imports(work, folder, monkeypatch):
 
 
 @slow
-def test_handoffs(folder):
+def test_a_file_is_handed_to_a_tool_and_back(folder):
     tools = [test_handoffs.inspect, test_handoffs.export]
     with Session(tools, workspace=folder) as session:
         result = session.run("open(path := export('a.txt', 'a'), 'a').write('b'); inspect(path)")
@@ -139,7 +139,7 @@ def test_a_plan_and_a_resume_fill_a_stand_in_and_the_run_is_undone(folder):
 
 
 @slow
-def test_packages(index, folder, backend):
+def test_listed_and_requested_packages_come_compiled(index, folder, backend):
     test_packages.test_packages_are_read_only_and_come_first_in_child_pythons_too(
         index, folder, backend
     )

@@ -22,6 +22,7 @@ from enactor.sandbox._container.engine import Engine, stderr_tail
 from enactor.sandbox._supervised.pipes import Pipes
 
 _GUARDS = ("landlock", "seccomp")
+_EXCESSES = (None, "seconds", "memory_mb", "processes", "disk_mb", "workspace")
 _ANSWERS = {"activity": "activity", "restore": "restored"}  # by the order that asks for each
 
 _GRACE = 5.0  # seconds for a container to end by itself once its input has
@@ -67,10 +68,7 @@ def _parse(message: Any) -> dict[str, Any]:
             return {"kind": kind, "cause": cause[:1000]}
         case {"kind": "activity", "busy": bool(busy), "frozen": bool(frozen)}:
             return {"kind": "activity", "busy": busy, "frozen": frozen}
-        case {
-            "kind": "stopped",
-            "exceeded": None | "seconds" | "memory_mb" | "processes" | "disk_mb" as exceeded,
-        }:
+        case {"kind": "stopped", "exceeded": str() | None as exceeded} if exceeded in _EXCESSES:
             return {"kind": "stopped", "exceeded": exceeded}
         case {"kind": "restored", "after": int(after), "exit_status": int() | None as status} if (
             0 <= after < 2**32 and -64 <= (status or 0) <= 255
