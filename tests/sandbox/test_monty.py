@@ -274,7 +274,12 @@ def test_it_needs_nothing_that_only_linux_has():
         print(Agent(ScriptedModel([turn]), [double], journal=":memory:").run("Go.").answer)
         print([m for m in sys.modules if "enactor.guest." in m and ".wire" not in m])
     """)
-    assert host.communicate() == ("monty timeout 2\n4\n[]\n", "")
+    notice = (
+        "Outside Linux, code runs on Monty: a subset of Python, with no files or packages. For "
+        "full Python, install Docker Desktop or Podman, and choose backend='container'. To keep "
+        "Monty without this notice, choose backend='monty'.\n"
+    )
+    assert host.communicate() == ("monty timeout 2\n4\n[]\n", notice)
 
 
 def test_preload_is_refused():
