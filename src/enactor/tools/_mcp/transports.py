@@ -316,7 +316,7 @@ async def http_transport(
         make = httpx2.AsyncClient if endpoint.is_sse else partial(ReopeningClient, on_reopened)
         return make(
             headers=endpoint.headers,
-            auth=oauth and TokenSender(oauth, lambda: _refusals.get([]).append(401)),
+            auth=TokenSender(oauth, lambda: _refusals.get([]).append(401)) if oauth else None,
             mounts=NO_PLAIN_PROXY if oauth and is_plain_loopback(endpoint.url) else None,
             timeout=_NO_TIMEOUT,
             limits=_NO_CAP,
