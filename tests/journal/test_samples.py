@@ -24,6 +24,7 @@ from enactor.journal import (
     SaveRecord,
     SourceRecord,
     StepRecord,
+    copy_journal,
     open_journal,
 )
 from enactor.journal._sqlite_schema import MIGRATIONS
@@ -35,11 +36,17 @@ from tests.untrusted.mailbox import Mailbox
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
-def journal(request, tmp_path):
+def journal(request, tmp_path, any_journal):
     sample = Path(make.__file__).with_name(f"format-{request.param}.sql")
     with contextlib.closing(sqlite3.connect(tmp_path / "sample.db")) as db:
         db.executescript(sample.read_text(encoding="utf-8"))
-    journal = open_journal(tmp_path / "sample.db")
+    location = tmp_path / "sample.db"
+    if any_journal.startswith("postgresql"):
+        before = location.read_bytes()
+        copy_journal(location, any_journal)
+        assert location.read_bytes() == before
+        location = any_journal
+    journal = open_journal(location)
     yield journal
     journal.release()
 
@@ -48,7 +55,7 @@ def test_it_opens_whole(journal, request):
     # The next tests cover routes and the helper, and the gateway's tests its containers.
     kinds = set(get_args(Record)) - {ContainerRecord, RouteRecord, AllowanceRecord}
     kinds -= {HelperReplyRecord, SourceRecord}
-    if request.node.callspec.id == "1":
+    if request.node.callspec.params["journal"] == 1:
         kinds -= {PlanRecord, StepRecord, SaveRecord}
     assert all(journal.find(kind) for kind in kinds)
     done, paused, session = journal.find(RunRecord, order=["started"])

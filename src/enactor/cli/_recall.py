@@ -13,8 +13,16 @@ from enactor.cli._flags import Flags
 from enactor.cli._options import UserFiles, choose_model, given_model_settings, is_for, open_runner
 from enactor.cli._terminal import Terminal
 from enactor.gate import Approver, Policy
-from enactor.journal import UNFINISHED, RunRecord, find_run, is_container, reading
-from enactor.session import Launch, RunSpec, Settings, Toolbox, refuse_if_child
+from enactor.journal import (
+    UNFINISHED,
+    DatabaseUrl,
+    RunRecord,
+    find_run,
+    is_container,
+    locate,
+    reading,
+)
+from enactor.session import Launch, RunSpec, Settings, Toolbox, refuse_if_child, refuse_unfit_host
 from enactor.tools import labels_of
 
 if TYPE_CHECKING:
@@ -29,6 +37,12 @@ def recall(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, Con
     spec = RunSpec.of(run)
     how = "`Agent.resume`" if run.kind == "agent" else "the `Session` that paused it"
     _refuse_what_only_python_has(run, f"Resume it with {how}.", "rules", "typed_answer", "had_deps")
+    is_shared = isinstance(locate(given.journal), DatabaseUrl)
+    if is_shared and spec.launch and not spec.launch.folder.is_dir():
+        raise UsageError(
+            f"The run {run.id} began in the folder {spec.launch.folder}, which this host lacks. It "
+            "is unchanged. Provide that, or resume it on a host that has it."
+        )
     flags, config, _ = _recalled(terminal, run, given)
     if run.kind == "session":
         return flags, config
@@ -173,6 +187,7 @@ def check_tools(terminal: Terminal, run: RunRecord, toolbox: Toolbox) -> None:
             f"The run {run.id} was started from Python, with tools that were not given: {missing}. "
             "Pass --tools FILE.py or --mcp FILE.json, or go on from Python."
         )
+    refuse_unfit_host(toolbox.journal, run, tools)
     if missing:
         terminal.warn(f"The run goes on without these tools, which it had: {missing}.")
 

@@ -25,13 +25,13 @@ class Wishes:
         return is_claimed
 
     def post(self, run_id: str, wish: Wish) -> None:
-        with self._journal.transaction():
+        with self._journal.transaction(scope="run"):
             self._journal.put(SettingRecord, [(_name(run_id, wish), b"")])
 
     def withdraw(self, run_id: str, wish: Wish, was_posted: bool) -> None:
         name = _name(run_id, wish)
         if was_posted:
-            with contextlib.suppress(JournalError), self._journal.transaction():
+            with contextlib.suppress(JournalError), self._journal.transaction(scope="run"):
                 self._journal.delete(SettingRecord, name=name)
         self._own.discard(name)
         self._journal.leases.release(name)

@@ -13,6 +13,7 @@ from ._decisions import decide_only as decide_only
 from ._decisions import is_kept as is_kept
 from ._decisions import note_question as note_question
 from ._decisions import refuse_if_child as refuse_if_child
+from ._decisions import refuse_unfit_host as refuse_unfit_host
 from ._driver import Driver as Driver
 from ._driver import Interrupted as Interrupted
 from ._files.history import Change as Change

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from enactor.journal import (
     ActionRecord,
     AllowanceRecord,
     CallRecord,
+    DatabaseUrl,
+    FolderRecord,
     Journal,
     RunLog,
     RunRecord,
@@ -85,11 +88,29 @@ def refuse_if_child(journal: Journal, run_id: str) -> None:
         )
 
 
+def refuse_unfit_host(journal: Journal, run: RunRecord, tools: Toolset) -> None:
+    """Where hosts share a journal, what this one lacks another may have."""
+    from enactor.session._settings import RunSpec  # a new session does without pydantic
+
+    if not isinstance(journal.path, DatabaseUrl) or run.status not in UNFINISHED:
+        return
+    folders = (path for (path,) in journal.select(FolderRecord, ["path"], run=run.id))
+    missing = [f"the tool {name}" for name in RunSpec.of(run).tools if tools.find(name) is None]
+    missing += [f"the workspace {path}" for path in folders if not os.path.isdir(path)]
+    if missing:
+        raise UsageError(
+            f"The run {run.id} needs what this host lacks: {', '.join(missing)}. It is unchanged. "
+            "Provide that, or resume it on a host that has it."
+        )
+
+
 def take_over(journal: Journal, run_id: str, tools: Toolset, decisions: Decisions) -> RunLog:
     """Become the process that drives a run, and put decisions about its calls on record."""
     if is_kept(journal, run_id):
         raise UsageError(f"A live server holds the run {run_id}. Decide with `enactor resume`.")
     refuse_if_child(journal, run_id)
+    if isinstance(journal.path, DatabaseUrl) and (run := journal.run(run_id)).kind == "agent":
+        refuse_unfit_host(journal, run, tools)  # a session's tools may be a framework's, and vary
     log = RunLog.take_over(journal, run_id)
     try:
         for call in open_calls(journal, run_id):
