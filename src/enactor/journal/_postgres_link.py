@@ -83,7 +83,7 @@ class Link:
         self._backend: Row | None = None  # the id and start of the server's process for it
         self._is_pinned = False  # what is under way makes sense on this connection alone
         self._is_closed = False
-        self._lost_at = self._failed_at = float("-inf")
+        self._lost_at = self._next_attempt = float("-inf")
         self._failure = ""
 
     @property
@@ -199,19 +199,20 @@ class Link:
                 self.drop()
 
     def _connect(self, asked: float) -> None:
-        """Threads that queued behind a failed attempt share its failure."""
+        """A failure stands for as long again as it took, or each use would wait for its own."""
         if self._db or self._is_pinned:
             return None
         if self._is_closed:
             raise JournalError(f"Cannot use the journal {self.url}: it was closed.")
         lost_at = self._lost_at
-        while asked > self._failed_at:
+        while asked > self._next_attempt:
+            started = time.monotonic()
             try:
                 return self._connect_once()
             except Disconnected as error:
                 self._lost_at = lost_at
-                if time.monotonic() > lost_at + RECONNECT_SECONDS:
-                    self._failed_at, self._failure = time.monotonic(), str(error)
+                if (now := time.monotonic()) > lost_at + RECONNECT_SECONDS:
+                    self._next_attempt, self._failure = now + (now - started), str(error)
                 else:
                     time.sleep(0.1)
         raise JournalError(self._failure)
