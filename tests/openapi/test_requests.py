@@ -255,3 +255,14 @@ def test_a_timeout_is_unknown_and_no_connection_is_an_error(service):
     assert write.status == "error"
     assert "Nothing was sent" in write.error
     assert KEY not in write.error
+
+
+def test_a_key_in_a_query_is_not_logged(service, caplog):
+    service.replies["/spec"] = (200, {}, spec_of(READ_AND_WRITE))
+    with caplog.at_level("INFO"):
+        call(
+            openapi_tools(f"{service.url}/spec?key={KEY}", base_url=f"{service.url}?key={KEY}"), {}
+        )
+    assert [each.path for each in service.seen] == [f"/spec?key={KEY}", f"/it?key={KEY}"]
+    assert f"{service.url}/it" in caplog.text
+    assert KEY not in caplog.text

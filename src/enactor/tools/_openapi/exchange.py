@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
@@ -27,6 +29,20 @@ _TIMEOUT = httpx2.Timeout(None, connect=20).as_dict()
 # Servers often close an idle connection after 5 s, and a write that met that would be `unknown`.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1.5)
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_is_sending = ContextVar("is_sending", default=False)
+
+
+def _without_query(record: logging.LogRecord) -> bool:
+    """The client logs each URL, and a query may hold a key."""
+    if _is_sending.get() and isinstance(record.args, tuple):
+        record.args = tuple(
+            each.copy_with(query=None) if isinstance(each, httpx2.URL) else each
+            for each in record.args
+        )
+    return True
+
+
+logging.getLogger("httpx2").addFilter(_without_query)
 
 
 class Connections:
@@ -145,7 +161,11 @@ async def _send(client: httpx2.AsyncClient, request: httpx2.Request, limit: int)
     request.extensions["timeout"] = _TIMEOUT
     request.headers.setdefault("user-agent", "enactor")
     request.headers.setdefault("accept-encoding", "gzip")
-    response = await client.send(request, stream=True)
+    before = _is_sending.set(True)
+    try:
+        response = await client.send(request, stream=True)
+    finally:
+        _is_sending.reset(before)
     try:
         bound(response, limit)
         await response.aread()
