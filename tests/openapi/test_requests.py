@@ -266,3 +266,10 @@ def test_a_key_in_a_query_is_not_logged(service, caplog):
     assert [each.path for each in service.seen] == [f"/spec?key={KEY}", f"/it?key={KEY}"]
     assert f"{service.url}/it" in caplog.text
     assert KEY not in caplog.text
+
+
+def test_a_specification_behind_a_sign_in_page(service):
+    spec, away = (200, {}, spec_of(READ_AND_WRITE)), (302, {"location": "/login"}, b"")
+    service.replies["/spec"] = lambda request: spec if request.headers["x-key"] else away
+    service.replies["/login"] = (200, {"content-type": "text/html"}, b"<html>")
+    assert call(openapi_tools(f"{service.url}/spec", headers={"X-Key": KEY}), {}) == {}

@@ -151,7 +151,9 @@ async def _fetch(named: httpx2.URL, access: Access) -> httpx2.Response:
     async with httpx2.AsyncClient() as client:
         # A public specification is often kept by a third party, who has no need of the headers.
         response = await get({})
-        if response.is_client_error and (headers := access.headers_for_spec(named)):
+        is_elsewhere = response.request.url != named.copy_with(userinfo=b"")
+        is_sign_in = is_elsewhere and "html" in response.headers.get("content-type", "")
+        if (response.is_client_error or is_sign_in) and (headers := access.headers_for_spec(named)):
             return await get(headers)
         return response
 
