@@ -273,3 +273,12 @@ def test_a_specification_behind_a_sign_in_page(service):
     service.replies["/spec"] = lambda request: spec if request.headers["x-key"] else away
     service.replies["/login"] = (200, {"content-type": "text/html"}, b"<html>")
     assert call(openapi_tools(f"{service.url}/spec", headers={"X-Key": KEY}), {}) == {}
+
+
+def test_a_body_is_labelled_as_what_it_is(service):
+    form, own = "application/x-www-form-urlencoded", "application/vnd.api+json"
+    for kind in (form, "application/json"):
+        spec = spec_of({"/it": {"post": {"requestBody": content({}, kind)}}})
+        source = openapi_tools(spec, base_url=service.url, headers={"Content-Type": own})
+        call(source, {"body": {"a": 1}})
+    assert [each.headers["content-type"] for each in service.seen] == [form, own]

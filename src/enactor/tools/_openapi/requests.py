@@ -59,11 +59,14 @@ class Requests:
         target = "?".join(filter(None, (path, "&".join(filter(None, pairs)))))
         headers = {"accept": operation.accepts}
         headers |= {each.name.lower(): _header(each, v) for each, v in given.get("header", [])}
+        headers |= basic_auth(server) | self._access.headers
         content = None
         if operation.body and BODY in arguments:
-            headers["content-type"] = operation.body.media_type
+            # The user's header may name a dialect of JSON, but it does not make a form JSON.
+            kind, own = operation.body.media_type, headers.get("content-type", "")
+            if essence(own) != essence(kind) and not (is_json(own) and is_json(kind)):
+                headers["content-type"] = kind
             content = _content(operation.body, arguments[BODY]).encode()
-        headers |= basic_auth(server) | self._access.headers
         if cookies := list(self._pairs(operation, given.get("cookie", []))):
             headers["cookie"] = "; ".join(filter(None, (headers.get("cookie"), *cookies)))
         url = server.copy_with(raw_path=target.encode(), userinfo=b"", fragment=None)
