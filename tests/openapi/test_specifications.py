@@ -240,3 +240,11 @@ def test_githubs(tmp_path):
     for tool in tools[::25]:
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         jsonschema.Draft202012Validator.check_schema(tool.output_schema or {})
+
+
+@pytest.mark.parametrize("kind", ["application/json", "application/pdf"])
+def test_a_result_of_no_known_shape_is_not_promised_as_none(kind):
+    responses = {"200": content({}, kind), "204": {}}
+    assert (
+        tools_of(spec_of({"/a": {"get": {"responses": responses}}}))["get_a"].output_schema is None
+    )

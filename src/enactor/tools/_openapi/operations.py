@@ -201,7 +201,7 @@ class Operations:
 
     def _result(self, method: str, given: dict[str, Any]) -> tuple[str, Schema | None]:
         """What to ask for, and its schema. Results are not checked, so a fault costs only that."""
-        accepts, shapes = "*/*", list[Any]()
+        accepts, shapes, is_open = "*/*", list[Any](), False
         if method == "HEAD":
             return accepts, {"type": "object", "additionalProperties": {"type": "string"}}
         with contextlib.suppress(Unusable, RecursionError):
@@ -216,8 +216,9 @@ class Operations:
                         accepts = f"{essence(kind)}, */*;q=0.1"
                 elif content and all(kind.startswith("text/") for kind in content):
                     shape = {"type": "string"}
+                is_open |= bool(content) and not shape
                 shapes += [shape] if shape and shape not in shapes else []
-            if shapes:
+            if shapes and not is_open:
                 whole = shapes[0] if len(shapes) == 1 else {"anyOf": shapes}
                 return accepts, self._responses.of_result(whole)
         return accepts, None
