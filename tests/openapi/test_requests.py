@@ -7,8 +7,9 @@ import threading
 
 import pytest
 
-from enactor import Policy, Session, UsageError, openapi_tools
+from enactor import Agent, Policy, Session, UsageError, openapi_tools
 from enactor._errors import ToolError
+from enactor.models import Reply, ScriptedModel, ToolCall
 from enactor.tools._openapi import exchange
 from tests.support.openapi import content, parameter, recording, spec_of
 
@@ -282,3 +283,24 @@ def test_a_body_is_labelled_as_what_it_is(service):
         source = openapi_tools(spec, base_url=service.url, headers={"Content-Type": own})
         call(source, {"body": {"a": 1}})
     assert [each.headers["content-type"] for each in service.seen] == [form, own]
+
+
+@pytest.mark.parametrize("mode", ["direct", "code"])
+def test_an_agent_gives_none_and_odd_names(service, mode):
+    names = ["$top", "top", "filter[name]", "ids[]", "名"]
+    declared = [parameter(name, "query", {"type": "integer"}) for name in names]
+    paths = {
+        f"/{name}": {"put": {"parameters": declared, "requestBody": content(schema)}}
+        for name, schema in {"a": {"type": "object"}, "b": {"nullable": True}}.items()
+    }
+    given = {"top_2": 1, "top": None, "filter_name": 2, "ids": 3, "parameter": 4, "body": None}
+    calls = {
+        "direct": [ToolCall.of(name, **given) for name in ("put_a", "put_b")],
+        "code": [ToolCall.of("run_python", code=f"put_a(**{given}), put_b(**{given})")],
+    }
+    model = ScriptedModel([Reply(calls=calls[mode]), "done"])
+    source = openapi_tools(spec_of(paths), base_url=service.url)
+    Agent(model, [source], mode=mode, policy=Policy(allow=["*"])).run("go")
+    query = "?%24top=1&filter%5Bname%5D=2&ids%5B%5D=3&%E5%90%8D=4"
+    seen = sorted((each.path, each.body) for each in service.seen)
+    assert seen == [(f"/a{query}", b""), (f"/b{query}", b"null")]

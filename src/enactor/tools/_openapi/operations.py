@@ -2,14 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin
 
 import httpx2
 
-from enactor.tools._contract import Schema, clip, glimpse
+from enactor.tools._contract import Arguments, InvalidArguments, Schema, clip, glimpse
 from enactor.tools._json_schema import SchemaContract
 from enactor.tools._openapi.access import Access, address
 from enactor.tools._openapi.document import Document, Unusable, is_set, listed, mapping
@@ -61,6 +61,22 @@ class _Contract(SchemaContract):
     @staticmethod
     def _adopt(given: Any, role: str) -> Any:
         return given  # `Schemas` makes only valid ones
+
+    def check(self, arguments: Arguments) -> tuple[Arguments, Sequence[Any], Arguments]:
+        """`None` leaves out what is optional, unless the schema gives it a meaning."""
+        try:
+            return super().check(arguments)
+        except InvalidArguments:
+            nones = [
+                k for k, v in arguments.items() if v is None and self.parameters.get(k) is False
+            ]
+            if not nones:
+                raise
+        kept = {key: value for key, value in arguments.items() if key not in nones}
+        if BODY in nones:
+            with contextlib.suppress(InvalidArguments):
+                return super().check(kept | {BODY: None})
+        return super().check(kept)
 
 
 def is_json(media_type: str) -> bool:
@@ -123,10 +139,15 @@ class Operations:
         declared = self._declared(path, item, given)
         taken, seen = {each["name"] for each in declared} | {BODY}, {BODY} if body else set()
         for each in declared:
-            key = unused(f"{each['name']}_{each['in']}", taken) if each["name"] in seen else None
+            key = _portable(each["name"])
+            if each["name"] in seen:
+                key = unused(f"{key[:50]}_{each['in']}", taken)
+            elif key != each["name"]:
+                key = unused(key, taken)
             seen.add(each["name"])
-            key = key or each["name"]
             parameters[key], properties[key] = _parameter(each)
+            if key != each["name"]:
+                properties[key] = {"description": f"Sent as {each['name']}."} | properties[key]
             required += [key] if each["in"] == "path" or is_set(each.get("required")) else []
         if body:
             properties = {BODY: body_schema} | properties
@@ -235,6 +256,13 @@ def _parameter(given: dict[str, Any]) -> tuple[Parameter, Any]:
         schema = mapping(content[kind], "a parameter's `content`").get("schema")
     explodes = is_set(given.get("explode", style == "form"))
     return Parameter(name, place, style, explodes, is_json(kind)), _worded(schema, given)
+
+
+def _portable(name: str) -> str:
+    """Anthropic's API refuses a whole request if one tool has an argument such as `$top`."""
+    if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+        return name
+    return "_".join(re.findall(r"[A-Za-z0-9_.-]+", name))[:60] or "parameter"
 
 
 def _worded(schema: Any, holder: dict[str, Any]) -> Any:
