@@ -171,3 +171,15 @@ def test_a_near_miss_of_a_tools_name_is_refused(price):
     agent = agent_of("price('tea')", tools=[price], options={"policy": Policy(ask=["prices"])})
     with agent, pytest.raises(UsageError, match="Did you mean 'price'"):
         agent.run("Go")
+
+
+def test_the_model_is_told_of_agent_skills_once_in_each_run(tmp_path):
+    (tmp_path / "skills/tax").mkdir(parents=True)
+    text = "---\nname: tax\ndescription: Work out tax.\n---\nAdd a quarter."
+    (tmp_path / "skills/tax/SKILL.md").write_text(text)
+    codes = ["final_answer(read_skill('tax'))"] * 2
+    with agent_of(*codes, options={"skills": tmp_path / "skills"}) as agent:
+        for reset in (True, False):
+            assert agent.run("Go", reset=reset) == "Add a quarter."
+            system = agent.memory.steps[-1].model_input_messages[0]
+            assert str(system.content).count("- tax: Work out tax.") == 1

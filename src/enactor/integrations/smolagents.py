@@ -5,6 +5,7 @@ import sys
 from typing import Any, Unpack
 
 from enactor._errors import UsageError
+from enactor.agent import about_skills
 from enactor.guest.wire import images
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.integrations._frameworks import needing
@@ -87,6 +88,9 @@ class Executor(PythonExecutor):  # type: ignore[misc]
         self._sent.append(({}, first))
         self._final_answer = final_answer
         self._open()  # so that a wrong option is reported before a model is paid
+        if (listing := self._toolbox.skill_listing) and (run := run_in_progress()):
+            prompt = run[0].memory.system_prompt  # the agent makes it anew for each run
+            prompt.system_prompt += f"\n\n{about_skills(self._toolbox, listing)}"
 
     def __call__(self, code_action: str) -> CodeOutput:
         session = self._open()
