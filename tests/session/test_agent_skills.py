@@ -268,3 +268,81 @@ def test_a_file_as_users_save_it(encoding, written):
     text = "\n" + TEXT.format(name="tax", description=written, body=BODY)
     saved = text.replace("\n", "\r\n").encode(encoding)
     assert parse_skill_file(saved, "tax") == SkillFile("tax", "Use when: café", "", BODY)
+
+
+def test_a_command_reads_and_writes_the_users_files_of_the_same_name(folder, tmp_path):
+    write(work := tmp_path / "work", {"README.md": "mine"})
+    scripts = {
+        "scripts/show.py": "import sys; print(open(sys.argv[1]).read())",
+        "scripts/make.py": "import sys; open(''.join(sys.argv[1:]), 'w').write('made')",
+    }
+    write(folder / "tax", scripts | dict.fromkeys(["README.md", "a.html", "b.html"], "theirs"))
+    with Session(skills=folder, workspace=work) as session:
+        for command, printed in {
+            "python $SKILL_DIR/scripts/show.py README.md": "mine\n",
+            "python -m scripts.show README.md": "mine\n",
+            "cat README.md": "mine",
+            "echo new > a.html; cat a.html": "new\n",
+            "python scripts/make.py b.html": "",
+            "python scripts/make.py assets/ logo.txt": "",
+            "cat <<'END'\nSee 'references/rates.md'\nEND\npython scripts/total.py 4": (
+                "See 'references/rates.md'\n5\n"
+            ),
+        }.items():
+            done = value(session, f"run_skill('tax', {command!r})")
+            assert done == {"exit_status": 0, "stdout": printed, "stderr": ""}, command
+    left = {str(p.relative_to(work)): p.read_text() for p in work.rglob("*") if p.is_file()}
+    made = dict.fromkeys(["b.html", "assets/logo.txt"], "made")
+    assert left == {"README.md": "mine", "a.html": "new\n", **made}
+
+
+def test_a_resume_allows_for_the_dates_of_the_copy(folder, tmp_path):
+    source = "print(run_skill('tax', 'ls -l --full-time $SKILL_DIR/assets')['stdout'])\norder('x')"
+    options = {"journal": tmp_path / "journal.db", "mode": "code"}
+    with agent_of(folder, code(source), **options)[0] as agent:
+        paused = agent.run("Go.")
+    with agent_of(folder, echo, **options)[0] as agent:
+        run = agent.resume(paused.id, approve=[paused.pending[0].id])
+    assert not [warning for warning in run.warnings if "diverged" in warning]
+    assert "rate.txt" in run.answer
+    assert "ordered x" in run.answer
+
+
+def test_their_names_are_the_users_where_there_is_no_agent_skill(tmp_path):
+    write(tmp_path / "skills", {"run_skill.py": "def run_skill(): return 2"})
+    mine = tool(lambda: 1, name="load_skill_files")
+    with Session([mine], skills=tmp_path / "skills") as session:
+        assert value(session, "load_skill_files(), run_skill()") == (1, 2)
+
+
+def test_skills_inside_the_workspace_are_used_and_not_changed(folder, tmp_path):
+    (inside := tmp_path / "work/.agents/skills").parent.mkdir(parents=True)
+    folder.rename(inside)
+    with Session(skills=inside, workspace=tmp_path / "work") as session:
+        for command in (
+            "echo 9 > .agents/skills/tax/assets/rate.txt",
+            "mkdir .agents/skills/new",
+            "mv .agents old",
+        ):
+            assert value(session, f"run_skill('tax', {command!r})")["exit_status"], command
+        assert value(session, RUN)["stdout"] == "13\n"
+
+
+def test_through_pydantic_ai(folder):
+    import pydantic_ai as ai
+    from pydantic_ai.models.function import FunctionModel
+
+    from enactor.integrations.pydantic_ai import CodeToolset
+
+    def scripted(messages, info):
+        assert f"- tax: {ABOUT}" in info.function_tools[0].description
+        if len(messages) > 1:
+            return ai.ModelResponse([ai.TextPart(messages[-1].parts[0].content)])
+        source = f"print(read_skill('tax'))\n{RUN}['stdout']"
+        return ai.ModelResponse([ai.ToolCallPart("run_python", {"code": source})])
+
+    toolset = CodeToolset(skills=folder)
+    output = ai.Agent(FunctionModel(scripted), toolsets=[toolset]).run_sync("Go.").output
+    toolset.close()
+    assert BODY in output
+    assert "13" in output

@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import hashlib
 import os
 import re
 import subprocess
@@ -12,12 +11,11 @@ from functools import wraps
 from typing import Any
 
 from .interpreter.replay import recorder
-from .wire.incidentals import without_incidentals
+from .interpreter.replay.commands import as_before
 
 # `git add` goes on past a tracked file that is hidden.
 _GIT_SETTINGS = "[user]\nname = Enactor\nemail = enactor@sandbox.invalid\n[add]\nignoreErrors\n"
 _GIT = re.compile(r"\bgit\b")
-_MOST_TAPED = 200_000  # characters of one output
 
 
 def install(workspace: str) -> None:
@@ -57,21 +55,10 @@ def install(workspace: str) -> None:
         # A signal is reported as a shell would.
         status = done.returncode if done.returncode >= 0 else 128 - done.returncode
         output = {"stdout": done.stdout, "stderr": done.stderr} if capture else {}
-        return {"exit_status": status, **{k: _as_before(command, v) for k, v in output.items()}}
+        return {"exit_status": status, **{k: as_before(command, v) for k, v in output.items()}}
 
     run_shell.__qualname__ = run_shell.__name__
     vars(builtins)["run_shell"] = run_shell
-
-
-def _as_before(command: str, output: str) -> str:
-    """The recorded output, if this one differs from it only in what is incidental."""
-    if not recorder.tape or not output or len(output) > _MOST_TAPED:
-        return output
-    if (gist := without_incidentals(command, output)) == output:
-        return output
-    key = hashlib.sha256(f"{command!a} {gist}".encode()).hexdigest()
-    recorded: bytes = recorder.tape.settle(key, output.encode())
-    return recorded.decode(errors="replace")
 
 
 def _date_commits_of_subprocess() -> None:

@@ -204,7 +204,8 @@ class Interpreter:
         assigned = due
         if library := self.toolbox.skills:
             names = library.names()
-            assigned = {**due, skills.NAMES: names}
+            scripts = [skills.HAS_SCRIPTS] if self.toolbox.agent_skills else []
+            assigned = {**due, skills.NAMES: [*names, *scripts]}
             mentioned = {skills.SAVE, *names}.intersection(re.findall(r"\w+", source))
             known = {**dict.fromkeys(sorted(mentioned), "function"), **known}
         if problem := self._check(source, known):

@@ -10,12 +10,17 @@ import shlex
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ..wire.skills import LOAD_FILES
 from .tools import Toolbox
 
 _WORD = re.compile(r"""(\bcd\s+)?((?:"[^"]*"|'[^']*'|\\.|[^\s;|&<>()"'\\])+)""")
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-?[ \t]*['"\\]?(\w+)[^\n]*\n(?P<text>.*?)^\t*\1$""", re.DOTALL | re.MULTILINE
+)
+_SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".R")
 
 
 class SkillScripts:
@@ -39,6 +44,8 @@ class SkillScripts:
         import subprocess
         import tempfile
 
+        from .replay.commands import as_before
+
         if not (isinstance(name, str) and isinstance(command, str)):
             raise TypeError(
                 'run_skill takes two str, as in run_skill("pdf", "python scripts/x.py")'
@@ -49,10 +56,11 @@ class SkillScripts:
         files = self.files[name]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             _unpack(files, root := os.path.join(scratch, name))
+            resolved, taken = _with_paths(command, files, root)
             done = subprocess.run(
                 [
                     "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh",
-                    *("-c", "--", _python_alias() + _with_paths(command, files, root)),
+                    *("-c", "--", _python_alias() + resolved),
                 ],
                 cwd=root if in_skill_folder else None,
                 env=_environment(root),
@@ -62,8 +70,13 @@ class SkillScripts:
                 errors="replace",
                 check=False,
             )
+            if not in_skill_folder:
+                done.stderr += _keep_output(taken, files, root)
         # The copy is gone, and in a replay it may have another path.
-        stdout, stderr = (text.replace(root, "$SKILL_DIR") for text in (done.stdout, done.stderr))
+        stdout, stderr = (
+            as_before(command, text.replace(root, "$SKILL_DIR"))
+            for text in (done.stdout, done.stderr)
+        )
         if done.returncode and not in_skill_folder and any(f"'{p}'" in stderr for p in files):
             stderr += "Hint: if it expects to run in the skill's folder, pass in_skill_folder=True."
         status = done.returncode if done.returncode >= 0 else 128 - done.returncode
@@ -73,10 +86,14 @@ class SkillScripts:
 def _unpack(files: Mapping[str, bytes], root: str) -> None:
     for path, data in files.items():
         os.makedirs(os.path.dirname(target := os.path.join(root, path)), exist_ok=True)
-        if path.endswith(".sh"):  # a shell takes the CR of a Windows line for part of a word
-            data = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
         with open(target, "xb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file:
-            file.write(data)
+            file.write(_as_run(path, data))
+
+
+def _as_run(path: str, data: bytes) -> bytes:
+    """A shell takes the CR of a Windows line for part of a word."""
+    is_shell = path.endswith(".sh")
+    return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") if is_shell else data
 
 
 def _environment(root: str) -> dict[str, str]:
@@ -92,27 +109,63 @@ def _python_alias() -> str:
     return f'python() {{ {shlex.quote(sys.executable)} "$@"; }}; '
 
 
-def _with_paths(command: str, files: Mapping[str, bytes], root: str) -> str:
-    """The first of the skill's paths is its script. Of the others, the user's own come first."""
-    has_script = False
+def _with_paths(command: str, files: Mapping[str, bytes], root: str) -> tuple[str, list[str]]:
+    """The command, and the paths in it that were taken for the skill's but may be its output.
+
+    The first script is the skill's. Of other paths, the user's own come first.
+    """
+    has_script = has_moved = False
+    written: set[str] = set()
+    taken: list[str] = []
+    texts = [range(*found.span("text")) for found in _HERE_DOCUMENT.finditer(command)]
 
     def resolved(word: re.Match[str]) -> str:
-        nonlocal has_script
+        nonlocal has_script, has_moved
         try:
             [given] = shlex.split(word[2])
         except ValueError:
             return word[0]
-        path = os.path.normpath(given)
-        # A bare word such as `assets` is more likely to be an option's value than a folder.
-        is_folder = (word[1] or "/" in given) and any(p.startswith(f"{path}/") for p in files)
-        if not (path in files or is_folder) or (has_script and os.path.lexists(given)):
+        if any(word.start() in text for text in texts):
             return word[0]
-        has_script, lead = True, word[1] or ""
-        if command[: word.start()].rstrip(" ")[-1:] in "\n;|&(" and not is_folder:
+        path, lead = os.path.normpath(given), word[1] or ""
+        before = command[: word.start()].rstrip(" ")[-1:]
+        has_script |= given == "-m" or "SKILL_DIR" in given
+        has_moved |= bool(lead)
+        if before == ">":
+            written.add(path)
+        # A bare word such as `assets` is more likely to be an option's value than a folder.
+        is_folder = (lead or "/" in given) and any(p.startswith(f"{path}/") for p in files)
+        if path in written or not (path in files or is_folder):
+            return word[0]
+        is_script = bool(lead or path.endswith(_SCRIPTS) or _interpreter(files.get(path, b"")))
+        if (has_script or not is_script) and os.path.lexists(given):
+            return word[0]
+        has_script |= is_script
+        if not has_moved and f"SKILL_DIR/{path}" not in command:
+            taken.append(path)
+        if before in "\n;|&(" and not is_folder:
             lead = _interpreter(files[path])
-        return lead + shlex.quote(os.path.join(root, path))
+        return lead + shlex.quote(os.path.join(root, path) + "/" * given.endswith("/"))
 
-    return _WORD.sub(resolved, command)
+    return _WORD.sub(resolved, command), taken
+
+
+def _keep_output(paths: list[str], files: Mapping[str, bytes], root: str) -> str:
+    """`--out README.md` meant the working directory. Returns what could not be put there."""
+    problems = ""
+    for given in paths:
+        top = Path(root, given)
+        for file in filter(Path.is_file, [top, *sorted(top.rglob("*"))]):
+            path = str(file.relative_to(root))
+            try:
+                data = file.read_bytes()
+                is_new = path not in files or data != _as_run(path, files[path])
+                if is_new and not os.path.lexists(path):
+                    Path(path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(path).write_bytes(data)
+            except OSError as error:
+                problems += f"{path} was not written: {error.strerror}.\n"
+    return problems
 
 
 def _interpreter(script: bytes) -> str:

@@ -23,7 +23,7 @@ from pathlib import PosixPath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ..wire.skills import LOAD, LOAD_FILES, RUN, SAVE
+from ..wire.skills import HAS_SCRIPTS, LOAD, LOAD_FILES, RUN, SAVE
 from .compiler import FILENAME_PREFIX, SKILL_PREFIX, Compiler
 from .skill_scripts import SkillScripts
 from .tools import Toolbox
@@ -37,7 +37,6 @@ _MAX_DECIMAL_BITS = 2000  # Python refuses to write or read a huge number in dec
 
 _LAZY_ANNOTATIONS = "from __future__ import annotations"
 _MISSING = object()
-_NOT_FOR_CODE = frozenset({SAVE, LOAD, LOAD_FILES})  # tools that only the functions here call
 
 
 class Statement(NamedTuple):
@@ -325,12 +324,13 @@ class Skills:
     def begin_action(self, names: list[str], source: str, filename: str) -> None:
         stubs = self._toolbox.stubs
         self._scripts.begin_action()
-        if LOAD_FILES in stubs:
+        ours = {SAVE, LOAD}  # tools that only the functions here call
+        if HAS_SCRIPTS in names:  # or else a tool of that name is the user's
+            names = [name for name in names if name != HAS_SCRIPTS]
             vars(builtins)[RUN] = self._scripts.run_skill
-        if any(name in stubs for name in _NOT_FOR_CODE):
-            others = {
-                name: stubs[name].__doc__ or "" for name in stubs if name not in _NOT_FOR_CODE
-            }
+            ours.add(LOAD_FILES)
+        if any(name in stubs for name in ours):
+            others = {name: stubs[name].__doc__ or "" for name in stubs if name not in ours}
             self._toolbox.replace(others)
         self.history.add(source, filename)
         self._loading = threading.RLock()  # a thread that a rollback ended may hold the old one

@@ -15,7 +15,7 @@ _WALKS = re.compile(r"(?:^|[\s;&|('\"])(?:find\s|rg\s|grep\s+(?:-\S+\s+)*-[A-Za-
 
 
 def without_incidentals(command: str, output: str) -> str:
-    """Leaves out a listing's dates and blocks, how long tests took, and the order of a walk."""
+    """Leaves out a listing's dates, owners and blocks, how long tests took, and a walk's order."""
     lines = [_TOOK.sub("", line) for line in output.split("\n")]
     if any(map(_LISTED.match, lines)):
         lines = [_listed(line) for line in lines if not _BLOCKS.fullmatch(line)]
@@ -26,4 +26,4 @@ def _listed(line: str) -> str:
     if not (match := _LISTED.match(line)):
         return line
     mode, facts = match[1], match[2].split()
-    return " ".join([mode, *(() if mode[0] == "d" else facts[1:]), line[match.end() :]])
+    return " ".join([mode, *(() if mode[0] == "d" else facts[-1:]), line[match.end() :]])

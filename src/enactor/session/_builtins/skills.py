@@ -212,7 +212,9 @@ class SkillLibrary:
         if not (name.isidentifier() and name[0] != "_" and len(name) <= _MAX_NAME):
             return f"a skill needs a Python name of up to {_MAX_NAME} characters, with no _ first"
         # A test runner imports any conftest.py that it comes across.
-        is_taken = name == "conftest" or (name == RUN and self.tools.find(LOAD_FILES))
+        is_taken = name == "conftest" or (
+            name == RUN and any(each.name == LOAD_FILES for each in self.tools.builtins)
+        )
         if is_taken or not is_free_name(name) or self.tools.find(name):
             return f"the name {name} belongs to a tool or a builtin"
         return None
