@@ -26,7 +26,7 @@ def gateway():
     provider = FakeProvider("local", [turn] * 1_000_000)
     with provider, tempfile.TemporaryDirectory() as folder:
         flags = "--model", provider.model, "--base-url", provider.base_url
-        with serving(folder, *flags, env=provider.env) as server:
+        with serving(folder, *flags, keys=[KEY], env=provider.env) as server:
             yield server
 
 
