@@ -67,7 +67,7 @@ class Hold:
         os.mkfifo(self._pipe)
 
     def wait_until_reached(self):
-        assert eventually(self._mark.exists)
+        assert eventually(self._mark.exists, 100)  # a first run loads its SDK
 
     def release(self):
         self._pipe.write_text("released")

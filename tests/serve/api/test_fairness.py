@@ -157,6 +157,7 @@ def test_a_crowd_of_stalled_clients_shuts_nobody_out(tmp_path, send):
             tmp_path, *flags_for(model), open_files=256, stall_seconds=1000, drain_seconds=0.1
         ) as server,
     ):
+        start_run(server.client(), "1")  # it loads the model's SDK, which takes a while
         run = f"/v1/runs/{start_run(server.client(), hold.code, wait=0)['id']}"
         hold.wait_until_reached()
         upload = send(server, head("/v1/sessions", 2, OTHER_KEY) + b"{")

@@ -48,9 +48,9 @@ class Site:
         return (self.folder / "paid").read_text().split().count(str(number))
 
 
-@pytest.fixture(params=["sqlite"])
-def site(request, tmp_path):
-    return Site(tmp_path, str(tmp_path / "journal.db"))
+@pytest.fixture
+def site(any_journal, tmp_path):
+    return Site(tmp_path, any_journal)
 
 
 def test_any_worker_goes_on_with_what_another_began(site):
@@ -143,12 +143,12 @@ def a_busy_session_is_deleted(site, a, b):
 
 def a_run_is_awaited_resumed_and_continued(site, a, b):
     hold = Hold(site.folder, "awaited")
+    first = start_run(a, "1")  # it loads the model's SDK, which takes a while
     run = start_run(a, f"{hold.code}; x = pay(203)", wait=0)
     path = f"/v1/runs/{run['id']}"
     hold.wait_until_reached()
-    assert [(r["id"], r["status"]) for r in ok(b.get("/v1/runs"))["runs"]] == [
-        (run["id"], "running")
-    ]
+    listed = [(each["id"], each["status"]) for each in ok(b.get("/v1/runs"))["runs"]]
+    assert listed == [(run["id"], "running"), (first["id"], "done")]
     assert "running" in refusal(b.post(f"{path}/resume", json={}), 409)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(b.get, f"{path}?wait=50")
