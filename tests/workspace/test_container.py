@@ -1,6 +1,7 @@
 """The suites of workspaces, packages and egress, in real Podman. Turns are scripted."""
 
 import contextlib
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from enactor import Limits, SandboxError, Session, UsageError, Workspace
 from enactor.guest.wire.protection import Protection
 from enactor.sandbox._container import launch
+from enactor.sandbox._container.engine import Mount
 from enactor.workspace import PackageCache
 from tests.resume.test_nothing_silent import Office
 from tests.support.containers import workspace_backend
@@ -109,6 +111,27 @@ def test_files_are_guarded_without_landlock(test, work, folder, monkeypatch):
 def test_a_runtime_that_cannot_guard_files_is_refused(work, monkeypatch):
     without(monkeypatch, "seccomp.install")
     with pytest.raises(SandboxError, match=r"^A workspace's secrets.*seccomp.*Use runc or crun"):
+        work()
+
+
+@slow
+def test_a_workspace_behind_a_link_of_the_image_is_refused(folder, tmp_path, monkeypatch):
+    (workspace := folder / "work").mkdir()
+    (of_image := tmp_path / "image").mkdir()
+    (of_image / "work").symlink_to("/tmp/elsewhere")
+    grant, link = launch.grant, Mount(str(of_image), str(folder))
+    monkeypatch.setattr(launch, "grant", lambda *given: [link, *grant(*given)])
+    with pytest.raises(SandboxError, match=r"^A link in the image .* to /tmp/elsewhere.*Move"):
+        Session(workspace=workspace)
+
+
+@slow
+def test_another_folder_of_the_same_path_is_refused(work, folder, tmp_path, monkeypatch):
+    (other := tmp_path / "other").mkdir()
+    os.utime(other, (0, 0))
+    grant, theirs = launch.grant, Mount(str(other), str(folder), is_writable=True)
+    monkeypatch.setattr(launch, "grant", lambda *given: [theirs, *grant(*given)[1:]])
+    with pytest.raises(SandboxError, match=r"^The engine has another folder.*the same path"):
         work()
 
 

@@ -39,6 +39,7 @@ class ContainerCell:
         self._filters = self._brokers_signals or _works(lambda: _filter(False))
         if self._workspace:
             _require_usable(self._workspace)
+            _require_in_place(self._workspace, spec.get("folder_marks"))
             os.umask(spec["umask"])
         if "egress" in spec:
             with open(spec["authority_path"], "x") as file:
@@ -95,6 +96,22 @@ def _require_usable(workspace: str) -> None:
             f"The container cannot read the workspace ({error.strerror}). Make it readable by its "
             "owner; under SELinux, label it with `chcon -R -t container_file_t`"
         ) from None
+
+
+def _require_in_place(workspace: str, marks: list[int] | None) -> None:
+    """The guard knows files by their real paths, and the host tracks only its own folder."""
+    if (real := os.path.realpath(workspace)) != workspace:
+        raise Refusal(
+            f"A link in the image leads the workspace's path to {real}, where its secrets cannot "
+            "be guarded. Move the files to another folder, or use another image"
+        )
+    status = os.stat(workspace)
+    # Either will do: some file systems renumber a folder, and somebody may be writing in it.
+    if marks and status.st_ino != marks[0] and status.st_mtime_ns != marks[1]:
+        raise Refusal(
+            "The engine has another folder at the workspace's path. If Enactor itself runs in a "
+            "container, give the folder the same path there as on the engine's machine"
+        )
 
 
 def _filter(broker_signals: bool, *, files: bool = False, tcp: bool = False) -> int | None:

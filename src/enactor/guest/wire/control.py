@@ -35,6 +35,7 @@ class Spec(TypedDict):
     read_only: NotRequired[bool]
     copy: NotRequired[str]  # the host's path of the private copy that code works in, if it does
     workspace_source: NotRequired[str]  # what to mount there, if not the folder itself
+    folder_marks: NotRequired[list[int]]  # the inode and time by which a container knows it
     protected: NotRequired[list[str]]  # what stays read-only; for a container, relative paths
     expose: NotRequired[list[str]]
     umask: NotRequired[int]

@@ -35,6 +35,9 @@ def grant(spec: control.Spec, access: Access, image: Image) -> list[Mount]:
     spec["expose"], spec["umask"] = list(access.expose), host_umask()
     spec["packages"] = [mount.target for mount in packages]
     mounts = [Mount(access.copy or folder, folder, is_writable=not access.read_only), *packages]
+    if image.shares_kernel:
+        status = os.stat(mounts[0].source)
+        spec["folder_marks"] = [status.st_ino, status.st_mtime_ns]
     if access.copy and image.shares_kernel:  # else it has no stand-ins
         socket = os.path.join(os.path.dirname(access.copy), SOCKET)
         mounts.append(Mount(socket, f"{_BESIDE_COPY}/{SOCKET}"))
