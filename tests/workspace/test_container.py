@@ -169,6 +169,18 @@ def test_listed_and_requested_packages_come_compiled(index, folder, backend):
     assert list(PackageCache().root.glob("*/alpha/__pycache__/*.pyc"))
 
 
+@slow
+def test_packages_are_readable_under_a_strict_umask(index, folder, request):
+    if os.geteuid() == 0:
+        os.chown(folder, 1234, 1234)
+    usual = os.umask(0o077)
+    request.addfinalizer(lambda: os.umask(usual))
+    workspace = Workspace(folder, packages=["alpha"])
+    with Session(workspace=workspace, policy=test_packages.ALLOW) as session:
+        assert value(session, "import alpha\ninstall_packages(['gamma'])") == ["gamma==1.0"]
+        assert value(session, "import gamma\ngamma.VERSION") == "1.0"
+
+
 class OtherImage:
     python, executable, machine, libc = "3.13.2", "/usr/local/bin/python3", "aarch64", "glibc 2.41"
     installed = ("beta-1.0.dist-info",)

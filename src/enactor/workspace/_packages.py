@@ -11,6 +11,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -107,6 +108,7 @@ class PackageCache:
                     if self._other:
                         _redirect_scripts(made / "bin", self._other.executable)
                         self._other.compile(made)
+                        _open_to_all(made)
                     try:
                         made.rename(folder)
                     except OSError:
@@ -158,6 +160,13 @@ def _redirect_scripts(folder: Path, executable: str) -> None:
         if is_script:
             host, other = os.fsencode(sys.executable), os.fsencode(executable)
             script.write_bytes(script.read_bytes().replace(host, other, 1))
+
+
+def _open_to_all(folder: Path) -> None:
+    """Whatever the umask: a container's user may be another. The cache's own folder is closed."""
+    for path in (folder, *folder.rglob("*")):
+        if not stat.S_ISLNK(mode := path.lstat().st_mode):
+            path.chmod(stat.S_IMODE(mode) | (0o555 if mode & stat.S_IXUSR else 0o444))
 
 
 def modules_in(folder: Path) -> dict[str, set[str]]:
