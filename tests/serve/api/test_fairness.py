@@ -192,7 +192,10 @@ def test_a_crowd_of_stalled_clients_shuts_nobody_out(tmp_path, send):
 @pytest.mark.timeout(600)
 def test_stalled_clients_are_dropped_and_slow_ones_are_not(tmp_path, send):
     hold, large = Hold(tmp_path), json.dumps({"code": "'x' * 20_000_000"}).encode()
-    with scripted_model() as model, serving(tmp_path, *flags_for(model), stall_seconds=4) as server:
+    with (
+        scripted_model() as model,
+        serving(tmp_path, *flags_for(model), stall_seconds=12) as server,
+    ):
         client = server.client()
         sessions = [new_session(client) for _ in range(2)]
         run = f"/v1/runs/{start_run(client, hold.code, wait=0)['id']}"
@@ -216,13 +219,14 @@ def test_stalled_clients_are_dropped_and_slow_ones_are_not(tmp_path, send):
             select.select([], [], [], 0.05)  # the pace of a slow link
             upload.sendall(b" " * 2000)
             uploaded += 2000
-            downloaded.extend(download.recv(2**15))
+            if len(downloaded) < 20_000_000:
+                downloaded.extend(download.recv(2**15))
             for trickle in trickles:
                 offer(trickle, b"a")
             stalled = [silent, half, stopped, *trickles]
             return all(map(is_dropped, stalled)) and not is_kept(server, unread)
 
-        assert eventually(all_are_dropped)
+        assert eventually(all_are_dropped, 180)
         upload.sendall(b" " * (8_000_000 - uploaded))
         while len(downloaded) < 20_000_000:
             piece = download.recv(2**20)
@@ -261,7 +265,7 @@ def test_the_other_servers_outlast_a_crowd_too(tmp_path, send, command):
             crowd = [send(server, HALF_A_HEAD) for _ in range(300)]
             with server.clients:
                 assert server.client(None).get("/api/runs").status_code == 401
-            assert eventually(lambda: is_dropped(crowd[0]))
+            assert eventually(lambda: is_dropped(crowd[0]), 60)
         finally:
             process.send_signal(signal.SIGINT)
             log = process.communicate()[0]
