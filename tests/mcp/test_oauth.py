@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -16,6 +17,7 @@ from starlette.responses import RedirectResponse, Response
 
 from enactor import Session, UsageError, Workspace, mcp_tools
 from enactor.tools import ServerList
+from enactor.tools._mcp.oauth import OAuth
 from tests.support.command_line import dispatch
 from tests.support.mcp_servers import session_with, value
 from tests.support.mcp_servers.with_oauth import SECRET, OAuthServer
@@ -32,7 +34,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", SECRET)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])  # or the server sets it
-    monkeypatch.setattr("webbrowser.open", lambda url: httpx2.get(url, follow_redirects=True))
+    browse = partial(httpx2.get, follow_redirects=True, timeout=None)
+    monkeypatch.setattr("webbrowser.open", browse)
     return home
 
 
@@ -168,7 +171,7 @@ def test_a_pasted_address_signs_in_where_there_is_no_browser(server):
     command = [*ENACTOR, "login", "web", "--no-browser", "--json"]
     with subprocess.Popen(command, text=True, **pipes) as process:
         url = next(line for line in process.stderr if line.startswith("http")).strip()
-        ended_at = httpx2.get(url).headers["location"]
+        ended_at = httpx2.get(url, timeout=None).headers["location"]
         print(f"what?\nhttp://[\n{ended_at[:-3]}\n {ended_at}\r", file=process.stdin, flush=True)
         assert process.wait() == 0  # with its input still open
         assert json.load(process.stdout) == {"server": "web", "status": "signed_in"}
@@ -230,6 +233,40 @@ def test_tokens_are_private_and_reach_no_result_journal_or_code(server, login, h
     )
     assert b"got ***" in stored
     assert not any(token.encode() in stored for token in server.issued)
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_no_glob_exposes_the_tokens(server, login, home, is_linked):
+    if is_linked:
+        (home / "vault").mkdir()
+        (home / "enactor").mkdir(exist_ok=True)
+        (home / "enactor/.enactor-tokens").symlink_to(home / "vault")
+    login(server)
+    (home / ".env").write_text("open")
+    (file,) = token_files(home)
+    read = f"open({str(file)!r}, 'rb').read()"
+    with Session(workspace=Workspace(home, expose=["**", ".enactor-tokens/*"])) as session:
+        assert session.run("open('.env').read()").value == "open"
+        refused = session.run(read)
+        assert refused.status == "error"
+        assert "holds Enactor's own sign-ins" in refused.stderr + refused.error
+        moved = session.run(f"import os; os.rename({str(file.parents[1])!r}, 'moved')")
+        assert "PermissionError" in str(moved.error)
+        assert session.run("open('new.txt', 'w').write('a')").value == 1
+    if not is_linked:
+        with Session(workspace=Workspace(file.parent, expose=["*"])) as session:
+            assert "is hidden" in str(session.run(read).error)
+
+
+@pytest.mark.parametrize("entry", [{}, {"oauth": None}])
+def test_a_server_needs_no_home_and_no_oauth_until_it_asks(server, monkeypatch, entry):
+    with monkeypatch.context() as homeless:
+        homeless.delenv("HOME")
+        homeless.delenv("XDG_STATE_HOME")
+        homeless.setattr("pwd.getpwuid", {}.__getitem__)
+        (servers := ServerList()).read({"servers": {"web": {"url": server.url, **entry}}})
+        assert servers.faults == []
+        assert OAuth.of(servers.servers[0]).store.is_absent
 
 
 def test_no_span_has_a_token(server, monkeypatch):

@@ -63,7 +63,7 @@ class OAuthServer:
         self._thread.join()
 
     def expire(self):
-        for token in self.access.values():
+        for token in list(self.access.values()):
             token.expires_at = 1
 
     def _mcp_server(self):

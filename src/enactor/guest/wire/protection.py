@@ -16,13 +16,14 @@ import time
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+_TOKENS = ".enactor-tokens"  # `enactor login`'s folder, which nothing exposes
 # A name counts at any depth and in either case, and a folder's name covers all that it holds.
 HIDDEN = (
     *(".env", ".env.*", ".env-*", ".env_*", "*.env", "secrets.toml"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass"),
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
-    *(".enactor-tokens", "oauth.sqlite3*"),  # `enactor login`'s folder, and the files in it
+    *(_TOKENS, "oauth.sqlite3*"),  # the files too, for a workspace inside that folder
 )
 PROTECTED = (
     *("enactor.toml", ".envrc", ".mcp.json", ".claude", ".cursor", ".vscode", ".idea"),
@@ -37,6 +38,7 @@ _SETTLED_NS = 2_000_000_000  # a folder can change again within one tick of its 
 _MAX_LINKS = 40
 _IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")  # by HFS+
 _REMEDY = "Only the user can open it, by naming it in the workspace's `expose`."
+_NO_REMEDY = "Nothing opens it, not even the workspace's `expose`."
 
 MAX_BYTES = 1 << 20
 
@@ -89,10 +91,12 @@ class Protection:
         # What `survey` has found to be guarded under another name, and whether it is hidden.
         self._targets: dict[str, bool] = {}
         self._inodes: dict[tuple[int, int], bool] = {}
+        self._token_targets: set[str] = set()
         self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
 
     def exposes(self, path: str) -> bool:
-        return any(_covers(glob, path.split("/")) for glob in self._expose)
+        is_named = any(_covers(glob, path.split("/")) for glob in self._expose)
+        return is_named and not self._holds_tokens(path)
 
     def hides(self, path: str) -> bool:
         """Code can neither read nor change it, and the journal does not know of it."""
@@ -104,7 +108,7 @@ class Protection:
         if self._kept and f"{folded(path)}/".startswith(self._kept):
             return True
         if is_folder and any(_leads_into(glob, path.split("/")) for glob in self._expose):
-            return False
+            return self._holds_tokens(path)
         parts = path.split("/")
         names = folded(path).split("/")
         is_guarded = (
@@ -149,6 +153,8 @@ class Protection:
         twin = self._inodes.get((status.st_dev, status.st_ino)) if status else None
         twin = None if twin is None or self.exposes(path) else twin
         if twin or self.hides(path):
+            if self._holds_tokens(path):
+                return f"{path!r} is hidden, since it holds Enactor's own sign-ins. {_NO_REMEDY}"
             return f"{path!r} is hidden, since it may hold a secret. {_REMEDY}"
         if to_change and (twin is not None or self.protects(path) or self.is_git_config(path)):
             return read_only(path)
@@ -174,8 +180,9 @@ class Protection:
 
     def survey(self) -> None:
         """Find the other names of guarded files: the user's links, and paths in git's config."""
-        self._targets, self._inodes = {}, {}
+        self._targets, self._inodes, self._token_targets = {}, {}, set()
         targets: dict[str, bool] = {}
+        token_targets: set[str] = set()
         top = f"{folded(self.folder)}/"
         for path in self._candidates():
             with contextlib.suppress(OSError):
@@ -191,7 +198,9 @@ class Protection:
                     if target != full and folded(target).startswith(top):
                         inside = folded(target)[len(top) :]
                         targets[inside] = is_hidden or targets.get(inside, False)
-        self._targets = targets
+                        if _TOKENS in folded(path).split("/"):
+                            token_targets.add(inside)
+        self._targets, self._token_targets = targets, token_targets
 
     def _candidates(self) -> Iterator[str]:
         """The files that may be guarded. Only folders that have changed are listed again."""
@@ -219,6 +228,10 @@ class Protection:
                 elif takes_all or name == "config" or _may_be_guarded(name):
                     files.append(prefix + entry.name)
         return folders, files
+
+    def _holds_tokens(self, path: str) -> bool:
+        is_linked = self._token_targets and not self._token_targets.isdisjoint(_steps(folded(path)))
+        return bool(is_linked) or f"/{_TOKENS}/" in folded(f"{self.folder}/{path}/")
 
     def _as_target(self, path: str) -> list[bool]:
         steps = _steps(folded(path)) if self._targets else ()

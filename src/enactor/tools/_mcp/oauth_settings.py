@@ -46,8 +46,8 @@ def read_oauth(
     auth = entry.get("auth")  # Cursor's name; elsewhere it means other things
     if "oauth" not in entry and isinstance(auth, Mapping) and "clientid" in map(_plain, auth):
         table = auth
-    if isinstance(table, bool):
-        return OAuthSettings() if table else None
+    if table is None or isinstance(table, bool):
+        return None if table is False else OAuthSettings()
     if not isinstance(table, Mapping):
         raise UsageError("its `oauth` must be an object, or false.")
     given = _by_our_names(table)

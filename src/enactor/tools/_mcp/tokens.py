@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,8 @@ class TokenStore:
 
     def __init__(self, url: str, secrets: Secrets, *, on_disk: bool) -> None:
         name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:32]
-        self.folder = Path(state_folder()).expanduser().absolute() / _FOLDER / name
+        state = os.path.expanduser(state_folder())  # `Path` would raise for a user with no home
+        self.folder = Path(state).absolute() / _FOLDER / name
         self._secrets, self._on_disk = secrets, on_disk
         self._store = (
             FileOAuthStore(self.folder, encryption_key=None) if on_disk else InMemoryOAuthStore()
