@@ -1,5 +1,7 @@
 """A database's URL is never shown with its password, and never taken for a file's name."""
 
+import copy
+import pickle
 import sys
 from pathlib import Path
 
@@ -24,6 +26,10 @@ def test_the_password_is_kept_apart(given, shown, password, monkeypatch):
     url = locate(given)
     assert (url, url.secrets) == (f"postgresql://{shown}", {"password": password})
     assert f"journal={str(url)!r}" in repr(Options(journal=given))
+    assert (copy.deepcopy(url).secrets, pickle.loads(pickle.dumps(url)).secrets) == (
+        url.secrets,
+        {},
+    )
     monkeypatch.setenv("ENACTOR_JOURNAL", given)
     assert locate(str(url)).secrets == url.secrets
     assert locate("postgresql://elsewhere/runs").secrets == {}

@@ -13,7 +13,7 @@ from enactor._errors import UsageError
 from enactor._threads import to_thread
 from enactor.agent import describe, list_functions, toolbox_for
 from enactor.gate import Call, Refusal
-from enactor.journal import Journal
+from enactor.journal import Journal, concealed
 from enactor.session import (
     Decisions,
     Driver,
@@ -46,6 +46,8 @@ def checked(options: SessionKeywords) -> SessionKeywords:
         if name not in SessionKeywords.__annotations__:
             known = ", ".join(SessionKeywords.__annotations__)
             raise UsageError(f"There is no option {name!r}. The options are {known}.")
+    if "journal" in options:  # a framework may show or save the object that keeps these
+        return options | {"journal": concealed(options["journal"])}
     return options
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from typing import Self
 from urllib.parse import unquote
 
 from enactor._errors import UsageError
@@ -25,6 +26,16 @@ class DatabaseUrl(str):
     """As text it has no password, so it is safe to show and to store. `secrets` has that."""
 
     secrets: dict[str, str]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle may be stored, so it has the text alone."""
+        return _parse, (str(self),)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
 
 
 def malformed_url() -> UsageError:
