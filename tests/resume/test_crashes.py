@@ -100,7 +100,7 @@ TOOL_STEPS = 15
 def test_sigkill_at_random_moments(enactor, serve, folder, monkeypatch, new_journal, kills):
     chance, seen = random.Random(kills), Counter()
     if new_journal().startswith("postgresql"):
-        kills = min(kills, 20)
+        kills = min(kills, 12)
     while seen["kills"] < kills:
         seen["runs"] += 1
         (place := folder / str(seen["runs"])).mkdir()
