@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from enactor import Agent, JournalError, Session, tool
-from enactor.journal import _sqlite, _sqlite_schema, open_journal
+from enactor.journal import CallRecord, RunLog, _sqlite, _sqlite_schema, open_journal
 from enactor.journal._leases import FileLeases
 from enactor.journal._sqlite import close_idle_journals
 from enactor.models import ScriptedModel
@@ -21,6 +21,30 @@ def recorded(journal_path):
         session.run("1")
     close_idle_journals()
     return journal_path
+
+
+def test_a_write_does_not_start_if_the_lease_was_lost_since_its_intent(monkeypatch):
+    ran, flush = [], RunLog.flush
+
+    def store() -> None:
+        ran.append(1)
+
+    def lose(*_, **__):
+        raise JournalError("The lease is lost.")
+
+    def flush_and_lose(log):
+        """As when another call's result meets a cut link, while this one waits its turn."""
+        flush(log)
+        if log.journal.total(CallRecord, status="running"):
+            monkeypatch.setattr(log.journal.leases, "fence", lose)
+            log.save(log.run)
+            with contextlib.suppress(JournalError):
+                flush(log)
+
+    monkeypatch.setattr(RunLog, "flush", flush_and_lose)
+    with Session([store]) as session:
+        result = session.run("store()")
+    assert (ran, "store was not run" in result.error) == ([], True)
 
 
 def test_a_disk_that_fills_up_stops_the_writes(journal_path):

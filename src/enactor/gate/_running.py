@@ -182,14 +182,18 @@ def _enter(ledger: Ledger, ticket: Ticket, origin: _threads.CallerContext) -> No
 
 def _run_with_intent(ledger: Ledger, ticket: Ticket, execution: Execution) -> None:
     """Nothing that may have an effect runs until the disk says that it is about to."""
-    try:
-        ledger.log.flush()
-    except JournalError as error:
-        return ledger.settle(ticket, "cancelled", f"{ticket.record.tool} was not run. {error}")
-    with ledger.lock:
-        if ticket.record.id not in ledger.open:
-            return None
-        _set_alarm(ledger, ticket)
+    while True:
+        try:
+            ledger.log.flush()
+        except JournalError as error:
+            return ledger.settle(ticket, "cancelled", f"{ticket.record.tool} was not run. {error}")
+        with ledger.lock:
+            if ticket.record.id not in ledger.open:
+                return None
+            # Another call's commit may have held this lock for as long as it takes to lose a lease.
+            if not ledger.log.is_failing:
+                _set_alarm(ledger, ticket)
+                break
     return execution.run_here()
 
 

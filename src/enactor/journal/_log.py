@@ -98,6 +98,11 @@ class RunLog:
     def is_stored(self) -> bool:
         return self._stored_epoch is not None
 
+    @property
+    def is_failing(self) -> bool:
+        """The latest commit was not made."""
+        return self._is_failing
+
     def reclaim(self) -> None:
         """Take back the lease of a run that this log left paused, if nobody has resumed it."""
         if self.journal.leases.acquire(self.run.id):
