@@ -9,7 +9,7 @@ import pytest
 
 from enactor import Session, UsageError
 from enactor.cli._main import dispatch
-from enactor.journal import locate
+from enactor.journal import locate, open_journal
 from enactor.session import Options
 
 
@@ -45,10 +45,18 @@ def test_the_password_is_kept_apart(given, shown, password, monkeypatch):
         '"postgresql://me:hush@db/runs"',
         "mysql://me:hush@db/runs",
         "host=db password=hush",
+        "postgresql://db/runs&password=hush",
+        "postgresql://db/runs?sslmode=require?password=hush",
+        "postgresql://db/runs;Password=hush",
+        "postgresql://db:5432?user=me@corp&password=hush",
+        "postgresql://me:hush%00@db/runs",
+        "postgresql//me:hush@db/runs",
+        "me:hush@db:5432/runs",
         Path("postgresql://me:hush@db/runs"),
     ],
 )
 def test_a_malformed_url_is_refused_unquoted(given, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)  # so that a miss looks up no host
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match="not of the form") as caught:
         Session(journal=given)
@@ -58,6 +66,14 @@ def test_a_malformed_url_is_refused_unquoted(given, tmp_path, monkeypatch):
 def test_a_url_in_the_wrong_place_is_not_echoed(capsys):
     assert dispatch(["runs", "postgresql://me:hush@db/runs"]) == 2
     assert "hush" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("command", ["trace", "resume", "view", "undo"])
+def test_a_url_in_the_place_of_a_run_is_not_echoed(command, capsys):
+    open_journal().release()
+    assert dispatch([command, "postgresql://me:hush@db/runs"]) == 2
+    shown = "".join(capsys.readouterr())
+    assert ("has no run" in shown, "hush" in shown) == (True, False)
 
 
 def test_the_missing_extra_is_named(monkeypatch):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from enactor import Agent, JournalError, Session, UsageError, tool
+from enactor import Agent, JournalError, Session, UsageError, Workspace, tool
 from enactor.cli._main import dispatch
 from enactor.journal import CallRecord, RunLog, RunRecord, locate, open_journal
 from enactor.journal._copying import _KINDS
@@ -19,7 +19,7 @@ from enactor.models import ScriptedModel
 from tests.agent.kit import Desk, as_turn, call, echo, run_script
 from tests.journal.test_chunks import LARGE, a_call, begin, encode, prune_all
 from tests.resume.kit import rows
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, Server
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.slow
@@ -270,3 +270,56 @@ def test_a_copy_is_whole_and_is_never_merged(postgres, url, journal_path, capsys
     assert rows(used, "SELECT count(*) FROM runs") == [(1,)]
     old.release()
     new.release()
+
+
+def test_a_file_that_is_written_while_it_is_copied_is_refused(
+    url, journal_path, monkeypatch, capsys
+):
+    from enactor.journal import _copying
+
+    old = open_journal(journal_path)
+    begin(old).leave("paused")
+    with monkeypatch.context() as patch:
+        patch.setattr(_copying, "_copy_profiles", lambda *_: begin(old).leave("done"))
+        assert dispatch(["copy", str(journal_path)]) == 2
+    assert ("changed" in capsys.readouterr().err, rows(url, "SELECT id FROM runs")) == (True, [])
+    assert dispatch(["copy", str(journal_path)]) == 0
+    assert rows(url, "SELECT count(*) FROM runs") == [(2,)]
+    old.release()
+
+
+def test_the_planners_statistics_keep_no_value_of_a_pruned_run(connect, url):
+    journal = connect()
+    for _ in range(2):
+        (log := RunLog.begin(journal, "agent", {}, task="hush")).save(a_call(log, encode("hush")))
+        log.leave("done")
+    rows(url, "ANALYZE")  # as the server does of itself
+    assert len(prune_all(journal).runs) == 2
+    samples = repr(rows(url, "SELECT s::text FROM pg_stats s WHERE schemaname = 'enactor'"))
+    assert (b"done".hex() in samples, b"hush".hex() in samples) == (True, False)
+
+
+@pytest.mark.parametrize("named_by", ["HOME", "PGPASSFILE", "passfile"])
+def test_a_workspace_cannot_hold_the_password_file(url, tmp_path, monkeypatch, named_by):
+    (home := tmp_path / "home").mkdir()
+    (file := home / ".pgpass").touch(0o600)
+    monkeypatch.delenv("PGPASSFILE", raising=False)
+    monkeypatch.setenv(named_by, str(home if named_by == "HOME" else file))
+    location = f"{url}?passfile={file}" if named_by == "passfile" else url
+    with (
+        pytest.raises(UsageError, match="pgpass, which has the journal's password"),
+        Session(journal=location, workspace=Workspace(home)) as session,
+    ):
+        session.run("1")
+
+
+def test_a_standby_among_the_urls_hosts_is_passed_over(postgres, url):
+    with contextlib.closing(Server()) as standby:
+        name = url.rpartition("/")[2]
+        standby.rows("postgres", f"CREATE DATABASE {name}")
+        standby.process.send_signal(signal.SIGINT)
+        standby.process.wait()
+        (standby.folder / "data/standby.signal").touch()
+        standby.start()
+        Session(journal=url.replace("@", f"@{standby.host}:{standby.port},")).close()
+    assert rows(url, "SELECT count(*) FROM runs") == [(1,)]

@@ -30,7 +30,8 @@ class Server:
         draw = random.SystemRandom()
         # An address of its own, so that nothing takes the port while it restarts.
         self.host = host or f"127.{draw.randint(1, 250)}.{draw.randint(1, 250)}.1"
-        self.port, self._inside, self._fsync = draw.randint(15_000, 30_000), inside, fsync
+        # Above the ports on which Ray's workers listen, at every address.
+        self.port, self._inside, self._fsync = draw.randint(20_000, 30_000), inside, fsync
         self.folder, self._numbers = Path(tempfile.mkdtemp(prefix="pg-")), itertools.count()
         (secret := self.folder / "password").write_text(PASSWORD)
         self._as_user, self.process = [], None

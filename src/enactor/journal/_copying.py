@@ -31,7 +31,7 @@ def copy_journal(source: Location, target: Location) -> dict[str, int]:
             "Name the database to copy into, with --journal postgresql://... or ENACTOR_JOURNAL."
         )
     with contextlib.ExitStack() as cleanup:
-        old = cleanup.enter_context(snapshot(file))
+        old, require_unchanged = cleanup.enter_context(snapshot(file))
         cleanup.callback((new := open_journal(url)).release)
         with new.transaction(durable=True):
             _require_empty(new, old.token_key())
@@ -44,6 +44,7 @@ def copy_journal(source: Location, target: Location) -> dict[str, int]:
                         "Restore a copy of the file."
                     )
             _copy_profiles(file, url)
+            require_unchanged()  # or a resume here would repeat the writes that the copy lacks
         return {kind.TABLE: old.total(kind) for kind in _KINDS}
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from enactor._errors import JournalError, UsageError
 from enactor.journal._large_values import size_of, with_values
+from enactor.journal._location import without_passwords
 from enactor.journal._records import (
     MAY_BE_LARGE,
     ActionRecord,
@@ -201,8 +202,9 @@ class Journal(ABC):
     def run(self, run_id: str) -> RunRecord:
         for record in self.find(RunRecord, id=run_id):
             return record
+        named = without_passwords(repr(run_id))
         raise UsageError(
-            f"The journal {self.path} has no run {run_id!r}. `enactor runs` lists those it has."
+            f"The journal {self.path} has no run {named}. `enactor runs` lists those it has."
         )
 
     def lineage(self, run_id: str) -> list[RunRecord]:

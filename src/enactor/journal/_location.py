@@ -14,7 +14,10 @@ Location = str | os.PathLike[str] | None
 IN_MEMORY = ":memory:"
 _SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key")
 # Also what was meant as a database's address. As a file's name it would put a password on disk.
-_NO_FILE = r"(?i)://|(^|/)postgres(ql)?(\+\w+)?:|(^|\s)(password|dbname)\s*="
+_NO_FILE = (
+    r"(?i)://|(^|/)postgres(ql)?(\+\w+)?:|(^|\s)(password|dbname)\s*="
+    r"|^(postgres(ql)?//)?[^/\\:]{2,}:[^/\\]+@"
+)
 _HOST = r"(?:\[[^\]@/]*\]|[^\[\]:@/?,]*)(?::\d*)?"
 _URL = (
     r"(?i:postgres(?:ql)?(?:\+\w+)?)://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/]*))?@)?"
@@ -61,6 +64,9 @@ def _parse(text: str) -> DatabaseUrl:
             shown.append(pair.replace("@", "%40"))
     user = f"{parts['user']}@" if parts["user"] else ""
     url = DatabaseUrl(f"postgresql://{user}{parts['place']}{'?' * bool(shown)}{'&'.join(shown)}")
+    # A wrong separator leaves the password in another part. A NUL would cut libpq's settings short.
+    if re.search(r"(?i)password\s*=", unquote(url)) or "\0" in unquote(text):
+        raise malformed_url()
     url.secrets = secrets
     return url
 
@@ -103,6 +109,16 @@ def _with_secrets_of_default(url: DatabaseUrl) -> str:
         return default if (default := default_path()) == url else url
     except UsageError:
         return url
+
+
+def password_file(path: str) -> str:
+    """The real path of the file in which libpq would look up a database's password, if any."""
+    if not isinstance(path, DatabaseUrl):
+        return ""
+    named = re.search(r"[?&]passfile=([^&]+)", path)
+    file = unquote(named[1]) if named else os.environ.get("PGPASSFILE")
+    file = os.path.realpath(file or os.path.expanduser("~/.pgpass"))
+    return file if os.path.isfile(file) else ""
 
 
 def profiles_folder(location: Location) -> str | None:

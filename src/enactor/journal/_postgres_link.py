@@ -27,6 +27,7 @@ _DEFAULTS = {
     "keepalives_interval": "2",
     "keepalives_count": "5",
     "tcp_user_timeout": "15000",
+    "target_session_attrs": "primary",  # a standby takes no write, and knows of no lease
 }
 _SETTINGS = {
     "search_path": "enactor",

@@ -88,6 +88,17 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX chunk_uses_by_chunk ON chunk_uses (sha256)",
         "CREATE INDEX calls_by_age ON calls (rowid)",
         "CREATE INDEX runs_by_status ON runs (status)",
+        # The planner's statistics hold samples of values, and outlive the rows that had them.
+        """DO $$ DECLARE c record; BEGIN
+            FOR c IN SELECT table_name, column_name FROM information_schema.columns
+                WHERE table_schema = 'enactor' AND data_type = 'bytea' AND column_name NOT IN (
+                    'id', 'run', 'parent', 'delegator', 'owner', 'kind', 'status', 'tool',
+                    'effect', 'sha256', 'place')
+            LOOP
+                EXECUTE format(
+                    'ALTER TABLE %I ALTER %I SET STATISTICS 0', c.table_name, c.column_name);
+            END LOOP;
+        END $$""",
     ],
 ]
 

@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from enactor._errors import JournalError, UsageError
 from enactor.journal._journal import Row, Scope, columns
@@ -229,26 +229,44 @@ def open_file(path: str) -> SqliteJournal:
 
 
 @contextlib.contextmanager
-def snapshot(path: str) -> Iterator[SqliteJournal]:
-    """A private copy in today's format, so that the file itself is not upgraded."""
+def snapshot(path: str) -> Iterator[tuple[SqliteJournal, Callable[[], None]]]:
+    """A private copy in today's format, so that the file itself is not upgraded.
+
+    With it comes a check that the file is at rest, and has had no commit since.
+    """
     import tempfile
 
     path = os.path.realpath(path)
-    with contextlib.ExitStack() as cleanup:
-        try:
-            copy = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "journal.db")
-            with (
-                contextlib.closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as source,
-                contextlib.closing(sqlite3.connect(copy)) as target,
-            ):
-                is_current(source, path)  # refuses what is no journal of ours
-                source.backup(target)
-            if _is_in_use(path):
+
+    def require_unchanged() -> None:
+        with _explained_for_copy(path):
+            if _is_in_use(path):  # first, since a run commits before it lets go
                 raise UsageError(f"A run in {path} is still going. Let it end, or stop it, first.")
-        except (sqlite3.Error, OSError) as error:
-            remedy = _REMEDIES.get(_primary_code(error), "Check the file, and room in TMPDIR.")
-            raise JournalError(f"Cannot copy the journal {path}: {error}. {remedy}") from None
-        yield cleanup.enter_context(contextlib.closing(SqliteJournal(copy)))
+            if source.execute("PRAGMA data_version").fetchall() != version:
+                raise UsageError(
+                    f"{path} changed while it was read, so nothing was copied. Stop the programs "
+                    "that use it first."
+                )
+
+    with contextlib.ExitStack() as cleanup:
+        with _explained_for_copy(path):
+            copy = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "journal.db")
+            cleanup.callback((source := sqlite3.connect(path, timeout=BUSY_SECONDS)).close)
+            is_current(source, path)  # refuses what is no journal of ours
+            version = source.execute("PRAGMA data_version").fetchall()
+            with contextlib.closing(sqlite3.connect(copy)) as target:
+                source.backup(target)
+        require_unchanged()
+        yield cleanup.enter_context(contextlib.closing(SqliteJournal(copy))), require_unchanged
+
+
+@contextlib.contextmanager
+def _explained_for_copy(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        remedy = _REMEDIES.get(_primary_code(error), "Check the file, and room in TMPDIR.")
+        raise JournalError(f"Cannot copy the journal {path}: {error}. {remedy}") from None
 
 
 def _is_in_use(path: str) -> bool:

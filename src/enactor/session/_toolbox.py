@@ -14,7 +14,7 @@ from enactor._errors import UsageError
 from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
 from enactor.guest.wire.skills import READ, RUN
 from enactor.guest.wire.tables import for_libraries, holds_table, installed
-from enactor.journal import IN_MEMORY, DatabaseUrl, Journal, open_journal
+from enactor.journal import IN_MEMORY, DatabaseUrl, Journal, open_journal, password_file
 from enactor.sandbox import (
     NOTHING,
     Access,
@@ -197,7 +197,7 @@ class Toolbox:
         if workspace := self.options.workspace:
             from enactor.sandbox import refuse_if_private
 
-            refuse_if_private(str(workspace.path), journal.path)
+            refuse_if_private(str(workspace.path), journal.path, password_file(journal.path))
 
     def table_libraries(self) -> list[str]:
         """Those whose tables cross as themselves. Of another machine, only a sandbox can tell."""

@@ -15,7 +15,7 @@ _ENACTOR = Path(__file__).parents[2]
 _REMEDY = "Use a folder that holds only the files to work on, or make the workspace read_only."
 
 
-def refuse_if_private(folder: str, journal: str) -> None:
+def refuse_if_private(folder: str, journal: str, password_file: str = "") -> None:
     """Even reading these would be too much."""
     if folder in ("/", "/dev") or any(_holds(system, folder) for system in _KERNEL):
         raise UsageError(
@@ -26,6 +26,11 @@ def refuse_if_private(folder: str, journal: str) -> None:
         raise UsageError(
             f"The workspace {folder} holds the journal {journal}, which code must not reach. "
             "Use a folder inside it, or keep the journal elsewhere (--journal, ENACTOR_JOURNAL)."
+        )
+    if _holds(folder, password_file):
+        raise UsageError(
+            f"The workspace {folder} holds {password_file}, which has the journal's password. "
+            "Use a folder inside it, or keep that file elsewhere (PGPASSFILE)."
         )
     if _holds(folder, temporary := os.path.realpath(tempfile.gettempdir())):
         raise UsageError(

@@ -33,7 +33,7 @@ from enactor.evals import (
     open_suite,
     wants_workspace,
 )
-from enactor.journal import IN_MEMORY, DatabaseUrl, open_journal, state_folder
+from enactor.journal import IN_MEMORY, DatabaseUrl, open_journal, password_file, state_folder
 from enactor.models import resolve_endpoint, storable_settings
 from enactor.sandbox import refuse_if_private
 from enactor.session import Mode, Options
@@ -136,7 +136,7 @@ def plan_eval(flags: EvalFlags) -> Plan:
     )
     options = dataclasses.replace(options, model_settings=settings)
     if workspace := options.workspace:  # its copies would hold the same secrets
-        refuse_if_private(str(workspace.path), journal)
+        refuse_if_private(str(workspace.path), journal, password_file(journal))
     suite = open_suite(flags.suite, files.tools, flags.seed or 0)
     inputs = [*suite.files, *files.mcp, *_config_files(config)]
     _check_exports(flags, [*inputs, Path(journal)])
