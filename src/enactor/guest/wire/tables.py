@@ -156,8 +156,7 @@ class Table:
     def arrays(self) -> list[Any]:
         if self._arrays is None:
             if "pyarrow" not in sys.modules and not installed():
-                from_extra = "pip install 'enactor[data]'"
-                raise ImportError(f"A stored table needs pyarrow to be read: {from_extra}")
+                raise ImportError('A stored table needs pyarrow to be read: pip install ".[data]"')
             assert self._stream is not None
             self._arrays = [*map(ipc.whole, ipc.read(self._stream).columns)]
         return self._arrays
