@@ -16,7 +16,6 @@ from ._location import default_path as default_path
 from ._location import locate as locate
 from ._location import password_file as password_file
 from ._location import profiles_folder as profiles_folder
-from ._location import state_folder as state_folder
 from ._location import without_passwords as without_passwords
 from ._log import RunIsHeld as RunIsHeld
 from ._log import RunLog as RunLog

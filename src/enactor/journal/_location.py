@@ -7,7 +7,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from enactor._errors import UsageError
-from enactor._state_folder import state_folder as state_folder
+from enactor._state_folder import state_folder
 
 Location = str | os.PathLike[str] | None
 

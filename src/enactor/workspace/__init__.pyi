@@ -25,7 +25,6 @@ from ._files import set_time as set_time
 from ._files import starts_with as starts_with
 from ._files import write_file as write_file
 from ._packages import SECONDS as SECONDS
-from ._packages import OtherPython as OtherPython
 from ._packages import PackageCache as PackageCache
 from ._packages import PackageError as PackageError
 from ._packages import lay_over as lay_over

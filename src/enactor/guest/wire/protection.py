@@ -16,14 +16,14 @@ import time
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-_TOKENS = ".enactor-tokens"  # `enactor login`'s folder, which nothing exposes
+TOKEN_FOLDER = ".enactor-tokens"  # `enactor login`'s folder, which nothing exposes
 # A name counts at any depth and in either case, and a folder's name covers all that it holds.
 HIDDEN = (
     *(".env", ".env.*", ".env-*", ".env_*", "*.env", "secrets.toml"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass"),
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
-    *(_TOKENS, "oauth.sqlite3*"),  # the files too, for a workspace inside that folder
+    *(TOKEN_FOLDER, "oauth.sqlite3*"),  # the files too, for a workspace inside that folder
 )
 PROTECTED = (
     *("enactor.toml", ".envrc", ".mcp.json", ".claude", ".cursor", ".vscode", ".idea"),
@@ -198,7 +198,7 @@ class Protection:
                     if target != full and folded(target).startswith(top):
                         inside = folded(target)[len(top) :]
                         targets[inside] = is_hidden or targets.get(inside, False)
-                        if _TOKENS in folded(path).split("/"):
+                        if TOKEN_FOLDER in folded(path).split("/"):
                             token_targets.add(inside)
         self._targets, self._token_targets = targets, token_targets
 
@@ -231,7 +231,7 @@ class Protection:
 
     def _holds_tokens(self, path: str) -> bool:
         is_linked = self._token_targets and not self._token_targets.isdisjoint(_steps(folded(path)))
-        return bool(is_linked) or f"/{_TOKENS}/" in folded(f"{self.folder}/{path}/")
+        return bool(is_linked) or f"/{TOKEN_FOLDER}/" in folded(f"{self.folder}/{path}/")
 
     def _as_target(self, path: str) -> list[bool]:
         steps = _steps(folded(path)) if self._targets else ()

@@ -115,9 +115,7 @@ def check_each_part_once(value: object, max_depth: int) -> None:
             return value.size()
         if type(value) is int:
             return value.bit_length() // 8
-        if (library := library_of(value) if _is_foreign(value) else None) and id(
-            value
-        ) not in sizes:
+        if id(value) not in sizes and _is_foreign(value) and (library := library_of(value)):
             sizes[id(value)] = HOLDER_BYTES + min(_table_size(value, library), MAX_TABLE_BYTES)
         if known := sizes.get(id(value)):
             return known

@@ -102,8 +102,7 @@ def encode_foreign(value: object, name: str = "value") -> bytes:
 def decode(data: bytes) -> Any:
     """Decode what this side, or a side that it trusts, encoded."""
     if len(data) > MAX_DEPTH and data[0] == 0xC9 and data[_LONG_TAG.size - 1] == _TABLE:
-        layout, stream = _split_table(memoryview(data)[_LONG_TAG.size :])
-        return Table(Layout(*decode(layout)), stream)
+        return _trusted_table(memoryview(data)[_LONG_TAG.size :])
     return _unpack(data, ext_hook=_untag_trusted)
 
 
@@ -223,6 +222,11 @@ def _split_table(data: bytes | memoryview) -> tuple[bytes, bytes | memoryview]:
     return bytes(data[_TABLE_HEAD.size : end]), data[end + _padding(size) :]
 
 
+def _trusted_table(data: bytes | memoryview) -> Table:
+    layout, stream = _split_table(data)
+    return Table(Layout(*decode(layout)), stream)
+
+
 def _spell_zone(value: dt.datetime | dt.time) -> str:
     """What ISO 8601 leaves out."""
     zone = (_LATER if value.fold else "") + (getattr(value.tzinfo, "key", None) or "")
@@ -339,8 +343,7 @@ def _untag_trusted(tag: int, data: bytes) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](decode(data))
     if tag == _TABLE:
-        layout, stream = _split_table(data)
-        return Table(Layout(*decode(layout)), stream)
+        return _trusted_table(data)
     return _untag_scalar(tag, data)
 
 

@@ -15,8 +15,7 @@ from enactor._errors import UsageError
 from enactor._text import meant_key
 from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
 from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
-from enactor.tools._secrets import Secrets as Secrets
-from enactor.tools._secrets import is_secret_name as is_secret_name
+from enactor.tools._secrets import Secrets, is_secret_name
 
 # An unclosed string or comment matches to the end, so that no text is scanned twice.
 _STRING = r'"(?:[^"\\]|\\.?)*+"?'

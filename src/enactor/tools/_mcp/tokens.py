@@ -11,9 +11,9 @@ from pathlib import Path
 from mcp.client.oauth import FileOAuthStore, InMemoryOAuthStore, OAuthError, StoreKey
 
 from enactor._state_folder import state_folder
+from enactor.guest.wire.protection import TOKEN_FOLDER
 from enactor.tools._secrets import Secrets
 
-_FOLDER = ".enactor-tokens"  # a name that every workspace hides
 DAMAGED = "damaged_token_file"
 
 
@@ -23,7 +23,7 @@ class TokenStore:
     def __init__(self, url: str, secrets: Secrets, *, on_disk: bool) -> None:
         name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:32]
         state = os.path.expanduser(state_folder())  # `Path` would raise for a user with no home
-        self.folder = Path(state).absolute() / _FOLDER / name
+        self.folder = Path(state).absolute() / TOKEN_FOLDER / name
         self._secrets, self._on_disk = secrets, on_disk
         self._store = (
             FileOAuthStore(self.folder, encryption_key=None) if on_disk else InMemoryOAuthStore()

@@ -30,10 +30,11 @@ from mcp.shared.message import SessionMessage
 
 from enactor._bounded_body import bound
 from enactor._errors import UsageError
-from enactor.tools._mcp.config import Endpoint, Program, Secrets
+from enactor.tools._mcp.config import Endpoint, Program
 from enactor.tools._mcp.oauth import NO_PLAIN_PROXY, OAuth, TokenSender, is_challenge
 from enactor.tools._mcp.oauth_settings import is_plain_loopback
 from enactor.tools._mcp.reopening import ReopeningClient, until_dropped
+from enactor.tools._secrets import Secrets
 from enactor.tools._sources import Confine
 
 MAX_MESSAGE_BYTES = 256 * 2**20

@@ -12,9 +12,9 @@ from prompt_toolkit.history import FileHistory, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
+from enactor._state_folder import state_folder
 from enactor._text import encodable
 from enactor.cli._terminal import Terminal
-from enactor.journal import state_folder
 
 _HISTORY_FILE = "chat_history"
 

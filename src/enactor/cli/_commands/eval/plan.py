@@ -18,6 +18,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from enactor._errors import UsageError
+from enactor._state_folder import state_folder
 from enactor._text import clip
 from enactor.cli._config import Config, load_config
 from enactor.cli._flags import Flags
@@ -33,7 +34,7 @@ from enactor.evals import (
     open_suite,
     wants_workspace,
 )
-from enactor.journal import IN_MEMORY, DatabaseUrl, open_journal, password_file, state_folder
+from enactor.journal import IN_MEMORY, DatabaseUrl, open_journal, password_file
 from enactor.models import resolve_endpoint, storable_settings
 from enactor.sandbox import refuse_if_private
 from enactor.session import Mode, Options
