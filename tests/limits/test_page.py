@@ -11,7 +11,7 @@ from enactor import Agent, Limits, tool
 from enactor.guest.wire import frames
 from enactor.serve import ServerLimits
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "limits.md"
 UNITS = {" MiB": 2**20, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}
 
 # By the start of a row's first cell. Each is a module, and its constants in the row's order.

@@ -1,4 +1,4 @@
-"""The one class of a run that did not pass. docs/failures.md states the rule."""
+"""The one class of a run that did not pass. docs/reference/evals.md states the rule."""
 
 import ast
 import collections

@@ -1,4 +1,4 @@
-"""Judging a run by its task's `expect` and `check`. docs/suites.md gives the rule.
+"""Judging a run by its task's `expect` and `check`. docs/reference/evals.md gives the rule.
 
 A reply is judged by its last `Answer:` line, or else by its one value. Any other is `Unclear`.
 """
