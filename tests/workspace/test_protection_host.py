@@ -20,7 +20,7 @@ SECRET = "canary-7c1f"
 
 
 def test_the_docs_list_the_same_names():
-    page = (Path(__file__).parents[2] / "docs/workspaces.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/workspaces.md").read_text()
     rows = re.findall(r"^\| (?:Hidden|Not hidden|Protected) \|(.*)", page, re.MULTILINE)
     listed = [tuple(re.findall("`(.*?)`", row)) for row in rows]
     assert listed == [protection.HIDDEN, protection.NOT_SECRET, protection.PROTECTED]
