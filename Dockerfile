@@ -1,4 +1,4 @@
-# `enactor serve`, as an ordinary user. See docs/deploying.md.
+# `enactor serve`, as an ordinary user. See docs/guides/deploy.md.
 
 # Any image with a shell, and Python 3.11 or later with pip.
 ARG BASE=python:3.13-slim

@@ -1,4 +1,4 @@
-# `enactor serve` with its journal in PostgreSQL. See docs/deploying.md.
+# `enactor serve` with its journal in PostgreSQL. See docs/guides/deploy.md.
 services:
   enactor:
     build:
