@@ -9,7 +9,7 @@ from tests.docs.harness import follow
 from tests.docs.pages import PAGES, blocks_of, name_of
 
 TURNS = Path(__file__).parent / "turns"
-SLOW_PAGES = {"gateway.md", "integrations.md", "mcp.md", "server.md"}  # frameworks and servers
+SLOW_PAGES = {"integrations.md", "mcp.md", "server.md"}  # frameworks and servers
 
 
 def turns_of(page):
