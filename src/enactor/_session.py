@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 class Session:
     """A sandboxed Python interpreter whose variables persist, with `tools` as its functions.
 
-    Actions run one at a time, from any thread. Close it, or use it in a `with` block.
+    Each piece of code that it runs is an action. Actions run one at a time, from any thread. Close
+    the session, or use it in a `with` or `async with` block.
 
     Args:
         tools: Functions, `Tool`s, `mcp_tools(...)`, `openapi_tools(...)` and other frameworks'
@@ -38,12 +39,15 @@ class Session:
         limits: The time, memory and output that code may use.
         policy: Which calls run, ask or are denied. By default a write asks, and the rest run.
         budget: Caps on the calls of the whole session.
-        approver: A function of a `Call` that says yes or no. Without one, a call that asks
-            pauses the action.
-        backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
-        journal: The file or `postgresql://` URL where all is recorded, or `":memory:"`.
-            By default it is `$ENACTOR_JOURNAL`, or else a file in your state folder.
-        preload: Modules to import once, so that no session waits for them.
+        approver: A function, sync or async, that takes a `Call` that asks and returns `True` or
+            `False`. Without an approver, such a call pauses the action.
+        backend: The kind of sandbox: `auto`, `native`, `container`, `monty`, `ray` or a
+            `Container`.
+        journal: The SQLite file or `postgresql://` URL where every action and call is recorded.
+            `":memory:"` keeps nothing. By default it is `$ENACTOR_JOURNAL`, or else
+            `enactor/journal.db` in your state folder.
+        preload: Modules to import once, before any sandbox starts, such as `["pandas"]`. Code then
+            does not wait for them.
         search: How `search_tools` ranks tools.
         skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
@@ -169,7 +173,8 @@ class Session:
 
         Args:
             approve: The pending calls that may run, or their ids. A plan's id approves all of it.
-            deny: Those that may not; or a dict from each id to a reason, which the code is told.
+            deny: The pending calls that may not run, or their ids. A dict from each id to a reason
+                also tells the code why, in its `ToolError`.
             by: Who decided, for the trace and for `ToolContext.approved_by`.
             allow: For each tool, how many calls may run unasked from here on, pending ones first.
         """
@@ -177,12 +182,15 @@ class Session:
         return self._live.answered(self._live.resume(decisions, Driver()))
 
     async def arun(self, code: str, *, variables: Mapping[str, Any] | None = None) -> Result:
-        """`run`, with async tools awaited in the caller's event loop."""
+        """Do what `run` does, with async tools awaited in the caller's event loop.
+
+        Cancelling the task that awaits it cancels the action.
+        """
         run = partial(self._live.run, code, variables=variables)
         return self._live.answered(await self._live.in_thread(run))
 
     async def acall(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """`call`, with an async tool awaited in the caller's event loop."""
+        """Do what `call` does, with an async tool awaited in the caller's event loop."""
         return await self._live.in_thread(partial(self._live.call, name, arguments))
 
     async def aresume(
@@ -193,7 +201,7 @@ class Session:
         by: str | None = None,
         allow: Mapping[str, int] | None = None,
     ) -> Result:
-        """`resume`, with async tools awaited in the caller's event loop."""
+        """Do what `resume` does, with async tools awaited in the caller's event loop."""
         resume = partial(self._live.resume, _decisions(approve, deny, by, allow))
         return self._live.answered(await self._live.in_thread(resume))
 

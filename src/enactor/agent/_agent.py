@@ -46,9 +46,12 @@ class Agent:
         mode: How the model acts: `direct` by typed calls, `code` by Python, `hybrid` by either,
             or `auto`, in which a router chooses at each step.
         instructions: Standing orders for the model.
-        output_type: The type of the answer, which is validated. By default it is text.
-        max_steps: The most turns that the model gets in one run.
-        context_tokens: The model's context window, where Enactor cannot look it up.
+        output_type: The type of the answer: any type that pydantic can validate and give a JSON
+            Schema for. An answer that does not fit goes back to the model. By default the answer is
+            text.
+        max_steps: The most turns that the model gets in one run. Past that, the run fails.
+        context_tokens: The size of the model's context window, for a model whose window Enactor
+            cannot look up. A history that outgrows the window is shortened.
         model_settings: Pydantic AI's settings, a provider's own included, such as `max_tokens`,
             `temperature` and `thinking`. One that the model does not have is an error.
         base_url: Another server for the model.
@@ -57,12 +60,15 @@ class Agent:
         limits: The time, memory and output that code may use.
         policy: Which calls run, ask or are denied. By default a write asks, and the rest run.
         budget: Caps on the tokens, cost and calls of each run.
-        approver: A function of a `Call` that says yes or no. Without one, a call that asks
-            pauses the run.
-        backend: The sandbox: `auto`, `native`, `container`, `monty`, `ray` or a `Container`.
-        journal: The file or `postgresql://` URL where runs are recorded, or `":memory:"`.
-            By default it is `$ENACTOR_JOURNAL`, or else a file in your state folder.
-        preload: Modules to import once, so that no sandbox waits for them.
+        approver: A function, sync or async, that takes a `Call` that asks and returns `True` or
+            `False`. Without an approver, such a call pauses the run.
+        backend: The kind of sandbox: `auto`, `native`, `container`, `monty`, `ray` or a
+            `Container`.
+        journal: The SQLite file or `postgresql://` URL where every action and call is recorded.
+            `":memory:"` keeps nothing. By default it is `$ENACTOR_JOURNAL`, or else
+            `enactor/journal.db` in your state folder.
+        preload: Modules to import once, before any sandbox starts, such as `["pandas"]`. Code then
+            does not wait for them.
         search: When tools are too many to send, and how `search_tools` ranks them.
         skills: A folder of Agent Skills (`NAME/SKILL.md`), where code also saves functions.
         workspace: A folder of yours as the code's working directory, or a `Workspace`.
@@ -146,15 +152,19 @@ class Agent:
     ) -> Run:
         """Work on a task, until the model answers or a call must wait for a decision.
 
+        A provider's failure, a sandbox that cannot start and the step limit each give a run whose
+        status is `failed`. A wrong argument or a missing key raises `UsageError`.
+
         Args:
             task: What to do, in words.
             images: Paths, bytes or PIL images. The model sees them, and code has them as `images`.
-            after: A finished run whose conversation this continues, with its variables.
+            after: A finished run, or its id. The new run continues its conversation, with its
+                variables.
             deps: Any object, which tools get as `ToolContext.deps`. It is never stored.
-            metadata: JSON that is stored with the run, for tools, rules, approvers and `runs`.
-                The model never sees it.
+            metadata: JSON that is stored with the run, for tools, rules, approvers and `runs`. The
+                model never sees it.
             variables: Plain data for code, by name. The model is told their names and shapes.
-            instructions: Added to the agent's own, for this run alone.
+            instructions: Orders that are added to the agent's own, for this run alone.
         """
         return self._starting(task, images, after, deps, metadata, variables, instructions)(
             CallerContext(), None
@@ -171,7 +181,10 @@ class Agent:
         variables: Mapping[str, Any] | None = None,
         instructions: str | None = None,
     ) -> Run:
-        """`run`, with async tools awaited in the caller's event loop."""
+        """Do what `run` does, with async tools awaited in the caller's event loop.
+
+        Cancelling the task that awaits it cancels the run.
+        """
         return await self._awaited(
             self._starting(task, images, after, deps, metadata, variables, instructions)
         )
@@ -187,7 +200,11 @@ class Agent:
         variables: Mapping[str, Any] | None = None,
         instructions: str | None = None,
     ) -> Stream:
-        """`run` as a series of `Event`s, for `for` or `async for`. The last one holds the run."""
+        """Do what `run` does, as a series of `Event`s. The last one holds the run.
+
+        Read the stream once, with `for` or `async for`. Leaving the loop early cancels the run. The
+        run does not wait for its reader, so use an approver, not an event, to stop a call.
+        """
         return Stream(
             self._starting(task, images, after, deps, metadata, variables, instructions),
             self._runner.cancel_for,
@@ -208,10 +225,12 @@ class Agent:
         Args:
             run_id: The run, or its id.
             approve: The pending calls that may run, or their ids. A plan's id approves all of it.
-            deny: Those that may not; or a dict from each id to a reason, which the model is told.
+            deny: The pending calls that may not run, or their ids. A dict from each id to a reason
+                also tells the model why.
             by: Who decided, for the trace and for `ToolContext.approved_by`.
             allow: For each tool, how many calls may run unasked in this run, pending ones first.
-            deps: Needed again, if the run was given any.
+            deps: What tools get as `ToolContext.deps`. A run that was given any needs them again,
+                because they are never stored.
         """
         return self._resuming(run_id, Decisions(approve, deny, by, allow), deps)(
             CallerContext(), None
@@ -227,7 +246,7 @@ class Agent:
         allow: Mapping[str, int] | None = None,
         deps: Any = None,
     ) -> Run:
-        """`resume`, with async tools awaited in the caller's event loop."""
+        """Do what `resume` does, with async tools awaited in the caller's event loop."""
         return await self._awaited(
             self._resuming(run_id, Decisions(approve, deny, by, allow), deps)
         )
@@ -242,14 +261,14 @@ class Agent:
         allow: Mapping[str, int] | None = None,
         deps: Any = None,
     ) -> Stream:
-        """`resume` as a series of `Event`s, as `stream` gives them."""
+        """Do what `resume` does, as a series of `Event`s like that of `stream`."""
         return Stream(
             self._resuming(run_id, Decisions(approve, deny, by, allow), deps),
             self._runner.cancel_for,
         )
 
     def get(self, run_id: Run | str) -> Run:
-        """A run as the journal has it now. This runs nothing."""
+        """Read a run from the journal as it stands. This runs nothing."""
         return self._runner.get(_id_of(run_id))
 
     def runs(
@@ -259,12 +278,12 @@ class Agent:
         metadata: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> list[Run]:
-        """The journal's runs, whichever agent or process made them, the newest first.
+        """List the journal's runs, the newest first, whichever agent or process made them.
 
         Args:
-            status: Only those that stand so, such as `paused`.
-            metadata: Only those whose metadata has these keys, with these values.
-            limit: At most so many.
+            status: List only the runs with this status, such as `paused`.
+            metadata: List only the runs whose metadata has these keys, with these values.
+            limit: The most runs to list.
         """
         return self._runner.runs(status, metadata, limit)
 

@@ -24,11 +24,20 @@ Kind = Literal["start", "text", "reply", "code", "call", "result", "end"]
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One thing that happened. Ignore kinds that you do not know: more may be added.
+    """One thing that happened in a streamed run. Ignore kinds that you do not know.
 
-    `start`; `text`, a piece of the model's `text`; `reply`, a whole turn with its `usage`, and
-    its step's `mode` and `reason`; `code`, with the source that is about to run as `text`; `call`,
-    a `call` that was answered; `result`, an action's `result`; and last `end`, with the `run`.
+    Attributes:
+        kind: `start` comes first. `text` is a piece of the model's text, and `reply` is its whole
+            turn. `code` comes before code runs, `call` when a call has been answered, and `result`
+            when an action has ended or paused. `end` comes last. More kinds may be added.
+        run_id: The id of the run.
+        text: The model's words in `text` and `reply`, and the source in `code`.
+        call: In `call`, the call that was answered.
+        result: In `result`, the outcome of the action.
+        usage: In `reply`, the tokens and cost of the turn.
+        run: In `end`, the run.
+        mode: In `reply`, the `mode` of its step.
+        reason: In `reply`, the `reason` of its step.
 
     Example:
         ```python

@@ -69,8 +69,9 @@ class Step:
     Attributes:
         number: Its place in the run, from 1.
         text: What the model said.
+        results: One `Result` for each piece of code, and one for each batch of typed calls.
         usage: The tokens and cost of this turn.
-        seconds: For the model and its actions together.
+        seconds: The time that the model and its actions took together.
 
     Example:
         ```python
@@ -85,7 +86,6 @@ class Step:
     number: int
     text: str
     results: list[Result]
-    """One for each piece of code, and one for each batch of typed calls."""
     usage: Usage
     seconds: float
     mode: str = ""
@@ -95,6 +95,7 @@ class Step:
 
     @property
     def calls(self) -> list[Call]:
+        """The calls of all its results, in order."""
         return [call for result in self.results for call in result.calls]
 
 
@@ -103,16 +104,18 @@ class Run:
     """An agent's work on one task.
 
     Attributes:
-        id: Names it in the journal, for `resume`, `after` and the commands.
-        status: How it stands. One that was `interrupted` has lost its process, and can be resumed.
+        id: The id that names the run in the journal, for `resume`, `after` and the commands.
+        status: `done`, `paused`, `failed`, `cancelled` or `interrupted`; or `running`, if you look
+            the run up meanwhile. An `interrupted` run has lost its process, and can be resumed.
         answer: Text, or a value of the agent's `output_type`, once it is `done`.
-        error: Why it failed.
+        error: Why the run failed.
         pending: The calls that wait for a decision.
-        steps: The model's turns.
-        usage: Tokens and cost, over all steps, with `ask_model` and child runs.
+        steps: One `Step` for each turn of the model.
+        usage: The tokens and cost of all steps, including `ask_model` and child runs. Those of the
+            runs that it continues are left out.
         warnings: What a person should check, such as figures that no tool gave.
-        metadata: As the run was given it.
-        plan: With `pending`: those calls, and all that their action is expected to ask next.
+        metadata: The metadata that the run was given.
+        plan: At a pause, the pending calls and all that their action is expected to ask next.
 
     Example:
         ```python

@@ -79,6 +79,41 @@ class _WorkspaceTable(WorkspaceSettings):
 
 
 class Config(Settings):
+    """The settings of enactor.toml. Those of a table are described by the table's class.
+
+    Attributes:
+        model: The model, as `provider:name`.
+        helper_model: A model that code can call, with `ask_model` and `delegate`. If its provider
+            is that of `model`, it shares `base_url`.
+        model_settings: Pydantic AI's settings for the model, such as `max_tokens` and
+            `temperature`.
+        base_url: The model's server, if it is not the provider's own. Its key is in
+            `$ENACTOR_MODEL_API_KEY`. It is not used if `--model` names another provider.
+        mode: How the model acts: `direct`, `code`, `hybrid` or `auto`.
+        context_tokens: The size of the model's context window, for a model whose window Enactor
+            cannot look up.
+        backend: The kind of sandbox: `auto`, `native`, `container`, `monty` or `ray`.
+        skills: A folder of Agent Skills, where code also saves functions. It is relative to this
+            file.
+        preload: Modules to import once, before any sandbox starts. Code then does not wait for
+            them.
+        limits: Limits on a session's code, over all the processes that it starts.
+        policy: Which calls run, ask or are denied. The strictest match wins. If nothing matches, a
+            tool with `effect="write"` asks and the rest run.
+        budget: Caps on one run, however often it is paused and resumed.
+        search: How a model finds its tools when there are too many to send.
+        workspace: A folder of yours as the code's working directory. `path` is relative to this
+            file, and `--workspace` replaces it. A credential may name a variable, as in
+            `${API_TOKEN}`.
+        container: How containers are made. It is used only if `backend` is `container`.
+        mcp: Files of MCP servers, relative to this file.
+        servers: MCP servers that are described in place. Each `[servers.NAME]` table has the keys
+            of an entry in an MCP file, such as `command` or `url`.
+        tools: Options for the tools that a name or a glob matches, as in `[tools."get_*"]`. They
+            apply to every tool that a command loads.
+        serve: The limits of `enactor serve`. They apply to `/v1/messages` too.
+    """
+
     skills: _Folder = None
     workspace: _WorkspaceTable = Field(default_factory=_WorkspaceTable)
     mcp: list[str] = Field(default=[])  # relative to the file

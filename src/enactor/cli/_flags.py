@@ -37,7 +37,11 @@ class ToolFlags:
     ] = field(default_factory=list)
     skills: Annotated[
         Path | None,
-        Option("--skills", metavar="DIR", help="Agent Skills, and code's saved functions."),
+        Option(
+            "--skills",
+            metavar="DIR",
+            help="A folder of Agent Skills, where code also saves functions.",
+        ),
     ] = None
     workspace: Annotated[
         Path | None,
@@ -52,7 +56,8 @@ class ModelFlags:
         Option(
             "--model",
             metavar="PROVIDER:NAME",
-            help="The provider is anthropic, openai, gemini or ollama.",
+            help="The model. The provider is anthropic, openai, gemini, ollama or another of "
+            "Pydantic AI's.",
         ),
     ] = None
     base_url: Annotated[
@@ -60,7 +65,9 @@ class ModelFlags:
         Option(
             "--base-url",
             metavar="URL",
-            help="Another server for the model. Its key is in $ENACTOR_MODEL_API_KEY.",
+            help="The model's server, if it is not the provider's own. Its key is in "
+            "$ENACTOR_MODEL_API_KEY. Where the only model is the helper, this is the "
+            "helper's server.",
         ),
     ] = None
 
@@ -72,7 +79,8 @@ class HelperFlags:
         Option(
             "--helper-model",
             metavar="PROVIDER:NAME",
-            help="A model that code can call, with ask_model and delegate.",
+            help="A model that code can call, with ask_model and delegate. It shares --base-url "
+            "and its key with a model of the same provider.",
         ),
     ] = None
 
@@ -86,7 +94,8 @@ class AgentFlags:
         Option(
             "--model-setting",
             metavar="KEY=VALUE",
-            help="Such as temperature=0. The value is JSON, or else text. Repeat for more.",
+            help="One of the model's settings, such as temperature=0. The value is read as JSON, "
+            "or else as text. Repeat for more.",
         ),
     ] = field(default_factory=list, repr=False)
     mode: Annotated[
@@ -113,19 +122,29 @@ class AgentFlags:
 @dataclass(frozen=True, kw_only=True)
 class CommonFlags:
     backend: Annotated[
-        str | None, Option("--backend", metavar="NAME", help="The sandbox. Default: auto.")
+        str | None,
+        Option(
+            "--backend",
+            metavar="NAME",
+            help="The kind of sandbox: auto, native, container, monty or ray. Default: auto.",
+        ),
     ] = None
     journal: Annotated[
         str | None,
         Option(
             "--journal",
             metavar="FILE|URL",
-            help="Where runs are recorded. Default: $ENACTOR_JOURNAL, else your state folder.",
+            help="The SQLite file or postgresql:// URL where runs are recorded. :memory: keeps "
+            "nothing. Default: $ENACTOR_JOURNAL, else a file in your state folder.",
         ),
     ] = None
     config: Annotated[
         Path | None,
-        Option("--config", metavar="FILE", help="Settings. Default: ./enactor.toml, if it exists."),
+        Option(
+            "--config",
+            metavar="FILE",
+            help="The file of settings. Default: ./enactor.toml, if it exists.",
+        ),
     ] = None
 
 

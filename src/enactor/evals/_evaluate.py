@@ -49,7 +49,7 @@ class Evaluation:
 
     @property
     def trials(self) -> list[Trial]:
-        """Each has the attributes that a trial has in `to_dict()`."""
+        """Every trial. Each has the attributes that a trial has in `to_dict()`."""
         return list(self._results.trials)
 
     @property
@@ -59,11 +59,11 @@ class Evaluation:
 
     @property
     def passed(self) -> bool:
-        """Whether every trial did."""
+        """Whether every trial passed."""
         return not self.failures
 
     def to_dict(self) -> dict[str, Any]:
-        """What `enactor eval --json` prints. Without `out`, its two paths are None."""
+        """Return what `enactor eval --json` prints. Without `out`, its two paths are None."""
         stored = self._stored
         files = {"result": stored and str(stored), "report": stored and str(page_of(stored))}
         return summary(self._results) | files
@@ -92,16 +92,17 @@ def evaluate(
     """Run each task in each mode on your own agent, score the answers, and class the failures.
 
     Args:
-        make_agent: Called for each trial with its mode. It returns the agent, and is the place to
-            set up fresh state. The agent is not closed for you.
+        make_agent: A function that is called for each trial with its mode, which it must pass on.
+            It returns the agent, and is the place to set up fresh state. The agent is not closed
+            for you.
         tasks: `Task`s, dicts with the same keys, or a JSONL, CSV or YAML file of them.
         modes: The modes to compare. By default, all four.
-        repeats: Trials of each task in each mode.
-        concurrency: Trials that run at once.
+        repeats: The number of trials of each task in each mode.
+        concurrency: The number of trials that run at once.
         approve_writes: Approve the calls that pause a run, so that they run for real. Otherwise
             they are denied. An agent's own approver is asked as always.
-        deps: For each run, as is `metadata`.
-        metadata: See `Agent.run`.
+        deps: The `deps` of each run, as for `Agent.run`.
+        metadata: The `metadata` of each run, as for `Agent.run`.
         out: A `.jsonl` file in which to store the result, with an HTML report beside it.
 
     Example:

@@ -20,6 +20,17 @@ _counting = threading.Lock()  # child runs count from threads of their own
 class Budget:
     """Caps on one run, however often it is paused and resumed. `max_steps` caps its steps.
 
+    What the run's helper model and child runs spend counts too.
+
+    Attributes:
+        tokens: The most tokens, input and output together. Once they are spent, no model is asked
+            again and the run fails. The request that crosses the cap is paid in full.
+        cost: The most US dollars, enforced in the same way as `tokens`. If the model has no known
+            price, the run fails after its first step.
+        calls: For each tool's name or glob, the most calls of the tools that it matches. Further
+            calls are denied, and the run goes on. Unless they are named here, `ask_model` has 1,000
+            and `delegate` has 100.
+
     Example:
         ```python
         from enactor import Budget, Session
@@ -34,14 +45,8 @@ class Budget:
     """
 
     tokens: int | float | None = None
-    """Input and output together. Once they are spent, no model is asked again, nor the helper."""
     cost: float | None = None
-    """In US dollars, likewise."""
     calls: Mapping[str, int] = field(default_factory=dict)
-    """The most calls of the tools that each name or glob matches. Further ones are denied.
-
-    Unless they are named here, `ask_model` has 1,000 and `delegate` has 100.
-    """
 
     def __post_init__(self) -> None:
         for name in ("tokens", "cost"):

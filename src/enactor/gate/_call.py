@@ -20,9 +20,21 @@ class Call:
     """One call of a tool, typed or from code.
 
     Attributes:
-        id: Names it in `approve` and `deny`.
-        caller: `direct` for a typed call, else `code`.
+        id: The id that names the call in `approve` and `deny`.
+        tool: The tool's own name, whatever alias the model used.
+        arguments: The arguments after validation, or empty if they were invalid. Only rules,
+            approvers and `pending` see real values in place of tokens. A table is a list of row
+            dicts.
+        caller: `direct` for a typed call, and `code` for a call from code.
+        status: `planned` if a plan expects the call, `pending` while it waits for a decision, then
+            `running`, and `ok` or `error`. An `invalid` or `denied` call did not run. A `cancelled`
+            one did not run, or is a read that was interrupted. `unknown` means that a call which
+            may have an effect started, and its end was not seen.
         error: What its caller was told, if it did not succeed.
+        line: The line of the action's code that made the call.
+        metadata: The metadata of its run, so that a rule or an approver knows whose call it is.
+        reason: Where a destination came from, if the call asks because untrusted text may have
+            chosen it.
 
     Example:
         ```python
@@ -40,23 +52,13 @@ class Call:
 
     id: str
     tool: str
-    """The tool's own name, whatever alias the model used."""
     arguments: dict[str, Any]
-    """As validated; empty if invalid. Only rules, approvers and `pending` see real values
-    in place of tokens. A table is a list of row dicts.
-    """
     caller: Caller
     status: CallStatus
-    """`planned` is one that a plan expects. `unknown` means that a call which may have an effect
-    started, and its end was not seen.
-    """
     error: str | None = None
     line: int | None = None
-    """The line of the action that made it."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    """Its run's, so that a rule or an approver knows whose call it is."""
     reason: str | None = None
-    """Where a destination came from, if the call asks because untrusted text may have chosen it."""
 
 
 class _CallWithLargeTable(Call):

@@ -40,9 +40,9 @@ class Plan:
     """All that a paused action is expected to ask. `resume(approve=[plan.id])` approves it.
 
     Attributes:
-        id: Names it in `approve` and `deny`. Each pause has a new one.
-        calls: The pending calls, and then the `planned` ones, in order. Where an argument will
-            come from an earlier call's result, it has text such as `<result of ID['total']>`.
+        id: The id that names the plan in `approve` and `deny`. Each pause has a new one.
+        calls: The pending calls, and then the `planned` ones, in order. Where an argument will come
+            from an earlier call's result, it has text such as `<result of ID['total']>`.
         complete: False if the rest of the action could not be foreseen.
         reason: Why it is not complete.
         changed: How the action departed from the plan that was approved before this one.

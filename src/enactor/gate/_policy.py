@@ -20,12 +20,17 @@ _BY_STRICTNESS: tuple[Decision, ...] = ("allow", "ask", "deny")
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The strictest match wins. With none, a tool with `effect="write"` asks and the rest run.
+    """Which calls run, which ask for approval, and which are denied.
+
+    The strictest match wins. If nothing matches, a tool with `effect="write"` asks and the rest
+    run.
 
     Attributes:
-        allow: Names or globs of the tools that run unasked.
-        ask: Of those that need an approval.
-        deny: Of those that never run.
+        allow: Names or globs of the tools that run without asking.
+        ask: Names or globs of the tools whose calls need an approval.
+        deny: Names or globs of the tools that never run.
+        rules: Functions that take a validated `Call` and return `"allow"`, `"ask"`, `"deny"` or
+            `None`. A rule that raises or returns anything else denies.
 
     Example:
         ```python
@@ -47,7 +52,6 @@ class Policy:
     ask: Sequence[str] = ()
     deny: Sequence[str] = ()
     rules: Sequence[Rule] = ()
-    """Functions from a validated call to a decision or None. One that raises denies."""
 
     def __post_init__(self) -> None:
         for name in (*_BY_STRICTNESS, "rules"):

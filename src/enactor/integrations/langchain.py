@@ -44,8 +44,8 @@ class _Arguments(BaseModel):
 class RunPython(StructuredTool):
     """The tool `run_python`, in which `tools` are functions. Each conversation has a session.
 
-    Middleware cannot see the calls in code, so an agent with
-    any that may be meant to guard them is refused, unless it is among `outer_middleware`.
+    Middleware cannot see the calls in code. So an agent is refused if it has middleware that may be
+    meant to guard them, unless that is among `outer_middleware`.
 
     Args:
         tools: What code may call.

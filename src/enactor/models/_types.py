@@ -80,8 +80,8 @@ class Image:
     Attributes:
         data: The file's bytes.
         media_type: `image/png` or `image/jpeg`.
-        width: In pixels.
-        height: In pixels.
+        width: The width in pixels.
+        height: The height in pixels.
 
     Example:
         ```python
@@ -170,12 +170,13 @@ class Usage:
     """Tokens and money spent. Add two with `+`.
 
     Attributes:
-        input_tokens: All that were sent, with those read from or written to a cache.
-        output_tokens: All that the model wrote.
+        input_tokens: All the tokens that were sent, including those read from or written to a
+            cache.
+        output_tokens: All the tokens that the model wrote.
         cache_read_tokens: The input tokens that were read from a cache.
         cache_write_tokens: The input tokens that were written to a cache.
-        requests: How many replies it counts.
-        cost: In US dollars. None once any part of a sum has no known price.
+        requests: The number of the model's replies that are counted.
+        cost: The cost in US dollars. It is None once any part of a sum has no known price.
 
     Example:
         ```python

@@ -21,14 +21,15 @@ class Limits:
     """Limits on a session's code, over all the processes that it starts.
 
     Attributes:
-        seconds: For each action. Waiting for a tool or an approval does not count.
-        memory_mb: Memory, in megabytes.
-        cpus: How many cores the session is pinned to.
-        processes: Processes and threads together.
-        disk_mb: What code may write, in megabytes.
-        output_chars: For each of stdout, stderr and the shown value. The middle of longer text
-            is cut.
-        calls: Tool calls in one action.
+        seconds: The time that each action may take, after which it ends as `timeout`. Waiting for a
+            tool or an approval does not count.
+        memory_mb: The memory that code may use, in megabytes. Past it, the action ends as `memory`.
+        cpus: The number of cores to which the session is pinned.
+        processes: The most processes and threads together.
+        disk_mb: How much code may write, in megabytes.
+        output_chars: The most characters in each of stdout, stderr and the shown value. The middle
+            of longer text is cut.
+        calls: The most tool calls in one action. A further call raises `ToolError`.
 
     Example:
         ```python

@@ -36,8 +36,10 @@ class Artifact:
     """A file that an action created or changed, as the action left it.
 
     Attributes:
-        media_type: Such as `text/csv`.
-        sha256: Of its contents, in hexadecimal.
+        path: The file's path, relative to the workspace.
+        media_type: The kind of file, such as `text/csv`.
+        size: The file's size in bytes.
+        sha256: The digest of its contents, in hexadecimal.
 
     Example:
         ```python
@@ -50,10 +52,8 @@ class Artifact:
     """
 
     path: str
-    """Relative to the workspace."""
     media_type: str
     size: int
-    """In bytes."""
     sha256: str
     _data: bytes | None = field(default=None, repr=False, compare=False)
 

@@ -42,12 +42,17 @@ class Result:
     """The outcome of one action. `str(result)` is the text to show a model.
 
     Attributes:
-        status: `ok`; `paused` for a decision; or how it failed.
-        value: The last expression's value, or a typed call's result: plain data, or a table.
-        stdout: What the code printed.
-        stderr: What it wrote to standard error.
-        error: The traceback, or why it was ended.
-        calls: Every call that it made, in order.
+        status: `ok`, or `paused` while a call waits for a decision. Otherwise it says how the
+            action ended: `error`, `timeout`, `memory`, `crashed`, `cancelled` or `interrupted`.
+        value: The last expression's value, or a typed call's result. It is plain data or a table.
+        stdout: What the code printed. At a pause it has the lines so far.
+        stderr: What the code wrote to standard error.
+        error: The traceback, or why the action was ended, and which writes had already run.
+        calls: Every call that the action made, in order.
+        pending: The calls that wait for a decision, while the status is `paused`.
+        artifacts: The files and figures that the action created or changed.
+        code: The action's source, or None for typed calls.
+        plan: At a pause, the pending calls and all that the action is expected to ask after them.
 
     Example:
         ```python
@@ -66,13 +71,9 @@ class Result:
     error: str | None = None
     calls: list[Call] = field(default_factory=list)
     pending: list[Call] = field(default_factory=list)
-    """The calls that wait for a decision, while the status is `paused`."""
     artifacts: list[Artifact] = field(default_factory=list)
-    """The files that the action created or changed."""
     code: str | None = None
-    """The action's source; None for typed calls."""
     plan: Plan | None = None
-    """With `pending`: those calls, and all that the action is expected to ask after them."""
     _shown: str | None = field(default=None, repr=False, compare=False)
     _note: str | None = field(default=None, repr=False, compare=False)
     _final: bool = field(default=False, repr=False, compare=False)

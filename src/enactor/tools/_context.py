@@ -21,10 +21,10 @@ class ToolContext(Generic[Deps]):
 
     Attributes:
         deps: What the run, or its resume, was given as `deps`. `ToolContext[Bank]` types it.
-        metadata: The run's own, whoever resumes it.
+        metadata: The metadata that the run was given, whoever resumes it.
         run_id: The run's id, or the session's.
         call_id: The call's id.
-        idempotency_key: Unique to this call, and the same if the call is run again.
+        idempotency_key: A key that is unique to this call, and the same if the call is run again.
         approved_by: Who approved the call. None if it ran unasked.
 
     Example:

@@ -407,9 +407,10 @@ def tool(
         function: A function, a method, a tool, or another framework's tool. Left out, this
             returns a decorator.
         name: What the model calls it. By default, the function's name.
-        effect: "read" or "write". A write needs approval unless the policy allows it.
+        effect: "read" or "write". A write needs approval unless the policy allows it. Only a read
+            may be run a second time without a person's say. By default it is undeclared.
         allowed_callers: Which of "direct" and "code" may call it. By default, both.
-        examples: The arguments of sample calls, shown to the model.
+        examples: The arguments of sample calls. They are validated, and shown to the model.
         timeout: The seconds that one call may take. By default, 60.
         sensitive: Fields of the result, at any depth, that code and the model see only as tokens.
         reveals: Arguments in which the tool gets the real values of such tokens.
@@ -418,6 +419,7 @@ def tool(
         destinations: The arguments that say where data or money goes. A call asks if one may have
             come from untrusted text. By default, all arguments of a tool that is not a read.
         concurrency: The most calls of it that run at once in this process. Others wait their turn.
+            A read that has this option also runs ahead of a loop. By default there is no limit.
 
     Example:
         ```python

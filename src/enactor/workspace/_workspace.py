@@ -14,10 +14,11 @@ class Workspace:
 
     Attributes:
         path: The folder. It must exist, and has the same path inside the sandbox.
-        read_only: Code can read the folder, and writes only in `$TMPDIR`.
+        read_only: If true, code can read the folder, and writes only in `$TMPDIR`.
         packages: Requirements to install for the code, such as `"pandas>=2"`.
         egress: The hosts that code may reach, each with an optional port.
-        credentials: Headers that the proxy adds for each host. Code never sees them.
+        credentials: For each host, the headers that Enactor's proxy adds to the code's requests.
+            Code never sees them.
         expose: Globs for the files to open that are otherwise hidden or read-only, such as
             `".env"`.
 

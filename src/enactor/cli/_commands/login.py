@@ -19,7 +19,9 @@ from enactor.cli._options import UserFiles
 from enactor.cli._terminal import Terminal
 from enactor.tools import Login, ServerList
 
-_Server = Annotated[str, Argument(metavar="SERVER", help="Its name in an MCP file or the config.")]
+_Server = Annotated[
+    str, Argument(metavar="SERVER", help="The server's name in an MCP file or the config file.")
+]
 _Scopes = Annotated[
     list[str] | None,
     Option("--scope", metavar="SCOPE", help="Ask for this scope too. Repeat for more."),

@@ -16,7 +16,7 @@ from enactor.journal import find_run, reading
 from enactor.session import Findings, LiveReads, Rerun, RunSpec, Toolbox
 from enactor.tools import public_fields
 
-_Run = Annotated[str, Argument(metavar="RUN", help="The id of the run.")]
+_Run = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 _Live = Annotated[bool, Option("--live", help="Issue the reads again, and compare their results.")]
 
 

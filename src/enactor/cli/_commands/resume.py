@@ -53,21 +53,39 @@ Stop = TypeVar("Stop", "Run", Result)
 _ALL, _PLAN = "all", "plan"
 
 
-_Run = Annotated[str, Argument(metavar="RUN", help="The id of the run.")]
+_Run = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 _Approve = Annotated[
     list[str] | None,
-    Option("--approve", metavar="ID|all|plan", help="Let a pending call run, or the whole plan."),
+    Option(
+        "--approve",
+        metavar="ID|all|plan",
+        help="Let a pending call run. Repeat for more. The word all stands for the pending "
+        "calls that are not named, and plan for the whole plan.",
+    ),
 ]
 _Deny = Annotated[
     list[str] | None,
-    Option("--deny", metavar="ID|all|plan", help="Refuse a call, or the whole plan."),
+    Option(
+        "--deny",
+        metavar="ID|all|plan",
+        help="Refuse a pending call, all of them, or the whole plan. Repeat for more.",
+    ),
 ]
 _Allow = Annotated[
     list[str] | None,
-    Option("--allow", metavar="TOOL=N", help="Let up to N calls of a tool run unasked."),
+    Option(
+        "--allow",
+        metavar="TOOL=N",
+        help="Let up to N calls of a tool run without asking. Repeat for more tools.",
+    ),
 ]
 _Reason = Annotated[
-    str | None, Option("--reason", metavar="TEXT", help="Why the calls are denied.")
+    str | None,
+    Option(
+        "--reason",
+        metavar="TEXT",
+        help="Why the calls are denied. It goes into the ToolError of each.",
+    ),
 ]
 _By = Annotated[
     str | None, Option("--by", metavar="NAME", help="Who decided, for the trace and the tools.")

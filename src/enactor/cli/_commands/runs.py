@@ -34,15 +34,22 @@ class RunsFlags(Flags):
         Option(
             "--status",
             metavar="STATUS",
-            help="running, paused, interrupted, done, failed or cancelled.",
+            help="List only runs that are running, paused, interrupted, done, failed or cancelled.",
         ),
     ] = None
     tool: Annotated[
-        str | None, Option("--tool", metavar="GLOB", help="Only runs that called such a tool.")
+        str | None,
+        Option(
+            "--tool", metavar="GLOB", help="List only runs that called a tool whose name matches."
+        ),
     ] = None
     since: Annotated[
         str | None,
-        Option("--since", metavar="AGE|DATE", help="Only runs started since: 7d, 2026-01-31."),
+        Option(
+            "--since",
+            metavar="AGE|DATE",
+            help="List only runs that started since then, such as 7d or 2026-01-31.",
+        ),
     ] = None
     limit: Annotated[
         int | None, Option("--limit", metavar="N", min=1, help="List the newest N. Default: 20.")
@@ -50,7 +57,11 @@ class RunsFlags(Flags):
     counts: Annotated[bool, Option("--counts", help="Count calls by tool and status.")] = False
     prune: Annotated[
         str | None,
-        Option("--prune", metavar="AGE", help="Remove runs that finished this long ago: 30d."),
+        Option(
+            "--prune",
+            metavar="AGE",
+            help="Remove the runs that finished at least this long ago, such as 30d.",
+        ),
     ] = None
     dry_run: Annotated[bool, Option("--dry-run", help="Say what --prune would remove.")] = False
 

@@ -21,11 +21,22 @@ from enactor.session import Toolbox
 
 _Port = Annotated[
     int,
-    Option("--port", metavar="N", min=0, max=65535, help="0 takes any free one."),
+    Option(
+        "--port",
+        metavar="N",
+        min=0,
+        max=65535,
+        help="The port to serve on. With 0 it takes a free one, and prints it on stderr.",
+    ),
 ]
 _Host = Annotated[
     str,
-    Option("--host", metavar="ADDRESS", help="Any but loopback lets other machines connect."),
+    Option(
+        "--host",
+        metavar="ADDRESS",
+        help="The address to listen on. Any but loopback lets other machines connect. The "
+        "server has no TLS, so put a proxy in front of it then.",
+    ),
 ]
 
 

@@ -14,7 +14,14 @@ _Run = Annotated[
     str | None, Argument(metavar="[RUN]", help="The run to open. Default: the first that waits.")
 ]
 _Port = Annotated[
-    int, Option("--port", metavar="N", min=0, max=65535, help="Default: any free port.")
+    int,
+    Option(
+        "--port",
+        metavar="N",
+        min=0,
+        max=65535,
+        help="The port to serve on. Default: any free port.",
+    ),
 ]
 
 

@@ -134,16 +134,17 @@ def create_app(service: Service, keys: Keys, most_requests: int) -> FastAPI:
 
     @app.post(COUNT_TOKENS, openapi_extra=_COUNT_EXTRA)
     async def count_tokens(request: Request) -> dict[str, int]:
-        """An estimate of the `input_tokens` that the model would be sent."""
+        """Estimate the `input_tokens` that the model would be sent."""
         return await service.gateway.count_tokens(request)
 
     @app.get("/health", openapi_extra={"security": []})
     async def get_health() -> shapes.Health:
+        """Say that the server is up. This needs no key."""
         return shapes.Health(status="ok")
 
     @app.get("/metrics", response_class=Response, openapi_extra=_METRICS_EXTRA)
     async def get_metrics() -> Response:
-        """For Prometheus. The counts are of all keys together."""
+        """Give metrics for Prometheus. The counts are of all keys together."""
         return metrics.response()
 
     app.include_router(routes.session_routes(service.sessions))

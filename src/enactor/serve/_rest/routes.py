@@ -41,11 +41,12 @@ def session_routes(sessions: Sessions) -> APIRouter:
 
     @router.get("/{id}", response_model=shapes.Session)
     async def get_session(owner: Owner, id: str) -> Response:
+        """Give the session's status, and the result of its last action."""
         return await _reply(await sessions.describe(owner, id))
 
     @router.delete("/{id}", status_code=204)
     async def delete_session(owner: Owner, id: str) -> None:
-        """End it, and any action that is running or paused in it."""
+        """End the session, and any action that is running or paused in it."""
         await sessions.delete(owner, id)
 
     @router.post("/{id}/run", response_model=shapes.Result)
@@ -81,7 +82,7 @@ def run_routes(runs: Runs) -> APIRouter:
 
     @router.post("", response_model=shapes.Run, status_code=201)
     async def start_run(owner: Owner, body: shapes.Task, wait: Wait = 0) -> Response:
-        """Give a task to the server's model, with the server's tools."""
+        """Give a task to the server's model and tools. The run goes on in the background."""
         inputs = RunInputs(owner=owner, metadata=body.metadata, instructions=body.instructions)
         run_id = await runs.start(body.task, body.after, body.variables, inputs)
         return await _reply(await runs.describe(owner, run_id, wait), 201)
@@ -89,12 +90,14 @@ def run_routes(runs: Runs) -> APIRouter:
     @router.get("", response_model=shapes.RunList)
     async def list_runs(
         owner: Owner,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-        before: Annotated[str | None, Query(description="The last id of a page.")] = None,
-        status: Standing | None = None,
-        metadata: Annotated[str, Query(description="A JSON object that a run's must hold.")] = "{}",
+        limit: Annotated[int, Query(ge=1, le=1000, description="The most runs to list.")] = 100,
+        before: Annotated[str | None, Query(description="The last id of the page before.")] = None,
+        status: Annotated[Standing | None, Query(description="Only runs with this status.")] = None,
+        metadata: Annotated[
+            str, Query(description="A JSON object. Only runs whose metadata holds it are listed.")
+        ] = "{}",
     ) -> Response:
-        """The newest first."""
+        """List the runs of this key, the newest first."""
         try:
             wanted = RunFilter(status, metadata=_JSON_OBJECT.validate_json(metadata))
         except ValidationError:
@@ -105,6 +108,7 @@ def run_routes(runs: Runs) -> APIRouter:
 
     @router.get("/{id}", response_model=shapes.Run)
     async def get_run(owner: Owner, id: str, wait: Wait = 0) -> Response:
+        """Give the run as it stands, which may be `running` or `interrupted`."""
         return await _reply(await runs.describe(owner, id, wait))
 
     @router.post("/{id}/resume", response_model=shapes.Run)
@@ -115,7 +119,7 @@ def run_routes(runs: Runs) -> APIRouter:
 
     @router.post("/{id}/cancel", response_model=shapes.Run)
     async def cancel_run(owner: Owner, id: str) -> Response:
-        """A run that has finished stays as it is."""
+        """End a running or paused run. A run that has finished stays as it is."""
         await runs.cancel(owner, id)
         return await _reply(await runs.describe(owner, id))
 
@@ -127,7 +131,7 @@ def approval_routes(journal: Journal, runs: Runs) -> APIRouter:
 
     @router.get("", response_model=shapes.ApprovalList)
     async def list_approvals(owner: Owner) -> Response:
-        """The sessions and runs that wait for a decision, the oldest first."""
+        """List the sessions and runs that wait for a decision, the oldest first."""
         waiting = await to_thread(owners.waiting, journal, owner, runs.driven)
         return await _reply({"approvals": waiting})
 

@@ -17,8 +17,12 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-_Metadata = Annotated[dict[str, Any], Field(description="Stored, and never shown to a model.")]
-_Variables = Annotated[dict[str, Any], Field(description="Set in the code's namespace.")]
+_Metadata = Annotated[
+    dict[str, Any], Field(description="Your own data, stored with it and never shown to a model.")
+]
+_Variables = Annotated[
+    dict[str, Any], Field(description="Plain data to set as variables of the code.")
+]
 
 
 class NewSession(_Request):
@@ -26,28 +30,32 @@ class NewSession(_Request):
 
 
 class Code(_Request):
-    code: str = Field(examples=["1 + 1"])
+    code: str = Field(examples=["1 + 1"], description="The Python to run.")
     variables: _Variables = {}
 
 
 class TypedCall(_Request):
-    name: str
-    arguments: dict[str, Any] = {}
+    name: str = Field(description="The tool's name.")
+    arguments: dict[str, Any] = Field({}, description="The tool's arguments, by name.")
 
 
 class Decisions(_Request):
-    approve: list[str] = Field([], description="Ids of pending or planned calls, or of a plan.")
-    deny: list[str] | dict[str, str] = Field([], description="Ids, or a reason for each id.")
+    approve: list[str] = Field(
+        [], description="The ids of the pending or planned calls that may run, or of a plan."
+    )
+    deny: list[str] | dict[str, str] = Field(
+        [], description="The ids of those that may not run, or a reason for each id."
+    )
     by: str | None = Field(None, description="Who decided.")
     allow: dict[str, int] = Field({}, description="For each tool, how many calls need not ask.")
 
 
 class Task(_Request):
-    task: str = Field(min_length=1)
+    task: str = Field(min_length=1, description="What to do, in words.")
     after: str | None = Field(None, description="A finished run whose conversation it continues.")
     metadata: _Metadata = {}
     variables: _Variables = {}
-    instructions: str | None = Field(None, description="For this run alone.")
+    instructions: str | None = Field(None, description="Orders for the model, for this run alone.")
 
 
 class Artifact(BaseModel):
@@ -73,7 +81,9 @@ class Result(BaseModel):
 class Session(BaseModel):
     id: str
     status: Literal["idle", "running", "paused", "interrupted"]
-    result: Result | None = Field(description="Of its last action, unless one is running.")
+    result: Result | None = Field(
+        description="The result of its last action, unless one is running."
+    )
 
 
 class Step(BaseModel):
@@ -103,7 +113,7 @@ class RunSummary(BaseModel):
     id: str
     status: Standing
     task: str
-    started: float = Field(description="In seconds since 1970.")
+    started: float = Field(description="When it began, in seconds since 1970.")
     metadata: dict[str, Any]
 
 

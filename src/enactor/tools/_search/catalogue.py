@@ -22,10 +22,10 @@ class ToolSearch:
     """How a model finds its tools when there are too many to send.
 
     Args:
-        budget_tokens: Definitions that together take more than this are not sent, and the model
-            searches.
-        embeddings: Also rank by meaning: a model on Hugging Face, a folder, or a function from a
-            list of texts to their vectors.
+        budget_tokens: The most tokens that the tools' definitions may take together. Past that they
+            are not sent, and the model searches for them.
+        embeddings: A way to rank by meaning as well as by words: the name of a model on Hugging
+            Face, a model's folder or, in Python, a function from a list of texts to their vectors.
 
     Example:
         ```python

@@ -46,17 +46,27 @@ class ExtentFlags:
         str | None, Option("--only", metavar="ID,ID", help="Run only these tasks. Globs work.")
     ] = None
     seed: Annotated[
-        int | None, Option("--seed", metavar="N", help="For the built-in suite's data. Default: 0.")
+        int | None,
+        Option("--seed", metavar="N", help="The seed of the built-in suite's data. Default: 0."),
     ] = None
     repeats: Annotated[
-        int, Option("--repeats", metavar="N", min=1, help="Trials of each task in each mode.")
+        int,
+        Option(
+            "--repeats", metavar="N", min=1, help="The number of trials of each task in each mode."
+        ),
     ] = 1
     concurrency: Annotated[
-        int, Option("--concurrency", metavar="N", min=1, help="Trials that run at once.")
+        int,
+        Option("--concurrency", metavar="N", min=1, help="The number of trials that run at once."),
     ] = 1
     max_cost: Annotated[
         float | None,
-        Option("--max-cost", metavar="DOLLARS", help="Start no trial once the eval has cost this."),
+        Option(
+            "--max-cost",
+            metavar="DOLLARS",
+            help="Start no trial once the whole eval, resumptions included, has cost this much. "
+            "Running trials finish. A model with no known price is refused.",
+        ),
     ] = None
 
 
@@ -64,13 +74,29 @@ class ExtentFlags:
 class TrialFlags:
     temperature: Annotated[
         float | None,
-        Option("--temperature", metavar="T", help="For every mode. Default: the provider's."),
+        Option(
+            "--temperature",
+            metavar="T",
+            help="The model's temperature in every mode. It wins over --model-setting. Default: "
+            "the provider's.",
+        ),
     ] = None
     max_tokens: Annotated[
-        int | None, Option("--max-tokens", metavar="N", min=1, help="The longest reply.")
+        int | None,
+        Option(
+            "--max-tokens",
+            metavar="N",
+            min=1,
+            help="The most tokens in one reply. It wins over --model-setting.",
+        ),
     ] = None
     approve_writes: Annotated[
-        bool, Option("--approve-writes", help="Approve the calls that ask. Else they are denied.")
+        bool,
+        Option(
+            "--approve-writes",
+            help="Approve every call that asks, so that the tools run for real. Without this, "
+            "such calls are denied. A deny in the policy always holds.",
+        ),
     ] = False
 
 
@@ -79,21 +105,35 @@ class ReportFlags:
     out: Annotated[
         Path | None,
         Option(
-            "--out", metavar="PATH", help="The result's folder or file. Default: by the journal."
+            "--out",
+            metavar="PATH",
+            help="The folder for the stored result or, if it has a suffix, the file. Default: the"
+            " folder evals beside the journal.",
         ),
     ] = None
-    html: Annotated[Path | None, Option("--html", metavar="FILE", help="Copy the report here.")] = (
-        None
-    )
-    csv: Annotated[Path | None, Option("--csv", metavar="FILE", help="Export the trials.")] = None
+    html: Annotated[
+        Path | None,
+        Option("--html", metavar="FILE", help="Write a copy of the HTML report to this file."),
+    ] = None
+    csv: Annotated[
+        Path | None,
+        Option("--csv", metavar="FILE", help="Write the trials to this file, as a table."),
+    ] = None
     compare: Annotated[
         Path | None,
-        Option("--compare", metavar="EARLIER", help="A stored result, or saved --json output."),
+        Option(
+            "--compare",
+            metavar="EARLIER",
+            help="Compare with a stored result, or with saved --json output.",
+        ),
     ] = None
     allowed_drop: Annotated[
         float,
         Option(
-            "--allowed-drop", metavar="SHARE", help="The fall in success that --compare accepts."
+            "--allowed-drop",
+            metavar="SHARE",
+            help="The fall in a mode's success that --compare accepts. 0.05 is five percentage "
+            "points.",
         ),
     ] = 0.0
 
