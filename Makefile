@@ -8,7 +8,7 @@ INSTALL := $(if $(UV),$(UV) pip install --quiet --compile-bytecode --python $(BI
 # The tests start hundreds of processes, each of which would else compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-oldest test-model lint bench constraints
+.PHONY: demo test test-slow test-oldest test-model lint docs bench constraints
 
 demo: $(VENV)/.plain
 	@$(BIN)/enactor demo
@@ -35,6 +35,10 @@ lint: $(VENV)/.full
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Strict: a broken link or anchor fails, and so does a page that mkdocs.yml does not list.
+docs: $(VENV)/.docs
+	PATH="$(abspath $(BIN)):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 bench: $(VENV)/.full
 	$(BIN)/python -m benchmarks.latency
 
@@ -53,6 +57,11 @@ $(VENV)/.plain: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.quick: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --constraint constraints.txt --editable '.[bench,data,dev,dspy,gemini,langchain,openai-agents,postgres,smolagents,web]'
 	@touch $@ $(VENV)/.plain
+
+# The reference is made by importing the server and each integration.
+$(VENV)/.docs: $(VENV)/.quick
+	$(INSTALL) --constraint constraints.txt --editable '.[docs]'
+	@touch $@
 
 # Ray and ONNX Runtime come late to each new Python, so `make test` does without them.
 $(VENV)/.full: $(VENV)/.quick

@@ -8,6 +8,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+GENERATED = {
+    DOCS / "changelog.md",
+    *(DOCS / "reference" / f"{name}.md" for name in ("api", "cli", "config", "rest")),
+}
 _FENCE = re.compile(r"^( *)(`{3,})([^`\n]*)\n(.*?)^\1\2 *$", re.M | re.S)
 
 

@@ -4,12 +4,7 @@ import re
 
 import pytest
 
-from tests.docs.pages import DOCS, PAGES, name_of, prose_of
-
-GENERATED = {
-    DOCS / "changelog.md",
-    *(DOCS / "reference" / f"{name}.md" for name in ("api", "cli", "config", "rest")),
-}
+from tests.docs.pages import GENERATED, PAGES, name_of, prose_of
 
 
 def anchors_of(page):
