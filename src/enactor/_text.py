@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 
+BYTES_PER_TOKEN = 4  # of UTF-8, wherever tokens are estimated without a tokenizer
+
 _UNUSUAL = re.compile(r"[^\t\n -~]")
 # Controls, invisible formatting (bidi overrides, tags), surrogates, line and paragraph breaks.
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})

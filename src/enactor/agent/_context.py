@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from enactor._text import BYTES_PER_TOKEN
 from enactor.agent._conversation import Conversation, Shortening
 from enactor.agent._observations import Observer
 from enactor.agent._prompts import Offer
@@ -25,7 +26,6 @@ from enactor.models import (
 from enactor.sandbox import shorten
 from enactor.session import LiveSession, spell_call
 
-BYTES_PER_TOKEN = 4
 _PIXELS_PER_TOKEN = 750  # Anthropic's figure; the others' are near it
 _FRAMING = 6  # what a provider puts around each message
 _REFERENCE = 45  # what is left of an observation

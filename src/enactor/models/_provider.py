@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from enactor._errors import UsageError, missing_extra
 from enactor._loading import loading
-from enactor._text import nearest
+from enactor._text import BYTES_PER_TOKEN, nearest
 from enactor.models._endpoint import Api, Endpoint, RequestSettings
 from enactor.models._keys import KEY_VARIABLE, checked_url, find_key, is_within
 from enactor.models._request_loop import OnText, on_request_loop, request_loop
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
     from enactor.models._adapter.client import ProviderClient
 
-
-_BYTES_PER_TOKEN = 4
 
 _PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 _OTHER_NAMES = {
@@ -106,7 +104,7 @@ def _tokens_in(request: Request) -> int:
     for message in request.messages:
         calls = message.calls if isinstance(message, Reply) else ()
         texts += [message.text, *(call.arguments for call in calls)]
-    return sum(len(text.encode(errors="replace")) for text in texts) // _BYTES_PER_TOKEN
+    return sum(len(text.encode(errors="replace")) for text in texts) // BYTES_PER_TOKEN
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 
+from enactor._text import BYTES_PER_TOKEN
 from enactor.guest.wire.values import is_too_deep
 from enactor.models._adapter.failures import detail, finish_of
 from enactor.models._endpoint import Endpoint
@@ -68,13 +69,13 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
 
 
 def ended_early(response: ModelResponse) -> ModelResponse:
-    """Its final count of tokens never came, so what did come counts, at four bytes a token."""
+    """Its final count of tokens never came, so it is estimated from what did come."""
     written = (
         as_text(part.args) if isinstance(part, ToolCallPart) else getattr(part, "content", "")
         for part in response.parts
     )
     usage, size = copy(response.usage), len("".join(map(str, written)).encode(errors="replace"))
-    usage.output_tokens = max(usage.output_tokens, math.ceil(size / 4))
+    usage.output_tokens = max(usage.output_tokens, math.ceil(size / BYTES_PER_TOKEN))
     return replace(response, usage=usage, finish_reason="stop", provider_details=None)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from enactor._errors import ToolError, UsageError
-from enactor._text import clip, nearest
+from enactor._text import BYTES_PER_TOKEN, clip, nearest
 from enactor._user_text import NotText, decode_text
 from enactor.guest.wire.skills import LOAD_FILES, READ, RUN
 from enactor.session._builtins.skill_folder import SkillFolder
@@ -20,7 +20,6 @@ from enactor.tools import Document, Tool, Toolset, overview, tool
 _FILE_NAMES = ("SKILL.md", "skill.md")
 _NEAR_FILE_NAME = re.compile(r"(?i)skills?\.md(\.txt)?")
 _MOST_LISTED_FILES = 100
-_BYTES_PER_TOKEN = 4
 
 
 class AgentSkills:
@@ -64,7 +63,7 @@ class AgentSkills:
         # A description is one line with no tag, so it can neither end the list nor add to it.
         lines = [f"- {n}: {html.escape(d, quote=False)}" for n, d in self._descriptions.items()]
         listed = "\n".join(["<skills>", *lines, "</skills>"])
-        if len(listed.encode()) <= budget_tokens * _BYTES_PER_TOKEN:
+        if len(listed.encode()) <= budget_tokens * BYTES_PER_TOKEN:
             return listed
         return f"There are {len(self):,}, which search_tools finds. {overview([*self._found])}"
 

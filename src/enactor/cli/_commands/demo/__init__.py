@@ -16,10 +16,11 @@ from rich.table import Table
 from rich.text import Text
 
 from enactor._errors import EnactorError, UsageError
+from enactor._text import BYTES_PER_TOKEN
 from enactor._threads import CallerContext
 from enactor.agent import runner_for
 from enactor.cli._commands.demo.ledger import Ledger
-from enactor.cli._commands.demo.model import BYTES_PER_TOKEN, SCRIPTS, Meter
+from enactor.cli._commands.demo.model import SCRIPTS, Meter
 from enactor.cli._commands.demo.notices import Notices, notices_layout, send_notices
 from enactor.cli._exit import Exit
 from enactor.cli._flags import Flags, ModelFlags, command

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from enactor._errors import ModelError
+from enactor._text import BYTES_PER_TOKEN
 from enactor.models import (
     Message,
     Model,
@@ -73,9 +74,6 @@ def _results(request: Request) -> list[str]:
         if result.is_error:
             raise ModelError(f"The script cannot go on, because {result.name} gave: {result.text}")
     return [result.text for result in results]
-
-
-BYTES_PER_TOKEN = 4
 
 
 class Meter:
