@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from enactor._errors import UsageError
 from enactor._text import meant_key
 from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
+from enactor.tools._headers import HEADER_LINE
 from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
 from enactor.tools._secrets import Secrets, is_secret_name
 
@@ -78,7 +79,6 @@ _JSON_SLIPS = {
 }
 _CALL_SECONDS, _START_SECONDS = 60, 30
 _MOST_SECONDS = 3600  # some clients count in milliseconds, so a larger number is that
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 
 
 @dataclass(frozen=True, repr=False)
@@ -289,7 +289,7 @@ class _EntryReader:
             self.secrets.note(name, value)
         headers = {name: value.strip() for name, value in self._table("headers").items()}
         for name, value in headers.items():
-            if not _HEADER.fullmatch(f"{name}:{value}"):
+            if not HEADER_LINE.fullmatch(f"{name}:{value}"):
                 raise UsageError(f"its header {name!r} must be one line of ASCII text.")
             self.secrets.note(name, value.rpartition(" ")[2])  # the token, without its scheme
         is_sse = kind == "sse" or (not kind and parts.path.rstrip("/").endswith("/sse"))

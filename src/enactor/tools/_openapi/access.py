@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl
 import httpx2
 
 from enactor._errors import UsageError
+from enactor.tools._headers import HEADER_LINE
 from enactor.tools._openapi.document import Document, Unusable, mapping
 from enactor.tools._secrets import Secrets
 
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 # By its end, since a result loses such a value: `X-Author` and `keywords` hold none.
 _CREDENTIAL_NAME = re.compile(
     r"(key|token|secret|password|auth|authorization|authentication|credentials?|jwt|signature"
@@ -108,7 +108,7 @@ def _checked(headers: object) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise UsageError('headers must be a dict, like {"Authorization": "Bearer ..."}.')
     for name, value in headers.items():
-        if not isinstance(value, str) or not _HEADER.fullmatch(f"{name}:{value.strip()}"):
+        if not isinstance(value, str) or not HEADER_LINE.fullmatch(f"{name}:{value.strip()}"):
             shown = str(name).partition(":")[0]
             raise UsageError(f"The header {shown!r} must be one line of ASCII text.")
         if ":" in str(name):

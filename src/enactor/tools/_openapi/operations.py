@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 import httpx2
 
 from enactor.tools._contract import Arguments, InvalidArguments, Schema, clip, glimpse
+from enactor.tools._headers import HEADER_NAME
 from enactor.tools._json_schema import SchemaContract
 from enactor.tools._openapi.access import Access, address
 from enactor.tools._openapi.document import Document, Unusable, is_set, listed, mapping
@@ -249,7 +250,7 @@ def _parameter(given: dict[str, Any]) -> tuple[Parameter, Any]:
     name, place, schema = given["name"], given["in"], given.get("schema")
     if (style := given.get("style") or _STYLES[place][0]) not in _STYLES[place]:
         raise Unusable(f"its {place} parameter {glimpse(name)} has the style {glimpse(style)}.")
-    if place in ("header", "cookie") and not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+    if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
         raise Unusable(f"no {place} can be named {glimpse(name)}.")
     content = mapping(given.get("content"), "a parameter's `content`")
     if kind := next(iter(content), ""):
