@@ -14,7 +14,14 @@ from typing import Any, TypeAlias
 
 from enactor.guest.wire.tables import TYPES, Table
 from enactor.tools._contract import PYTHON_TYPE, Path, Schema, glimpse, unknown_key
-from enactor.tools._schemas import facets, item_schema, referent, subschemas, types_of
+from enactor.tools._schemas import (
+    facets,
+    field_schemas,
+    item_schema,
+    referent,
+    subschemas,
+    types_of,
+)
 
 Problem: TypeAlias = tuple[Path, str]
 
@@ -150,17 +157,15 @@ def with_bytes(value: Any, schemas: list[Any], root: Schema) -> Any:
             for index, item in enumerate(value)
         ]
     if any("object" in types_of(part) for part in parts):
-        return {key: with_bytes(item, _held(parts, key), root) for key, item in value.items()}
+        return {
+            key: with_bytes(item, field_schemas(parts, key), root) for key, item in value.items()
+        }
     if value.keys() == {"base64"} and any(map(_is_bytes, parts)):
         try:
             return base64.b64decode(value["base64"], validate=True)
         except (TypeError, ValueError):  # validation then refuses it
             pass
     return value
-
-
-def _held(parts: list[Schema], key: object) -> list[Any]:
-    return [part.get("properties", {}).get(key, part.get("additionalProperties")) for part in parts]
 
 
 def _is_bytes(schema: Schema) -> bool:

@@ -30,7 +30,15 @@ from enactor.tools._contract import (
     unknown_key,
 )
 from enactor.tools._render import in_order, to_jsonable
-from enactor.tools._schemas import facets, item_schema, referent, subschemas, types_of, unbundle
+from enactor.tools._schemas import (
+    facets,
+    field_schemas,
+    item_schema,
+    referent,
+    subschemas,
+    types_of,
+    unbundle,
+)
 from enactor.tools._validator import bounded, compiled, is_named, time_limit
 
 MAX_CHARS = 2_000_000  # of a schema, as JSON
@@ -105,10 +113,7 @@ class SchemaContract:
                 (name,) = to_jsonable({key: None}) if type(key) is not str else (key,)
                 if name in converted:
                     raise InvalidArguments.at([((*path, name), "two keys have this JSON form")])
-                held = [
-                    part.get("properties", {}).get(name, part.get("additionalProperties"))
-                    for part in parts
-                ]
+                held = field_schemas(parts, name)
                 converted[name] = self._json_form(item, held, (*path, name))
             return converted
         if isinstance(value, list | tuple | set | frozenset):

@@ -131,6 +131,11 @@ def types_of(schema: Schema) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []  # draft 3 allows schemas
 
 
+def field_schemas(parts: list[Schema], key: object) -> list[Any]:
+    """What each of an object's schemas says of the value under `key`, or None."""
+    return [part.get("properties", {}).get(key, part.get("additionalProperties")) for part in parts]
+
+
 def item_schema(schema: Schema, index: int) -> Any:
     """The schema of an array's item, in the spelling of any draft."""
     items = schema.get("items", {})

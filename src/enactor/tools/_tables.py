@@ -8,7 +8,7 @@ from typing import Any
 from enactor.guest.wire.tables import TYPES, Table, as_rows, holds_table, library_of
 from enactor.guest.wire.values import plain
 from enactor.tools._contract import PYTHON_TYPE, Schema
-from enactor.tools._schemas import facets, item_schema, subschemas, types_of
+from enactor.tools._schemas import facets, field_schemas, item_schema, subschemas, types_of
 
 _LIBRARIES = {name: library for library, name in TYPES.items()}
 
@@ -86,7 +86,7 @@ def fitted(value: Any, schemas: list[Any], root: Schema) -> Any:
     if not parts:
         return as_rows(value)
     if type(value) is dict:
-        return {key: fitted(item, _held(parts, key), root) for key, item in value.items()}
+        return {key: fitted(item, field_schemas(parts, key), root) for key, item in value.items()}
     return type(value)(
         fitted(item, [item_schema(part, index) for part in parts], root)
         for index, item in enumerate(value)
@@ -101,17 +101,15 @@ def as_declared(value: Any, schemas: list[Any], root: Schema) -> Any:
         is_list = any("array" in types_of(part) for part in parts)
         return fitted(value, schemas, root) if is_list else value
     if type(value) is dict:
-        new: Any = {key: as_declared(item, _held(parts, key), root) for key, item in value.items()}
+        new: Any = {
+            key: as_declared(item, field_schemas(parts, key), root) for key, item in value.items()
+        }
         return value if all(new[key] is value[key] for key in value) else new
     new = [
         as_declared(item, [item_schema(part, index) for part in parts], root)
         for index, item in enumerate(value)
     ]
     return value if all(map(operator.is_, new, value)) else type(value)(new)
-
-
-def _held(parts: list[Schema], key: object) -> list[Any]:
-    return [part.get("properties", {}).get(key, part.get("additionalProperties")) for part in parts]
 
 
 def rows_note(lacking: Collection[str]) -> str:
