@@ -68,7 +68,7 @@ def check_options(options: Options, contract: Contract) -> CheckedOptions:
     return CheckedOptions(
         effect=_effect(options.get("effect")),
         allowed_callers=_callers(options.get("allowed_callers", _CALLERS)),
-        timeout=_timeout(options.get("timeout", 60)),
+        timeout=checked_timeout(options.get("timeout", 60)),
         sensitive=_names("sensitive", options.get("sensitive") or ()),
         reveals=_parameters("reveals", options.get("reveals") or (), contract),
         untrusted=_untrusted(options.get("untrusted") or False),
@@ -136,8 +136,12 @@ def _concurrency(most: int | None) -> int | None:
     return most
 
 
-def _timeout(seconds: float) -> float:
-    if type(seconds) is bool or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+def is_duration(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def checked_timeout(seconds: float) -> float:
+    if not is_duration(seconds):
         raise UsageError(f"timeout must be a positive, finite number of seconds, not {seconds!r}.")
     return seconds
 

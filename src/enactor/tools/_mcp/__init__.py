@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from enactor._errors import UsageError
-from enactor.tools._mcp.config import Given, ServerList, is_duration
+from enactor.tools._mcp.config import Given, ServerList
 from enactor.tools._overrides import ToolOptions
 from enactor.tools._sources import Confine, Connected, ToolSource
+from enactor.tools._tool import checked_timeout
 
 
 class McpTools(ToolSource):
@@ -57,8 +58,8 @@ def mcp_tools(
     """
     if not isinstance(trust_annotations, bool):
         raise UsageError(f"trust_annotations must be True or False, not {trust_annotations!r}.")
-    if timeout is not None and not is_duration(timeout):
-        raise UsageError(f"timeout must be a positive, finite number of seconds, not {timeout!r}.")
+    if timeout is not None:
+        checked_timeout(timeout)
     server_list = ServerList(trust_annotations=trust_annotations, timeout=timeout)
     server_list.read(config)
     return McpTools(server_list, None if options is None else ToolOptions(options))

@@ -1,7 +1,6 @@
 """The `mcpServers` files of other clients. No message quotes a value, which may be a secret."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, w
 from enactor.tools._headers import HEADER_LINE
 from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
 from enactor.tools._secrets import Secrets, is_secret_name
+from enactor.tools._tool import is_duration
 
 # An unclosed string or comment matches to the end, so that no text is scanned twice.
 _STRING = r'"(?:[^"\\]|\\.?)*+"?'
@@ -160,10 +160,6 @@ class ServerList:
             included=reader.names("enabledTools", "includeTools"),
             source=source,
         )
-
-
-def is_duration(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
 
 
 def _load(path: Path) -> Any:
