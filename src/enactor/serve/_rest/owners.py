@@ -1,11 +1,12 @@
 """Whose a session or a run is, and what waits for them. The journal says."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, Literal
 
+from enactor._errors import UsageError
 from enactor.journal import Journal, RunRecord, standing
 from enactor.serve._http.errors import ApiError
-from enactor.session import current_plan
+from enactor.session import cancel_at_rest, current_plan
 
 Kind = Literal["agent", "session"]
 _ABSENT = {
@@ -26,6 +27,15 @@ def find(journal: Journal, owner: str, kind: Kind, run_id: str) -> RunRecord:
 def absent(kind: Kind) -> ApiError:
     """The same for another key's as for one that never was."""
     return ApiError(404, _ABSENT[kind])
+
+
+def cancel(journal: Journal, run_id: str, look_up: Callable[[str], RunRecord]) -> None:
+    """End what no process drives. It is no fault if another worker ends it first."""
+    try:
+        cancel_at_rest(journal, run_id)
+    except UsageError:
+        if look_up(run_id).ended is None:
+            raise
 
 
 def waiting(journal: Journal, owner: str, driven: Container[str]) -> list[dict[str, Any]]:

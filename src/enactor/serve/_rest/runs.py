@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable, Callable, Container, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,7 @@ from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.errors import ApiError
 from enactor.serve._http.peers import Peers
 from enactor.serve._rest import owners
-from enactor.session import Decisions, RunInputs, Toolbox, cancel_at_rest
+from enactor.session import Decisions, RunInputs, Toolbox
 from enactor.tools import public_fields
 
 _Work = Callable[[Runner, CallerContext, Listener], Run]
@@ -74,11 +75,8 @@ class Runs:
 
         async def end() -> None:
             await self._stop(run_id)
-            try:
-                await to_thread(cancel_at_rest, self._journal, run_id)
-            except UsageError:
-                if (await self._find(owner, run_id)).ended is None:
-                    raise
+            look_up = partial(owners.find, self._journal, owner, "agent")
+            await to_thread(owners.cancel, self._journal, run_id, look_up)
 
         await self._peers.insist(run_id, "cancel", end)
         self._setbacks.pop(run_id, None)

@@ -28,7 +28,6 @@ from enactor.session import (
     State,
     Toolbox,
     answered,
-    cancel_at_rest,
     last_report,
 )
 
@@ -179,11 +178,7 @@ class Sessions:
             with contextlib.suppress(UsageError):  # another process has gone on with it
                 await to_thread(held.live.cancel)
         await _close(self._pool.take(session_id))
-        try:
-            await to_thread(cancel_at_rest, self._journal, session_id)
-        except UsageError:
-            if (await to_thread(self._journal.run, session_id)).ended is None:
-                raise
+        await to_thread(owners.cancel, self._journal, session_id, self._journal.run)
 
     async def _attach(self, owner: str, session_id: str, decisions: Decisions) -> _Held:
         attach = partial(LiveSession.attach, self._toolbox, session_id, decisions)
