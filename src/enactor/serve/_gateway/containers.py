@@ -49,7 +49,7 @@ class LiveContainer:
     """
 
     def __init__(self, live: LiveSession, state: ContainerState, catalogue: Catalogue) -> None:
-        self.id = CONTAINER + live.id.removeprefix(RUN)
+        self.id = _container_id(live.id)
         self.state = state
         self.is_committed = False  # whoever changes the state clears it
         self.originals: dict[str, Original] = {}
@@ -225,7 +225,7 @@ class ContainerPool:
 
     def grant(self, run_id: str, wish: Wish) -> Awaitable[None] | None:
         """What another worker asks for, if the container is here."""
-        id = CONTAINER + run_id.removeprefix(RUN)
+        id = _container_id(run_id)
 
         async def leave() -> None:
             async with self.lock(id):
@@ -286,7 +286,7 @@ class ContainerPool:
     def _unfinished(self) -> dict[str, float]:
         runs = [run for (run,) in self._journal.values(RunRecord, ["id"], status=UNFINISHED)]
         expiries = self._journal.values(ContainerRecord, ["run", "expires"], run=runs)
-        return {CONTAINER + run.removeprefix(RUN): expires for run, expires in expiries}
+        return {_container_id(run): expires for run, expires in expiries}
 
     def _end_expired(self, id: str) -> None:
         """So that `enactor runs` does not show it as paused for ever, and it can be pruned."""
@@ -297,6 +297,10 @@ class ContainerPool:
         with contextlib.suppress(UsageError, JournalError):  # it is another server's
             cause = "The container expired while its code waited for the client."
             cancel_at_rest(self._journal, _run_id(id), cause, has_expired)
+
+
+def _container_id(run_id: str) -> str:
+    return CONTAINER + run_id.removeprefix(RUN)
 
 
 def _run_id(id: str) -> str:
