@@ -90,7 +90,7 @@ def follow_session(
 ) -> Exit:
     """Show an action to its end or its pause, and close the session."""
     terminal, run_id = hint.terminal, session.id
-    driver = Driver(on_call=lambda _, call: progress.count_call(call), ends_process=True)
+    driver = Driver(on_call=lambda *_: progress.count_call(), ends_process=True)
     try:
         with contextlib.closing(session):
             for warning in session.toolbox.warnings:

@@ -16,7 +16,7 @@ from rich.padding import Padding
 from rich.spinner import Spinner
 
 from enactor._text import counted, excerpt, one_line, visible
-from enactor.cli._terminal import Terminal, styled
+from enactor.cli._terminal import Terminal, spell_usage, styled
 from enactor.gate import Call
 from enactor.session import Result, spell_call
 
@@ -68,11 +68,11 @@ class Progress:
             elif event.kind == "code":
                 self.show_code(event.text)
             elif event.call:
-                self.count_call(event.call)
+                self.count_call()
             elif event.result:
                 self._on_result(event.result)
 
-    def count_call(self, call: Call) -> None:
+    def count_call(self) -> None:
         with self._lock:
             self._calls += 1
 
@@ -121,10 +121,7 @@ class Progress:
         """`whole` replaces the usage of the steps, which is all that events tell of."""
         parts = [counted(self._steps, "step")] if self._steps else []
         parts.append(counted(self._calls, "call"))
-        if usage := whole or self._usage:
-            parts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
-            if usage.cost is not None:
-                parts.append(f"${usage.cost:.4f}")
+        parts += spell_usage(whole or self._usage)
         return ", ".join([*parts, f"{time.monotonic() - self._started:.1f} s"])
 
     def _on_reply(self, event: Event) -> None:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import IO, Any, BinaryIO, TextIO, cast
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -15,6 +15,9 @@ from rich.text import Text
 from enactor._errors import EnactorError
 from enactor._text import visible
 from enactor.tools import to_json
+
+if TYPE_CHECKING:
+    from enactor.models import Usage
 
 _STDOUT, _STDERR = 1, 2
 
@@ -140,6 +143,13 @@ def spell_moment(moment: float) -> str:
 
 def spell_seconds(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
+
+
+def spell_usage(usage: "Usage | None") -> Iterator[str]:
+    if usage:
+        yield f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+        if usage.cost is not None:
+            yield f"${usage.cost:.4f}"
 
 
 def spell_path(path: str) -> str:

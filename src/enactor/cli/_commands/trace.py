@@ -19,7 +19,14 @@ from enactor.agent import (
 )
 from enactor.cli._exit import Exit
 from enactor.cli._flags import Flags, RunId, command
-from enactor.cli._terminal import Terminal, spell_moment, spell_seconds, status_style, styled
+from enactor.cli._terminal import (
+    Terminal,
+    spell_moment,
+    spell_seconds,
+    spell_usage,
+    status_style,
+    styled,
+)
 from enactor.journal import find_run, is_container, reading
 from enactor.models import Usage
 from enactor.session import Artifact, hidden_last
@@ -164,7 +171,7 @@ def _call(call: TracedCall, shown: set[str]) -> Iterator[Text]:
     """`shown` has the places of failure that its group has shown already."""
     is_open = call.status in ("pending", "running", "unknown")
     aside = call.id if is_open or call.decision == "deny" else spell_seconds(call.seconds)
-    aside = ", ".join([aside, *_spent(call.usage)])
+    aside = ", ".join([aside, *spell_usage(call.usage)])
     result = f" -> {clip(to_text([call.result])[1:-1], 80)}" if call.status == "ok" else ""
     yield _detail(f"{clip(to_text(call.arguments), 110)}{result}") + styled((f"  {aside}", "dim"))
     if call.error:
@@ -197,14 +204,7 @@ def _ruling(call: TracedCall) -> str:
 
 def _costs(seconds: float, usage: Usage | None) -> Iterator[str]:
     yield spell_seconds(seconds)
-    yield from _spent(usage)
-
-
-def _spent(usage: Usage | None) -> Iterator[str]:
-    if usage:
-        yield f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-        if usage.cost is not None:
-            yield f"${usage.cost:.4f}"
+    yield from spell_usage(usage)
 
 
 def _field(
