@@ -18,6 +18,7 @@ from enactor.tools import ToolOptions, load_tools
 
 if TYPE_CHECKING:
     from enactor.agent import Runner
+    from enactor.journal import Journal
     from enactor.tools import ServerList
 
 
@@ -61,11 +62,13 @@ def agent_options(flags: Flags, config: Config, **others: Any) -> Options:
     return options_for(flags, config, **given | chosen | others)
 
 
-def open_toolbox(flags: Flags, config: Config, options: Options) -> Toolbox:
+def open_toolbox(
+    flags: Flags, config: Config, options: Options, journal: Journal | None = None
+) -> Toolbox:
     """`options` come first, since a tools file may change the working folder."""
     from enactor.agent import toolbox_for
 
-    return toolbox_for(UserFiles.of(flags, config).load_tools(), options)
+    return toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
 
 
 def open_runner(flags: Flags, config: Config, approver: Approver | None) -> Runner:

@@ -10,11 +10,10 @@ from typing import Annotated
 from typer import Option
 
 from enactor._errors import UsageError
-from enactor.agent import toolbox_for
 from enactor.cli._config import load_config
 from enactor.cli._exit import Exit, guarded
 from enactor.cli._flags import CommonFlags, Flags, ToolFlags, command
-from enactor.cli._options import UserFiles, session_options
+from enactor.cli._options import open_toolbox, session_options
 from enactor.cli._terminal import Terminal
 from enactor.journal import open_journal
 from enactor.serve import HttpTransport, StdioTransport, ToolServer
@@ -66,7 +65,7 @@ def _open_server(terminal: Terminal, flags: Flags, cleanup: contextlib.ExitStack
     journal = open_journal(flags.journal)
     cleanup.callback(journal.release)
     options = session_options(flags, config)
-    toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
+    toolbox = open_toolbox(flags, config, options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()  # if none can start, say so to the user, now
     for warning in toolbox.warnings:

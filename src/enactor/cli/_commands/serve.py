@@ -8,12 +8,11 @@ from typing import Annotated
 from typer import Option
 
 from enactor._errors import UsageError
-from enactor.agent import toolbox_for
 from enactor.cli._config import Config, load_config
 from enactor.cli._exit import Exit
 from enactor.cli._flags import CommonFlags, Flags, ModelFlags, command
 from enactor.cli._heap import keep_heap_compact
-from enactor.cli._options import UserFiles, choose_model, helpers_server, options_for
+from enactor.cli._options import choose_model, helpers_server, open_toolbox, options_for
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY, open_journal
 from enactor.models import check_settings
@@ -55,7 +54,7 @@ def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "12
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         listener = cleanup.enter_context(contextlib.closing(ListeningSocket(host, port)))
         config = load_config(flags.config)
-        toolbox = _open_toolbox(flags, config, len(keys), cleanup)
+        toolbox = _checked_toolbox(flags, config, len(keys), cleanup)
         for warning in toolbox.warnings:
             terminal.warn(warning)
         if not listener.is_loopback:
@@ -78,7 +77,7 @@ def _keys() -> set[str]:
     )
 
 
-def _open_toolbox(
+def _checked_toolbox(
     flags: Flags, config: Config, keys: int, cleanup: contextlib.ExitStack
 ) -> Toolbox:
     """Whatever would fail every request is said now, to the user."""
@@ -102,7 +101,7 @@ def _open_toolbox(
         raise UsageError(
             "The server keeps owners and paused runs in its journal. Name a file or a database."
         )
-    toolbox = toolbox_for(UserFiles.of(flags, config).load_tools(), options, journal)
+    toolbox = open_toolbox(flags, config, options, journal)
     cleanup.callback(toolbox.close)
     toolbox.check_sandbox()
     return toolbox
