@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from enactor import Run, UsageError
 from enactor.agent import figures_in
 from enactor.evals import Task
-from enactor.evals._scoring import Unclear, answer_is, describe_expect, judge
+from enactor.evals._scoring import Unclear, _objection, describe_expect, judge
+from enactor.evals._task import read_expect
 
 ITEMS = "How many items has order 1007, of Q3 2025?"
 CAPITAL = "What is the capital of France?"
@@ -126,6 +127,10 @@ def test_a_reply_is_right_wrong_or_unclear(task, expect, right, wrong, unclear):
 
 def test_a_wrong_final_state_is_wrong_however_unclear_the_reply():
     assert type(judge(Task("t", "Count.", 40, check=lambda run: False), done(LATE))) is str
+
+
+def answer_is(answer, expect):
+    return _objection(answer, read_expect(expect), "") is None
 
 
 AMOUNTS = st.decimals(-(10**9), 10**9, places=2)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from enactor import UsageError
-from enactor.evals import describe_expect
+from enactor.evals._scoring import describe_expect
 from enactor.evals._suite_files import read_tasks
 
 HEADER = "id,task,expect,tolerance\n"

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from enactor.evals import Results, TaskNote, Trial
+from enactor.evals import Results, Trial
+from enactor.evals._results import TaskNote
 
 _TRIAL = Trial("", "", 1, "r", "done", True, None, "", "42", 2, 1, 3, 900, 100, 0.01, 1.5)
 

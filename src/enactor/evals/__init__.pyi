@@ -16,11 +16,9 @@ from ._report import summary as summary
 from ._report import write_csv as write_csv
 from ._results import Results as Results
 from ._results import Store as Store
-from ._results import TaskNote as TaskNote
 from ._results import Trial as Trial
 from ._results import load_results as load_results
 from ._results import open_store as open_store
-from ._scoring import describe_expect as describe_expect
 from ._scoring import note_of as note_of
 from ._scoring import wants_workspace as wants_workspace
 from ._statistics import Comparison as Comparison

@@ -356,11 +356,6 @@ def judge(
     return run_check(task, run, workspace, quote)
 
 
-def answer_is(answer: object, expect: object, tolerance: object = None, task: str = "") -> bool:
-    """With the text of the `task`, the answer may repeat its figures and names."""
-    return _objection(answer, read_expect(expect, tolerance), task) is None
-
-
 def describe_expect(task: Task) -> str:
     parts = [] if task.expect is None else [str(read_expect(task.expect, task.tolerance))]
     return ", and ".join([*parts, "a check of the final state"] if task.check else parts)
