@@ -121,9 +121,8 @@ class Config(Settings):
     tools: Mapping[str, dict[str, Any]] = {}  # options of `tool`, by glob
     serve: ServerLimits = ServerLimits()
     path: Path | None = None  # of the file itself
-    recalled: list[dict[str, dict[str, Any]]] = Field(
-        default=[]
-    )  # tables like `tools`, from a stored run
+    # Tables like `tools`, from a stored run.
+    recalled: list[dict[str, dict[str, Any]]] = Field(default=[])
 
     @field_validator("path", "recalled", mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""The tools as all clients see them. A search needs no session, and waits for no action."""
+"""The server's own tools, and which client's session a request is for."""
 
 import asyncio
 import contextlib

@@ -72,9 +72,8 @@ class Server:
         self._config, self._confine, self._loop = config, confine, loop
         self._oauth = OAuth.of(config)
         self._definitions: list[Any] = []
-        self._connections: list[
-            Connection
-        ] = []  # calls go to the last; the others are winding down
+        # Calls go to the last; the others are winding down.
+        self._connections: list[Connection] = []
         self._closed = False
         self._process = os.getpid()
         self._probes = True  # for the stateless protocol, before falling back on the handshake
