@@ -1,4 +1,4 @@
-"""The SQLite record of runs, steps and calls."""
+"""The record of runs, steps and calls, in SQLite or PostgreSQL."""
 
 import lazy_loader
 

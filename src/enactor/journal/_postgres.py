@@ -1,17 +1,16 @@
 """The journal in a PostgreSQL database, which many hosts share."""
 
 import atexit
-import contextlib
 import dataclasses
 import functools
-import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast, get_args
 
 from enactor._errors import JournalError
+from enactor.journal._forking import guard_forks
 from enactor.journal._journal import Row, Scope, columns
 from enactor.journal._location import DatabaseUrl
 from enactor.journal._postgres_leases import PostgresLeases
@@ -146,7 +145,6 @@ def _ordering(kind: Any, keys: tuple[str, ...]) -> str:
 _open: dict[tuple[object, ...], PostgresJournal] = {}
 _open_lock = threading.Lock()
 _all: weakref.WeakSet[PostgresJournal] = weakref.WeakSet()
-_forking = threading.local()
 
 
 def open_database(url: DatabaseUrl, *, create: bool) -> PostgresJournal | None:
@@ -175,26 +173,17 @@ def close_idle_databases() -> None:
         _close_idle(but=None)
 
 
-def _before_fork() -> None:
-    _forking.held = held = contextlib.ExitStack()
-    held.enter_context(_open_lock)
+def _fork_guards() -> Iterator[AbstractContextManager[object]]:
+    yield _open_lock
     for journal in list(_all):
-        held.enter_context(journal.link.lock)
+        yield journal.link.lock
 
 
-def _after_fork() -> None:
-    _forking.held.close()
-
-
-def _after_fork_in_child() -> None:
+def _leave_to_parent() -> None:
     for journal in _all:
         journal.link.leave_to_parent()
         journal.leases.forget()
     _open.clear()
-    _after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-    )
+guard_forks(_fork_guards, in_child=_leave_to_parent)

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 from enactor._errors import JournalError, UsageError
+from enactor.journal._forking import guard_forks
 from enactor.journal._journal import Row, Scope, columns
 from enactor.journal._leases import FileLeases
 from enactor.journal._location import IN_MEMORY
@@ -209,7 +210,6 @@ def _identify(path: str) -> tuple[int, int] | None:
 _open: dict[str, SqliteJournal] = {}
 _open_lock = threading.Lock()
 _on_disk: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
-_forking = threading.local()
 
 
 def open_file(path: str) -> SqliteJournal:
@@ -286,28 +286,15 @@ def close_idle_journals() -> None:
             journal.close()
 
 
-def _before_fork() -> None:
+def _fork_guards() -> Iterator[contextlib.AbstractContextManager[object]]:
     """No connection may cross a fork, even unused.
 
     A child inherits SQLite's note of the locks that it holds, but not the locks. So its own
     connections would take none, and another process could remove the log that they write to.
     """
-    _forking.held = held = contextlib.ExitStack()
-    held.enter_context(_open_lock)
+    yield _open_lock
     for journal in list(_on_disk):
-        held.enter_context(journal.disconnected())
+        yield journal.disconnected()
 
 
-def _after_fork() -> None:
-    _forking.held.close()
-
-
-def _after_fork_in_child() -> None:
-    _open.clear()  # their leases are the parent's
-    _after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-    )
+guard_forks(_fork_guards, in_child=_open.clear)  # their leases are the parent's
