@@ -99,6 +99,11 @@ class RunLog:
         return self._stored_epoch is not None
 
     @property
+    def latest_stored(self) -> str | None:
+        """The id of the conversation's latest run that the journal has, if it has any."""
+        return self.run.id if self.is_stored else self.run.parent
+
+    @property
     def is_failing(self) -> bool:
         """The latest commit was not made."""
         return self._is_failing

@@ -46,7 +46,7 @@ from enactor.session._result import (
     stored_report,
     with_children,
 )
-from enactor.session._saves import BackgroundSave, is_due, is_worth_saving_for, latest_save, save
+from enactor.session._saves import BackgroundSave, is_due, is_worth_saving_for, save
 from enactor.session._toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -104,15 +104,14 @@ class Executor:
         log = self._log
         if packages := self.interpreter.packages:
             packages.adopt(log, is_live=False)
-        if (latest := log.run.id if log.is_stored else log.run.parent) is None:
+        if (latest := log.latest_stored) is None:
             return
         if not log.run.delegator:  # a child has its parent's
             self.account.vault.load(latest)
             self.account.exposure.load(log, latest)
         chain = ActionChain(log.journal, latest)
         if last := chain.last:
-            leading = chain.leading_to(last.state)
-            self._restorer.aim_at(leading, latest_save(log.journal, leading))
+            self._restorer.aim_at(chain.leading_to(last.state))
             self.last_number = last.number
             if last.run == log.run.id and last.status in UNFINISHED:
                 self._left_open = last

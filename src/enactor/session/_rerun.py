@@ -75,7 +75,7 @@ class Rerun:
         try:
             if action.base != interpreter.state:  # a kill or a divergence had lost variables
                 restorer.give_up()
-                restorer.aim_at(self._history.leading_to(action.base, before=0))
+                restorer.aim_at(self._history.leading_to(action.base, before=0), uses_save=False)
                 restorer.catch_up()
             if action.status in ("running", "paused"):
                 restorer.reopen(action, calls)

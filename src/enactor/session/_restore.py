@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 
-from enactor.journal import ActionRecord, CallRecord, Journal, SaveRecord
+from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Sandbox
 from enactor.session._action import Asked
 from enactor.session._interpreter import KILLED, Interpreter
@@ -70,16 +70,15 @@ class Restorer:
     def is_behind(self) -> bool:
         return bool(self._to_do)
 
-    def aim_at(self, chain: list[ActionRecord], save: SaveRecord | None = None) -> None:
+    def aim_at(self, chain: list[ActionRecord], *, uses_save: bool = True) -> None:
         """Take up the state that these actions left. It is rebuilt only if code needs it."""
+        save = latest_save(self._interpreter.journal, chain) if uses_save else None
         self._chain, self._save = chain, Save(save) if save else None
         self._lay_out(loads=bool(self._save and self._save.is_whole))
         self._interpreter.expect(chain)
 
     def aim_at_state(self, run_id: str, state: int) -> None:
-        journal = self._interpreter.journal
-        chain = ActionChain(journal, run_id).leading_to(state)
-        self.aim_at(chain, latest_save(journal, chain))
+        self.aim_at(ActionChain(self._interpreter.journal, run_id).leading_to(state))
 
     def rewind(self) -> None:
         """End the sandbox, so that the state is rebuilt from the start."""

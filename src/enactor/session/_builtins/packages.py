@@ -152,7 +152,7 @@ class Environment:
     def adopt(self, log: RunLog, *, is_live: bool) -> None:
         """Go on under `log`, whose record then names the pins that it really has."""
         self._packages.by_run[log] = self
-        if not is_live and (latest := log.run.id if log.is_stored else log.run.parent):
+        if not is_live and (latest := log.latest_stored):
             self.recall(log.journal, latest, is_continued=not log.is_stored)
         if json.loads(log.run.pins) != self._pins:
             log.note_pins(self._pins)

@@ -179,7 +179,7 @@ class Recorder:
             return
         self._toolbox.check_workspace(self.journal)
         self._contents.room = MAX_NEW_BYTES
-        past = FileHistory(self.journal, log.run.id if log.is_stored else log.run.parent)
+        past = FileHistory(self.journal, log.latest_stored)
         tree = self.scanner.scan(reads_all=False)
         if not self._read_only and clean_up(self.scanner):
             tree = self.scanner.scan(reads_all=False)
