@@ -36,6 +36,7 @@ from ._pending import open_calls as open_calls
 from ._pending import undecided_calls as undecided_calls
 from ._pool import SessionPool as SessionPool
 from ._preflight import parse_quietly as parse_quietly
+from ._replay import DIVERGED as DIVERGED
 from ._rerun import Findings as Findings
 from ._rerun import LiveReads as LiveReads
 from ._rerun import Rerun as Rerun

@@ -35,7 +35,7 @@ from enactor.session._heartbeat import Heartbeat
 from enactor.session._interpreter import Interpreter
 from enactor.session._magics import without_idle_magics
 from enactor.session._planner import Planner
-from enactor.session._replay import Diverged, replay_so_far
+from enactor.session._replay import DIVERGED, Diverged, replay_so_far
 from enactor.session._restore import ActionChain, Restorer, Waiting
 from enactor.session._result import (
     Place,
@@ -519,7 +519,7 @@ class Executor:
         self._restorer.rewind()
 
     def _diverge(self, record: ActionRecord, difference: Diverged) -> str:
-        self._log.warn(cause := f"Replay diverged from the journal. {difference}")
+        self._log.warn(cause := f"{DIVERGED} {difference}")
         told = self._restorer.retreat()
         record.base = record.state = self.interpreter.state
         return f"{cause} {told}"

@@ -86,7 +86,7 @@ class Interpreter:
         self._is_unsavable = outcome.status in ("timeout", "memory", "crashed")
         kept = kept if outcome.restored_to is None else outcome.restored_to
         if kept is not None and kept != number and state is None:
-            self._untold = f"The interpreter was killed between actions. {self._roll_back(kept)}"
+            self._untold = self._roll_back_idle(kept)
         return outcome if outcome.status == "ok" and kept in (None, number) else None
 
     def _note_unsaved(self, source: str) -> None:
@@ -217,7 +217,7 @@ class Interpreter:
         tools, windows = self.toolbox.docstrings, self.toolbox.windows
         kept = sandbox.start(Action(number, source, tools, assigned, windows=windows))
         if kept is not None and kept != self.state:
-            note = f"The interpreter was killed between actions. {self._roll_back(kept)}"
+            note = self._roll_back_idle(kept)
         for name in due:
             self._offers[name].set_by = number
         return Started(sandbox, encode(assigned) if assigned else None, note)
@@ -247,6 +247,9 @@ class Interpreter:
         if self.packages:
             self.packages.close()
 
+    def _roll_back_idle(self, kept: int) -> str:
+        return f"The interpreter was killed between actions. {self._roll_back(kept)}"
+
     def _roll_back(self, kept: int) -> str:
         is_whole, names = kept == self.state, list(self.variables)
         self.state = kept = min(kept, self.state)  # the sandbox's word is not trusted
@@ -261,8 +264,12 @@ class Interpreter:
                 "what later actions set is lost, so run that code again."
             )
         self.variables = {}
-        lost = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
+        lost = listed_names(names)
         return f"Variables could not be restored. All are lost{f': {lost}' if lost else ''}."
+
+
+def listed_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
 
 
 def _type_name(value: object) -> str:

@@ -18,6 +18,9 @@ from enactor.session._result import spell_call
 from enactor.tools import to_text
 
 Kind = Literal["calls", "status", "value", "stdout", "stderr", "error", "pictures", "files"]
+
+# An action's stored note is only text, so a front end knows of a divergence by these words.
+DIVERGED = "Replay diverged from the journal."
 # By its length, or by its place in a repr: "found at 0x1f" is a value.
 _ADDRESS = re.compile(r"(?<= at )0x(?:[0-9A-Fa-f]{12}\b|[0-9A-Fa-f]+(?=[>;]|, file |\.\.\.))")
 _CUT = re.compile(r"\n\[\.\.\. [\d,]+ characters cut \.\.\.\]\n")

@@ -9,7 +9,7 @@ from enactor.journal import ActionRecord, CallRecord, Journal
 from enactor.sandbox import Sandbox
 from enactor.session._action import Asked
 from enactor.session._interpreter import KILLED, Interpreter
-from enactor.session._replay import Diverged, replay_killed, replay_so_far, replay_whole
+from enactor.session._replay import DIVERGED, Diverged, replay_killed, replay_so_far, replay_whole
 from enactor.session._saves import Save, latest_save
 
 Waiting = list[tuple[Asked, CallRecord | None]]  # requests, each with its unanswered record
@@ -122,7 +122,7 @@ class Restorer:
                     raise
                 if self._loads or not (save in self._to_do or isinstance(difference, _Unequal)):
                     raise
-                self._loss = f"Replay diverged from the journal. {difference} {save.losses}".strip()
+                self._loss = f"{DIVERGED} {difference} {save.losses}".strip()
                 self._loads = True
                 self.rewind()
 

@@ -8,12 +8,11 @@ from typing import Any
 from enactor._threads import spawn, wait_in_spells
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import ActionRecord, Journal, RunLog, SaveRecord, damaged_column
-from enactor.session._interpreter import Interpreter, may_hide_a_call
+from enactor.session._interpreter import Interpreter, listed_names, may_hide_a_call
 from enactor.tools import restricts
 
 MAX_SAVE_BYTES = 48 * 2**20
 _SHARE_OF_MEMORY = 16  # saving holds the bytes several times over
-_NAMED = 40
 _WORD = re.compile(r"\w+")
 _GLANCE = 0.01  # seconds
 
@@ -108,7 +107,7 @@ class Save:
         """For the model, once this save is all that is left."""
         if self.is_whole:
             return ""
-        names = ", ".join(self.lost[:_NAMED]) + (", ..." if len(self.lost) > _NAMED else "")
+        names = listed_names(self.lost)
         variables = (
             f"These variables are lost, since they could not be saved: {names}. " if names else ""
         )

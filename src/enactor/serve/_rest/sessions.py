@@ -19,6 +19,7 @@ from enactor.serve._http.errors import ApiError
 from enactor.serve._http.peers import Peers
 from enactor.serve._rest import owners
 from enactor.session import (
+    DIVERGED,
     Decisions,
     Driver,
     LiveSession,
@@ -274,7 +275,7 @@ def _put_back(live: LiveSession) -> None:
 
 def _told(result: Result) -> Result:
     """A client must know if its variables did not all come back. A model is told in the text."""
-    if "Replay diverged" not in (result._note or ""):
+    if DIVERGED not in (result._note or ""):
         return result
     return dataclasses.replace(result, stderr=f"{result._note}\n{result.stderr}")
 
