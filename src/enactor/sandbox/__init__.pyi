@@ -5,6 +5,7 @@ from ._backends import refuse_if_readable as refuse_if_readable
 from ._backends import resolve_backend as resolve_backend
 from ._container.image import Image as Image
 from ._container.options import Container as Container
+from ._contract import CANCELLED as CANCELLED
 from ._contract import NOTHING as NOTHING
 from ._contract import Access as Access
 from ._contract import Action as Action

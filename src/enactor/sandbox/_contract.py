@@ -83,6 +83,11 @@ NOTHING = Access()
 
 Status = Literal["ok", "error", "timeout", "memory", "crashed", "cancelled"]
 
+# Why an action was killed, in the same words on every backend. Two take the limit.
+CANCELLED = "The action was cancelled."
+TIMED_OUT = "The action ran past its limit of {:g} seconds and was killed."
+OUT_OF_MEMORY = "The action ran out of memory (the limit is {:,} MB)."
+
 
 class SandboxLost(SandboxError):
     """Its machine is gone, through no fault of the code, so the journal can rebuild it elsewhere.

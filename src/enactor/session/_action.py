@@ -12,7 +12,7 @@ from enactor._threads import Job, spawn, wait_in_spells
 from enactor.gate import Call, Gate, Refusal, Request, as_call
 from enactor.guest.wire.values import encode
 from enactor.journal import ActionRecord, CallRecord
-from enactor.sandbox import CallRequest, Outcome
+from enactor.sandbox import CANCELLED, CallRequest, Outcome
 from enactor.session._driver import Interrupted
 from enactor.session._relay import Line, Relay, is_crowded
 
@@ -35,9 +35,7 @@ class TypedCalls:
             wait_in_spells(self._wait_for_end, timeout)
             if not self._unanswered:
                 return Outcome("ok")
-            return (
-                Outcome("cancelled", error="The action was cancelled.") if self._cancelled else None
-            )
+            return Outcome("cancelled", error=CANCELLED) if self._cancelled else None
 
     def reply(self, request: object, *, ok: bool, body: bytes) -> None:
         with self._changed:

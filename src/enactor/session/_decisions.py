@@ -22,6 +22,7 @@ from enactor.journal import (
     RunRecord,
     StepRecord,
 )
+from enactor.sandbox import CANCELLED
 from enactor.session._pending import (
     as_left_behind,
     current_plan,
@@ -321,7 +322,7 @@ def cancel_open_action(log: RunLog) -> None:
     void_calls(log, "The run was cancelled.")
     for action in log.journal.find(ActionRecord, run=log.run.id, status=UNFINISHED):
         action.drop_unchecked_output()
-        action.status, action.error = "cancelled", "The action was cancelled."
+        action.status, action.error = "cancelled", CANCELLED
         log.save(action)
 
 

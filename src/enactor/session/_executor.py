@@ -26,7 +26,7 @@ from enactor.gate import (
 )
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, RunLog
-from enactor.sandbox import Outcome, Sandbox, SandboxLost, shorten
+from enactor.sandbox import CANCELLED, Outcome, Sandbox, SandboxLost, shorten
 from enactor.session._action import ActionRun, Source, TypedCalls
 from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
 from enactor.session._decisions import cancel_children, void_calls
@@ -54,7 +54,6 @@ if TYPE_CHECKING:
 
 _GLANCE = 0.01  # seconds between looks at the calls that a lost sandbox left running
 _MAX_REBUILDS = 3  # of one action, which may itself be what brings its machines down
-_CANCELLED = "The action was cancelled."
 
 
 class Executor:
@@ -418,7 +417,7 @@ class Executor:
             if call.answered is not None:
                 action.note(call)
         if self.driver.is_cancelled:
-            for call in void_calls(self._log, _CANCELLED):
+            for call in void_calls(self._log, CANCELLED):
                 action.note(call)
         else:
             for asked, earlier in waiting:
@@ -442,7 +441,7 @@ class Executor:
         gave_up = f"The sandbox was lost {len(losses)} times in this action. {losses[-1]}"
         outcome = Outcome("crashed", error=gave_up, restored_to=self.interpreter.state)
         if self.driver.is_cancelled:
-            outcome.status, outcome.error = "cancelled", _CANCELLED
+            outcome.status, outcome.error = "cancelled", CANCELLED
         rollback = self.interpreter.finish(record.number, outcome)
         record.state = self.interpreter.state
         self._fail(record, outcome.status, f"{outcome.error}\n{rollback}", str(outcome.error))
@@ -471,7 +470,7 @@ class Executor:
 
     def _stop_replay(self, record: ActionRecord, difference: Diverged) -> None:
         if self.driver.is_cancelled:
-            return self._fail(record, "cancelled", _CANCELLED, _CANCELLED)
+            return self._fail(record, "cancelled", CANCELLED, CANCELLED)
         cause = (
             f"{self._diverge(record, difference)} This action was stopped, with nothing new run."
         )
@@ -495,7 +494,7 @@ class Executor:
             if not isinstance(error, Diverged):
                 raise
             if self.driver.is_cancelled:
-                record.status, record.error = "cancelled", _CANCELLED
+                record.status, record.error = "cancelled", CANCELLED
                 return False
             record.note = self._diverge(record, error)
             return self._catch_up(record)  # with the saved variables, if there are any

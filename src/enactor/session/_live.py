@@ -31,6 +31,7 @@ from enactor._threads import CallerContext
 from enactor.gate import Account, Asker, CallCounts, Refusal, Request, Spending, Stop
 from enactor.guest.wire.values import CannotCross, plain
 from enactor.journal import UNFINISHED, Journal, Record, RunHistory, RunLog, RunRecord, RunStatus
+from enactor.sandbox import CANCELLED
 from enactor.session._answers import answered, unsealed
 from enactor.session._decisions import (
     Decisions,
@@ -50,7 +51,7 @@ from enactor.session._toolbox import Toolbox
 Warm = Callable[[str], "LiveSession | None"]  # gives up the session that it has of a run
 _QUEUE_CHECK_SECONDS = 0.05
 _NO_INPUTS = RunInputs()
-_NEVER_STARTED = Result("cancelled", error="The action was cancelled.")
+_NEVER_STARTED = Result("cancelled", error=CANCELLED)
 
 
 class State(enum.Enum):

@@ -11,19 +11,23 @@ from typing import Any
 from pydantic_monty import MontyError, MontyRuntimeError, __version__
 
 from enactor.guest.wire.values import CannotCross, plain
-from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
+from enactor.sandbox._contract import (
+    CANCELLED,
+    OUT_OF_MEMORY,
+    TIMED_OUT,
+    Action,
+    CallRequest,
+    Capture,
+    Limits,
+    Outcome,
+    Status,
+)
 from enactor.sandbox._monty.execution import Killed, MontyExecution, Steps
 from enactor.sandbox._monty.instrument import instrument
 from enactor.sandbox._monty.values import format_error, to_monty
 from enactor.sandbox._monty.worker import Dump, Worker
 
 _PRELUDE = files("enactor.sandbox._monty").joinpath("prelude.monty").read_text("utf-8")
-_CAUSES: dict[Status, str] = {
-    "timeout": "The action ran past its limit of {0.seconds:g} seconds and was killed.",
-    "memory": "The action ran out of memory (the limit is {0.memory_mb:,} MB).",
-    "crashed": "The interpreter crashed, or was killed from outside.",
-    "cancelled": "The action was cancelled.",
-}
 _NO_ROOM_TO_SAVE = "It left too much in variables for a copy of them to be saved: keep less."
 
 
@@ -44,6 +48,12 @@ class MontySandbox:
             "hard": ["cpus", "disk_mb", "memory_mb", "processes"],
         }
         self._limits = limits
+        self._causes: dict[Status, str] = {
+            "timeout": TIMED_OUT.format(limits.seconds),
+            "memory": OUT_OF_MEMORY.format(limits.memory_mb),
+            "crashed": "The interpreter crashed, or was killed from outside.",
+            "cancelled": CANCELLED,
+        }
         self._output = {name: Capture(limits.output_chars) for name in ("stdout", "stderr")}
         self._actions: dict[str, Action] = {}  # by Monty's file name, for tracebacks
         self._checkpoint = _Checkpoint()
@@ -164,12 +174,12 @@ class MontySandbox:
         try:
             dump = self._worker.dump()
         except MontyRuntimeError:  # the worker builds it in its own memory
-            cause = f"{_CAUSES['memory'].format(self._limits)} {_NO_ROOM_TO_SAVE}"
+            cause = f"{self._causes['memory']} {_NO_ROOM_TO_SAVE}"
             raise Killed("memory", cause) from None
         self._checkpoint = _Checkpoint(after, dump, self._variables, len(self._actions))
 
     def _roll_back(self, status: Status, cause: str | None = None) -> Outcome:
-        cause = cause or _CAUSES[status].format(self._limits)
+        cause = cause or self._causes[status]
         return Outcome(status, error=cause, restored_to=self._replace_worker())
 
     def _replace_worker(self) -> int:

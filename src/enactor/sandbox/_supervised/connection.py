@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from enactor.guest.wire import images
+from enactor.guest.wire.control import NO_SIGPIPE
 from enactor.guest.wire.frames import (
     LARGE_FRAME,
     MAX_AHEAD_BYTES,
@@ -28,7 +29,6 @@ from enactor.sandbox._contract import CallRequest, Outcome
 _MAX_UNANSWERED_BYTES = 2 * MAX_GUEST_FRAME
 _TEXT = frozenset({str})
 _DONE_FIELDS = operator.itemgetter("status", "value", "text", "error", "final", "variables")
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Connection:
@@ -201,7 +201,7 @@ class Connection:
         sent = 0
         if not self._outbox:
             try:
-                if (sent := self.socket.send(data, _NO_SIGPIPE)) == len(data):
+                if (sent := self.socket.send(data, NO_SIGPIPE)) == len(data):
                     return
             except OSError:  # `_flush` meets it too
                 sent = 0
@@ -211,7 +211,7 @@ class Connection:
     def _flush(self) -> None:
         while self._outbox:
             try:
-                sent = self.socket.send(self._outbox[0], _NO_SIGPIPE)
+                sent = self.socket.send(self._outbox[0], NO_SIGPIPE)
             except BlockingIOError:
                 return
             except OSError:  # the worker is gone, which reading will report

@@ -14,7 +14,17 @@ from enactor.guest.wire import control
 from enactor.guest.wire.frames import MAX_REDOS
 from enactor.guest.wire.tables import for_libraries
 from enactor.guest.wire.values import Malformed, encode, readable_with
-from enactor.sandbox._contract import Action, CallRequest, Capture, Limits, Outcome, Status
+from enactor.sandbox._contract import (
+    CANCELLED,
+    OUT_OF_MEMORY,
+    TIMED_OUT,
+    Action,
+    CallRequest,
+    Capture,
+    Limits,
+    Outcome,
+    Status,
+)
 from enactor.sandbox._processes import explaining_shortage
 from enactor.sandbox._supervised.connection import Connection
 from enactor.sandbox._supervised.pipes import Pipes
@@ -109,7 +119,7 @@ class SupervisedSandbox:
                     return self._kill("crashed", None)
         except Malformed as error:
             return self._kill("crashed", f"The code broke the channel to the host: {error}.")
-        return self._kill("cancelled", "The action was cancelled.")
+        return self._kill("cancelled", CANCELLED)
 
     def reply(self, request: CallRequest, *, ok: bool, body: bytes) -> None:
         self._restless_since = 0.0  # with an answer, the code has a reason to compute
@@ -351,8 +361,8 @@ class SupervisedSandbox:
 
 
 _EXCESSES: dict[str, tuple[Status, str]] = {
-    "seconds": ("timeout", "The action ran past its limit of {:g} seconds and was killed."),
-    "memory_mb": ("memory", "The action ran out of memory (the limit is {:,} MB)."),
+    "seconds": ("timeout", TIMED_OUT),
+    "memory_mb": ("memory", OUT_OF_MEMORY),
     "processes": ("crashed", "The action started more than {:,} processes and threads."),
     "disk_mb": ("crashed", "The action wrote more than {:,} MB; its newest files were removed."),
     "workspace": (
