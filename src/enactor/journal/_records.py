@@ -163,6 +163,10 @@ class CallRecord:
 
         return f"run_{hashlib.sha256(f'{self.run} {self.id}'.encode()).hexdigest()[:12]}"
 
+    def outline(self) -> list[Any]:
+        """All that is kept of a read that has no row: one that was rehearsed, or ran in vain."""
+        return [self.tool, decode(self.arguments or b""), self.line, self.status, self.seconds]
+
 
 @dataclass(slots=True)
 class HelperReplyRecord:

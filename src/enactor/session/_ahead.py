@@ -80,11 +80,7 @@ class RunAhead:
             self._await_unused()
             self._release_replies()
         self._gate.abandon()
-        rows = [
-            [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
-            for call in (ticket.record for ticket, _ in self._unused)
-        ]
-        if rows:
+        if rows := [ticket.record.outline() for ticket, _ in self._unused]:
             action.unused = encode([*(decode(action.unused) if action.unused else ()), *rows])
         self._unused.clear()
 

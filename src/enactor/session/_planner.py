@@ -127,10 +127,7 @@ class Planner:
             action.files.after_rehearsal()
             for call_id in rehearsal.tainted:
                 del tainted[call_id]
-        reads = [
-            [call.tool, decode(call.arguments or b""), call.line, call.status, call.seconds]
-            for call in rehearsal.reads.values()
-        ]
+        reads = [call.outline() for call in rehearsal.reads.values()]
         plan.record.reads = encode(reads) if reads else None
 
 

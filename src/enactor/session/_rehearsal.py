@@ -26,7 +26,7 @@ from enactor.sandbox import Outcome, shorten
 from enactor.session._action import ActionRun, Asked
 from enactor.session._interpreter import Interpreter
 from enactor.session._placeholders import Hints, Placeholders
-from enactor.session._replay import Diverged
+from enactor.session._replay import Diverged, last_line
 from enactor.session._restore import Restorer
 from enactor.session._toolbox import Toolbox
 from enactor.workspace import FileRefused
@@ -127,7 +127,7 @@ class _Pass:
             outcome = Outcome("crashed", error=str(error).replace("\n", " "))
         finally:
             _threads.cancel_call(alarm)
-        cause = shorten((outcome.error or "").strip().rpartition("\n")[2], 300)
+        cause = shorten(last_line(outcome), 300)
         if self._is_late.is_set() or outcome.status == "timeout":
             raise Failed(f"A rehearsal of the rest did not end within {seconds:g} seconds.")
         if outcome.status == "error":

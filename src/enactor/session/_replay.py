@@ -272,7 +272,7 @@ def replay_whole(
     if not playback.is_used_up:
         raise Diverged(_early_end(action, playback, outcome))
     if outcome.status != action.status:
-        cause = _last_line(outcome)
+        cause = last_line(outcome)
         ended = f"ended as {outcome.status!r}, not {action.status!r}"
         raise Diverged(f"Action {action.number} {ended}{f': {cause}' if cause else ''}", "status")
     compare_outcome(action, outcome)
@@ -354,11 +354,11 @@ def _come_to_rest(source: Source, action: ActionRecord, playback: Playback) -> N
 
 
 def _early_end(action: ActionRecord, playback: Playback, outcome: Outcome) -> str:
-    cause = _last_line(outcome)
+    cause = last_line(outcome)
     return _difference(action, playback) + (f" It ended with: {cause}" if cause else "")
 
 
-def _last_line(outcome: Outcome) -> str:
+def last_line(outcome: Outcome) -> str:
     return (outcome.error or "").strip().rpartition("\n")[2]
 
 
