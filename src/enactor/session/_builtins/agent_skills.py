@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from enactor._errors import ToolError, UsageError
+from enactor._errors import ToolError
 from enactor._text import BYTES_PER_TOKEN, clip, nearest
 from enactor._user_text import NotText, decode_text
 from enactor.guest.wire.skills import LOAD_FILES, READ, RUN
 from enactor.session._builtins.skill_folder import SkillFolder
 from enactor.session._builtins.skill_format import SkillFile, parse_skill_file
-from enactor.session._builtins.skills import MAX_BYTES, SkillError, read_bytes
+from enactor.session._builtins.skills import MAX_BYTES, SkillError, read_bytes, refuse_if_taken
 from enactor.tools import Document, Tool, Toolset, overview, tool
 
 _FILE_NAMES = ("SKILL.md", "skill.md")
@@ -68,12 +68,7 @@ class AgentSkills:
         return f"There are {len(self):,}, which search_tools finds. {overview([*self._found])}"
 
     def refuse_clashes(self, tools: Toolset) -> None:
-        for entry in tools:
-            if entry.python_name in (READ, RUN, LOAD_FILES):
-                raise UsageError(
-                    f"Skills need the name {entry.python_name}, which the tool {entry.name!r} has. "
-                    "Rename the tool, or leave `skills` out."
-                )
+        refuse_if_taken((READ, RUN, LOAD_FILES), tools)
 
     def _add(self, place: Path, folder: Path, writable: Path | None) -> None:
         real = Path(os.path.realpath(place))

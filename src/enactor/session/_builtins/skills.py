@@ -174,12 +174,7 @@ class SkillLibrary:
         ]
 
     def refuse_clashes(self) -> None:
-        for entry in self.tools:
-            if entry.python_name in (SAVE, LOAD):
-                raise UsageError(
-                    f"Skills need the name {entry.python_name}, which the tool {entry.name!r} has. "
-                    "Rename the tool, or leave `skills` out."
-                )
+        refuse_if_taken((SAVE, LOAD), self.tools)
 
     def _save(self, name: str, source: str) -> str:
         """Save a function's source as a skill."""
@@ -242,6 +237,15 @@ class SkillLibrary:
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.py"
+
+
+def refuse_if_taken(names: Sequence[str], tools: Toolset) -> None:
+    for entry in tools:
+        if entry.python_name in names:
+            raise UsageError(
+                f"Skills need the name {entry.python_name}, which the tool {entry.name!r} has. "
+                "Rename the tool, or leave `skills` out."
+            )
 
 
 def checked_folder(given: SkillsFolder) -> Path:
