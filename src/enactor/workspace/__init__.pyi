@@ -23,6 +23,7 @@ from ._files import refuse_if_guarded as refuse_if_guarded
 from ._files import relative_path as relative_path
 from ._files import set_time as set_time
 from ._files import starts_with as starts_with
+from ._files import status_of as status_of
 from ._files import write_file as write_file
 from ._packages import SECONDS as SECONDS
 from ._packages import PackageCache as PackageCache
@@ -41,7 +42,6 @@ from ._tree import is_git_index as is_git_index
 from ._tree import is_in_repository as is_in_repository
 from ._tree import is_same as is_same
 from ._tree import put as put
-from ._tree import status_of as status_of
 from ._tree import store_of as store_of
 from ._tree import stores_among as stores_among
 from ._tree import updated as updated

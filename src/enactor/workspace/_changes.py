@@ -17,9 +17,9 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 
 from enactor.workspace import _files
-from enactor.workspace._files import FileRefused
+from enactor.workspace._files import FileRefused, status_of
 from enactor.workspace._scan import Scanner
-from enactor.workspace._tree import Entry, Tree, is_database_log, put, status_of, store_of
+from enactor.workspace._tree import Entry, Tree, is_database_log, put, store_of
 
 Changes = Mapping[str, Entry | None]
 is_moving = re.compile(r"\.moving-[0-9a-f]{16}\Z").search

@@ -24,11 +24,15 @@ class FileRefused(Exception):
 
 def refuse_if_guarded(protection: Protection, path: str, *, to_save: bool = False) -> None:
     """What code may not read or write itself, the host does not read or write for it."""
-    status = None
-    with contextlib.suppress(FileRefused), parent_of(protection.folder, path) as (parent, name):
-        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+    status = status_of(protection.folder, path)
     if reason := protection.refusal(path, status) or (to_save and protection.refusal_to_add(path)):
         raise FileRefused(reason)
+
+
+def status_of(folder: str, path: str) -> os.stat_result | None:
+    with contextlib.suppress(FileRefused), parent_of(folder, path) as (parent, name):
+        return os.stat(name, dir_fd=parent, follow_symlinks=False)
+    return None
 
 
 def read_file(folder: str, path: str, limit: int) -> bytes:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, Protocol, TypeVar
 
 from enactor.guest.wire.protection import Protection
-from enactor.workspace._files import DRAFT, FileRefused, open_folder, parent_of, remove
-from enactor.workspace._tree import Entry, Tree, status_of, updated
+from enactor.workspace._files import DRAFT, FileRefused, open_folder, parent_of, remove, status_of
+from enactor.workspace._tree import Entry, Tree, updated
 
 Known = TypeVar("Known", bound=Entry | None)
 Stamp = tuple[int, int, int, int]

@@ -3,7 +3,6 @@
 Some files make sense only together, as a store: a git repository's, or an SQLite database's.
 """
 
-import contextlib
 import os
 import re
 import stat
@@ -83,7 +82,7 @@ def put(
     in_place: bool = False,
 ) -> None:
     """Raises `FileRefused`. `in_place` is for a file that code may be holding open."""
-    was = status_of(folder, path)
+    was = _files.status_of(folder, path)
     was_file, was_folder = (bool(was and test(was.st_mode)) for test in _KIND_TESTS)
     stays = entry and {"file": not was_folder, "folder": was_folder, "link": False}[entry.kind]
     if was and not stays:
@@ -100,12 +99,6 @@ def put(
     else:
         when = entry.modified_ns
         _files.write_file(folder, path, contents, mode=mode, owner=owner, modified_ns=when)
-
-
-def status_of(folder: str, path: str) -> os.stat_result | None:
-    with contextlib.suppress(_files.FileRefused), _files.parent_of(folder, path) as (parent, name):
-        return os.stat(name, dir_fd=parent, follow_symlinks=False)
-    return None
 
 
 def _overwrite(folder: str, path: str, entry: Entry, contents: Iterable[bytes]) -> None:
