@@ -33,6 +33,7 @@ from ._plan import PlanApproval as PlanApproval
 from ._plan import as_plan as as_plan
 from ._plan import calls_in_rows as calls_in_rows
 from ._plan import foresee as foresee
+from ._plan import groups_of as groups_of
 from ._plan import joined as joined
 from ._plan import plan_lines as plan_lines
 from ._policy import Decision as Decision

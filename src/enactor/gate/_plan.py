@@ -71,15 +71,14 @@ class Plan:
     summary: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "summary", [*map(str, self.groups)])
+        object.__setattr__(self, "summary", [*map(str, groups_of(self.calls))])
 
-    @property
-    def groups(self) -> list[Group]:
-        """Its calls by tool. Each group has `tool`, `calls` and `totals`."""
-        by_tool: dict[str, list[Call]] = defaultdict(list)
-        for call in self.calls:
-            by_tool[call.tool].append(call)
-        return [Group(tool, calls, _totals(calls)) for tool, calls in by_tool.items()]
+
+def groups_of(calls: Iterable[Call]) -> list[Group]:
+    by_tool: dict[str, list[Call]] = defaultdict(list)
+    for call in calls:
+        by_tool[call.tool].append(call)
+    return [Group(tool, own, _totals(own)) for tool, own in by_tool.items()]
 
 
 def _totals(calls: Sequence[Call]) -> dict[str, Decimal]:
@@ -106,7 +105,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     rows = {call.id: number for number, call in enumerate(plan.calls, 1)}
     if plan.changed:
         yield f"Since the last plan: {plan.changed}"
-    for group in plan.groups:
+    for group in groups_of(plan.calls):
         yield str(group)
         for call in group.calls:
             yield f"  {rows[call.id]:>{len(str(len(rows)))}}. {to_text(call.arguments)}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from enactor._errors import UsageError
-from enactor.gate import Call, Plan, as_call, readable_arguments, reason_for
+from enactor.gate import Call, as_call, groups_of, readable_arguments, reason_for
 from enactor.journal import CallRecord, Journal, RunRecord, StepRecord, standing
 from enactor.serve._viewer.advice import ways_to_resume
 from enactor.serve._viewer.values import as_fields
@@ -81,7 +81,7 @@ class Question:
         calls = [r.call for r in self.rows if r.decision != "deny" and r.call.id not in without]
         return {
             group.tool: [(name, f"{total:,}") for name, total in group.totals.items()]
-            for group in Plan("", calls, complete=True).groups
+            for group in groups_of(calls)
         }
 
     def _asked(self, stored: list[CallRecord]) -> list[_Row]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from enactor._errors import EnactorError
-from enactor.gate import Vault, public_runs
+from enactor.gate import Vault, groups_of, public_runs
 from enactor.journal import (
     UNFINISHED,
     CallRecord,
@@ -87,7 +87,7 @@ def _asks(journal: Journal, run_id: str) -> list[tuple[str, int]]:
         plan = current_plan(journal, journal.run(run_id))
     except EnactorError:  # opening this run says why
         return []
-    return [(group.tool, len(group.calls)) for group in plan.groups] if plan else []
+    return [(group.tool, len(group.calls)) for group in groups_of(plan.calls)] if plan else []
 
 
 def _matching(journal: Journal, words: list[str]) -> set[str]:
