@@ -201,9 +201,8 @@ class ActionRun:
 
     @property
     def calls(self) -> list[Call]:
-        pending = self.gate.pending(
-            revealed=False
-        )  # first: it waits for an answer that is being noted
+        # First, since it waits for an answer that is being noted.
+        pending = self.gate.pending(revealed=False)
         return [call for _, call in sorted(self._calls.items())] + pending
 
     @property

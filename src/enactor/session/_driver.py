@@ -34,11 +34,8 @@ class Driver:
 
         Ctrl-C cancels an action, unless it `ends_process` too: then it is left for a resume.
         """
-        self.origin, self.on_call, self.ends_process = (
-            origin or CallerContext(),
-            on_call,
-            ends_process,
-        )
+        self.origin = origin or CallerContext()
+        self.on_call, self.ends_process = on_call, ends_process
         self.stop: Stop | None = None
         self._thread = threading.get_ident()
         self._awaited: Future[Any] | None = None

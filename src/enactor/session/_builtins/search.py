@@ -116,9 +116,8 @@ class Finder:
         log.flush()  # so that the journal has the results of this very action
         try:
             return self.find(query, limit, caller, log)
-        except (
-            UsageError
-        ) as error:  # the user must put it right, and may not see the model's errors
+        except UsageError as error:
+            # The user must put it right, and may not see the model's errors.
             log.warn(f"search_tools failed: {error}")
             raise ToolError(str(error)) from None
 

@@ -33,14 +33,10 @@ _GRACE = 1.0  # seconds that a timer waits for its turn, on a loop that is never
 
 
 def install() -> None:
-    _install_completion()
-    _install_printing()
-
-
-def _install_completion() -> None:
     """asyncio's pair is installed with its other helpers."""
     replace_function(concurrent.futures, "wait", _wait_for_jobs)
     replace_function(concurrent.futures, "as_completed", _jobs_as_completed)
+    strands.on_branching.append(_begin_printing)
 
 
 def in_order(futures: Iterable[Any]) -> list[Any]:
@@ -259,10 +255,6 @@ class Timeline:
 
 
 _turns: list["_Turns"] = []
-
-
-def _install_printing() -> None:
-    strands.on_branching.append(_begin_printing)
 
 
 def end_printing() -> None:
