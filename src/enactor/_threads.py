@@ -14,7 +14,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 if TYPE_CHECKING:
@@ -372,12 +371,12 @@ def wait_in_spells(wait: Callable[[float], object], timeout: float | None = None
 
 def result_of(future: Future[T]) -> T:
     while not future.done():
-        with suppress(TimeoutError):  # `result` would mix this up with the work's own
+        with contextlib.suppress(TimeoutError):  # `result` would mix this up with the work's own
             future.exception(spell())
     return future.result()
 
 
 def next_in(items: queue.SimpleQueue[T]) -> T:
     while True:
-        with suppress(queue.Empty):
+        with contextlib.suppress(queue.Empty):
             return items.get(timeout=spell())

@@ -24,7 +24,7 @@ def test_only_idle_sessions_make_room():
     pool = filled("busy", "idle", most_idle=0, is_busy=lambda session: session == "busy")
     with pool.use("used", lambda: "used"):
         assert list(pool.take_surplus()) == ["idle"]
-        assert pool.take("used", only_unused=True) is None
+        assert pool.is_in_use("used")
     assert list(pool.take_surplus()) == ["used"]
 
 

@@ -75,9 +75,9 @@ class SessionPool(Generic[K, S]):
             with self._lock:
                 entry.users, entry.used = entry.users - 1, time.monotonic()
 
-    def take(self, key: K, *, only_unused: bool = False) -> S | None:
+    def take(self, key: K) -> S | None:
         with self._lock:
-            if key not in self._entries or (only_unused and self.is_in_use(key)):
+            if key not in self._entries:
                 return None
             return self._entries.pop(key).session
 
