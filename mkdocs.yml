@@ -21,7 +21,6 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
-    - navigation.indexes
     - navigation.sections
     - navigation.top
     - search.highlight
@@ -92,14 +91,14 @@ nav:
   - Reference:
       - Python API:
           - All names: reference/api.md
-          - reference/api/agent.md
-          - reference/api/session.md
-          - reference/api/tools.md
-          - reference/api/gate.md
-          - reference/api/errors.md
-          - reference/api/models.md
-          - reference/api/evals.md
-          - reference/api/integrations.md
+          - Agents: reference/api/agent.md
+          - Sessions: reference/api/session.md
+          - Tools: reference/api/tools.md
+          - Policy and approvals: reference/api/gate.md
+          - Errors: reference/api/errors.md
+          - Models: reference/api/models.md
+          - Evals: reference/api/evals.md
+          - Integrations: reference/api/integrations.md
       - Command line:
           - reference/cli.md
           - reference/config.md

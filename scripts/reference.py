@@ -120,9 +120,11 @@ def _summary(value):
 
 
 def api_page(topic):
-    yield f"# {TOPICS[topic][0]}"
+    yield f"# Python API: {TOPICS[topic][0]}"
     for path, value in _names_under(topic):
-        options = {"toc_label": path.split(".", 2)[2]} if topic == "integrations" else {}
+        options = {"show_attribute_values": isinstance(value, UnionType)}
+        if topic == "integrations":  # two of them have one name
+            options["toc_label"] = path.removeprefix("enactor.integrations.")
         if inspect.isclass(value) and _is_made_by_enactor(value):
             options["merge_init_into_class"] = False
         yield f"::: {path}\n    options: {json.dumps(options)}"
@@ -175,6 +177,21 @@ def _prose(text):
 
 # enactor.toml
 
+EXAMPLE = """\
+model = "anthropic:claude-sonnet-4-6"
+
+[policy]
+ask = ["get_salary"]
+deny = ["delete_*"]
+
+[budget]
+cost = 0.50
+calls = { send_notice = 5 }
+
+[tools."get_*"]
+timeout = 10
+"""
+
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
@@ -212,6 +229,7 @@ def config_page():
         "names. Every key is optional, and a flag wins over its key. An unknown key or a wrong "
         "type is an error. A Python program does not read this file."
     )
+    yield f"```toml\n{EXAMPLE}```"
     yield "## Top-level keys"
     yield "In TOML, these must stand above the first table."
     yield _settings_table(each for each in top if each not in tables)
@@ -222,8 +240,8 @@ def config_page():
         if keys := [each for each in every if each.table == table.key]:
             yield _settings_table(keys)
         else:
-            page = {"servers": "mcp.md", "model_settings": "models.md"}[table.key]
-            yield f"[Its own page]({page}) describes the keys."
+            links = {"servers": "[MCP servers](mcp.md)", "model_settings": "[models](models.md)"}
+            yield f"The page on {links[table.key]} describes the keys."
 
 
 def _settings_table(rows):

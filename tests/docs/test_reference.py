@@ -7,8 +7,9 @@ import pytest
 
 import enactor
 from enactor.cli._main import COMMANDS, load_command
-from scripts.reference import described, pages, public_names, settings
+from scripts.reference import EXAMPLE, described, pages, public_names, settings
 from tests.docs.pages import DOCS, GENERATED
+from tests.support.command_line import load_config
 
 PUBLIC = {path: value for path, value in public_names().items() if callable(value)}
 NOT_CONSTRUCTED = (enactor.Model, enactor.Tool)
@@ -64,6 +65,11 @@ def test_every_flag_has_help(command):
 
 def test_every_config_key_is_described():
     assert [(each.table, each.key) for each in settings() if not each.meaning] == []
+
+
+def test_the_example_config_loads(tmp_path):
+    (tmp_path / "enactor.toml").write_text(EXAMPLE)
+    assert load_config(tmp_path / "enactor.toml").budget.cost == 0.5
 
 
 def test_the_pages_hold_every_name_flag_key_and_route():

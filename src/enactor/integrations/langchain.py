@@ -107,7 +107,7 @@ class RunPython(StructuredTool):
         self._outer_middleware = [*outer_middleware]
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
-        """An agent asks for this as it is built, which is a tool's one sight of its middleware."""
+        """Give the schema, and check the middleware of the agent that is being built."""
         if middleware := middleware_in_building():
             names = {name for entry in self._toolbox.get().tools for name in entry.spellings}
             for each in middleware if names else ():

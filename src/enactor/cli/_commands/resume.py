@@ -59,8 +59,8 @@ _Approve = Annotated[
     Option(
         "--approve",
         metavar="ID|all|plan",
-        help="Let a pending call run. Repeat for more. The word all stands for the pending "
-        "calls that are not named, and plan for the whole plan.",
+        help="Let a pending call run. Repeat for more. 'all' stands for the pending "
+        "calls that are not named, and 'plan' for the whole plan.",
     ),
 ]
 _Deny = Annotated[

@@ -16,7 +16,7 @@ _FORMS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Container:
-    """Pass it as `backend` to choose the image, the engine or the runtime.
+    """A sandbox in a container. Pass it as `backend` to choose the image, engine or runtime.
 
     Attributes:
         image: A local image with Python 3.11 or later. Default: `ENACTOR_CONTAINER_IMAGE`, else
