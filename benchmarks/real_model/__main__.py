@@ -1,71 +1,115 @@
-"""Typed calls, code and smolagents' CodeAgent, on one local model and the same 24 tasks.
+"""Enactor's four modes and smolagents' CodeAgent, on one local model and the same 24 tasks.
 
     python -m benchmarks.real_model OUT --seed 7
 
-Each contender's trials are kept in OUT, so the same command goes on after an interruption.
+Every trial and every reply is kept in OUT, so the same command goes on after an interruption.
 """
 
 import argparse
 import json
-import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import smolagents
-
-from benchmarks.real_model import peer, server
+from benchmarks.real_model import replies, server
+from benchmarks.real_model.tuning import TuningSuite
+from enactor import Agent
+from enactor.agent import toolbox_of
 from enactor.evals._builtin import SMALL_MODEL_TASKS, builtin_suite
+from enactor.evals._failures import classify
+from enactor.evals._scoring import Unclear, judge
+from enactor.evals._statistics import sign_flip_p, spell_p
+from enactor.evals._task import Environment, Suite
 
-MAX_STEPS, MAX_TOKENS, TEMPERATURE = 4, 300, 0
-FLAGS = {
-    "direct": ["--modes", "direct"],
-    "code": ["--modes", "code"],
-    "code-as-text": ["--modes", "code", "--text-actions"],
-}
-Trials = list[dict[str, Any]]
+MAX_STEPS = 4
+SETTINGS = {"temperature": 0, "max_tokens": 300, "timeout": 3600}
+CONTENDERS = ("auto", "hybrid", "code", "direct", "smolagents")
+Trial = dict[str, Any]
 
 
-def run_enactor(name: str, url: str, seed: int, out: Path) -> Trials:
-    saved = out / f"{name}.json"
-    if not saved.exists():
-        command = [
-            *(sys.executable, "-m", "enactor", "eval", "builtin", "--json", *FLAGS[name]),
-            *("--model", f"openai:{server.NAME}", "--base-url", url, "--seed", seed),
-            *("--only", ",".join(SMALL_MODEL_TASKS), "--max-steps", MAX_STEPS),
-            *("--temperature", TEMPERATURE, "--max-tokens", MAX_TOKENS),
-            *("--journal", out / "journal.db"),
+def run_trial(contender: str, environment: Environment, url: str) -> Trial:
+    """Each gets the task's text and its tools, and no instructions but its own."""
+    if contender == "smolagents":
+        from benchmarks.real_model import peer
+
+        return peer.run_trial(environment, peer.model_at(url, server.NAME, SETTINGS), MAX_STEPS)
+    task = environment.task
+    with Agent(
+        f"openai:{server.NAME}",
+        environment.tools,
+        base_url=url,
+        policy=environment.policy,
+        model_settings=SETTINGS,
+        max_steps=MAX_STEPS,
+        mode=contender,
+        journal=":memory:",
+    ) as agent:
+        run = agent.run(task.task)
+        reason, journal = judge(task, run), toolbox_of(agent).journal
+        failure = reason and classify(task, run, journal, is_unclear=isinstance(reason, Unclear))[0]
+    if failure == "provider_error" and not run.steps:
+        raise RuntimeError(run.error)
+    return {
+        "task": task.id,
+        "passed": reason is None,
+        "reason": reason,
+        "failure": failure,
+        "answer": str(run.answer),
+        "turns": len(run.steps),
+        "input_tokens": run.usage.input_tokens,
+        "output_tokens": run.usage.output_tokens,
+        "trace": [
+            (step.text, [(r.code or [c.tool for c in r.calls], str(r)) for r in step.results])
+            for step in run.steps
+        ],
+    }
+
+
+def stored(out: Path, contender: str) -> dict[str, Trial]:
+    lines = file.read_text().splitlines() if (file := out / f"{contender}.jsonl").exists() else []
+    return {trial["task"]: trial for trial in map(json.loads, lines)}
+
+
+def run_missing(suite: Suite, tasks: list[str], contenders: list[str], url: str, out: Path) -> None:
+    def run_series(contender: str, series: list[str]) -> None:
+        for task in series:
+            with suite.environment(task) as environment:
+                trial = run_trial(contender, environment, url)
+            with (out / f"{contender}.jsonl").open("a") as lines:
+                lines.write(json.dumps(trial) + "\n")
+            print(f"{contender} {task}: {trial['reason'] or 'passed'}", file=sys.stderr)
+
+    # Tasks that share tools share a prompt, so one slot of the server takes them in a row.
+    with ThreadPoolExecutor(server.SLOTS) as pool:
+        jobs = [
+            pool.submit(run_series, contender, [t for t in series if t not in done])
+            for contender in contenders
+            for done in [stored(out, contender)]
+            for _, series in groupby(tasks, key=lambda task: task.partition("-")[0])
         ]
-        saved.write_bytes(subprocess.check_output([str(word) for word in command]))
-    return json.loads(saved.read_text())["trials"]
+    for job in jobs:
+        job.result()
 
 
-def run_smolagents(url: str, seed: int, out: Path) -> Trials:
-    saved, suite = out / "smolagents.jsonl", builtin_suite(seed)
-    saved.touch()
-    trials = [json.loads(line) for line in saved.read_text().splitlines()]
-    model = smolagents.OpenAIServerModel(
-        server.NAME, url, "none", temperature=TEMPERATURE, max_tokens=MAX_TOKENS
-    )
-    for task in SMALL_MODEL_TASKS[len(trials) :]:
-        with suite.environment(task) as environment:
-            trials.append(trial := peer.run_trial(environment, model, MAX_STEPS))
-        with saved.open("a") as lines:
-            print(json.dumps(trial), file=lines)
-        print(f"smolagents {task}: {trial['reason'] or 'passed'}", file=sys.stderr)
-    return trials
-
-
-def row(name: str, trials: Trials) -> str:
-    passed, turns, read, written = (
-        sum(trial[key] for trial in trials)
-        for key in ("passed", "turns", "input_tokens", "output_tokens")
-    )
-    failures = Counter(trial["failure"] for trial in trials if trial.get("failure"))
-    classes = ", ".join(f"{count} {failure}" for failure, count in failures.most_common())
-    return f"| {name} | {passed}/{len(trials)} | {turns} | {read:,} | {written:,} | {classes} |"
+def report(results: dict[str, dict[str, Trial]]) -> None:
+    print("| | Passed | Turns | Input tokens | Output tokens | Failures |\n" + "|---" * 6 + "|")
+    for name, trials in results.items():
+        passed, turns, read, written = (
+            sum(trial[key] for trial in trials.values())
+            for key in ("passed", "turns", "input_tokens", "output_tokens")
+        )
+        failures = Counter(trial["failure"] for trial in trials.values() if trial.get("failure"))
+        classes = ", ".join(f"{count} {failure}" for failure, count in failures.most_common())
+        print(f"| {name} | {passed}/{len(trials)} | {turns} | {read:,} | {written:,} | {classes} |")
+    (first, ours), *others = results.items()
+    for name, theirs in others:
+        gaps = [ours[task]["passed"] - theirs[task]["passed"] for task in ours.keys() & theirs]
+        p = spell_p(sign_flip_p(gaps))
+        print(f"{first} against {name}: won {gaps.count(1)}, lost {gaps.count(-1)}, p {p}")
 
 
 def main() -> None:
@@ -73,17 +117,20 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--base-url", help="a server that is already running")
-    parser.add_argument("--only", nargs="+", choices=[*FLAGS, "smolagents"])
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--tuning", action="store_true", help="the tasks that are not reported")
     options = parser.parse_args()
-    out = options.out / f"seed-{options.seed}"
+    suite = TuningSuite(options.seed) if options.tuning else builtin_suite(options.seed)
+    tasks = [task.id for task in suite.tasks] if options.tuning else list(SMALL_MODEL_TASKS)
+    out = options.out / f"{suite.name}-seed-{options.seed}"
     out.mkdir(parents=True, exist_ok=True)
-    print("| | Passed | Turns | Input tokens | Output tokens | Failures |\n" + "|---" * 6 + "|")
-    with nullcontext(options.base_url) if options.base_url else server.serving() as url:
-        for name in options.only or [*FLAGS, "smolagents"]:
-            if name in FLAGS:
-                print(row(name, run_enactor(name, url, options.seed, out)), flush=True)
-            else:
-                print(row(name, run_smolagents(url, options.seed, out)), flush=True)
+    if any(stored(out, name).keys() < {*tasks} for name in options.only):
+        with (
+            nullcontext(options.base_url) if options.base_url else server.serving() as model_url,
+            replies.remembering(model_url, options.out / "replies") as url,
+        ):
+            run_missing(suite, tasks, options.only, url, out)
+    report({name: stored(out, name) for name in options.only})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """smolagents' CodeAgent, with its default prompt and its own interpreter, on a suite's task."""
 
 import json
-import time
 from typing import Any
 
 import smolagents
@@ -72,8 +71,11 @@ class Described(smolagents.Tool):
         super().__init__()
 
 
+def model_at(url: str, name: str, settings: dict[str, Any]) -> smolagents.Model:
+    return smolagents.OpenAIServerModel(name, url, "none", **settings)
+
+
 def run_trial(environment: Environment, model: smolagents.Model, max_steps: int) -> dict[str, Any]:
-    started = time.monotonic()
     with Session(environment.tools, policy=environment.policy, journal=":memory:") as session:
         agent = smolagents.CodeAgent(
             [Described(tool) for tool in environment.tools],
@@ -94,6 +96,5 @@ def run_trial(environment: Environment, model: smolagents.Model, max_steps: int)
         "turns": len(turns),
         "input_tokens": sum(turn.token_usage.input_tokens for turn in turns),
         "output_tokens": sum(turn.token_usage.output_tokens for turn in turns),
-        "seconds": time.monotonic() - started,
         "trace": [(turn.model_output, turn.observations, str(turn.error or "")) for turn in turns],
     }

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 NAME = "SmolLM3-3B"
+SLOTS = 4  # requests at once: a batch writes more tokens a second than one request does
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "enactor-real-model"
 
 
@@ -21,7 +22,8 @@ def serving() -> Iterator[str]:
         port = probe.getsockname()[1]
     command = [
         *(_program("llama-server"), "--model", _weights(), "--alias", NAME),
-        *("--host", "127.0.0.1", "--port", str(port), "--ctx-size", "6144", "--parallel", "1"),
+        *("--host", "127.0.0.1", "--port", str(port)),
+        *("--ctx-size", str(6144 * SLOTS), "--parallel", str(SLOTS)),
         *(
             "--flash-attn",
             "off",
