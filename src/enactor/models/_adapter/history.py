@@ -170,12 +170,16 @@ def _result(result: ToolResult, call: ToolCallPart, api: Api) -> list[ModelReque
         is_apart, marks = True, [f"[image {n}]" for n, _ in enumerate(images, 1)]
         beside = [each for pair in zip(marks, images, strict=True) for each in pair]
         text = "\n\n".join(each if isinstance(each, str) else marks.pop(0) for each in ordered)
+    # Where the API has no flag for a failure, the library would wrap its text in JSON.
+    is_flagged = result.is_error and api in ("anthropic", "gemini")
+    if result.is_error and not is_flagged:
+        text = f"The call failed.\n{text}"
     part = ToolReturnPart(
         tool_name=call.tool_name,
         tool_call_id=call.tool_call_id,
         content=(ordered or [text, *images]) if images and not is_apart else text,
         metadata=sources,
-        outcome="failed" if result.is_error else "success",
+        outcome="failed" if is_flagged else "success",
     )
     if not (images and is_apart):
         return [part]
