@@ -27,6 +27,9 @@ def doubted(answer, observation):
     ("answer", "observation"),
     [
         ("$1,234.50", "1234.5"),
+        ("$5,314.82", "531482"),
+        ("5314.82 dollars, or about 5,315", '{"total_cents":531482}'),
+        ("£12", "amountPence is in pence: 1200"),
         ("1234.5", "USD 1,234.50"),
         ("3.14, or about 3", "3.14159"),
         ("1.2 million", "1234567"),
@@ -48,6 +51,8 @@ def test_no_false_alarm(answer, observation):
     ("answer", "observation", "figures"),
     [
         ("42", "142 420 4.2", ["42"]),
+        ("$5,314.83", "531482 cents", ["$5,314.83"]),
+        ("42", "4200, a recent 5 per cent", ["42"]),
         ("3.15", "3.14159", ["3.15"]),
         ("50", "0.5", ["50"]),
         ("42. That is the total.", "", ["42"]),

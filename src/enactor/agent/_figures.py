@@ -88,6 +88,9 @@ _DRESSED = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
+# Tools often count money in its smallest unit, and people never do.
+_CENTS = re.compile(r"(?i:(?<![a-z])(?:cents|pence|pennies|minor.units?))|[a-z]Cents")
+_MONEY = re.compile(r"[$€£¥₹].*\.\d\d$")
 # In characters. The last two bound the time that the check takes.
 _LONGEST_FIGURE = 100
 _ANSWER_READ = 20_000
@@ -120,9 +123,10 @@ def unobserved(figures: list[Figure], texts: Iterable[str]) -> list[Figure]:
     """There are none if the texts are too long to search."""
     if len(text := "\n".join(texts)) > _OBSERVATIONS_READ:
         return []
+    has_cents = bool(figures and _CENTS.search(text))
     for read in (_digit_runs, _written_values):
         if figures and (values := sorted(read(text))):
-            figures = [figure for figure in figures if not _is_among(figure, values)]
+            figures = [figure for figure in figures if not _is_among(figure, values, has_cents)]
     return figures
 
 
@@ -151,12 +155,17 @@ def _written_values(text: str) -> Iterator[float]:
             yield value / 100
 
 
-def _is_among(figure: Figure, values: list[float]) -> bool:
+def _is_among(figure: Figure, values: list[float], has_cents: bool) -> bool:
     """Some value rounds to it. The sign is left out, since words often carry it: "a loss of 5"."""
     size = figure.value.copy_abs()
     half_unit = Decimal(5).scaleb(int(size.as_tuple().exponent) - 1)
-    for divisor in (1, 100) if figure.is_percent else (1,):
-        at = bisect_left(values, float((size - half_unit) / divisor))
-        if at < len(values) and values[at] <= float((size + half_unit) / divisor):
+    scales = [Decimal(1)]
+    if figure.is_percent:
+        scales.append(Decimal("0.01"))
+    elif has_cents or _MONEY.search(figure.text):
+        scales.append(Decimal(100))
+    for scale in scales:
+        at = bisect_left(values, float((size - half_unit) * scale))
+        if at < len(values) and values[at] <= float((size + half_unit) * scale):
             return True
     return False
