@@ -29,6 +29,7 @@ from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, 
 from enactor.sandbox import CANCELLED, Outcome, Sandbox, SandboxLost, shorten
 from enactor.session._action import ActionRun, Source, TypedCalls
 from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
+from enactor.session._copies import without_copies
 from enactor.session._decisions import cancel_children, void_calls
 from enactor.session._driver import Driver
 from enactor.session._heartbeat import Heartbeat
@@ -168,15 +169,18 @@ class Executor:
 
     def run(self, code: str, place: Place) -> Report:
         self.await_save()
-        code = without_idle_magics(code)  # in the record too, which is what a replay runs
+        # In the record too, which is what a replay runs.
+        code, note, problem = without_copies(without_idle_magics(code), self._toolbox.tools)
         if (
             self.interpreter.unsaved
             and is_worth_saving_for(self.interpreter, code)
             and self._should_save()
         ):
             self._save_variables()
-        record = self._new_record(code, place)
-        while True:
+        record, sandbox = self._new_record(code, place), None
+        if problem:
+            record.status, record.error = "error", problem
+        while not problem:
             try:
                 sandbox = self._start(record, code) if self._catch_up(record) else None
                 break
@@ -188,6 +192,8 @@ class Executor:
         if sandbox is None:  # it was cancelled, or preflight refused it
             self._log.save(record)
             return self._commit(Report(as_result(record, [])))
+        if note:
+            record.note = "\n".join(filter(None, (record.note, note)))
         return self._drive(self._attach(record, sandbox))
 
     def call(self, requests: Sequence[Request], place: Place) -> Report:

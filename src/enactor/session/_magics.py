@@ -8,9 +8,8 @@ import re
 from collections.abc import Container
 
 from enactor._text import clip
-from enactor.session._preflight import faulty_line, refusal
+from enactor.session._preflight import faulty_line, refusal, source_lines
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 _MAGIC = re.compile(
     r"""[ \t]*+ (?:[\w, ]++=[ \t]*+)?
     (?: %%?(?P<name>[A-Za-z]\w*+) | !++(?!=) | (?=(?:pip3?|conda|python3?\ -m\ pip)\ install\ ) )
@@ -48,7 +47,7 @@ def without_idle_magics(code: str) -> str:
     for _ in range(_MOST_IGNORED):
         if "%" not in code or not (found := _first_magic(code)):
             break
-        lines, number = _LINE.findall(code), found[0]
+        lines, number = source_lines(code), found[0]
         if not (idle := _IDLE.fullmatch(lines[number - 1])):
             break
         lines[number - 1] = f"{idle[1]}{'pass  ' if idle[1] else ''}# {idle[2]}"
@@ -88,7 +87,7 @@ def _first_magic(code: str) -> tuple[int, re.Match[str]] | None:
         return None
     # What follows a cell's magic need not be Python, and the parser may blame that.
     is_first = not code[: suspect.start()].strip()
-    number = len(_LINE.findall(code[: suspect.start()])) if is_first else faulty_line(code)
-    lines = _LINE.findall(code)
+    number = len(source_lines(code[: suspect.start()])) if is_first else faulty_line(code)
+    lines = source_lines(code)
     magic = _MAGIC.match(lines[number - 1]) if 0 < number <= len(lines) else None
     return (number, magic) if magic else None

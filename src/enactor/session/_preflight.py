@@ -27,6 +27,7 @@ _PYTHON_NAMES = frozenset(vars(python_builtins)) | {
 _LASTING_KEYWORDS = frozenset({"class", "def", "for", "global", "import", "lambda"})
 _PLAIN_KEYWORDS = frozenset(keyword.kwlist) - _LASTING_KEYWORDS
 _ASSIGNED = re.compile(r"^(\w++) *+=(?!=)", re.MULTILINE)
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 _WORD = re.compile(r"\b[^\W\d]\w*")
 _KEEPS_ERRORS = re.compile(
     r"\b(?:try|with|as_completed|create_task|ensure_future|return_exceptions|shield|wait)\b"
@@ -334,8 +335,13 @@ def _suggest(name: str, candidates: Iterable[str], cutoff: float) -> str:
     return f". Did you mean: {meant[0]!r}?" if meant else ""
 
 
+def source_lines(code: str) -> list[str]:
+    """With their ends, and as Python counts them."""
+    return _LINE.findall(code)
+
+
 def refusal(code: str, number: int, error: str) -> str:
-    line = clip(re.split(r"\r\n?|\n", code)[number - 1].strip(), _MAX_LINE)
+    line = clip(source_lines(code)[number - 1].strip(), _MAX_LINE)
     return (
         f'Traceback (most recent call last):\n  File "<action>", line {number}\n    {line}\n'
         f"{error}\n"

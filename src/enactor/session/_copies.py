@@ -1,0 +1,87 @@
+"""Code that defines a tool again, as a model does when it copies a stub from its prompt.
+
+Run as it stands, the copy would hide the tool, and give None or made-up data in its place.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enactor.session._preflight import parse_quietly, refusal, source_lines
+from enactor.tools import Entry, Toolset
+
+_DEFINED = re.compile(r"\bdef[ \t]+(\w+)")
+_IMPORTS_TYPED_DICT = re.compile(r"\bimport\b[\s\w,(]*?\bTypedDict\b")
+_LEFT_OUT = "Your definition of {} was left out, and the real tool was used."
+_HIDES = (
+    "{} is a tool, and is already defined. Remove this definition to call the tool, or give your "
+    "function another name."
+)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Mended(NamedTuple):
+    code: str  # no line has moved
+    note: str | None = None  # for the model
+    problem: str | None = None  # why it must not run
+
+
+def without_copies(code: str, tools: Toolset) -> Mended:
+    """Copies are left out. Any other function that would hide a tool is refused."""
+    named = {n: e for n in _DEFINED.findall(code) if (e := tools.find(n)) and e.python_name == n}
+    if not named or (tree := parse_quietly(code)) is None:
+        return Mended(code)
+    lines, wrapped, left_out = source_lines(code), _kept_names(tree), []
+    for function in _top_functions(tree):
+        if (entry := named.get(name := function.name)) is None or name in wrapped:
+            continue
+        if not _is_copy(function, entry):
+            return Mended(code, problem=refusal(code, function.lineno, _HIDES.format(name)))
+        left_out.append(name)
+        _replace(lines, function, "pass")
+    if left_out and not _IMPORTS_TYPED_DICT.search(code):
+        for node in tree.body:
+            match node:
+                case ast.ClassDef(bases=[ast.Name("TypedDict")]):  # it was copied with them
+                    _replace(lines, node, f"{node.name} = dict")
+    return Mended("".join(lines), _LEFT_OUT.format(", ".join(left_out)) if left_out else None)
+
+
+def _top_functions(node: ast.AST) -> Iterator[_Function]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, _Function):
+            yield child
+        elif not isinstance(child, ast.ClassDef | ast.expr):
+            yield from _top_functions(child)
+
+
+def _kept_names(tree: ast.Module) -> set[str]:
+    """As by `real = tool`, which comes before a wrapper of it."""
+    values = (node.value for node in ast.walk(tree) if isinstance(node, ast.Assign))
+    return {value.id for value in values if isinstance(value, ast.Name)}
+
+
+def _is_copy(function: _Function, entry: Entry) -> bool:
+    """A made-up body for a tool with effects may be a dry run, which the real one would not be."""
+    given = function.args
+    names = {each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)}
+    required = {each.python_name for each in entry.parameters if each.required}
+    fits = required <= names <= {each.python_name for each in entry.parameters}
+    return _is_empty(function) or (fits and entry.tool.effect == "read")
+
+
+def _is_empty(function: _Function) -> bool:
+    return all(
+        isinstance(each, ast.Pass)
+        or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        for each in function.body
+    )
+
+
+def _replace(lines: list[str], node: _Function | ast.ClassDef, statement: str) -> None:
+    """Its own lines stay, as comments."""
+    first = min(each.lineno for each in (node, *node.decorator_list)) - 1
+    indent = lines[node.lineno - 1][: node.col_offset]
+    for at in range(first, node.end_lineno or 0):
+        lines[at] = f"{indent}{statement}  # {lines[at]}" if at == first else f"# {lines[at]}"
