@@ -27,11 +27,6 @@ def confirm() -> str:
     return "confirmed"
 
 
-@tool(sensitive=["email"])
-def get_customer(name: str) -> dict[str, str]:
-    return {"email": "ada@example.com"}
-
-
 @tool(effect="read")
 def passages(query: str) -> list[dict[str, str]]:
     return [{"type": "search_result", "source": "a", "title": query, "content": "text " * 2000}]
@@ -50,32 +45,11 @@ def outcomes(trials, **passed):
     return {mode: {f"t{n}": n < count for n in range(trials)} for mode, count in passed.items()}
 
 
-@pytest.mark.parametrize(
-    ("task", "mode", "reason"),
-    [
-        (LOOKUP, "direct", "one lookup"),
-        ("Read the review and tell me its tone.", "direct", "meaning"),
-        ("Find our refund rule, and cite it.", "direct", "citations"),
-        ("Publish the word hello.", "direct", "publish needs approval"),
-        (FAN_OUT, "code", "many items"),
-        ("Check these 40 invoices.", "code", "many items"),
-        ("How many rows has the table?", "code", "counts"),
-        ("If row 1 is odd, bump it; otherwise stop.", "code", "fixed logic"),
-        ("What is the email of Ada?", "code", "private"),
-        ("Publish every row.", "hybrid", "but publish needs approval"),
-        ("What is 1234 * 5678?", "hybrid", "nothing"),
-        ("Wie hoch sind die Ausgaben?", "hybrid", "nothing"),
-    ],
-)
-def test_the_first_choice(scripted, desk, task, mode, reason):
-    agent, model = scripted("Done.", tools=[*desk.tools, get_customer])
-    [step], [request] = agent.run(task).steps, model.requests
-    assert step.mode == mode
-    assert reason in step.reason
-    assert {"run_python", "add"} <= offered(request)
-    advice = {"direct": "Advice: call the tools directly", "code": "Advice: use run_python"}
-    said = request.messages[0].text.removeprefix(task)
-    assert advice[mode] in said if mode in advice else not said
+@pytest.mark.parametrize("task", [LOOKUP, FAN_OUT, "Is order 1007 paid at all?", "Wie viele?"])
+def test_a_run_begins_as_in_hybrid_whatever_its_words(scripted, task):
+    (auto, routed), (hybrid, fixed) = scripted("Done."), scripted("Done.", mode="hybrid")
+    assert modes(auto.run(task)) == modes(hybrid.run(task)) == ["hybrid"]
+    assert routed.requests == fixed.requests
 
 
 def test_the_other_route_is_honoured_within_allowed_callers(scripted, desk):
@@ -89,7 +63,7 @@ def test_the_other_route_is_honoured_within_allowed_callers(scripted, desk):
 def test_a_large_result_moves_the_run_to_code(scripted):
     agent, model = scripted(call("rows", count=2000), code("len(result_1)"), echo)
     run = agent.run(LOOKUP)
-    assert (modes(run), run.answer) == (["direct", "code", "code"], "2000")
+    assert (modes(run), run.answer) == (["hybrid", "code", "code"], "2000")
     assert "Advice: use run_python" in model.requests[1].messages[-1].text
 
 
@@ -109,20 +83,20 @@ def test_a_request_only_adds_to_the_one_before(scripted):
 @pytest.mark.parametrize("turns", [[ADD] * 3, [[ADD] * 5]])
 def test_a_repeated_call_moves_the_run_to_code(scripted, turns):
     run = scripted(*turns, lambda request: request.messages[-2].text)[0].run(LOOKUP)
-    assert (modes(run), run.answer) == (["direct"] * len(turns) + ["code"], "5")
+    assert (modes(run), run.answer) == (["hybrid"] * len(turns) + ["code"], "5")
     assert "add was repeated" in run.steps[-1].reason
 
 
 def test_passages_to_cite_stay_typed(scripted):
     agent, _ = scripted(*[call("passages", query="refunds")] * 4, "Done.", tools=[passages])
-    assert set(modes(agent.run(LOOKUP))) == {"direct"}
+    assert set(modes(agent.run(LOOKUP))) == {"hybrid"}
 
 
 def test_broken_code_withdraws_run_python_for_good(served, desk):
     turns = [python("def (")] * 3 + [python("bump()"), [Call("add", {"a": 2, "b": 3})] * 5]
     agent, fake = served(*turns, Call("rows", {"count": 2000}), last_result)
     run = agent.run(FAN_OUT)
-    assert modes(run) == ["code"] * 3 + ["direct"] * 4
+    assert modes(run) == ["hybrid"] * 3 + ["direct"] * 4
     assert "run_python" not in fake.requests[3].conversation.tools
     assert "failed in 3 turns in a row" in fake.requests[4].conversation.results[-1]
     assert "bump" not in desk.ran
@@ -131,7 +105,8 @@ def test_broken_code_withdraws_run_python_for_good(served, desk):
 
 def test_code_that_recovers_or_is_denied_is_not_broken(scripted):
     turns = [BROKEN, BROKEN, code("1"), BROKEN, *[code("publish('x')")] * 3, "Done."]
-    assert set(modes(scripted(*turns, policy=Policy(deny=["publish"]))[0].run(FAN_OUT))) == {"code"}
+    agent, _ = scripted(*turns, policy=Policy(deny=["publish"]))
+    assert set(modes(agent.run(FAN_OUT))) == {"hybrid"}
 
 
 @pytest.mark.parametrize("need", ["tools", "workspace", "skills", "nothing"])
@@ -193,7 +168,7 @@ def test_a_poor_coder_is_kept_on_typed_calls(scripted):
     assert "poor at code (0 of 4 passed, against 4" in run.steps[0].reason
     assert "withdrawn" in run.answer
     save_profile("scripted", None, outcomes(4, code=4, direct=4), None)
-    assert modes(scripted("Done.")[0].run(FAN_OUT)) == ["code"]
+    assert modes(scripted("Done.")[0].run(FAN_OUT)) == ["hybrid"]
 
 
 def test_a_profile_belongs_to_a_model_at_an_address(monkeypatch, tmp_path):
@@ -214,7 +189,7 @@ def test_a_damaged_profile_is_a_warning(scripted, tmp_path, text):
     save_profile("scripted", None, outcomes(4, code=0), None)
     next(tmp_path.glob("state/*-profiles/*")).write_text(text)
     run = scripted("Done.")[0].run(FAN_OUT)
-    assert modes(run) == ["code"]
+    assert modes(run) == ["hybrid"]
     assert "is damaged" in run.warnings[0]
 
 
@@ -235,7 +210,7 @@ def test_a_router_of_ones_own(scripted, desk, is_async):
     assert modes(run) == ["direct", "direct", "code"]
     assert [step.reason for step in run.steps] == ["mine", "mine", "chosen by your router"]
     assert [(view.mode, len(view.steps)) for view in views[:2]] == [(None, 0), ("direct", 1)]
-    assert (views[0].task, views[0].suggestion[0], views[0].tools[-1]) == (FAN_OUT, "code", bulk)
+    assert (views[0].task, views[0].suggestion[0], views[0].tools[-1]) == (FAN_OUT, "hybrid", bulk)
     assert "bulk" not in offered(model.requests[0])
     assert "bulk is not offered" in run.warnings[0]
     assert "result_1" not in model.requests[1].messages[-1].text

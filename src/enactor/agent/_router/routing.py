@@ -14,7 +14,7 @@ from enactor.agent._conversation import Conversation
 from enactor.agent._prompts import RUN_PYTHON
 from enactor.agent._reply import Batch, Turn, read_turn
 from enactor.agent._router.profiles import Profile, load_profile
-from enactor.agent._router.rules import Signs, choose, continuing, need_for_code, route_for_task
+from enactor.agent._router.rules import Signs, choose, first_route, need_for_code
 from enactor.agent._run import Route, Routes, Step, load_run
 from enactor.gate import Refusal
 from enactor.journal import RouteRecord
@@ -139,8 +139,7 @@ class Routing:
             return (
                 feedback.CODE_WITHDRAWN if chosen.refuses_code else feedback.SWITCHED[chosen.mode]
             )
-        has_choice = self.offered == "hybrid" and (current or chosen.mode != "hybrid")
-        return feedback.ADVICE[chosen.mode] if has_choice else None
+        return feedback.ADVICE[chosen.mode] if current and self.offered == "hybrid" else None
 
     def read(self, reply: Reply) -> Turn:
         """No route is chosen while a turn is open, so it is read as it began."""
@@ -160,10 +159,7 @@ class Routing:
 
     def _suggestion(self, conversation: Conversation, current: Route | None) -> Route:
         need = need_for_code(self._toolbox, has_variables=bool(conversation.inputs))
-        task, has_images = self._log.run.task or "", bool(conversation.given)
-        opening = route_for_task(task, self._toolbox, need, has_images)
-        if self._earlier:
-            opening = continuing(self._earlier, opening)
+        opening = current if current and not self._router else first_route(self._toolbox)
         signs = self._signs
         signs.catch_up(conversation)
         chosen = choose(opening, signs, self._profile, self._toolbox, need)
@@ -173,15 +169,6 @@ class Routing:
         goes_back = current.mode == "code" and not signs.broken_code()
         return (
             current if current.refuses_code or goes_back or _is_alike(current, chosen) else chosen
-        )
-
-    @cached_property
-    def _earlier(self) -> Route | None:
-        parent = self._log.run.parent and self._log.journal.run(self._log.run.parent)
-        return (
-            Routes.of(self._log.journal, parent).latest
-            if parent and parent.kind == "agent"
-            else None
         )
 
     @cached_property
