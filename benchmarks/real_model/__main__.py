@@ -17,8 +17,8 @@ from typing import Any
 
 from benchmarks.real_model import replies, server
 from benchmarks.real_model.tuning import TuningSuite
-from enactor import Agent
-from enactor.agent import toolbox_of
+from enactor import Agent, ModelError
+from enactor.agent import cause_of, toolbox_of
 from enactor.evals._builtin import SMALL_MODEL_TASKS, builtin_suite
 from enactor.evals._failures import classify
 from enactor.evals._scoring import Unclear, judge
@@ -51,7 +51,7 @@ def run_trial(contender: str, environment: Environment, url: str) -> Trial:
         run = agent.run(task.task)
         reason, journal = judge(task, run), toolbox_of(agent).journal
         failure = reason and classify(task, run, journal, is_unclear=isinstance(reason, Unclear))[0]
-    if failure == "provider_error" and not run.steps:
+    if isinstance(cause_of(run), ModelError):  # an outage is no result
         raise RuntimeError(run.error)
     return {
         "task": task.id,

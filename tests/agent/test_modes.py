@@ -1,5 +1,6 @@
 """What each mode offers, and what the model is told of its actions."""
 
+import re
 import threading
 
 import pytest
@@ -27,7 +28,7 @@ def test_each_mode_offers_its_routes(scripted, options, offered, has_stubs):
     [request] = model.requests
     assert sorted(spec.name for spec in request.tools) == sorted(offered)
     assert request.instructions.startswith("Be brief.")
-    assert ("def add(a: int, b: int) -> int" in request.instructions) == has_stubs
+    assert bool(re.search(r"^add\(a.*\) -> int$", request.instructions, re.M)) == has_stubs
 
 
 def test_a_route_that_the_mode_lacks_is_refused(scripted, desk):
@@ -79,7 +80,7 @@ def test_allowed_callers_limit_what_is_offered_and_what_runs(scripted):
     assert ran == ["bulk", "single"]
     assert [result.is_error for result in model.requests[1].messages[-2:]] == [True, True]
     assert [spec.name for spec in model.requests[0].tools] == ["run_python", "single"]
-    assert "def single" not in model.requests[0].instructions
+    assert "single(" not in model.requests[0].instructions
 
     agent, _ = scripted("Done.", tools=[bulk, single], mode="direct")
     [warning] = agent.run("Go.").warnings

@@ -1,7 +1,5 @@
 """Words that keep a small model on course. The model's turns are scripted."""
 
-import pytest
-
 from enactor import Agent, tool
 from enactor.agent._feedback import FAILED_AGAIN, FIX_IT
 from enactor.models import ScriptedModel
@@ -28,15 +26,6 @@ def test_run_python_is_never_asked_for_a_block(scripted):
     first, second = told(model)
     assert first.endswith("division by zero")
     assert second.endswith(FAILED_AGAIN)
-
-
-@pytest.mark.parametrize(
-    ("source", "mode", "warns"),
-    [("add(1, 2)", "code", True), ("sum([1, 2])", "code", False), ("add(1, 2)", "direct", False)],
-)
-def test_code_left_in_an_answer_points_to_text_actions(scripted, source, mode, warns):
-    agent, _ = scripted(block(source), mode=mode)
-    assert any("text_actions" in each for each in agent.run("1 and 2?").warnings) == warns
 
 
 def test_asyncio_is_mentioned_only_beside_async_tools():

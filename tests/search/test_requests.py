@@ -117,7 +117,7 @@ def test_without_typed_calls_search_is_in_code(scripted, act, options, offered):
     assert "def add(a: int, b: int) -> int" in agent.run("Go.").answer
     assert [spec.name for spec in model.requests[0].tools] == offered
     assert "search_tools(query" in model.requests[0].instructions
-    assert "def add" not in model.requests[0].instructions
+    assert "add(" not in model.requests[0].instructions
 
 
 def test_a_shape_is_found_by_search_and_never_enters_the_instructions(scripted):

@@ -294,7 +294,7 @@ def test_the_stub_says_what_code_gets():
     feed = Tool.from_schema("feed", "", {}, list, output_schema=schema, untrusted=True)
     model = ScriptedModel(["Done."])
     Agent(model, [feed], mode="code").run("Go")
-    assert "def feed() -> list[str]" in model.requests[0].instructions
+    assert "feed() -> list[str]" in model.requests[0].instructions
 
 
 def test_tokens_as_keys_lose_nothing():

@@ -43,7 +43,7 @@ class Conversation:
         self.parked: dict[str, Any] = {}  # large results that the model has only as variables
         self.given: dict[str, list[bytes]] = {}  # the latest task's images, to assign in code
         self.inputs: dict[str, tuple[Any, int]] = {}  # the user's variables, each with its `since`
-        self._steers: dict[int, str] = {}  # the router's lines, by the messages that they follow
+        self.steers: dict[int, list[str]] = {}  # Enactor's lines, by the messages that they follow
         self.step = 0  # this run's latest model turn
         self.usage = Usage()
         self._count = 0
@@ -83,12 +83,12 @@ class Conversation:
             place = max(place for place in kept if place < self.shortened_at)
             kept[place] = _with_line(kept[place], self._note)
         for place, message in kept.items():
-            if (steer := self._steers.get(place)) is None:
+            if not (steer := "\n".join(f"[{line}]" for line in self.steers.get(place, ()))):
                 shown.append(message)
             elif isinstance(message, UserMessage):
-                shown.append(_with_line(message, f"[{steer}]"))
+                shown.append(_with_line(message, steer))
             else:  # not inside a result, where a model should obey nothing
-                shown += [message, UserMessage(f"[{steer}]")]
+                shown += [message, UserMessage(steer)]
         return shown
 
     def add(
@@ -117,6 +117,11 @@ class Conversation:
         """Add a line after the latest message, which the model has not been sent yet."""
         self._take_steer(text)
         self._record("steer", {"text": text})
+
+    def tell_once(self, text: str) -> None:
+        """`steer`, unless the model still has the same line."""
+        if not any(text in lines for place, lines in self.steers.items() if place in self.kept):
+            self.steer(text)
 
     def shorten(self, shortening: Shortening, parked: dict[str, Any]) -> None:
         self._apply(shortening, parked)
@@ -150,7 +155,7 @@ class Conversation:
                 raise _damaged(record) from None
 
     def _take_steer(self, text: str) -> None:
-        self._steers[len(self.messages) - 1] = text
+        self.steers.setdefault(len(self.messages) - 1, []).append(text)
         self._count += 1
 
     def _apply(self, shortening: Shortening, parked: dict[str, Any]) -> None:

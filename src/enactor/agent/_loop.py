@@ -17,9 +17,11 @@ from functools import partial
 from typing import Any, Literal
 
 from enactor._errors import EnactorError
+from enactor._text import encodable
 from enactor.agent import _feedback as feedback
 from enactor.agent._answers import InvalidAnswer
 from enactor.agent._asking import chat_span, next_reply
+from enactor.agent._blocks import read_blocks
 from enactor.agent._context import Context
 from enactor.agent._conversation import Conversation
 from enactor.agent._events import Event, Kind, Listener, Pieces
@@ -33,6 +35,7 @@ from enactor.gate import CannotOpen
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
 from enactor.session import Driver, LiveSession, Report, RunSpec
+from enactor.workspace import shallowest_paths
 
 _MAX_MISSES = 3  # unusable replies or answers in a row that are given another try
 
@@ -84,6 +87,7 @@ class Loop:
                 name: (value, session.next_action) for name, value in opening.variables.items()
             }
             self.conversation.add(message, files=opening.files, inputs=inputs)
+            self._set_the_scene()
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(run.task or ""))
         self._observer = Observer(self.conversation, session, driver, self._routing)
@@ -117,6 +121,18 @@ class Loop:
     def take_unsaved(self) -> list[MessageRecord]:
         """The last turn's results, which are recorded with the ending that they brought."""
         return self.conversation.take_unsaved()
+
+    def _set_the_scene(self) -> None:
+        """What differs between runs follows the task, so that all before it can be cached."""
+        session, toolbox = self._session, self._session.toolbox
+        self.conversation.tell_once(feedback.today())
+        # Once code has run, the model is told what changes. Strangers may have named the files.
+        is_first = session.next_action == 1 and not toolbox.tools.has_untrusted
+        if (folder := toolbox.access.folder) and is_first and self._routing.runs_code:
+            paths = shallowest_paths(folder, toolbox.access.expose)
+            self.conversation.tell_once(encodable(feedback.workspace_files(paths)))
+        if len(toolbox.tools):
+            self.conversation.tell_once(feedback.HOW_TO_START[self._routing.offered])
 
     # Asking the model
 
@@ -175,6 +191,8 @@ class Loop:
         if reply.finish == "refusal":
             return Ending("failed", error=f"The model refused. {reply.text}".strip())
         turn = self._routing.read(reply)
+        if self._routing.offered in ("code", "hybrid"):
+            turn = read_blocks(reply, turn, self.conversation, self._session)
         ending = self._act(turn) if turn.actions else self._conclude(reply, turn)
         if ending and ending.status == "done":
             warn_of_doubts(ending.as_written, turn, self.conversation, self._offer, self._session)

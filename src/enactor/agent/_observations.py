@@ -117,6 +117,7 @@ class Observer:
     ) -> None:
         self._conversation, self._means = conversation, means
         self._session, self._driver = session, driver
+        self._first_made: dict[int, int] = {}  # the step of each typed call, by its hash
 
     @property
     def runs_code(self) -> bool:
@@ -149,6 +150,8 @@ class Observer:
                 blocks.append(text)
         if blocks:
             self._conversation.add(UserMessage(feedback.block_outputs(blocks), block_images))
+        if any(self._is_repeat(answer) for report in reports for answer in report.answers):
+            self._conversation.steer(feedback.REPEATED)
 
     def reject(self, reply: Reply, reason: str) -> None:
         for call in reply.calls:
@@ -175,6 +178,13 @@ class Observer:
         ):
             return feedback.FAILED_AGAIN
         return None if failed.call else feedback.FIX_IT
+
+    def _is_repeat(self, call: CallRecord) -> bool:
+        """Small models make a call again and again, in place of reading its result."""
+        if call.status != "ok":
+            return False
+        step, key = self._conversation.step, hash((call.tool, call.arguments, call.result))
+        return self._first_made.setdefault(key, step) < step
 
     def _typed(self, call: ToolCall, answer: CallRecord | None) -> None:
         if answer is None or answer.result is None:

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from enactor._text import BYTES_PER_TOKEN
 from enactor.agent._answers import AnswerType
 from enactor.guest.wire.skills import READ
 from enactor.models import ToolSpec
 from enactor.session import Style, Toolbox, declares_result
-from enactor.tools import Entry, Toolset, is_async, overview, render_stubs, to_text
+from enactor.tools import (
+    Entry,
+    Toolset,
+    overview,
+    render_listing,
+    render_signatures,
+    render_stubs,
+    to_text,
+)
 
 RUN_PYTHON = ToolSpec(
     "run_python",
@@ -59,8 +68,9 @@ _HOW_TO_ACT = {
     ),
 }
 _SANDBOX = """\
-The code runs in a sandbox with {network}. Variables persist between runs. You see only what it \
-prints and its last expression, so filter and aggregate in code and print little."""
+The code runs in a sandbox with {network}, for up to {limits.seconds:g} seconds. Variables \
+persist between runs. You see only what it prints and its last expression, up to \
+{limits.output_chars:,} characters, so filter and aggregate in code and print little."""
 # These come last, where a small model heeds them most.
 _HOW_TO_FINISH = {
     "direct": (
@@ -68,9 +78,8 @@ _HOW_TO_FINISH = {
         "have every fact that the task needs. Then answer."
     ),
     "code": (
-        "Never guess what a function can tell you: use your run_python tool, with short code that "
-        "calls the functions. Code in a reply does not run. When you have seen the answer, reply "
-        "with it in plain text, or call final_answer(value) in code."
+        "Never guess what a function can tell you. When you have seen the answer, reply with it in "
+        "plain text, or call final_answer(value) in code."
     ),
     "hybrid": (
         "Never guess what a tool can tell you. When you have seen the answer, reply with it in "
@@ -106,13 +115,14 @@ not from map, filter or a key function. A UUID arrives as a str."""
 _SHOW = "show(image) lets you see a PIL image, matplotlib figure or image file."
 _FUNCTIONS = """\
 These functions are already defined and reach the user's real data; do not import or redefine \
-them. They return plain data (records are dicts) and raise ToolError on failure.{at_once}
-```python
-{stubs}
-```"""
+them. They return plain data (records are dicts) and raise ToolError on failure.{at_once}"""
+# Each tool is described once, so a typed tool's function has only its signature.
+_AS_FUNCTIONS = """\
+In code, {which} already defined as functions, with the same keyword arguments; do not import or \
+redefine them. They return plain data (records are dicts) and raise ToolError on \
+failure.{at_once}"""
 # Any mention of asyncio leads a small model to wrap each call in it, and mostly to fail.
 _GATHER = " To run many calls at once, use `await asyncio.gather(...)` after `import asyncio`."
-_THREADS = " Calls from threads run at once."
 _CATALOGUE = "You have {count:,} tools, whose definitions you must search for. {overview}"
 _SEARCH_TYPED = "Find tools with search_tools, then use them through call_tool."
 _SEARCH_IN_CODE = """\
@@ -154,7 +164,6 @@ _PAST_SHAPES = (
     "Where a result's fields are not declared, search_tools(name, 1) shows those of earlier calls."
 )
 _MOST_TOOLS = 128  # in one request, at OpenAI and many others
-_BYTES_PER_TOKEN = 4
 _TYPED_ANSWER = "Your answer must be only JSON{or_code} that fits this schema: {schema}"
 
 
@@ -204,19 +213,19 @@ def offer(
         typed, functions, budget
     )
     if is_whole:
-        tools += map(typed_spec, typed)
+        tools += (typed_spec(entry, toolbox.caution(entry)) for entry in typed)
     elif typed:
         tools += [_search_spec(toolbox), CALL_TOOL]
     tools += [spec for spec in for_skills if spec not in tools]
     if style != "direct":
         how = _HOW_TO_ACT["hybrid" if typed else style]
-        parts.append(f"{how}\n{_SANDBOX.format(network=network(toolbox))}")
-        parts.append(MONTY if toolbox.options.backend == "monty" else _SHOW)
+        parts.append(f"{how}\n{about_sandbox(toolbox)}")
+        parts.append("" if toolbox.options.backend == "monty" else _SHOW)
         parts += [about_workspace(toolbox), about_helper(toolbox, opens_answer=True)]
     if not is_whole:
         parts.append(how_to_search(toolbox, typed, functions))
     elif functions:
-        parts.append(_FUNCTIONS.format(stubs=render_stubs(functions), at_once=_at_once(functions)))
+        parts.append(_about_functions(toolbox, typed, functions))
         if not all(map(declares_result, functions)):
             parts.append(_PAST_SHAPES)
     parts.append(server_instructions)
@@ -258,7 +267,7 @@ def about_skills(toolbox: Toolbox, listing: str, style: Style = "text") -> str:
 
 def about_sandbox(toolbox: Toolbox) -> str:
     monty = f"\n{MONTY}" if toolbox.options.backend == "monty" else ""
-    return _SANDBOX.format(network=network(toolbox)) + monty
+    return _SANDBOX.format(network=network(toolbox), limits=toolbox.options.limits) + monty
 
 
 def about_workspace(toolbox: Toolbox) -> str:
@@ -290,21 +299,32 @@ def _typed_tools(toolbox: Toolbox, style: Style, is_routed: bool) -> list[Entry]
     return toolbox.tools.for_caller("direct") if style in ("direct", "hybrid") else []
 
 
-def _at_once(functions: list[Entry]) -> str:
-    return _GATHER if any(is_async(entry.tool) for entry in functions) else _THREADS
+def _about_functions(toolbox: Toolbox, typed: list[Entry], functions: list[Entry]) -> str:
+    at_once = _GATHER if any(entry.is_async for entry in functions) else ""
+    described = {*typed}
+    both = [entry for entry in functions if entry in described]
+    rest = [entry for entry in functions if entry not in described]
+    listing = render_listing(rest, toolbox.caution)
+    if not both:
+        return f"{_FUNCTIONS.format(at_once=at_once)}\n{listing}"
+    typed_only = [entry.api_name for entry in typed if "code" not in entry.tool.allowed_callers]
+    which = f"your tools but for {', '.join(typed_only)} are" if typed_only else "your tools are"
+    lines = [_AS_FUNCTIONS.format(which=which, at_once=at_once), render_signatures(both)]
+    return "\n".join(filter(None, [*lines, listing and f"So are these:\n{listing}"]))
 
 
 def fits(typed: list[Entry], functions: list[Entry], budget_tokens: int) -> bool:
     """It stops at the budget, so that thousands of definitions are never rendered."""
     totals = accumulate(len(text.encode(errors="replace")) for text in _texts(typed, functions))
-    return all(total <= budget_tokens * _BYTES_PER_TOKEN for total in totals)
+    return all(total <= budget_tokens * BYTES_PER_TOKEN for total in totals)
 
 
 def _texts(typed: list[Entry], functions: list[Entry]) -> Iterator[str]:
     for spec in map(typed_spec, typed):
         yield f"{spec.name}{spec.description}{_compact(dict(spec.parameters))}"
+    described = {*typed}
     for entry in functions:
-        yield entry.stub
+        yield render_signatures([entry]) if entry in described else entry.stub
 
 
 def how_to_search(toolbox: Toolbox, typed: list[Entry], functions: list[Entry]) -> str:
@@ -319,9 +339,9 @@ def how_to_search(toolbox: Toolbox, typed: list[Entry], functions: list[Entry]) 
     return "\n".join(lines)
 
 
-def typed_spec(entry: Entry) -> ToolSpec:
+def typed_spec(entry: Entry, remark: str = "") -> ToolSpec:
     examples = [f"Example: {to_text(example)}" for example in entry.tool.examples]
-    description = "\n".join([entry.description, *examples]).strip()
+    description = "\n".join(filter(None, [entry.description, remark, *examples])).strip()
     return ToolSpec(entry.api_name, description, entry.tool.input_schema)
 
 
@@ -330,8 +350,9 @@ def _compact(schema: dict[str, Any]) -> str:
 
 
 _RUN_PYTHON = """\
-Run Python in a sandbox with {network}. Returns only what it prints and its last expression, so \
-filter and aggregate in code and print little. Variables persist between calls.
+Run Python in a sandbox with {network}, for up to {limits.seconds:g} seconds. Returns only what it \
+prints and its last expression, up to {limits.output_chars:,} characters, so filter and aggregate \
+in code and print little. Variables persist between calls.
 The user's tools are already defined as functions: do not import them. They return plain data \
 (records are dicts) and raise ToolError on failure. Run many at once with \
 `await asyncio.gather(...)` after `import asyncio`."""
@@ -339,7 +360,7 @@ The user's tools are already defined as functions: do not import them. They retu
 
 def describe(toolbox: Toolbox, *notes: str, functions: str) -> str:
     parts = [
-        _RUN_PYTHON.format(network=network(toolbox)),
+        _RUN_PYTHON.format(network=network(toolbox), limits=toolbox.options.limits),
         *notes,
         toolbox.options.backend == "monty" and MONTY,
         toolbox.skills is not None and SKILLS,
@@ -357,4 +378,4 @@ def list_functions(toolbox: Toolbox) -> str:
     functions = [entry for entry in toolbox.tools if toolbox.finder.may_use(entry, "code")]
     if not fits([], functions, toolbox.finder.options.budget_tokens):
         return how_to_search(toolbox, [], functions)
-    return f"```python\n{render_stubs(functions)}\n```" if functions else ""
+    return f"```python\n{render_stubs(functions, toolbox.caution)}\n```" if functions else ""

@@ -122,6 +122,7 @@ class Turn:
     actions: list[Code | Batch] = field(default_factory=list)
     answer: str | None = None
     fault: str = ""  # why nothing in the reply can be used
+    has_unrun_code: bool = False  # in the answer, and it calls tools
 
 
 def read_turn(reply: Reply, style: Style, tools: Toolset, has_shell: bool = False) -> Turn:

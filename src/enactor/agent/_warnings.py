@@ -2,18 +2,17 @@
 
 import ast
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from enactor.agent._conversation import Conversation
 from enactor.agent._figures import Figure, stated_figures, texts_in, unobserved
-from enactor.agent._prompts import RUN_PYTHON, Offer
-from enactor.agent._reply import Code, Turn, has_unrun_calls
+from enactor.agent._prompts import Offer
+from enactor.agent._reply import Code, Turn
 from enactor.journal import ActionRecord, CallRecord, Not, RunLog
 from enactor.models import Reply
-from enactor.session import LiveSession, parse_quietly
+from enactor.session import LiveSession, is_cut, parse_quietly
 
 _WORK = (ast.BinOp, ast.Compare, ast.Subscript, ast.comprehension, ast.For, ast.While, ast.Call)
 _CONVERSIONS = ("Decimal", "dict", "float", "int", "round", "str")
@@ -66,12 +65,8 @@ def _constants(nodes: list[ast.AST]) -> dict[str, ast.Constant]:
     return constants
 
 
-_CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
 _NAMED_FIGURES = 10
-_UNRUN_CODE = (
-    "The answer holds code that calls tools and was never run. If this model writes code in its "
-    "replies rather than calling run_python, turn on text_actions (--text-actions)."
-)
+_UNRUN_CODE = "The answer holds code that calls tools and was never run."
 
 
 def warn_of_doubts(
@@ -82,8 +77,7 @@ def warn_of_doubts(
     code = FinalCode(sources) if sources else None
     replies = [at for at, message in enumerate(conversation.messages) if isinstance(message, Reply)]
 
-    may_run_code = RUN_PYTHON in offer.tools
-    if turn.answer and may_run_code and has_unrun_calls(turn.answer, session.toolbox.docstrings):
+    if turn.has_unrun_code:
         session.log.warn(_UNRUN_CODE)
 
     figures = _typed_figures(answer, code, session)
@@ -123,6 +117,7 @@ def _shown(conversation: Conversation, offer: Offer, before: int) -> Iterator[st
     for place in range(before):
         if not isinstance(message := conversation.messages[place], Reply):
             yield conversation.cut_unread.get(place, message.text)
+    yield from (line for lines in conversation.steers.values() for line in lines)
     yield offer.instructions
     yield "\n".join(f"{tool.description} {tool.parameters}" for tool in offer.tools)
 
@@ -149,6 +144,6 @@ def _was_truncated(conversation: Conversation, reply_at: int, next_reply_at: int
     return any(
         place in conversation.cut_unread
         or place in conversation.variables
-        or _CUT_MARK.search(conversation.messages[place].text)
+        or is_cut(conversation.messages[place].text)
         for place in range(reply_at + 1, next_reply_at)
     )

@@ -100,7 +100,12 @@ class AgentFlags:
     ] = field(default_factory=list, repr=False)
     mode: Annotated[
         str | None,
-        Option("--mode", metavar="MODE", help="direct, code, hybrid or auto. Default: auto."),
+        Option(
+            "--mode",
+            metavar="MODE",
+            help="How the model acts: direct (typed calls), code, hybrid (both) or auto. "
+            "Default: auto.",
+        ),
     ] = None
     text_actions: Annotated[
         bool,

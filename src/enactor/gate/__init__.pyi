@@ -39,6 +39,7 @@ from ._plan import plan_lines as plan_lines
 from ._policy import Decision as Decision
 from ._policy import Policy as Policy
 from ._policy import Rulebook as Rulebook
+from ._policy import caution as caution
 from ._policy import idle_globs as idle_globs
 from ._policy import refuse_near_misses as refuse_near_misses
 from ._privacy import CannotOpen as CannotOpen

@@ -107,6 +107,19 @@ _FRAMEWORK_ASKS = Verdict("ask", "the tool's framework")
 _THE_REST_RUN = Verdict("allow", "default")
 
 
+def caution(policy: Policy, entry: Entry) -> str:
+    """For a model: whether the tool writes, and whether its calls ask. Empty if neither."""
+    writes = entry.tool.effect == "write"
+    by_default = writes and not any(matches(glob, entry) for glob in policy.allow)
+    if any(restricts(glob, entry) for glob in policy.ask) or (by_default and not policy.rules):
+        asks = "A call waits for the user's approval."
+    elif entry.needs_approval or (writes and policy.rules):
+        asks = "A call may wait for the user's approval."
+    else:
+        asks = ""
+    return f"Writes. {asks}".strip() if writes else asks
+
+
 def idle_globs(policy: Policy, budgeted: Iterable[str], tools: Toolset) -> list[str]:
     """A warning for each glob that matches no tool: most likely it is misspelt."""
     lists = [(f"policy's {d}", getattr(policy, d), _matcher(d)) for d in _BY_STRICTNESS]

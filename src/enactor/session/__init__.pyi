@@ -20,6 +20,7 @@ from ._files.history import Change as Change
 from ._files.history import contents_of as contents_of
 from ._files.undo import RunChanges as RunChanges
 from ._interpreter import crossing_variables as crossing_variables
+from ._interpreter import may_hide_a_call as may_hide_a_call
 from ._live import LiveSession as LiveSession
 from ._live import State as State
 from ._lone_calls import make_calls as make_calls
@@ -45,6 +46,7 @@ from ._result import Report as Report
 from ._result import Result as Result
 from ._result import Status as Status
 from ._result import describe_effects as describe_effects
+from ._result import is_cut as is_cut
 from ._result import last_report as last_report
 from ._result import spell_call as spell_call
 from ._result import stored_result as stored_result

@@ -1,5 +1,6 @@
 """What an action gave, for the program and for the model."""
 
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,6 +30,10 @@ Status = Literal[
 ]
 Place = tuple[int, int] | tuple[None, None]  # an agent's step, and the action's position in it
 NO_OUTPUT = "(no output)"
+_CUT_MARK = re.compile(r"\n\[?\.\.\. [\d,]+ characters cut \.\.\.\]?\n")
+_PRINT_LESS = (
+    "The middle of this output was cut. Variables are whole: print a slice, a count or a summary."
+)
 _LISTED_EFFECTS = 10
 _FATES = {
     "ok": "had already run and are not undone",
@@ -93,10 +98,16 @@ class Result:
         asking = [call for call in self.calls if call.id in ids or call.status == "pending"]
         waiting = asking and f"Waiting for approval: {_listed(asking)}."
         files = self.artifacts and describe_artifacts(self.artifacts)
-        parts = (self._note, self.stdout, stderr, self._shown, self.error, files, waiting)
+        remedy = any(map(is_cut, (self.stdout, self.stderr, self._shown or ""))) and _PRINT_LESS
+        parts = (self._note, self.stdout, stderr, self._shown, remedy, self.error, files, waiting)
         return "\n".join(part.rstrip("\n") for part in parts if part and part.strip()) or (
             NO_OUTPUT
         )
+
+
+def is_cut(text: str) -> bool:
+    """Whether an action's output has lost its middle."""
+    return _CUT_MARK.search(text) is not None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from enactor._errors import UsageError
-from enactor.gate import ASK_MODEL, DELEGATE, Authority, Rulebook, idle_globs, refuse_near_misses
+from enactor.gate import (
+    ASK_MODEL,
+    DELEGATE,
+    Authority,
+    Rulebook,
+    caution,
+    idle_globs,
+    refuse_near_misses,
+)
 from enactor.guest.wire.skills import READ, RUN
 from enactor.guest.wire.tables import for_libraries, holds_table, installed
 from enactor.journal import IN_MEMORY, DatabaseUrl, Journal, open_journal, password_file
@@ -181,6 +189,10 @@ class Toolbox:
     def windows(self) -> dict[str, int] | None:
         entries = (*self.tools, *self.tools.builtins)
         return {entry.python_name: entry.window for entry in entries if entry.window} or None
+
+    def caution(self, entry: Entry) -> str:
+        """For a model: whether the tool writes, and whether its calls ask."""
+        return caution(self.options.policy, entry)
 
     def spec(self, *, of_agent: bool = False) -> dict[str, Any]:
         """What the journal remembers with a run, and `RunSpec` reads."""

@@ -85,6 +85,8 @@ from ._sources import adopted as adopted
 from ._sources import merge as merge
 from ._sources import on_progress as on_progress
 from ._sources import split as split
+from ._stubs import render_listing as render_listing
+from ._stubs import render_signatures as render_signatures
 from ._stubs import render_stubs as render_stubs
 from ._tables import as_declared as as_declared
 from ._tables import fitted as fitted

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from enactor.guest.wire.tables import TYPES
@@ -35,12 +35,14 @@ _BOUNDS = {
 }
 _TAKEN = ("Any", "Decimal", "Literal", "NotRequired", "TypedDict", "UUID")
 _SELF = "\0"  # stands for a record's own name until it has one
+Fields = list[tuple[str, str, str]]  # of a record: each key, its annotation and its notes
 
 
 class TypeWriter:
     """Writes annotations, and collects the definitions that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, define: Callable[[Fields], str] | None = None) -> None:
+        self._define = define or _definition
         self.definitions: list[str] = []
         self._names: dict[tuple[str, str], str] = {}  # by wanted name and definition
         self._taken = set(_TAKEN)
@@ -123,7 +125,7 @@ class TypeWriter:
             if not isinstance(required, list) or key not in required:
                 annotation = f"NotRequired[{annotation}]"
             fields.append((key, annotation, notes(field)))
-        wanted, definition = _class_name(name), _definition(fields)
+        wanted, definition = _class_name(name), self._define(fields)
         if (wanted, definition) not in self._names:
             name, number = wanted, 1
             while name in self._taken:
@@ -171,7 +173,12 @@ def _merged(schema: Schema, root: Schema) -> Schema:
     return {key: value for key, value in merged.items() if key not in ("allOf", "$ref")}
 
 
-def _definition(fields: list[tuple[str, str, str]]) -> str:
+def _as_dict(fields: Fields) -> str:
+    parts = (f"{key!r}: {kind}" + (said and f" ({printable(said)})") for key, kind, said in fields)
+    return f"{_SELF} is a dict: {{{', '.join(parts)}}}"
+
+
+def _definition(fields: Fields) -> str:
     is_class = all(identifier(key) == key for key, _, _ in fields)
     lines = [
         (f"    {key}: {annotation}" if is_class else f"    {key!r}: {annotation},")
@@ -188,21 +195,65 @@ def _class_name(name: str) -> str:
     return identifier("".join(word[0].upper() + word[1:] for word in words) or "Record")
 
 
-def render_stubs(entries: Iterable["Entry"]) -> str:
-    """One module of stubs: each type once, then a function for each tool."""
+def render_stubs(
+    entries: Iterable["Entry"], remark: Callable[["Entry"], str] = lambda _: ""
+) -> str:
+    """One module of stubs: each type once, then a function for each tool, with its `remark`."""
     types = TypeWriter()
-    functions = [_function(entry, types) for entry in entries]
-    return "\n\n".join([*types.definitions, *functions])
+    functions = [_function(entry, types, remark(entry)) for entry in entries]
+    stubs = (f"def {signature}:{_body(lines)}" for signature, lines in functions)
+    return "\n\n".join([*types.definitions, *stubs])
 
 
-def _function(entry: "Entry", types: TypeWriter) -> str:
-    takes, gives = entry.code_schemas
+def render_listing(entries: Iterable["Entry"], remark: Callable[["Entry"], str]) -> str:
+    """All that the stubs say, but not as source, which a small model would copy into its code."""
+    types = TypeWriter(_as_dict)
+    functions = [_function(entry, types, remark(entry)) for entry in entries]
+    listed = ("\n  ".join([signature, *map(printable, lines)]) for signature, lines in functions)
+    return "\n".join([*listed, *types.definitions])
+
+
+def render_signatures(entries: Iterable["Entry"]) -> str:
+    """Only what a typed tool's definition does not say of its function: above all, its result."""
+    types, lines = TypeWriter(_as_dict), []
+    for entry in entries:
+        said = _table_notes(entry, types)
+        returns, about_result = _returns(entry, types)
+        is_renamed = entry.python_name != entry.api_name
+        is_renamed |= any(each.name != each.python_name for each in entry.parameters)
+        if said or is_renamed or returns != "Any":
+            names = (each.python_name + "=..." * (not each.required) for each in entry.parameters)
+            comment = printable(" ".join(" ".join([*said, *about_result]).split()))
+            line = f"{entry.python_name}({', '.join(names)}) -> {returns}"
+            lines.append(f"{line}  # {comment}" if comment else line)
+    return "\n".join([*lines, *types.definitions])
+
+
+def _table_notes(entry: "Entry", types: TypeWriter) -> list[str]:
+    """It also tells `types` which tables cross as rows."""
+    if not (libraries := libraries_in([*entry.code_schemas])):
+        return []
+    types.as_rows = TYPES.keys() - {*entry.table_libraries()}
+    return [rows_note(lacking)] if (lacking := libraries & types.as_rows) else []
+
+
+def _returns(entry: "Entry", types: TypeWriter) -> tuple[str, list[str]]:
+    """The annotation, and any words about it."""
+    gives = entry.code_schemas[1]
+    if entry.tool.untrusted is True and not entry.files.gives:  # code gets tokens
+        return "list[str]" if gives and types_of(gives) == ["array"] else "str", []
+    if gives is None:
+        return "Any", []
+    annotation = types.write(gives, gives, gives.get("title") or f"{entry.python_name}_result")
+    return annotation, [f"Returns: {gives[RETURNS]}"] if RETURNS in gives else []
+
+
+def _function(entry: "Entry", types: TypeWriter, remark: str) -> tuple[str, list[str]]:
+    """Its signature, and the lines that describe it."""
+    takes = entry.code_schemas[0]
     schemas = _parameter_schemas(takes)
-    parameters, lines = [], [entry.description]
+    parameters, lines = [], [entry.description, remark, *_table_notes(entry, types)]
     follows_optional = False
-    if libraries := libraries_in([takes, gives]):
-        types.as_rows = TYPES.keys() - {*entry.table_libraries()}
-        lines += [rows_note(lacking)] if (lacking := libraries & types.as_rows) else []
     for name, python_name, required in entry.parameters:
         schema = schemas.get(name, {})
         if required and follows_optional and "*" not in parameters:
@@ -217,15 +268,11 @@ def _function(entry: "Entry", types: TypeWriter) -> str:
         parameters.append(_extra(entry, takes, types))
         if said := notes(takes.get("additionalProperties")):
             lines.append(f"Other keywords: {said}")
-    returns = "Any"
-    if entry.tool.untrusted is True and not entry.files.gives:  # code gets tokens
-        returns = "list[str]" if gives and types_of(gives) == ["array"] else "str"
-    elif gives is not None:
-        returns = types.write(gives, gives, gives.get("title") or f"{entry.python_name}_result")
-        if RETURNS in gives:
-            lines.append(f"Returns: {gives[RETURNS]}")
+    returns, about_result = _returns(entry, types)
+    lines += about_result
     lines += [f">>> {_call(entry, example)}" for example in entry.tool.examples]
-    return f"def {entry.python_name}({', '.join(parameters)}) -> {returns}:{_body(lines)}"
+    lines = [line.rstrip() for text in lines for line in text.splitlines() if line.strip()]
+    return f"{entry.python_name}({', '.join(parameters)}) -> {returns}", lines
 
 
 def _parameter_schemas(root: Schema) -> dict[str, Any]:
@@ -277,8 +324,7 @@ def _literal(value: Any) -> str:
     return repr(value)
 
 
-def _body(paragraphs: list[str]) -> str:
-    lines = [line.rstrip() for text in paragraphs for line in text.splitlines() if line.strip()]
+def _body(lines: list[str]) -> str:
     if not lines:
         return " ..."
     text = "\n    ".join(printable(line.replace("\\", "\\\\")) for line in lines)

@@ -25,6 +25,7 @@ from ._files import set_time as set_time
 from ._files import starts_with as starts_with
 from ._files import status_of as status_of
 from ._files import write_file as write_file
+from ._overview import shallowest_paths as shallowest_paths
 from ._packages import SECONDS as SECONDS
 from ._packages import PackageCache as PackageCache
 from ._packages import PackageError as PackageError

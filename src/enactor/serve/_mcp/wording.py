@@ -120,6 +120,6 @@ def _catalogue(toolbox: Toolbox) -> str:
     search = "Get their signatures from search_tools, which is also a function in code."
     if len(functions) > _MAX_LISTED_TOOLS:
         return f"There are {len(functions):,} functions. {search}"
-    if len(stubs := render_stubs(functions)) <= _MAX_STUB_CHARS:
+    if len(stubs := render_stubs(functions, toolbox.caution)) <= _MAX_STUB_CHARS:
         return f"```python\n{stubs}\n```"
     return f"The functions are {', '.join(entry.python_name for entry in functions)}. {search}"

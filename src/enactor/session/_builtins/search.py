@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from enactor._errors import ToolError, UsageError
-from enactor.gate import Policy, current_asker
+from enactor.gate import Policy, caution, current_asker
 from enactor.guest.wire.values import decode
 from enactor.journal import Caller, CallRecord, RunLog, damaged_column
 from enactor.tools import (
@@ -81,7 +81,7 @@ class Finder:
         self.tool = Tool(
             NAME, self._serve, SearchContract(), {"effect": "read", "timeout": _TIMEOUT}
         )
-        self._denied = policy.deny
+        self._policy = policy
         self._lock = threading.Lock()
         self._indexed: list[Entry | Document] = []
         self._index: Index | None = None
@@ -100,14 +100,15 @@ class Finder:
                 found.append({"name": item.name, **shown})
             else:
                 shape = past_shape(log, item) if log else None
-                found.append(_for_code(item, shape) if caller == "code" else _typed(item, shape))
+                as_found = _for_code if caller == "code" else _typed
+                found.append(as_found(item, caution(self._policy, item), shape))
         return found
 
     def may_use(self, item: Entry | Document, caller: Caller) -> bool:
         if isinstance(item, Document):
             reader = self.tools.find(item.reader) if item.reader else None
             return self.may_use(reader, caller) if reader else caller == "code"
-        is_denied = any(restricts(glob, item) for glob in self._denied)
+        is_denied = any(restricts(glob, item) for glob in self._policy.deny)
         return caller in item.tool.allowed_callers and not is_denied
 
     def _serve(self, query: str, limit: int) -> list[dict[str, Any]]:
@@ -144,13 +145,16 @@ class Finder:
         return Index([fields_of(item) for item in items], self._embedder)
 
 
-def _for_code(entry: Entry, shape: str | None) -> dict[str, Any]:
-    stub = f"{entry.stub}\n    # Has returned: {shape}" if shape else entry.stub
+def _for_code(entry: Entry, remark: str, shape: str | None) -> dict[str, Any]:
+    from enactor.tools import render_stubs
+
+    stub = render_stubs([entry], lambda _: remark) if remark else entry.stub
+    stub += f"\n    # Has returned: {shape}" if shape else ""
     return {"name": entry.python_name, "stub": stub}
 
 
-def _typed(entry: Entry, shape: str | None) -> dict[str, Any]:
+def _typed(entry: Entry, remark: str, shape: str | None) -> dict[str, Any]:
     tool = entry.tool
-    known = {"name": entry.api_name, "description": entry.description}
+    known = {"name": entry.api_name, "description": f"{entry.description}\n{remark}".strip()}
     optional = {"examples": list(tool.examples), "has_returned": shape}
     return known | {"input_schema": tool.input_schema} | {k: v for k, v in optional.items() if v}
