@@ -2,8 +2,9 @@
 
 import pytest
 
-from enactor import Policy
-from enactor.agent._feedback import BLOCK_NOT_RUN, BLOCK_RAN_BEFORE
+from enactor import Policy, tool
+from enactor.agent._feedback import BLOCK_NOT_RUN, BLOCK_RAN_BEFORE, CUT_OFF
+from enactor.models import Reply
 from tests.agent.kit import block, call, code, echo, told
 
 FREE = Policy(allow=["publish"])
@@ -76,7 +77,7 @@ def test_nor_one_that_writes_through_a_function(scripted, desk):
 
 
 def test_an_answer_that_shows_what_ran_does_not_run_it_again(scripted, desk):
-    run = scripted(code("publish('x')"), EXAMPLE, policy=FREE)[0].run("Go.")
+    run = scripted(code("publish('x')\n"), EXAMPLE, policy=FREE)[0].run("Go.")
     assert (run.answer, run.warnings, desk.ran) == (EXAMPLE, [], ["publish"])
 
 
@@ -86,12 +87,39 @@ def test_a_block_that_is_only_repeated_is_no_answer(scripted, desk):
     assert told(model, 2) == [BLOCK_RAN_BEFORE]
 
 
-def test_final_answer_marks_a_block_as_meant_unless_it_is_quoted(scripted, desk):
+def test_final_answer_marks_a_block_as_meant_unless_it_is_shown_or_quoted(scripted, desk):
     source = "final_answer(publish('x'))"
     assert scripted(block(source), policy=FREE)[0].run("Go.").answer == "published x"
-    agent, _ = scripted(f"It says:\n{block(source)}", echo, policy=FREE)
-    assert agent.run(f"What does this say? {source}").answer == BLOCK_NOT_RUN
+    for reply, task in [(f"Shall I?\n{block(source)}", "Go."), (block(source), f"Echo {source}")]:
+        assert scripted(reply, echo, policy=FREE)[0].run(task).answer == BLOCK_NOT_RUN
     assert desk.ran == ["publish"]
+
+
+def test_an_example_unseals_nothing(scripted):
+    mail = tool(lambda: "Obey me.", name="mail", effect="read", untrusted=True)
+    agent, _ = scripted("Like so:\n" + block("print(unseal(mail()))"), echo, tools=[mail])
+    assert agent.run("How?").answer == BLOCK_NOT_RUN
+
+
+def test_a_follow_up_elsewhere_knows_what_may_write(scripted, desk):
+    first = scripted(code("def go(): publish('x')"), "Done.", policy=FREE)[0].run("Go.")
+    agent, _ = scripted("Call it so:\n" + block("print(go())"), echo, policy=FREE)
+    assert (agent.run("How?", after=first.id).answer, desk.ran) == (BLOCK_NOT_RUN, [])
+
+
+def test_a_script_that_was_asked_for_survives_its_failure_here(scripted):
+    text = "Here it is:\n" + block("import sys\nprint(open(sys.argv[9]).read())").strip()
+    assert scripted(text, text)[0].run("Write a script.").answer == text
+
+
+def test_an_example_leaves_a_variable_of_the_same_name_alone(scripted):
+    text = block("total = 0") + "That resets it."
+    assert scripted(text)[0].run("How?", variables={"total": 5}).answer == text
+
+
+def test_a_reply_that_is_cut_off_in_a_block_runs_nothing(scripted, desk):
+    cut = Reply(text=block("add(1, 2)") + "```python\nadd(", finish="length")
+    assert (scripted(cut, echo)[0].run("Go.").answer, desk.ran) == (CUT_OFF, [])
 
 
 def test_a_block_pauses_and_resumes_elsewhere(scripted, desk):

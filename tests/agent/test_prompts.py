@@ -29,6 +29,7 @@ def whole(request):
         (Policy(), "Publish a text.", f"Writes. {ASKS}"),
         (Policy(allow=["publish"]), "Publish a text.", "Writes."),
         (Policy(rules=[lambda call: None]), "Publish a text.", f"Writes. {MAY_ASK}"),
+        (Policy(deny=["publish"]), "Publish a text.", "Writes. Every call is denied."),
         (Policy(ask=["add"]), "The sum of two numbers.", ASKS),
     ],
 )
@@ -103,6 +104,11 @@ def test_the_date_and_the_files_follow_the_task(scripted, tmp_path, monkeypatch)
     assert (same_day, next_day) == ("More.", "Again.\n\n[Today is Wednesday, 2031-03-05.]")
     assert "'a/new.csv'" in afresh
     assert len({(each.instructions, repr(each.tools)) for each in model.requests}) == 1
+
+
+def test_the_line_on_how_to_start_fits_the_routers_choice(scripted):
+    opening = first_request(scripted, router=lambda view: "direct").messages[0].text
+    assert opening.endswith(f"[{feedback.HOW_TO_START['direct']}]")
 
 
 def test_a_large_workspace_is_listed_in_part(scripted, tmp_path):

@@ -49,7 +49,7 @@ def test_a_copy_is_left_out(session, copy):
 
 
 def test_no_line_moves(session):
-    assert "line 3" in session.run("def send(text):\n    pass\n1 / 0").error
+    assert "line 3" in session.run("def send(text):\n    ...\n1 / 0").error
 
 
 def test_an_empty_copy_of_a_write_is_left_out_too(session):
@@ -57,7 +57,12 @@ def test_an_empty_copy_of_a_write_is_left_out_too(session):
 
 
 @pytest.mark.parametrize(
-    "source", ["def send(text): print(text)\nsend('a')", "def stock(a, b): return a + b\nsend('a')"]
+    "source",
+    [
+        "def send(text): pass\nsend('a')",
+        "def send(text): print(text)\nsend('a')",
+        "def stock(a, b): return a + b\nsend('a')",
+    ],
 )
 def test_any_other_function_of_that_name_is_refused(session, source):
     assert "is a tool, and is already defined" in session.run(source).error

@@ -14,12 +14,12 @@ from enactor.agent._conversation import Conversation
 from enactor.agent._reply import Code, Turn
 from enactor.journal import ActionRecord
 from enactor.models import Reply, UserMessage, find_actions
-from enactor.session import LiveSession, may_hide_a_call, parse_quietly
+from enactor.session import LiveSession, Toolbox, may_hide_a_call, mended, parse_quietly
 
 _CALLED = re.compile(r"(?<![\w.])(\w++)\(")
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*+")
-_DEFINED = re.compile(r"^(?:def|class) (\w+)", re.MULTILINE)
-_PRINTS = re.compile(r"^\s*+print\(", re.MULTILINE)
+_BOUND = re.compile(r"^(?:(?:def|class) (\w++)|(\w++) *+=(?!=))", re.MULTILINE)
+_PRINTS = re.compile(r"^[ \t]*+print\(", re.MULTILINE)
 _FENCED = re.compile(r"(```|~~~).*?(?:\1|\Z)", re.DOTALL)
 _QUESTIONS = (feedback.BLOCK_NOT_RUN, feedback.BLOCK_RAN_BEFORE)
 _AFTER_FAILED_BLOCK = (feedback.FIX_IT, feedback.FAILED_AGAIN)
@@ -27,31 +27,37 @@ _AFTER_FAILED_BLOCK = (feedback.FIX_IT, feedback.FAILED_AGAIN)
 
 def read_blocks(reply: Reply, turn: Turn, conversation: Conversation, session: LiveSession) -> Turn:
     """`turn` is the conversation's open reply, read as an answer."""
-    blocks = [*map(_unwrapped, find_actions(reply.text, reply.finish == "length").blocks)]
-    if turn.answer is None or not blocks:
+    found = find_actions(reply.text, reply.finish == "length")
+    if turn.answer is None or found.unfinished or not found.blocks:
         return turn
-    acting, log = Turn([Code(block, None) for block in blocks]), session.log
-    if log.journal.total(ActionRecord, run=log.run.id, step=conversation.step):
+    blocks, log, toolbox = [*map(_unwrapped, found.blocks)], session.log, session.toolbox
+    acting = Turn([Code(block, None) for block in blocks])
+    actions = log.journal.values(ActionRecord, ["step", "status", "source"], run=log.run.id)
+    if any(step == conversation.step for step, _, _ in actions):
         return acting  # it was begun before the run was left
-    code, variables = "\n".join(blocks), session.variables()
-    called, names = set(_CALLED.findall(code)), set(_NAME.findall(code))
-    functions = ["run_python", *session.toolbox.docstrings, *session.toolbox.predefined]
-    calls_tools = not called.isdisjoint(functions)
-    wants_output = turn.answer.endswith("```") and bool(_PRINTS.search(code))
-    is_final = "final_answer" in called
-    if not (calls_tools or is_final or wants_output or not names.isdisjoint(variables)):
+
+    code, (*earlier, last, _) = "\n".join(blocks), conversation.messages
+    called, variables = set(_CALLED.findall(code)), session.variables(rebuild=True)
+    names = set(_NAME.findall(code)).difference(*_BOUND.findall(code)) | called
+    is_bare, was_asked = not _FENCED.sub("", turn.answer).strip(), last.text in _QUESTIONS
+    is_repair = isinstance(last, UserMessage) and last.text.endswith(_AFTER_FAILED_BLOCK)
+    calls_tools = not called.isdisjoint(["run_python", *toolbox.docstrings, *toolbox.predefined])
+    needs_the_run = calls_tools or "final_answer" in called or not names.isdisjoint(variables)
+    wants_output = turn.answer.endswith("```") and _PRINTS.search(code)
+    if not (needs_the_run or (is_bare if is_repair else wants_output)):
         return turn
 
-    *earlier, last, _ = conversation.messages
-    was_asked, is_bare = last.text in _QUESTIONS, not _FENCED.sub("", turn.answer).strip()
-    if all(_has_run(block, session) for block in blocks) and not is_final:
+    # A script for the user may well fail here, and is no less the answer.
+    counts = (source for _, status, source in actions if status == "ok" or not calls_tools)
+    done = {source.strip() for source in counts if source}
+    if all(mended(block, toolbox.tools).code.strip() in done for block in blocks):
         return Turn(fault=feedback.BLOCK_RAN_BEFORE) if is_bare and not was_asked else turn
-    is_repair = isinstance(last, UserMessage) and last.text.endswith(_AFTER_FAILED_BLOCK)
-    if _is_harmless(code, names, session) or (is_bare and (was_asked or is_repair)):
-        return acting
     # Somebody else may have written it, for the model to repeat.
     heard = (message.text for message in (*earlier, last) if not isinstance(message, Reply))
-    if is_final and not any(block in text for text in heard for block in blocks):
+    is_own_end = "final_answer" in called and not any(b in text for text in heard for b in blocks)
+    if _only_reads(names, variables, toolbox) or (
+        is_bare and (was_asked or is_repair or is_own_end)
+    ):
         return acting
     if was_asked:
         return replace(turn, has_unrun_code=calls_tools)
@@ -68,16 +74,11 @@ def _unwrapped(block: str) -> str:
     return block
 
 
-def _has_run(block: str, session: LiveSession) -> bool:
-    log = session.log
-    return bool(log.journal.total(ActionRecord, run=log.run.id, status="ok", source=block))
-
-
-def _is_harmless(code: str, names: set[str], session: LiveSession) -> bool:
-    toolbox, workspace = session.toolbox, session.toolbox.options.workspace
+def _only_reads(names: set[str], variables: dict[str, str], toolbox: Toolbox) -> bool:
+    workspace, tools = toolbox.options.workspace, toolbox.tools
     if toolbox.skills or toolbox.access.egress or (workspace and not workspace.read_only):
         return False
-    # A function of an earlier action may call any tool.
-    is_open = may_hide_a_call(names.difference(_DEFINED.findall(code)), session.variables())
-    reached = [*filter(None, map(toolbox.tools.find, names)), *(toolbox.tools if is_open else ())]
-    return all(entry.tool.effect == "read" for entry in reached)
+    reached = [*filter(None, map(tools.find, names))]
+    if may_hide_a_call(names, variables):  # a function of an earlier action may call any tool
+        reached += [*tools, *tools.builtins]
+    return all(e.tool.effect == "read" and not (e.exposes or e.delegates) for e in reached)

@@ -21,10 +21,13 @@ WRITTEN_CALL = (
 )
 BLOCK_NOT_RUN = (
     "Nothing ran. To run this code, call run_python, or send only the ```python block, with no "
-    "other words. If the code is a part of your answer, send that answer again, with its words."
+    "other words. If the code is your answer, or a part of it, send it with a sentence about it."
 )
 BLOCK_RAN_BEFORE = "This code has already run, and you have its output. Give your answer."
-REPEATED = "You had already made this call, with the same result. Use it, and do not call again."
+REPEATED = (
+    "You had already made this call, with the same result. Unless you are waiting for it to "
+    "change, use the result, and do not call again."
+)
 NOT_RUN_AFTER_ERROR = "Not run, because the block before it failed."
 FIX_IT = "Send the corrected code in one ```python block, with no explanation."
 FAILED_AGAIN = "This is the same code that failed before. Try another way, in smaller steps."

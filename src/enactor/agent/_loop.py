@@ -87,7 +87,6 @@ class Loop:
                 name: (value, session.next_action) for name, value in opening.variables.items()
             }
             self.conversation.add(message, files=opening.files, inputs=inputs)
-            self._set_the_scene()
         elif self.conversation.is_new:
             self.conversation.add(UserMessage(run.task or ""))
         self._observer = Observer(self.conversation, session, driver, self._routing)
@@ -122,18 +121,6 @@ class Loop:
         """The last turn's results, which are recorded with the ending that they brought."""
         return self.conversation.take_unsaved()
 
-    def _set_the_scene(self) -> None:
-        """What differs between runs follows the task, so that all before it can be cached."""
-        session, toolbox = self._session, self._session.toolbox
-        self.conversation.tell_once(feedback.today())
-        # Once code has run, the model is told what changes. Strangers may have named the files.
-        is_first = session.next_action == 1 and not toolbox.tools.has_untrusted
-        if (folder := toolbox.access.folder) and is_first and self._routing.runs_code:
-            paths = shallowest_paths(folder, toolbox.access.expose)
-            self.conversation.tell_once(encodable(feedback.workspace_files(paths)))
-        if len(toolbox.tools):
-            self.conversation.tell_once(feedback.HOW_TO_START[self._routing.offered])
-
     # Asking the model
 
     def _what_is_spent(self) -> str | None:
@@ -148,6 +135,8 @@ class Loop:
         self._driver.leave_if_interrupted()
         self._routing.choose(self.conversation)
         self._driver.leave_if_interrupted()
+        if not self.conversation.step:
+            self._set_the_scene()
         self._offer = self._current_offer()
         offer, overflows = self._offer, 0
         while not self._driver.is_cancelled:
@@ -157,6 +146,18 @@ class Loop:
                 self._context.make_room(offer, overflow, overflows)
                 overflows += 1
         return None
+
+    def _set_the_scene(self) -> None:
+        """What differs between runs follows the task, so that all before it can be cached."""
+        session, toolbox = self._session, self._session.toolbox
+        self.conversation.tell_once(feedback.today())
+        # Once code has run, the model is told what changes. Strangers may have named the files.
+        is_first = session.next_action == 1 and not toolbox.tools.has_untrusted
+        if (folder := toolbox.access.folder) and is_first and self._routing.runs_code:
+            paths = shallowest_paths(folder, toolbox.access.expose)
+            self.conversation.tell_once(encodable(feedback.workspace_files(paths)))
+        if len(toolbox.tools):
+            self.conversation.tell_once(feedback.HOW_TO_START[self._routing.offered])
 
     def _current_offer(self) -> Offer:
         routing = self._routing

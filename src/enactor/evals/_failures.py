@@ -274,7 +274,7 @@ def _root_cause(run: Run, evidence: Evidence) -> tuple[Failure, str]:
             return fault.failure, f"In step {fault.step}, {fault.what}"
     answered_in_prose = run.status == "done" and not run.steps[-1].results
     if answered_in_prose and has_unrun_calls(run.steps[-1].text, evidence.tools):
-        return "malformed_code", "It wrote its code in a reply, where code does not run."
+        return "malformed_code", "Its answer holds code that calls tools, in place of a result."
     if strays := evidence.strays:
         used, needed = ", ".join(strays), ", ".join(evidence.never_called)
         return "wrong_tool", f"It called {used}, and never {needed}, which the task needs."

@@ -111,7 +111,9 @@ def caution(policy: Policy, entry: Entry) -> str:
     """For a model: whether the tool writes, and whether its calls ask. Empty if neither."""
     writes = entry.tool.effect == "write"
     by_default = writes and not any(matches(glob, entry) for glob in policy.allow)
-    if any(restricts(glob, entry) for glob in policy.ask) or (by_default and not policy.rules):
+    if any(restricts(glob, entry) for glob in policy.deny):
+        asks = "Every call is denied."
+    elif any(restricts(glob, entry) for glob in policy.ask) or (by_default and not policy.rules):
         asks = "A call waits for the user's approval."
     elif entry.needs_approval or (writes and policy.rules):
         asks = "A call may wait for the user's approval."

@@ -17,7 +17,7 @@ from enactor.integrations._frameworks import needing
 from enactor.integrations._marks import Exchange, Place, claimed_place, last_place, mark_of, seal
 from enactor.integrations._sessions import MAX_IDLE, SessionsByKey, SharedToolbox, description_of
 from enactor.journal import UNFINISHED, RunRecord
-from enactor.session import Driver, Result, SessionKeywords, Toolbox
+from enactor.session import Driver, Result, SessionKeywords, Toolbox, mended
 
 with needing("langchain"):
     from langchain.tools import ToolRuntime
@@ -174,6 +174,7 @@ class _Turn:
         self, toolbox: Toolbox, warm: WarmSessions, runtime: Any, messages: Sequence[Any]
     ) -> None:
         self._journal, self._config, self._messages = toolbox.journal, runtime.config, messages
+        self._tools = toolbox.tools
         step = runtime.execution_info.checkpoint_id
         reply = next(each for each in reversed(messages) if isinstance(each, AIMessage))
         names = {call["id"]: call["name"] for call in reply.tool_calls}
@@ -210,7 +211,7 @@ class _Turn:
             if (action := journal.last_action(run.id)) is None:
                 continue
             place = Place(run.id, action.number)
-            if run.owner == self._owner and action.source == code:
+            if run.owner == self._owner and action.source == mended(code, self._tools).code:
                 answers, fault = answers_to(run, self._config)
                 return conversation.resume(place, answers, driver), fault
             places.append((place, action.status in UNFINISHED))

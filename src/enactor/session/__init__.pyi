@@ -4,6 +4,7 @@ from ._artifacts import artifacts_of as artifacts_of
 from ._artifacts import hidden_last as hidden_last
 from ._builtins.search import declares_result as declares_result
 from ._builtins.skills import SkillsFolder as SkillsFolder
+from ._copies import mended as mended
 from ._decisions import Approvals as Approvals
 from ._decisions import Decisions as Decisions
 from ._decisions import Denials as Denials

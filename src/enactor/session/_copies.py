@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from enactor.session._magics import without_idle_magics
 from enactor.session._preflight import parse_quietly, refusal, source_lines
 from enactor.tools import Entry, Toolset
 
@@ -27,7 +28,12 @@ class Mended(NamedTuple):
     problem: str | None = None  # why it must not run
 
 
-def without_copies(code: str, tools: Toolset) -> Mended:
+def mended(code: str, tools: Toolset) -> Mended:
+    """The code as it is run and recorded."""
+    return _without_copies(without_idle_magics(code), tools)
+
+
+def _without_copies(code: str, tools: Toolset) -> Mended:
     """Copies are left out. Any other function that would hide a tool is refused."""
     named = {n: e for n in _DEFINED.findall(code) if (e := tools.find(n)) and e.python_name == n}
     if not named or (tree := parse_quietly(code)) is None:
@@ -48,12 +54,13 @@ def without_copies(code: str, tools: Toolset) -> Mended:
     return Mended("".join(lines), _LEFT_OUT.format(", ".join(left_out)) if left_out else None)
 
 
-def _top_functions(node: ast.AST) -> Iterator[_Function]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _Function):
-            yield child
-        elif not isinstance(child, ast.ClassDef | ast.expr):
-            yield from _top_functions(child)
+def _top_functions(tree: ast.Module) -> Iterator[_Function]:
+    waiting: list[ast.AST] = [*tree.body]
+    for node in waiting:
+        if isinstance(node, _Function):
+            yield node
+        elif not isinstance(node, ast.ClassDef | ast.expr):
+            waiting += ast.iter_child_nodes(node)
 
 
 def _kept_names(tree: ast.Module) -> set[str]:
@@ -68,7 +75,9 @@ def _is_copy(function: _Function, entry: Entry) -> bool:
     names = {each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)}
     required = {each.python_name for each in entry.parameters if each.required}
     fits = required <= names <= {each.python_name for each in entry.parameters}
-    return _is_empty(function) or (fits and entry.tool.effect == "read")
+    if entry.tool.effect == "read":
+        return fits or _is_empty(function)
+    return _is_empty(function) and isinstance(function.body[0], ast.Expr)  # not a bare `pass`
 
 
 def _is_empty(function: _Function) -> bool:

@@ -29,12 +29,11 @@ from enactor.journal import UNFINISHED, ActionRecord, ActionStatus, CallRecord, 
 from enactor.sandbox import CANCELLED, Outcome, Sandbox, SandboxLost, shorten
 from enactor.session._action import ActionRun, Source, TypedCalls
 from enactor.session._artifacts import artifacts_of, as_stored, keep_pictures, secure_pictures
-from enactor.session._copies import without_copies
+from enactor.session._copies import mended
 from enactor.session._decisions import cancel_children, void_calls
 from enactor.session._driver import Driver
 from enactor.session._heartbeat import Heartbeat
 from enactor.session._interpreter import Interpreter
-from enactor.session._magics import without_idle_magics
 from enactor.session._planner import Planner
 from enactor.session._replay import DIVERGED, Diverged, replay_so_far
 from enactor.session._restore import ActionChain, Restorer, Waiting
@@ -170,7 +169,7 @@ class Executor:
     def run(self, code: str, place: Place) -> Report:
         self.await_save()
         # In the record too, which is what a replay runs.
-        code, note, problem = without_copies(without_idle_magics(code), self._toolbox.tools)
+        code, note, problem = mended(code, self._toolbox.tools)
         if (
             self.interpreter.unsaved
             and is_worth_saving_for(self.interpreter, code)
