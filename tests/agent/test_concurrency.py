@@ -11,6 +11,7 @@ from enactor import Agent
 from enactor.agent._runner import KEPT_SANDBOXES
 from enactor.models import Reply, ToolResult
 from tests.agent.kit import PATIENCE, call, code, echo
+from tests.support.providers import without_scene
 
 
 class RunsTheTask:
@@ -18,7 +19,9 @@ class RunsTheTask:
 
     async def respond(self, request, on_text=None):
         last = request.messages[-1]
-        return Reply(last.text) if isinstance(last, ToolResult) else Reply(calls=[code(last.text)])
+        if isinstance(last, ToolResult):
+            return Reply(last.text)
+        return Reply(calls=[code(without_scene(last.text))])
 
 
 def test_sync_forms_work_inside_a_running_loop(scripted):

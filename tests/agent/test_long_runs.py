@@ -5,13 +5,14 @@ from itertools import pairwise
 import pytest
 
 from enactor import Agent, Policy, UsageError
+from enactor.agent._feedback import REPEATED
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Reply, ToolResult, Usage, listed_window, resolve_model
 from tests.agent.kit import block, call, code, echo, last_result, python
 from tests.resume.kit import rows
 from tests.support.internals import journal_of
-from tests.support.providers import Call, FakeProvider, Say
+from tests.support.providers import Call, FakeProvider, Say, without_scene
 
 ALLOW = Policy(allow=["*"])
 PAGE = "print('line ' * 400)"
@@ -35,7 +36,7 @@ def test_a_provider_that_refuses_long_requests(served, desk):
     assert run.answer.startswith("192")
     assert 1 <= fake.overflows <= 4
     seen = fake.requests[-1].conversation
-    assert seen.prompts == ["The task."]
+    assert [text for text in seen.prompts if REPEATED not in text] == ["The task."]
     assert len(seen.results) < 40
     assert "publish(text='first')" in "".join(seen.results)
     assert "secret (int)" in "".join(seen.results)
@@ -94,7 +95,7 @@ def test_text_actions_shrink_and_the_task_does_not(scripted):
     task = "Mind this. " * 100
     agent, model = scripted(*[block(PAGE)] * 12, "Done.", text_actions=True, context_tokens=4000)
     assert agent.run(task).answer == "Done."
-    assert model.requests[-1].messages[0].text == task
+    assert without_scene(model.requests[-1].messages[0].text) == task
     assert "characters removed" in text_of(model.requests[-1])
 
 

@@ -1,6 +1,7 @@
 """What a model is told before it acts, and of its results. Its turns are scripted."""
 
 import datetime
+import time
 
 import pytest
 
@@ -82,18 +83,40 @@ def test_the_limits_are_stated(scripted):
     assert "thread" not in text
 
 
-def test_the_date_and_the_files_follow_the_task(scripted, tmp_path, monkeypatch):
-    class Calendar(datetime.date):
-        today = staticmethod(lambda: day)
+@pytest.fixture
+def turn_to(monkeypatch):
+    """Makes it this day of March 2031. Earlier moments keep their days."""
+    days = []
+
+    class Calendar:
+        def fromtimestamp(moment):
+            return datetime.date(2031, 3, max(day for since, day in days if since <= moment))
 
     monkeypatch.setattr(feedback, "date", Calendar)
+    return lambda day: days.append((time.time(), day))
+
+
+def test_an_agent_with_no_tools_has_its_first_day_in_the_instructions(scripted, turn_to):
+    turn_to(4)
+    agent, before = scripted("Hi.", tools=[])
+    first = agent.run("Hello")
+    turn_to(5)
+    agent, after = scripted("Hi.", tools=[])
+    agent.run("Again", after=first.id)
+    assert before.requests[0].instructions == after.requests[0].instructions
+    assert "Today is Tuesday, 2031-03-04." in after.requests[0].instructions
+    said = [message.text for message in after.requests[0].messages]
+    assert said == ["Hello", "Hi.", "Again\n\n[Today is Wednesday, 2031-03-05.]"]
+
+
+def test_the_date_and_the_files_follow_the_task(scripted, tmp_path, turn_to):
     (folder := tmp_path / "folder" / "a").mkdir(parents=True)
     agent, model = scripted(code("1"), *["Done."] * 4, workspace=folder.parent)
     for name in ("a/deep.csv", "z\n.csv", ".env", "server.pem"):
         (folder.parent / name).touch()
-    day = datetime.date(2031, 3, 4)
+    turn_to(4)
     second = agent.run("More.", after=agent.run("Go."))
-    day = datetime.date(2031, 3, 5)
+    turn_to(5)
     agent.run("Again.", after=second)
     (folder / "new.csv").touch()
     agent.run("Afresh.")

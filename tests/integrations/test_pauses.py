@@ -69,6 +69,13 @@ def test_code_goes_on_from_each_answer(make, is_same, paid, stored):
 
 
 @on(*EACH)
+def test_so_does_code_that_was_mended_before_it_ran(make, paid):
+    app = make()
+    first = app.say("%matplotlib inline\ndef pay(cents): ...\npay(1)")
+    assert (app.answer(first, True).told.endswith("'paid 1'"), paid) == (True, [1])
+
+
+@on(*EACH)
 def test_an_answer_that_is_sent_again_covers_no_other_call(make, paid):
     app = make()
     first = app.say("pay(1), pay(2)")

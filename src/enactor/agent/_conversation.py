@@ -46,6 +46,7 @@ class Conversation:
         self.steers: dict[int, list[str]] = {}  # Enactor's lines, by the messages that they follow
         self.step = 0  # this run's latest model turn
         self.usage = Usage()
+        self.began = time.time()
         self._count = 0
         self._unsaved: list[MessageRecord] = []
         if log.run.parent:
@@ -142,6 +143,7 @@ class Conversation:
 
     def _load(self, run_id: str) -> None:
         for record in self._log.journal.find(MessageRecord, run=run_id):
+            self.began = min(self.began, record.started)
             try:
                 if record.kind == "shortening":
                     fields = decode(record.body)

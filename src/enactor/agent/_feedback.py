@@ -74,8 +74,8 @@ def parked_result(variable: str, value: Any, text: str) -> str:
     )
 
 
-def today() -> str:
-    return f"Today is {date.today():%A, %Y-%m-%d}."
+def day_of(moment: float) -> str:
+    return f"Today is {date.fromtimestamp(moment):%A, %Y-%m-%d}."
 
 
 def workspace_files(paths: Iterable[str]) -> str:

@@ -70,8 +70,8 @@ class Loop:
         # As the run began: at a resume, a server may say something else, and skills may differ.
         spec = RunSpec.of(session.log.run)
         self._said = spec.server_instructions, spec.skill_listing
-        self._offer = self._current_offer()
         self.conversation = earlier.follow_up(session.log) if earlier else Conversation(session.log)
+        self._offer = self._current_offer()
         run = session.log.run
         if opening:
             message = opening.message
@@ -150,7 +150,8 @@ class Loop:
     def _set_the_scene(self) -> None:
         """What differs between runs follows the task, so that all before it can be cached."""
         session, toolbox = self._session, self._session.toolbox
-        self.conversation.tell_once(feedback.today())
+        if (today := feedback.day_of(time.time())) != self._day_in_instructions():
+            self.conversation.tell_once(today)
         # Once code has run, the model is told what changes. Strangers may have named the files.
         is_first = session.next_action == 1 and not toolbox.tools.has_untrusted
         if (folder := toolbox.access.folder) and is_first and self._routing.runs_code:
@@ -159,14 +160,15 @@ class Loop:
         if len(toolbox.tools):
             self.conversation.tell_once(feedback.HOW_TO_START[self._routing.offered])
 
+    def _day_in_instructions(self) -> str:
+        """An agent with no tools sends its task as it is, so its first day stands there."""
+        return "" if len(self._session.toolbox.tools) else feedback.day_of(self.conversation.began)
+
     def _current_offer(self) -> Offer:
         routing = self._routing
         offer = self._offers.current(routing.offered, routing.is_routed, *self._said)
-        if not routing.instructions:
-            return offer
-        return replace(
-            offer, instructions=f"{offer.instructions}\n\n{routing.instructions}".lstrip()
-        )
+        parts = offer.instructions, self._day_in_instructions(), routing.instructions
+        return replace(offer, instructions="\n\n".join(filter(None, parts)))
 
     def _send(self, request: Request) -> Reply | None:
         started = time.monotonic()

@@ -1,9 +1,19 @@
 """What a fake provider can be told to do, and what it shows of a request."""
 
 import json
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+_SCENE = re.compile(
+    r"(?:\n+\[(?:Today is|The workspace has|Where you need|The functions are built in) .*\])+"
+)
+
+
+def without_scene(text):
+    """A task, without the date and the other lines that follow every first task."""
+    return _SCENE.sub("", text)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,10 @@ class Cut:
 
 @dataclass
 class Conversation:
-    """A request in no provider's format: user texts, tool names, and tool-result texts."""
+    """A request in no provider's format: user texts, tool names, and tool-result texts.
+
+    The user texts are `without_scene`.
+    """
 
     instructions: str = ""
     prompts: list[str] = field(default_factory=list)

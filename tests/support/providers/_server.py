@@ -20,7 +20,7 @@ from tests.support.providers._resellers import (
     Mistral,
 )
 from tests.support.providers._responses import OpenAIResponses
-from tests.support.providers._script import Call, Conversation, Cut, HttpError, Say
+from tests.support.providers._script import Call, Conversation, Cut, HttpError, Say, without_scene
 
 _DIALECTS = {
     "anthropic": Anthropic,
@@ -127,6 +127,7 @@ class FakeProvider:
             return HttpError(400, self._too_long.format(sent=sent, window=self._window))
         try:
             received.conversation = dialect.read(received.body)
+            received.conversation.prompts[:] = map(without_scene, received.conversation.prompts)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             return HttpError(400, str(refusal))
