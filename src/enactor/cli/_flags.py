@@ -56,8 +56,8 @@ class ModelFlags:
         Option(
             "--model",
             metavar="PROVIDER:NAME",
-            help="The model. The provider is anthropic, openai, gemini, ollama or another of "
-            "Pydantic AI's.",
+            help="The model, such as anthropic:claude-sonnet-4-6. Any provider of Pydantic AI's "
+            "will do: openai, gemini, ollama, vllm, openrouter, azure, bedrock and others.",
         ),
     ] = None
     base_url: Annotated[

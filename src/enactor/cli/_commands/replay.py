@@ -3,12 +3,12 @@
 import contextlib
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from enactor._errors import UsageError
 from enactor._text import counted, visible
 from enactor.cli._exit import Exit
-from enactor.cli._flags import CommonFlags, Flags, command
+from enactor.cli._flags import CommonFlags, Flags, RunId, command
 from enactor.cli._options import UserFiles, options_for
 from enactor.cli._recall import in_own_folder, recall_config, recall_files
 from enactor.cli._terminal import Terminal
@@ -16,12 +16,11 @@ from enactor.journal import find_run, reading
 from enactor.session import Findings, LiveReads, Rerun, RunSpec, Toolbox
 from enactor.tools import public_fields
 
-_Run = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 _Live = Annotated[bool, Option("--live", help="Issue the reads again, and compare their results.")]
 
 
 @command("tools", "mcp", CommonFlags, "as_json")
-def main(terminal: Terminal, flags: Flags, run: _Run, live: _Live = False) -> Exit:
+def main(terminal: Terminal, flags: Flags, run: RunId, live: _Live = False) -> Exit:
     """It gets the recorded results: no model is asked and, without --live, no tool runs. The exit
     status is 0 if all is the same, and 1 if not.
     """

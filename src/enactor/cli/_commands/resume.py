@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
-from typer import Argument, Option
+from typer import Option
 
 from enactor._errors import UsageError
 from enactor._text import counted
@@ -16,7 +16,7 @@ from enactor._threads import CallerContext
 from enactor.cli._approval import Prompt, approver_for, show_pending
 from enactor.cli._config import Config
 from enactor.cli._exit import Exit
-from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, ToolFlags, command
+from enactor.cli._flags import AgentFlags, CommonFlags, Flags, ModelFlags, RunId, ToolFlags, command
 from enactor.cli._follow import ResumeHint, follow_agent, follow_session
 from enactor.cli._options import given_model_settings, open_runner, open_toolbox, session_options
 from enactor.cli._progress import Progress
@@ -53,7 +53,6 @@ Stop = TypeVar("Stop", "Run", Result)
 _ALL, _PLAN = "all", "plan"
 
 
-_Run = Annotated[str, Argument(metavar="RUN", help="A run's id, or the start of it.")]
 _Approve = Annotated[
     list[str] | None,
     Option(
@@ -96,7 +95,7 @@ _By = Annotated[
 def main(
     terminal: Terminal,
     flags: Flags,
-    run: _Run,
+    run: RunId,
     approve: _Approve = None,
     deny: _Deny = None,
     allow: _Allow = None,
