@@ -69,6 +69,8 @@ def test_variables(monkeypatch):
         ({"url": "http://127.0.0.1", "sandbox": True}, "sandbox"),
         ({"url": "http://127.0.0.1:hunter2/"}, "starts with http"),
         ({"url": "http://127.0.0.1", "headers": {"A": "hunter2\nB: c"}}, "one line"),
+        ({"url": "http://127.0.0.1", "headers": {"A: hunter2": ""}}, "'A' has a colon"),
+        ({"url": "http://127.0.0.1", "headers": {"A: hunter2\n": ""}}, "one line"),
     ],
 )
 def test_a_bad_entry_is_named_and_not_quoted(entry, cause):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from enactor._errors import UsageError
 from enactor._text import meant_key
 from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
-from enactor.tools._headers import HEADER_LINE
+from enactor.tools._headers import header_fault
 from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
 from enactor.tools._secrets import Secrets, is_secret_name
 from enactor.tools._tool import is_duration
@@ -285,8 +285,8 @@ class _EntryReader:
             self.secrets.note(name, value)
         headers = {name: value.strip() for name, value in self._table("headers").items()}
         for name, value in headers.items():
-            if not HEADER_LINE.fullmatch(f"{name}:{value}"):
-                raise UsageError(f"its header {name!r} must be one line of ASCII text.")
+            if fault := header_fault(name, value):
+                raise UsageError(f"its header {fault}")
             self.secrets.note(name, value.rpartition(" ")[2])  # the token, without its scheme
         is_sse = kind == "sse" or (not kind and parts.path.rstrip("/").endswith("/sse"))
         has_own_way = "authorization" in map(str.lower, headers) or "@" in parts.netloc

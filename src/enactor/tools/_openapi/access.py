@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import httpx2
 
 from enactor._errors import UsageError
-from enactor.tools._headers import HEADER_LINE
+from enactor.tools._headers import header_fault
 from enactor.tools._openapi.document import Document, Unusable, mapping
 from enactor.tools._secrets import Secrets
 
@@ -108,9 +108,6 @@ def _checked(headers: object) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise UsageError('headers must be a dict, like {"Authorization": "Bearer ..."}.')
     for name, value in headers.items():
-        if not isinstance(value, str) or not HEADER_LINE.fullmatch(f"{name}:{value.strip()}"):
-            shown = str(name).partition(":")[0]
-            raise UsageError(f"The header {shown!r} must be one line of ASCII text.")
-        if ":" in str(name):
-            raise UsageError("A header's name has a colon. Give its name and its value apart.")
+        if fault := header_fault(str(name), value):
+            raise UsageError(f"The header {fault}")
     return {str(name).lower(): value.strip() for name, value in headers.items()}
