@@ -136,6 +136,17 @@ class Session:
         return self._backend
 
     @property
+    def description(self) -> str:
+        """What to tell a model of the tool that runs its code here, in a loop of your own.
+
+        It gives the sandbox's limits and the stubs of the tools or, if those are too many, how to
+        search for them. Read it for each request if an MCP server may change its tools.
+        """
+        from enactor.agent import description_of
+
+        return description_of(self._live.toolbox)
+
+    @property
     def usage(self) -> Usage:
         """What its code has spent through `ask_model` and `delegate`."""
         from enactor.agent import helper_usage

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from enactor import Agent, Policy, mcp_tools
-from enactor.integrations._sessions import description_of, open_toolbox
+from enactor.agent import description_of
+from enactor.integrations._sessions import open_toolbox
 from enactor.models import Reply, ScriptedModel, ToolCall
 from enactor.serve._mcp.wording import run_python
 from tests.support.mcp_servers import shelf, unruly

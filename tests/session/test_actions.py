@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from enactor import Limits, Session, Tool, UsageError, tool
+from enactor import Limits, Policy, Session, Tool, UsageError, tool
 
 
 @tool(effect="read")
@@ -165,3 +165,11 @@ def test_snippets_give_cpythons_value(shared, session, with_data_stack):
     for row in rows:
         result = session.run(row["code"]) if with_data_stack else run_alone(row["code"])
         assert json.loads(json.dumps(result.value)) == row["expect"], (row["id"], result.error)
+
+
+def test_the_description_has_the_limits_and_the_tools_that_code_may_call():
+    with Session([add, shout], policy=Policy(deny=["shout"]), limits=Limits(seconds=17)) as session:
+        description = session.description
+    assert "17 seconds" in description
+    assert "def add(" in description
+    assert "shout" not in description

@@ -43,6 +43,7 @@ from ._run import cause_of as cause_of
 from ._run import helper_usage as helper_usage
 from ._run import load_run as load_run
 from ._runner import Runner as Runner
+from ._setup import description_of as description_of
 from ._setup import runner_for as runner_for
 from ._setup import toolbox_for as toolbox_for
 from ._trace import Trace as Trace

@@ -28,3 +28,11 @@ def runner_for(tools: Iterable[object], options: Options, name: str | None = Non
 
     with contextlib.closing(toolbox_for(tools, options)) as toolbox:
         return Runner(toolbox, name=name)
+
+
+def description_of(toolbox: Toolbox) -> str:
+    """What a model in another's loop is told of `run_python`."""
+    from enactor.agent._prompts import describe, list_functions
+
+    toolbox.refresh()
+    return describe(toolbox, functions=list_functions(toolbox))

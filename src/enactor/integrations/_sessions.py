@@ -11,7 +11,7 @@ from typing import NoReturn, Self
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor._threads import to_thread
-from enactor.agent import describe, list_functions, toolbox_for
+from enactor.agent import toolbox_for
 from enactor.gate import Call, Refusal
 from enactor.journal import Journal, concealed
 from enactor.session import (
@@ -92,12 +92,6 @@ def open_toolbox(
     for warning in toolbox.warnings:
         warnings.warn(warning, stacklevel=3)
     return toolbox
-
-
-def description_of(toolbox: Toolbox) -> str:
-    """What a model is told of `run_python`."""
-    toolbox.refresh()
-    return describe(toolbox, functions=list_functions(toolbox))
 
 
 class LazySession:

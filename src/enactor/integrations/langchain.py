@@ -11,11 +11,11 @@ from pydantic import BaseModel, PrivateAttr
 
 from enactor._errors import UsageError
 from enactor._threads import to_thread
-from enactor.agent import RUN_PYTHON
+from enactor.agent import RUN_PYTHON, description_of
 from enactor.integrations._conversations import STILL_WAITING, Conversation, WarmSessions
 from enactor.integrations._frameworks import needing
 from enactor.integrations._marks import Exchange, Place, claimed_place, last_place, mark_of, seal
-from enactor.integrations._sessions import MAX_IDLE, SessionsByKey, SharedToolbox, description_of
+from enactor.integrations._sessions import MAX_IDLE, SessionsByKey, SharedToolbox
 from enactor.journal import UNFINISHED, RunRecord
 from enactor.session import Driver, Result, SessionKeywords, Toolbox, mended
 

@@ -10,11 +10,11 @@ from typing import Any, Self, Unpack
 
 from enactor import _threads
 from enactor._threads import to_thread
-from enactor.agent import RUN_PYTHON
+from enactor.agent import RUN_PYTHON, description_of
 from enactor.integrations._conversations import STILL_WAITING, Answer, Conversation, WarmSessions
 from enactor.integrations._frameworks import needing
 from enactor.integrations._marks import Place
-from enactor.integrations._sessions import MAX_IDLE, SharedToolbox, description_of
+from enactor.integrations._sessions import MAX_IDLE, SharedToolbox
 from enactor.session import Driver, Result, SessionKeywords
 
 with needing("openai-agents"):

@@ -29,7 +29,7 @@ from typing_extensions import TypedDict
 from enactor import _threads
 from enactor._errors import ToolError, UsageError
 from enactor._threads import to_thread
-from enactor.agent import RUN_PYTHON
+from enactor.agent import RUN_PYTHON, description_of
 from enactor.gate import Call, Decision, Policy, Refusal
 from enactor.integrations._conversations import STILL_WAITING, Conversation, WarmSessions
 from enactor.integrations._deferred import (
@@ -46,7 +46,6 @@ from enactor.integrations._marks import claimed_place, last_place, mark_of, plac
 from enactor.integrations._sessions import (
     ChangingTools,
     checked,
-    description_of,
     nobody_to_ask,
     open_toolbox,
 )
