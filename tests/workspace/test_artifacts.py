@@ -175,3 +175,18 @@ def test_watching_finds_what_walking_does(rounds):
             script = ";".join(steps).format(n=n)
             subprocess.run(["sh", "-c", script], cwd=folder, capture_output=True, check=False)
             assert watching.scan() == Scanner(folder).scan()
+
+
+def test_a_run_has_the_last_version_of_each_file_that_it_left(folder):
+    actions = [
+        "import os\nfor name in 'kept', 'gone', 'moved', 'folder': open(name, 'w').write('1')",
+        "open('kept', 'w').write('22'); os.remove('gone'); os.rename('moved', 'new')",
+        "os.remove('folder'); os.mkdir('folder')",
+        "os.remove('kept')",
+    ]
+    *first, later = (Reply(calls=[ToolCall.of("run_python", code=code)]) for code in actions)
+    with Agent(ScriptedModel([*first, "Done.", later, "Done."]), workspace=folder) as agent:
+        run = agent.run("Write.")
+        assert [(each.path, each.size) for each in run.artifacts] == [("kept", 2), ("new", 1)]
+        assert agent.run("Tidy up.", after=run).artifacts == []
+        assert agent.get(run.id).artifacts == run.artifacts

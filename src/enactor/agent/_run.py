@@ -21,7 +21,16 @@ from enactor.journal import (
     usages,
 )
 from enactor.models import Reply, Usage
-from enactor.session import Result, RunSpec, Style, as_left_behind, stored_result, with_children
+from enactor.session import (
+    Artifact,
+    Result,
+    RunSpec,
+    Style,
+    as_left_behind,
+    removed_files,
+    stored_result,
+    with_children,
+)
 
 
 @dataclass(frozen=True)
@@ -138,6 +147,18 @@ class Run:
     metadata: dict[str, Any] = field(default_factory=dict)
     plan: Plan | None = None
     _cause: object = field(default=None, repr=False, compare=False)
+    _removed: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        """The last version of each file that it created or changed, and its figures.
+
+        A file that was deleted later in the run is left out. What happened after the run, such as
+        an undo, is not considered.
+        """
+        results = (result for step in self.steps for result in step.results)
+        latest = {each.path: each for result in results for each in result.artifacts}
+        return [each for path, each in latest.items() if path not in self._removed]
 
 
 def cause_of(run: Run) -> EnactorError | None:
@@ -166,6 +187,7 @@ def as_run(history: RunHistory) -> Run:
         steps.append(
             Step(message.step, reply.text, results, reply.usage, seconds, route.mode, route.reason)
         )
+    has_artifacts = any(action.artifacts for action in history.actions)
     return Run(
         record.id,
         history.status,
@@ -177,6 +199,7 @@ def as_run(history: RunHistory) -> Run:
         json.loads(record.warnings),
         json.loads(record.metadata),
         next((result.plan for step in steps[-1:] for result in step.results if result.plan), None),
+        _removed=removed_files(history.journal, record.id) if has_artifacts else frozenset(),
     )
 
 

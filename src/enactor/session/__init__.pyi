@@ -19,6 +19,7 @@ from ._driver import Driver as Driver
 from ._driver import Interrupted as Interrupted
 from ._files.history import Change as Change
 from ._files.history import contents_of as contents_of
+from ._files.history import removed_files as removed_files
 from ._files.undo import RunChanges as RunChanges
 from ._interpreter import crossing_variables as crossing_variables
 from ._interpreter import may_hide_a_call as may_hide_a_call

@@ -43,9 +43,11 @@ class Artifact:
 
     Example:
         ```python
+        from tempfile import TemporaryDirectory
+
         from enactor import Session
 
-        with Session(workspace=".") as session:
+        with TemporaryDirectory() as folder, Session(workspace=folder) as session:
             [made] = session.run("open('a.txt', 'w').write('hi')").artifacts
         print(made.path, made.size)  # a.txt 2
         ```

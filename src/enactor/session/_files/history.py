@@ -96,6 +96,12 @@ def net_changes(rows: Iterable[ChangeRecord]) -> list[Change]:
     return [change for _, change in sorted(changes.items()) if not _is_void(change)]
 
 
+def removed_files(journal: Journal, run_id: str) -> frozenset[str]:
+    """The paths that changed during the run, and held no file when it last saw them."""
+    last = outcome_of(journal.find(ChangeRecord, run=run_id))
+    return frozenset(path for path, entry in last.items() if not entry or entry.kind != "file")
+
+
 def author_after_crash(folder: FolderRecord, path: str) -> Author:
     """Who made a change that was found only after the run's process had died."""
     while (status := status_of(folder.path, path)) is None and path:
