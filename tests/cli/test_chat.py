@@ -119,3 +119,18 @@ def test_a_program_can_talk_through_pipes_and_ctrl_c_ends_that(serve):
         _, err = process.communicate()
     assert (process.returncode, len(fake.requests)) == (130, 2)
     assert command_after("To go on", err)[1] == command_after("Then, to come back", err)[2]
+
+
+def test_undo_goes_back_one_writing_turn_at_a_time_and_the_model_is_told(chat, serve):
+    Path("work").mkdir()
+    fake = serve(
+        *(python("open('a.txt', 'w').write('1')"), "One."),
+        *(python("open('a.txt', 'w').write('2')"), "Two."),
+        "Three.",
+        *(python("print('holds', open('a.txt').read())"), lambda s: s.prompts[-1] + result(s)),
+    )
+    done = chat("A\nB\nC\n/undo\nD\n/undo\n/undo\n", "--workspace", "work", *fake.flags)
+    assert done.status == 0
+    assert re.search(r"restored  a.txt.*changed 'a.txt'.*holds 1.*removed   a.txt", done.out, re.S)
+    assert "no changes of files left to undo" in done.err
+    assert not Path("work/a.txt").exists()

@@ -19,8 +19,11 @@ def main(terminal: Terminal, flags: Flags, run: RunId) -> Exit:
         if record.delegator:
             root = journal.root(record).id
             raise UsageError(f"The run {run_id} did a task that {root} delegated. Undo that run.")
-        recorded = RunChanges(journal, run_id)
-        undone = recorded.undo()
+        return undo(terminal, run_id, RunChanges(journal, run_id))
+
+
+def undo(terminal: Terminal, run_id: str, recorded: RunChanges) -> Exit:
+    undone = recorded.undo()
     if terminal.as_json:
         skipped = [{"path": path, "reason": reason} for path, reason in undone.skipped.items()]
         fields = vars(undone) | {"skipped": skipped}

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from enactor._errors import JournalError
+from enactor._errors import JournalError, UsageError
 from enactor._text import meant_key
 from enactor._threads import CallerContext
 from enactor.agent import Run, Runner
 from enactor.cli._commands.chat.attendant import Attendant
+from enactor.cli._commands.undo import undo
 from enactor.cli._exit import Exit
 from enactor.cli._files import piped_lines
 from enactor.cli._flags import (
@@ -27,15 +28,17 @@ from enactor.cli._progress import Progress
 from enactor.cli._recall import runner_after
 from enactor.cli._terminal import Terminal
 from enactor.journal import IN_MEMORY
+from enactor.session import RunChanges
 
-_EXIT = "/exit"
+_EXIT, _UNDO = "/exit", "/undo"
 _KEYS = f"Alt-Enter adds a line, Ctrl-C stops a turn, and Ctrl-D or {_EXIT} leaves."
 
 
 @command(ToolFlags, ModelFlags, "helper_model", AgentFlags, "after", CommonFlags, "as_json")
 def main(terminal: Terminal, flags: Flags, images: Images = None, after: After = None) -> Exit:
-    """Ctrl-C stops only the turn, and Ctrl-D or /exit leaves. If stdin is piped, each line is a
-    turn. Images go with the first turn, and --json prints an object for each.
+    """Ctrl-C stops only the turn, and Ctrl-D or /exit leaves. /undo puts back the files of the
+    last turn that changed the workspace. If stdin is piped, each line is a turn. Images go with the
+    first turn, and --json prints an object for each.
     """
     hint = ResumeHint.of(terminal, flags.journal)
     paths = [path.expanduser().absolute() for path in images or ()]  # the folder may change
@@ -67,6 +70,7 @@ class _Chat:
         """Without an `attendant`, a call that must ask and Ctrl-C end it, as they do a `run`."""
         self._runner, self._hint, self._terminal = runner, hint, hint.terminal
         self._attendant, self._last, self._images = attendant, after, images
+        self._undoable: list[str] = []  # its own turns, oldest first
 
     def hold(self, lines: Iterable[str]) -> Exit:
         status = Exit.DONE
@@ -76,9 +80,11 @@ class _Chat:
                     break
                 if self._attendant and _is_slip(word):
                     self._terminal.warn(f"{word} was not sent. To leave, type {_EXIT}.")
-                elif (ended := self._turn(line)) in (Exit.PAUSED, Exit.INTERRUPTED):
+                    continue
+                ended = self._undo() if word == _UNDO else self._turn(line)
+                if ended in (Exit.PAUSED, Exit.INTERRUPTED):
                     return ended
-                elif not self._attendant:  # a person has seen the failure; a script has not
+                if not self._attendant:  # a person has seen the failure; a script has not
                     status = max(status, ended)
         finally:
             if self._last:
@@ -104,11 +110,26 @@ class _Chat:
         finally:
             if progress.run_id:  # it is on record, however it ended
                 self._last, self._images = progress.run_id, ()
+                self._undoable.append(progress.run_id)
         if run.status == "cancelled" and not self._terminal.as_json:
             self._terminal.say((f"{run.id}: {progress.totals()}", "dim"))
             self._terminal.say(("Stopped.", "yellow"))
             return Exit.DONE
         return show_ending(run, progress, self._hint, self._runner.warnings)
+
+    def _undo(self) -> Exit:
+        """Each time, it goes one turn further back."""
+        try:
+            for place, run_id in reversed([*enumerate(self._undoable)]):
+                if (recorded := RunChanges(self._runner.toolbox.journal, run_id)).changes:
+                    status = undo(self._terminal, run_id, recorded)
+                    del self._undoable[place:]
+                    return status
+        except (JournalError, UsageError) as error:
+            self._terminal.fail(str(error))
+            return Exit.FAILED
+        self._terminal.warn("This chat has no changes of files left to undo.")
+        return Exit.DONE
 
     def _start(self, task: str, progress: Progress, origin: CallerContext) -> Run:
         if self._last:  # a full disk may have left it open, and only an ended run can be followed
