@@ -134,3 +134,11 @@ def test_undo_goes_back_one_writing_turn_at_a_time_and_the_model_is_told(chat, s
     assert re.search(r"restored  a.txt.*changed 'a.txt'.*holds 1.*removed   a.txt", done.out, re.S)
     assert "no changes of files left to undo" in done.err
     assert not Path("work/a.txt").exists()
+
+
+def test_a_turn_with_a_picture_says_how_to_see_it(chat, serve):
+    fake = serve(python("from PIL import Image; show(Image.new('RGB', (8, 8)))"), "Drawn.", "No.")
+    done = chat("A\nB\n", "--json", *fake.flags)
+    first = json.loads(done.out.splitlines()[0])
+    assert command_after("To see 1 picture", done.err) == ["view", first["id"]]
+    assert done.err.count("To see") == 1

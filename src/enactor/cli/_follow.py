@@ -6,10 +6,11 @@ import contextlib
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from enactor._errors import JournalError, SandboxError, UsageError
+from enactor._text import counted
 from enactor.cli._approval import show_pending
 from enactor.cli._exit import Exit
 from enactor.cli._progress import Progress
@@ -65,6 +66,13 @@ class ResumeHint:
         if (self.journal or default_path()) != IN_MEMORY:
             lead = "Then, to come back: " if self._is_open(run_id) else "To come back: "
             self.terminal.say(lead, (self._spelled("chat", "--after", run_id), "bold"))
+
+    def show_pictures(self, run: Run) -> None:
+        """A terminal cannot show them, and they are not files."""
+        count = sum(artifact.data is not None for artifact in run.artifacts)
+        if count and (self.journal or default_path()) != IN_MEMORY:
+            command = replace(self, overrides=())._spelled("view", run.id)
+            self.terminal.say(f"To see {counted(count, 'picture')}: ", (command, "bold"))
 
     def _command(self, run_id: str, *decisions: str) -> str:
         return self._spelled("resume", run_id, *decisions)
@@ -151,6 +159,7 @@ def show_ending(run: Run, progress: Progress, hint: ResumeHint, warned: Sequence
     is_helped = run.usage.requests > sum(step.usage.requests for step in run.steps)
     terminal.say((f"{run.id}: {progress.totals(run.usage if is_helped else None)}", "dim"))
     status = _report_run(terminal, run)
+    hint.show_pictures(run)
     hint.show(run.id, run.pending if run.status == "paused" else (), run.plan)
     return status
 
