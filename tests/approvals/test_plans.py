@@ -282,6 +282,15 @@ def test_denying_the_plan_runs_nothing(session, shop):
     assert shop.effects == []
 
 
+def test_approved_calls_that_a_denial_cuts_off_are_told_of(session, shop):
+    plan = session.run("for n in (1, 2, 3, 4):\n    refund(n, n)").plan
+    result = session.resume([plan.id], deny=[plan.calls[1]])
+    assert shop.effects == [("refund", 1, 1)]
+    assert "stopped before 2 of its approved calls" in str(result)
+    with reading(None) as journal:
+        assert "stopped before 2 of" in journal.run(session.id).warnings
+
+
 def test_grants_end_with_their_action(session, shop):
     shop.failing.add(2)
     assert session.resume([session.run(PRICED).plan.id]).status == "error"

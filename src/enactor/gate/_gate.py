@@ -78,6 +78,12 @@ class Gate:
         # In a rehearsal it gets each call that is not denied. After True, that is not made.
         self.stand_in: Callable[[Ticket], bool] | None = None
 
+    @property
+    def unused_grants(self) -> int:
+        """How many approved calls of a plan the code has not made."""
+        steps = self._grants.steps if self._grants else ()
+        return sum(step.decision == "allow" and step.call is None for step in steps)
+
     def load_grants(self) -> Grants:
         """Take up the action's plan and the run's standing approvals, as the journal has them."""
         with self.ledger.lock:

@@ -284,6 +284,7 @@ class Executor:
             self._current = None
             self._end_children(action)
             self._conclude(record, outcome, action.effects)
+            self._tell_of_unused_grants(action)
             self._finish_files(record)
             result = as_result(record, action.calls, value=record.value and outcome.value)
         self._log.save(record)
@@ -298,6 +299,13 @@ class Executor:
         if self.saves_always and self._should_save():
             self._saving = BackgroundSave(self._save_variables, self.interpreter.cancel)
         return report
+
+    def _tell_of_unused_grants(self, action: ActionRun) -> None:
+        """As after a denial that the code did not catch. Whoever approved them expects them."""
+        if (record := action.record).status == "error" and (count := action.gate.unused_grants):
+            told = f"The code stopped before {count:,} of its approved calls, which were not made."
+            record.note = "\n".join(filter(None, (record.note, told)))
+            self._log.warn(f"{told} If the model makes them later, they will ask again.")
 
     def _end_children(self, action: ActionRun) -> None:
         if action.gate.has_children:
