@@ -15,6 +15,7 @@ from enactor.models import Reply, ScriptedModel, ToolCall, ToolResult
 from enactor.tools import result_text
 from tests.evals import builtin_solutions
 from tests.evals.builtin_solutions import Tools, photo, solve
+from tests.support.providers import without_scene
 
 SUITE = builtin_suite(0)
 IDS = [task.id for task in SUITE.tasks]
@@ -50,7 +51,9 @@ class TypedCalls:
             self.results[call] = value_of(result)
         images = [photo(image.data) for image in request.messages[0].images]
         try:
-            return as_text(solve(self.task.id, request.messages[0].text, self, images))
+            return as_text(
+                solve(self.task.id, without_scene(request.messages[0].text), self, images)
+            )
         except Unanswered as needed:
             self.asked += needed.args
             return Reply(calls=needed.args)

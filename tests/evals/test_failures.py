@@ -229,7 +229,7 @@ def test_the_reason_names_the_step_and_the_error(classified):
 
 
 @pytest.mark.parametrize(
-    ("source", "failure"), [("add(1, 2)", "malformed_code"), ("print(3)", "silent_wrong_answer")]
+    ("source", "failure"), [("bump()", "malformed_code"), ("len([3])", "silent_wrong_answer")]
 )
 def test_code_written_in_an_answer_instead_of_being_run(classified, source, failure):
-    assert classified("code", block(source))[0] == failure
+    assert classified("code", *[f"Like so:\n{block(source)}"] * 2)[0] == failure

@@ -170,7 +170,7 @@ def test_a_run_resumed_elsewhere_reveals_and_no_request_holds_a_value(send, sent
         run = agent.resume(paused.id, approve=paused.pending)
     assert (run.status, sent) == ("done", [(ANN, "")])
     assert is_clean(model.requests, run, run.steps)
-    assert "opaque str tokens" in model.requests[0].instructions
+    assert "opaque str tokens" in repr(model.requests[0].tools)
     with sqlite3.connect(journal_path) as db:
         assert is_clean(db.execute("SELECT request, arguments, result FROM calls").fetchall())
     db.close()

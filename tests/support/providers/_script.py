@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 _SCENE = re.compile(
-    r"(?:\n+\[(?:Today is|The workspace has|Where you need|The functions are built in) .*\])+"
+    r"(?:\n+\[(?:Today is|The workspace has|Where you need|The functions are built in).*\])+"
 )
 
 
