@@ -1,9 +1,11 @@
-"""Code that defines a tool again never hides it."""
+"""Code that defines a tool again does not hide it. The model's turns are scripted."""
 
 import pytest
 from typing_extensions import TypedDict
 
-from enactor import Policy, Session, tool
+from enactor import Agent, Policy, Session, tool
+from enactor.models import ScriptedModel
+from tests.agent.kit import as_turn, code, echo
 
 sent = []
 
@@ -56,17 +58,18 @@ def test_an_empty_copy_of_a_write_is_left_out_too(session):
     assert (session.run("def send(text): ...\nsend('a')").value, sent) == ("sent", ["a"])
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def send(text): pass\nsend('a')",
-        "def send(text): print(text)\nsend('a')",
-        "def stock(a, b): return a + b\nsend('a')",
-    ],
-)
-def test_any_other_function_of_that_name_is_refused(session, source):
-    assert "is a tool, and is already defined" in session.run(source).error
+@pytest.mark.parametrize("body", ["pass", "print(text)"])
+def test_what_may_be_a_dry_run_of_a_write_is_refused(session, body):
+    result = session.run(f"def send(text): {body}\nsend('a')")
+    assert "is a tool, and is already defined" in result.error
     assert (session.run("send('b')").value, sent) == ("sent", ["b"])
+
+
+def test_another_function_may_take_the_name_in_a_session_and_not_in_an_agent(session):
+    source = "def stock(a, b): return a + b\nstock(1, 2)"
+    assert str(session.run(source)) == "Your own function stock now hides the tool of that name.\n3"
+    with Agent(ScriptedModel([as_turn(code(source)), echo]), [stock]) as agent:
+        assert "is a tool, and is already defined" in agent.run("Go.").answer
 
 
 @pytest.mark.parametrize(

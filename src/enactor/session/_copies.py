@@ -15,6 +15,7 @@ from enactor.tools import Entry, Toolset
 _DEFINED = re.compile(r"\bdef[ \t]+(\w+)")
 _IMPORTS_TYPED_DICT = re.compile(r"\bimport\b[\s\w,(]*?\bTypedDict\b")
 _LEFT_OUT = "Your definition of {} was left out, and the real tool was used."
+_HIDDEN = "Your own function {} now hides the tool of that name."
 _HIDES = (
     "{} is a tool, and is already defined. Remove this definition to call the tool, or give your "
     "function another name."
@@ -28,30 +29,33 @@ class Mended(NamedTuple):
     problem: str | None = None  # why it must not run
 
 
-def mended(code: str, tools: Toolset) -> Mended:
-    """The code as it is run and recorded."""
-    return _without_copies(without_idle_magics(code), tools)
+def mended(code: str, tools: Toolset, *, may_hide: bool = True) -> Mended:
+    """The code as it is run and recorded, without idle magics and copies of tools.
 
-
-def _without_copies(code: str, tools: Toolset) -> Mended:
-    """Copies are left out. Any other function that would hide a tool is refused."""
+    With `may_hide`, a function with other parameters may take a tool's name, as Python allows.
+    """
+    code = without_idle_magics(code)
     named = {n: e for n in _DEFINED.findall(code) if (e := tools.find(n)) and e.python_name == n}
     if not named or (tree := parse_quietly(code)) is None:
         return Mended(code)
-    lines, wrapped, left_out = source_lines(code), _kept_names(tree), []
+    lines, wrapped, left_out, notes = source_lines(code), _kept_names(tree), [], []
     for function in _top_functions(tree):
         if (entry := named.get(name := function.name)) is None or name in wrapped:
             continue
-        if not _is_copy(function, entry):
+        if _is_copy(function, entry):
+            left_out.append(name)
+            _replace(lines, function, "pass")
+        elif may_hide and not _has_its_parameters(function, entry):
+            notes.append(_HIDDEN.format(name))
+        else:
             return Mended(code, problem=refusal(code, function.lineno, _HIDES.format(name)))
-        left_out.append(name)
-        _replace(lines, function, "pass")
-    if left_out and not _IMPORTS_TYPED_DICT.search(code):
-        for node in tree.body:
+    if left_out:
+        notes.append(_LEFT_OUT.format(", ".join(left_out)))
+        for node in () if _IMPORTS_TYPED_DICT.search(code) else tree.body:
             match node:
                 case ast.ClassDef(bases=[ast.Name("TypedDict")]):  # it was copied with them
                     _replace(lines, node, f"{node.name} = dict")
-    return Mended("".join(lines), _LEFT_OUT.format(", ".join(left_out)) if left_out else None)
+    return Mended("".join(lines), "\n".join(notes) or None)
 
 
 def _top_functions(tree: ast.Module) -> Iterator[_Function]:
@@ -71,13 +75,16 @@ def _kept_names(tree: ast.Module) -> set[str]:
 
 def _is_copy(function: _Function, entry: Entry) -> bool:
     """A made-up body for a tool with effects may be a dry run, which the real one would not be."""
+    if entry.tool.effect == "read":
+        return _is_empty(function) or _has_its_parameters(function, entry)
+    return _is_empty(function) and isinstance(function.body[0], ast.Expr)  # not a bare `pass`
+
+
+def _has_its_parameters(function: _Function, entry: Entry) -> bool:
     given = function.args
     names = {each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)}
     required = {each.python_name for each in entry.parameters if each.required}
-    fits = required <= names <= {each.python_name for each in entry.parameters}
-    if entry.tool.effect == "read":
-        return fits or _is_empty(function)
-    return _is_empty(function) and isinstance(function.body[0], ast.Expr)  # not a bare `pass`
+    return required <= names <= {each.python_name for each in entry.parameters}
 
 
 def _is_empty(function: _Function) -> bool:
