@@ -220,7 +220,7 @@ def test_what_was_recorded_as_rows_replays_as_rows(monkeypatch):
             run = agent.run("Go.")
     finally:
         tables.installed.cache_clear()
-    monkeypatch.setattr("enactor.session._executor.latest_save", lambda *_: None)
+    monkeypatch.setattr("enactor.session._restore.latest_save", lambda *_: None)
     with Agent(ScriptedModel([]), tools, mode="code", preload=["pandas"]) as agent:
         run = agent.resume(run.id, approve=[run.pending[0].id])
     assert (run.status, run.answer, run.warnings) == ("done", "Oslo", [])
