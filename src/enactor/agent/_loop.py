@@ -35,7 +35,6 @@ from enactor.gate import CannotOpen
 from enactor.journal import MessageRecord
 from enactor.models import ContextOverflow, Model, Reply, Request, UserMessage
 from enactor.session import Driver, LiveSession, Report, RunSpec
-from enactor.workspace import shallowest_paths
 
 _MAX_MISSES = 3  # unusable replies or answers in a row that are given another try
 
@@ -155,6 +154,8 @@ class Loop:
         # Once code has run, the model is told what changes. Strangers may have named the files.
         is_first = session.next_action == 1 and not toolbox.tools.has_untrusted
         if (folder := toolbox.access.folder) and is_first and self._routing.runs_code:
+            from enactor.workspace import shallowest_paths
+
             paths = shallowest_paths(folder, toolbox.access.expose)
             self.conversation.tell_once(encodable(feedback.workspace_files(paths)))
         if len(toolbox.tools):

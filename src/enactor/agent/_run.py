@@ -27,7 +27,6 @@ from enactor.session import (
     RunSpec,
     Style,
     as_left_behind,
-    removed_files,
     stored_result,
     with_children,
 )
@@ -187,7 +186,6 @@ def as_run(history: RunHistory) -> Run:
         steps.append(
             Step(message.step, reply.text, results, reply.usage, seconds, route.mode, route.reason)
         )
-    has_artifacts = any(action.artifacts for action in history.actions)
     return Run(
         record.id,
         history.status,
@@ -199,8 +197,16 @@ def as_run(history: RunHistory) -> Run:
         json.loads(record.warnings),
         json.loads(record.metadata),
         next((result.plan for step in steps[-1:] for result in step.results if result.plan), None),
-        _removed=removed_files(history.journal, record.id) if has_artifacts else frozenset(),
+        _removed=_removed_files(history),
     )
+
+
+def _removed_files(history: RunHistory) -> frozenset[str]:
+    if not (RunSpec.of(history.run).workspace and any(each.artifacts for each in history.actions)):
+        return frozenset()
+    from enactor.session import removed_files  # it loads only where workspaces work
+
+    return removed_files(history.journal, history.run.id)
 
 
 def _result(history: RunHistory, action: ActionRecord) -> Result:
