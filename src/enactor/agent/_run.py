@@ -202,7 +202,7 @@ def as_run(history: RunHistory) -> Run:
 
 
 def _removed_files(history: RunHistory) -> frozenset[str]:
-    if not (RunSpec.of(history.run).workspace and any(each.artifacts for each in history.actions)):
+    if not any(action.artifacts for action in history.actions):
         return frozenset()
     from enactor.session import removed_files  # it loads only where workspaces work
 
