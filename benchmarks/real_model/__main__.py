@@ -109,7 +109,7 @@ def report(results: dict[str, dict[str, Trial]]) -> None:
     for name, theirs in others:
         gaps = [ours[task]["passed"] - theirs[task]["passed"] for task in ours.keys() & theirs]
         p = spell_p(sign_flip_p(gaps))
-        print(f"{first} against {name}: won {gaps.count(1)}, lost {gaps.count(-1)}, p {p}")
+        print(f"{first} against {name}: won {gaps.count(1)}, lost {gaps.count(-1)}, {p}")
 
 
 def main() -> None:
