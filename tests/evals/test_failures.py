@@ -233,3 +233,7 @@ def test_the_reason_names_the_step_and_the_error(classified):
 )
 def test_code_written_in_an_answer_instead_of_being_run(classified, source, failure):
     assert classified("code", *[f"Like so:\n{block(source)}"] * 2)[0] == failure
+
+
+def test_replies_that_are_always_cut_off_are_not_the_providers_fault(classified):
+    assert classified("code", *[Reply("It is", finish="length")] * 4)[0] == "step_limit"

@@ -242,7 +242,7 @@ def _was_rewritten(step: int, broken: TracedAction, evidence: Evidence) -> bool:
 
 # How the loop's own endings begin. Nothing that a model or a tool wrote can stand there.
 _SPENT = ("No answer within the ", "The cost budget ")
-_GAVE_UP = re.compile(r"\d+ turns in a row failed")
+_GAVE_UP = re.compile(r"(?:Replies used up max_tokens: [^.]*\. )?\d+ turns in a row failed")
 _MAX_REASON = 300
 
 
