@@ -16,6 +16,7 @@ from tests.resume.test_nothing_silent import Office
 from tests.support.containers import workspace_backend
 from tests.support.workspaces import value
 from tests.workspace import (
+    test_detours,
     test_egress,
     test_folder,
     test_handoffs,
@@ -105,6 +106,13 @@ def test_a_read_only_workspace_hides_its_secrets_too(work, folder):
 def test_files_are_guarded_without_landlock(test, work, folder, monkeypatch):
     without(monkeypatch, "landlock.abi")
     test(work, folder)
+
+
+@slow
+def test_a_secret_behind_a_link_outside_is_refused(work, folder):
+    test_detours.link_outside(folder)
+    with pytest.raises(UsageError, match=test_detours.REFUSAL):
+        work()
 
 
 @slow

@@ -14,6 +14,7 @@ from enactor.guest.wire.stand_ins import SOCKET
 from enactor.sandbox._container.engine import SCRATCH, Mount
 from enactor.sandbox._container.image import Image
 from enactor.sandbox._contract import Access
+from enactor.sandbox._native.detours import refuse_detours
 from enactor.sandbox._native.folder_rules import host_umask, paths_to_protect
 
 _PACKAGES, _BESIDE_COPY = "/.packages", "/run/enactor"
@@ -28,6 +29,7 @@ def grant(spec: control.Spec, access: Access, image: Image) -> list[Mount]:
     folder = access.folder
     protected = paths_to_protect(access, "container", _installed_on_host())
     _refuse_if_covering(folder, image)
+    refuse_detours(access)
     packages = [Mount(path, f"{_PACKAGES}/{n}") for n, path in enumerate(access.packages)]
     depth = len(PurePosixPath(folder).parts)
     spec["workspace"], spec["read_only"] = folder, access.read_only

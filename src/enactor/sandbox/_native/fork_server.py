@@ -185,6 +185,10 @@ class ForkServer:
     def _launch(
         self, limits: Limits, tier: str, access: Access = NOTHING
     ) -> tuple[Pipes, dict[str, Any]]:
+        if access.folder and tier == "namespaced":
+            from enactor.sandbox._native.detours import refuse_detours
+
+            refuse_detours(access)
         for _ in range(3):  # a spare, and then the server, may have been killed
             with self._lock:
                 spare = self._take_spare(self._spare_key(limits, tier, access))

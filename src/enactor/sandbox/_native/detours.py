@@ -1,0 +1,69 @@
+"""Guarded names that lead out of a workspace and back into it.
+
+A supervisor guards what such a name leads to. One with a root of its own cannot see the host's
+links and files on the way, so it would leave the last file open.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from itertools import dropwhile
+
+from enactor._errors import UsageError
+from enactor.guest.wire.protection import Protection, _stops, folded, paths_in_git_config
+from enactor.sandbox._contract import Access
+
+
+def refuse_detours(access: Access) -> None:
+    """A private copy needs no check: it lacks such secrets, and the host judges its changes."""
+    if not access.folder or access.copy:
+        return
+    by_name = Protection(access.folder, access.expose)
+    if not (detours := sorted(_detours(by_name))):
+        return
+    whole = Protection(access.folder, access.expose)
+    whole.survey()
+    for name, target in detours:
+        is_readable = whole.hides(target) and not by_name.hides(target)
+        is_writable = whole.protects(target) and not by_name.protects(target)
+        if is_readable or (is_writable and not access.read_only):
+            raise UsageError(
+                f"In the workspace {access.folder}, {name!r} leads to {target!r} by way of a path "
+                "outside the folder, so the sandbox cannot guard that file. Make it lead there "
+                f"directly, by a relative path, or name {target!r} in the workspace's `expose`."
+            )
+
+
+def _detours(rules: Protection) -> Iterator[tuple[str, str]]:
+    """Each guarded name, with each path inside that it reaches after one outside."""
+    top, depth = f"{folded(rules.folder)}/", rules.folder.count("/") + 1
+
+    def is_inside(path: str) -> bool:
+        return folded(path).startswith(top)
+
+    for name in _links_and_configs(rules.folder):
+        if not ((is_config := rules.is_git_config(name)) or rules.protects(name)):
+            continue
+        full = f"{rules.folder}/{name}"
+        for given in (full, *(paths_in_git_config(full) if is_config else ())):
+            with contextlib.suppress(OSError):
+                unseen = [*dropwhile(is_inside, _stops(given))]
+                if unseen and is_config:  # nor can it read what such a config names
+                    named = paths_in_git_config(given, repository=os.path.dirname(full))
+                    unseen += (stop for path in named for stop in _stops(path))
+                yield from (
+                    (name, stop.split("/", depth)[-1]) for stop in filter(is_inside, unseen)
+                )
+
+
+def _links_and_configs(folder: str) -> Iterator[str]:
+    """Far quicker than a survey, which matches every name."""
+    waiting = [""]
+    while waiting:
+        prefix = waiting.pop()
+        with contextlib.suppress(OSError), os.scandir(f"{folder}/{prefix}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(f"{prefix}{entry.name}/")
+                elif entry.is_symlink() or folded(entry.name) == "config":
+                    yield prefix + entry.name
