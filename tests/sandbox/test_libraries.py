@@ -45,6 +45,14 @@ pl.LazyFrame({"n": numbers}).sort("n").collect()["n"][-1]
     assert (result.error, result.stderr, result.value, result.artifacts) == (None, "", 10006, [])
 
 
+@pytest.mark.skipif(not os.path.exists("/usr/bin/node"), reason="needs the system's node")
+def test_node_starts_though_openssls_config_is_closed(open_session):
+    session = open_session(backend="native:landlock")
+    result = session.run("import subprocess; subprocess.getstatusoutput('node -p 6*7')")
+    assert result.value == (0, "42")
+    assert session.run("open('/etc/ssl/openssl.cnf')").status == "error"
+
+
 def test_a_kernel_that_refuses_the_scopes_it_claims_is_used_as_abi_5(tmp_path, monkeypatch):
     with fork_server(tmp_path, FALSE_ABI_6) as server:
         use(monkeypatch, server)

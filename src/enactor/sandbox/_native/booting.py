@@ -52,6 +52,8 @@ def _environment() -> dict[str, str]:
     inherited = ("LD_LIBRARY_PATH", "TZ", "OPENBLAS_CORETYPE")
     return {
         "PATH": "/usr/bin:/bin",
+        # The system's is closed to code. Node gives up if it can see that file but not read it.
+        "OPENSSL_CONF": os.devnull,
         **GUEST_ENVIRONMENT,
         **{name: os.environ[name] for name in inherited if name in os.environ},
     }
