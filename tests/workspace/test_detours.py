@@ -82,7 +82,7 @@ def test_a_resumed_run_gets_no_secret_that_was_linked_during_its_pause(folder):
     @tool(effect="write")
     def send() -> None: ...
 
-    code = "send(); import glob; [open(name).read() for name in glob.glob('*')]"
+    code = "send(); import glob; print('Read:', [open(name).read() for name in glob.glob('*')])"
     model = ScriptedModel([Reply(calls=[ToolCall.of("run_python", code=code)])])
     with Agent(model, [send], workspace=folder, mode="code") as agent:
         run = agent.run("Go.")
@@ -90,4 +90,6 @@ def test_a_resumed_run_gets_no_secret_that_was_linked_during_its_pause(folder):
     model = ScriptedModel([Reply("done")])
     with Agent(model, [send], workspace=folder, mode="code") as agent:
         assert agent.resume(run.id, approve=run.pending).status == "done"
-    assert SECRET not in repr(model.requests)
+    told = repr(model.requests)
+    assert "Read: []" in told
+    assert SECRET not in told
