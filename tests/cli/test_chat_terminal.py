@@ -35,6 +35,10 @@ def loud() -> str:
     print({STEERING!r})
     return {STEERING!r}
 
+@tool
+def mark() -> None:
+    open("marked", "w").close()
+
 @tool(effect="write")
 def pay(note: str) -> None:
     with open("paid", "a") as file:
@@ -168,6 +172,30 @@ def test_approvals_are_asked_in_place_and_no_text_steers_the_terminal(chat, serv
     screen.leave()
     assert Path("paid").read_text() == f"{STEERING}\n2\n"
     assert not any(raw in screen.text for raw in ("\x1b]0", "\x07", "\u202e", "\x1b[2J"))
+
+
+def test_one_answer_decides_a_plan_of_code(chat, serve):
+    loop = "for n in '123':\n    try: pay(n)\n    except ToolError: pass"
+    screen = chat("--tools", "own.py", *serve(python(loop), "Paid.").flags)
+    screen.press("Pay.\r", QUESTION)
+    screen.press("p but 1\r")
+    assert screen.process.expect_exact(["Paid.", QUESTION]) == 0
+    assert Path("paid").read_text().split() == ["2", "3"]
+
+
+def test_one_answer_decides_a_plan_of_typed_calls(chat, serve):
+    calls = [*(Call("pay", {"note": note}) for note in "1234"), Call("mark")]
+    screen = chat("--tools", "own.py", *serve(Say("", calls), "Paid.").flags)
+    screen.press("Pay.\r", QUESTION)
+    assert eventually(Path("marked").exists)  # so the next plan has all the other calls
+    screen.press("n\r", QUESTION)
+    screen.press("p but 2\r")
+    if screen.process.expect_exact(["Paid.", "Name the rows", QUESTION]) == 1:
+        screen.press("", QUESTION)
+        screen.press("p but 2\r")
+        screen.process.expect_exact(["Paid.", QUESTION])
+    assert screen.process.after == "Paid."
+    assert sorted(Path("paid").read_text().split()) == ["2", "4"]
 
 
 def test_editing_pasting_and_a_private_history(chat, serve, history):

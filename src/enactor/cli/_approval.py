@@ -1,6 +1,7 @@
 """Calls that need a person's say: asking on a terminal, and listing those that wait."""
 
 import contextlib
+import functools
 import os
 import re
 import select
@@ -58,11 +59,21 @@ class Prompt:
         self._latest: Call | None = None
         self._listed: set[str] = set()
         self._numbered: Plan | None = None  # the plan whose row numbers are on the screen
+        self._decided: dict[str, bool] = {}  # typed calls that an answer for their plan covers
         self._turn = threading.Lock()
 
     def __call__(self, call: Call) -> bool | PlanApproval:
         """As the gate's approver, which can have the rest of the action rehearsed."""
-        return self.ask(call, foresee.get())
+        if call.id not in self._decided:
+            rehearse = functools.cache(foresee.get() or (lambda: None))
+            answer = self.ask(call, rehearse)
+            if call.caller == "code" or not isinstance(answer, PlanApproval):
+                return answer
+            # The gate keeps no plan for typed calls, so it will ask about each of them.
+            plan = rehearse()
+            assert plan
+            self._decided |= {each.id: each.id not in answer.but for each in plan.calls}
+        return self._decided.pop(call.id)
 
     def ask(self, call: Call, rehearse: Callable[[], Plan | None] | None) -> bool | PlanApproval:
         # An action can end with its question open. The next question then takes its place.

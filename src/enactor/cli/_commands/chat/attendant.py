@@ -10,7 +10,7 @@ from enactor.agent import Run
 from enactor.cli._approval import Prompt
 from enactor.cli._progress import Progress
 from enactor.cli._terminal import Terminal
-from enactor.gate import Call
+from enactor.gate import Call, PlanApproval
 
 
 class Attendant:
@@ -22,8 +22,8 @@ class Attendant:
         # None is a Ctrl-C. A signal's handler may use this kind of queue, and no lock.
         self._news: queue.SimpleQueue[Run | BaseException | None] = queue.SimpleQueue()
 
-    def approve(self, call: Call) -> bool:
-        return bool((prompt := self._prompt) and prompt(call))
+    def approve(self, call: Call) -> bool | PlanApproval:
+        return prompt(call) if (prompt := self._prompt) else False
 
     @contextlib.contextmanager
     def catching_ctrl_c(self) -> Iterator[None]:
