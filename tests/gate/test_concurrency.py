@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enactor import Policy, Session, UsageError, tool
+from enactor.tools import ToolOptions
 from tests.support.processes import eventually
 
 MANY = "import asyncio\nawait asyncio.gather(*[work(n) for n in range(12)])"
@@ -34,6 +35,23 @@ def test_so_many_run_at_once_in_all_sessions_together(effect):
     with ThreadPoolExecutor() as pool:
         assert [*pool.map(run, range(2))] == [[*range(12)]] * 2
     assert max(counts) == 3
+
+
+@pytest.mark.parametrize("own", [None, 8])
+def test_a_table_of_options_sets_the_number(own):
+    running, counts, full = set(), [], threading.Barrier(2, timeout=30)
+
+    @tool(concurrency=own)
+    def work(n: int) -> None:
+        running.add(n)
+        counts.append(len(running))
+        full.wait()
+        time.sleep(0.02)  # room for one too many to start
+        running.remove(n)
+
+    with Session([work, ToolOptions({"work": {"concurrency": 2}})]) as session:
+        assert session.run(MANY).status == "ok"
+    assert max(counts) == 2
 
 
 def test_a_calls_timeout_starts_with_its_turn():

@@ -510,6 +510,8 @@ def with_options(tool: Tool, options: Options) -> Tool:
     """A copy with these in place of its own, and the same provenance."""
     other = copy.copy(tool)
     other._options = check_options(cast(Options, vars(tool._options)) | options, tool._contract)
+    if (most := other.concurrency) != tool.concurrency:
+        other._slots = Slots(most) if most else None
     return other
 
 
