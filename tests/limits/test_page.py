@@ -28,6 +28,7 @@ SOURCES = {
     ],
     "The arguments of an action's": ["session/_action MAX_ARGUMENT_BYTES"],
     "A tool's result": ["journal/_records MAX_RESULT_BYTES"],
+    "A call's error": ["gate/_ledger _MAX_ERROR_CHARS"],
     "An action's value": ["guest/interpreter/encoding _MAX_VALUE"],
     "A table's bytes": ["guest/wire/tables MAX_TABLE_BYTES", "guest/wire/frames MAX_TABLE_FRAME"],
     "The tables from code": [
