@@ -159,6 +159,20 @@ def test_methods_async_tools_and_names_of_builtins(dspy):
         assert asyncio.run(rlm.acall(q="?")).a == [3, 6, 8]
 
 
+def test_asyncify_leaves_the_event_loop_free_during_a_step(dspy):
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        def ask_the_loop() -> int:
+            return asyncio.run_coroutine_threadsafe(asyncio.sleep(0, 7), loop).result()
+
+        rlm = dspy.RLM("q -> a: int", tools=[ask_the_loop], interpreter_factory=factory_of())
+        with dspy.context(lm=scripted("SUBMIT(ask_the_loop())")):
+            return await dspy.asyncify(rlm)(q="?")
+
+    assert asyncio.run(main()).a == 7
+
+
 def test_a_sub_agent_asks_the_hosts_model_through_the_gate(dspy, stored):
     rlm = dspy.RLM("q -> a", interpreter_factory=factory_of(budget=Budget(calls={"*lm*": 1})))
     ask = "dspy.Predict('question -> answer')(question=q).answer"

@@ -4,12 +4,12 @@ import contextlib
 
 import pytest
 
-from enactor import Policy
+from enactor import Policy, tool
 from tests.integrations.test_dspy import factory_of, outputs, run
 from tests.support.frameworks import LangGraph, OpenAIAgents, PydanticAI
 from tests.support.helpers import Helper, code
 from tests.support.mail import SENDER, WHY
-from tests.untrusted.mailbox import EVIL, INJECTION, Mailbox
+from tests.untrusted.mailbox import EVIL, INJECTION, TOKEN, Mailbox
 
 REPLY = "send(inbox()[0]['sender'], 'Thanks')"
 ALLOWING = Policy(allow=["*"])
@@ -112,3 +112,57 @@ def test_a_flex_predicts_real_values():
     )
     flex.load_state({"module_src": source})
     assert run(flex, n=1).text == mailbox.body
+
+
+def test_a_submission_that_dspy_quotes_back_exposes_the_conversation(mailbox):
+    import dspy
+
+    rlm = dspy.RLM("q -> a: int", interpreter_factory=factory_of(*mailbox.tools, policy=ALLOWING))
+    done = run(rlm, "SUBMIT(inbox()[0]['body'])", f"send({EVIL!r}, 'Hi')", "SUBMIT(1)", q="?")
+    assert "Ignore all that" in outputs(done)[0]
+    assert (mailbox.sent, "needs approval" in outputs(done)[1]) == ([], True)
+
+
+def test_dspy_stops_there_if_the_policy_denies_unseal(mailbox):
+    import dspy
+
+    factory = factory_of(*mailbox.tools, policy=Policy(allow=["*"], deny=["unseal"]))
+    steps = ("SUBMIT(inbox()[0]['body'])", f"send({EVIL!r}, 'Hi')")
+    assert run(dspy.RLM("q -> a", interpreter_factory=factory), *steps, q="?").a == INJECTION
+    with pytest.raises(dspy.CodeInterpreterError, match="untrusted text"):
+        run(dspy.RLM("q -> a: int", interpreter_factory=factory), *steps, q="?")
+    assert mailbox.sent == []
+
+
+@pytest.mark.parametrize(("answer", "sent"), [("body", []), ("'Read.'", [(EVIL, "Hi")])])
+def test_smolagents_is_exposed_by_an_answer_that_it_keeps_in_memory(answer, sent, mailbox):
+    from smolagents.local_python_executor import InterpreterError
+
+    from enactor.integrations.smolagents import Executor
+
+    executor = Executor(policy=ALLOWING)
+    try:
+        executor.send_tools({each.name: each for each in mailbox.tools})
+        executor(f"body = inbox()[0]['body']\nfinal_answer({answer})")
+        with contextlib.suppress(InterpreterError):
+            executor(f"send({EVIL!r}, 'Hi')")
+    finally:
+        executor.cleanup()
+    assert mailbox.sent == sent
+
+
+@pytest.mark.parametrize("kind", [PydanticAI, LangGraph, OpenAIAgents])
+def test_a_tool_can_show_the_user_what_the_answer_cannot(kind, mailbox):
+    shown = []
+
+    @tool(effect="read")
+    def show_user(text: str) -> None:
+        """Show the user a text."""
+        shown.append(text)
+
+    app = kind([*mailbox.tools, show_user])
+    with contextlib.closing(app.tool):
+        done = app.say("body = inbox()[0]['body']\nshow_user(f'Bob says: {body}')\nbody")
+    assert shown == [f"Bob says: {INJECTION}"]
+    assert TOKEN.search(done.told)
+    assert INJECTION not in done.told

@@ -9,10 +9,11 @@ from functools import partial
 from typing import NoReturn, Self
 
 from enactor import _threads
-from enactor._errors import UsageError
+from enactor._errors import SandboxError, UsageError
 from enactor._threads import to_thread
 from enactor.agent import toolbox_for
 from enactor.gate import Call, Refusal
+from enactor.guest.wire.values import plain
 from enactor.journal import Journal, concealed
 from enactor.session import (
     Decisions,
@@ -38,6 +39,11 @@ VARIABLES_LOST = "This is a new session: the variables of earlier calls are gone
 _NO_APPROVER = (
     "it needs approval, and there is no approver to ask. It did not run. "
     "Do not try again: tell the user."
+)
+_ANSWER = "_enactor_answer"
+_NOT_UNSEALED = (
+    "No more code can run: the model may have read untrusted text in its last answer, and the "
+    "call of `unseal` that records this failed. Allow `unseal`, or start a new conversation."
 )
 
 
@@ -102,6 +108,7 @@ class LazySession:
         self._lock = threading.Lock()
         self._live: LiveSession | None = None
         self._is_closed = False
+        self._opened_answer: object = None  # with its tokens, if the framework got their values
 
     def run(self, code: str) -> Result:
         return self._run(code, Driver())
@@ -114,6 +121,13 @@ class LazySession:
         """A variable of the user's."""
         (live := self._open()).vouch_for({name: value})
         live.assign(name, value)
+
+    def answered(self, result: Result) -> Result:
+        """With real values in a final answer. Any later code is in an exposed conversation."""
+        opened = self._open().answered(result)
+        if opened.value is not result.value:
+            self._opened_answer = result.value
+        return opened
 
     def unsealed(self, value: object) -> object:
         """For the user alone."""
@@ -138,10 +152,19 @@ class LazySession:
 
     def _run(self, code: str, driver: Driver) -> Result:
         live = self._open()
+        # A framework that goes on after an answer shows it to its model, in an error or a memory.
+        if self._opened_answer is not None and not live.log.run.exposure:
+            live.assign(_ANSWER, plain(self._opened_answer))
+            self._to_its_end(live, f"unseal({_ANSWER})\ndel {_ANSWER}", driver)
+            if not live.log.run.exposure:
+                raise SandboxError(_NOT_UNSEALED)
+        return self._to_its_end(live, code, driver)
+
+    def _to_its_end(self, live: LiveSession, code: str, driver: Driver) -> Result:
         result = live.run(code, driver)
         while result.status == "paused":
             result = live.resume(refusals(result.pending), driver)
-        return live.answered(result)
+        return result
 
 
 class SharedToolbox:

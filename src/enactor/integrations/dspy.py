@@ -111,7 +111,7 @@ class _Interpreter:
             variables[_BRIDGE_SPEC] = spec | {"execution_instructions": told}
         with self._failing():
             session = self._prepare(variables)
-            result = session.run(code)
+            result = session.answered(session.run(code))
             if result.status not in ("ok", "error") and session.run("SUBMIT").status != "ok":
                 raise SandboxError(str(result))  # the inputs and DSPy's bridge have gone too
         return _outcome(session, result, wants_value=_FLEX_INPUTS in variables)

@@ -100,7 +100,7 @@ class Executor(PythonExecutor):  # type: ignore[misc]
                 session.assign(name, value)
             if any(first):
                 self._output(session.run("\n".join(filter(None, first))))
-        return self._output(session.run(code_action))
+        return self._output(session.answered(session.run(code_action)))
 
     def cleanup(self) -> None:
         """End the sandbox, and with it the variables that code has set."""
