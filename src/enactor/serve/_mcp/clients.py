@@ -12,6 +12,7 @@ from enactor._errors import EnactorError, UsageError
 from enactor._threads import to_thread
 from enactor.gate import as_call
 from enactor.journal import AtLeast, CallRecord, Not
+from enactor.sandbox import CANCELLED
 from enactor.serve._mcp.elicitation import Round
 from enactor.session import (
     Decisions,
@@ -71,7 +72,7 @@ class ClientAction:
         await asyncio.wait([self._task])
 
     async def _drive(self, code: str) -> None:
-        result = Result("cancelled", error="The action was cancelled.")
+        result = Result("cancelled", error=CANCELLED)
         try:
             stop = await self._live.in_thread(partial(self._live.run, code))
             while stop.status == "paused":
