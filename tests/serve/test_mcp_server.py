@@ -5,8 +5,10 @@ import contextlib
 import json
 import os
 import re
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
@@ -443,6 +445,22 @@ async def test_http_wants_the_key_its_own_names_and_a_bounded_body(url):
             assert await status(Host="example.com") == 421
             assert await status(Origin="http://example.com") == 403
             assert await status(" " * (4 * 2**20 + 1)) == 413
+
+
+@pytest.mark.slow
+def test_http_bounds_all_its_uploads_together(folder):
+    head = f"POST /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {KEY}\r\n"
+    beginning = f"{head}content-length: {4 * 2**20}\r\n\r\n".encode() + b" " * 2**17
+    with started(folder, "--port", "0") as process, contextlib.ExitStack() as uploads:
+        address, answers = ("127.0.0.1", httpx2.URL(process.url).port), select.poll()
+        by_descriptor = {}
+        for _ in range(70):
+            upload = uploads.enter_context(socket.create_connection(address))
+            upload.sendall(beginning)
+            answers.register(upload, select.POLLIN)
+            by_descriptor[upload.fileno()] = upload
+        (first, _), *_ = answers.poll(60_000)
+        assert by_descriptor[first].recv(100).startswith(b"HTTP/1.1 429")
 
 
 def test_http_does_not_start_without_a_key_or_a_free_port(url, monkeypatch, capsys):

@@ -35,12 +35,12 @@ HALF_A_HEAD = b"POST /v1/sessions HTTP/1.1\r\nhost: x\r\n"
 ESTABLISHED = 1
 
 
-def fill(capacity, owner):
+def fill(capacity, owner, size=1):
     async def take_all():
         slots = []
         with contextlib.suppress(ApiError):
             while True:
-                slots.append(await capacity.take(owner))
+                slots.append(await capacity.take(owner, size))
         return slots
 
     return asyncio.run(take_all())
@@ -65,6 +65,14 @@ def test_what_each_key_gets_when_all_want_everything(most, keys, per_key, taken)
     for slot in [slot for own in slots for slot in own] * 2:
         slot.release()
     assert len(fill(capacity, "0")) == taken[0]
+
+
+def test_large_slots_leave_room_for_another_key():
+    capacity = Capacity(256, keys=10)
+    slots = fill(capacity, "first", 32)
+    assert (len(slots), len(fill(capacity, "second", 32))) == (5, 1)
+    slots[0].release()
+    assert len(fill(capacity, "first", 32)) == 0
 
 
 def test_bytes_buy_time_but_none_is_saved_up():
@@ -186,6 +194,38 @@ def test_a_crowd_of_stalled_clients_shuts_nobody_out(tmp_path, send):
 
         upload.sendall(b"}")
         assert upload.recv(100).startswith(b"HTTP/1.1 201")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_keys_uploads_have_a_quota_of_bytes(tmp_path, send):
+    beginning = head("/v1/sessions", 32 * 2**20) + b" " * 2**17
+    large = {"content": b"{}" + b" " * 2**17, "headers": {"content-type": "application/json"}}
+    with serving(tmp_path, stall_seconds=1000, drain_seconds=0.1) as server:
+        uploads = [send(server, beginning) for _ in range(10)]
+        assert eventually(lambda: sum(map(is_answered, uploads)) == 10 - 7, 60)
+        client = server.client()
+        for content in large["content"], iter([large["content"]]):  # the second is chunked
+            refused = client.post("/v1/sessions", **large | {"content": content})
+            assert "uploaded bytes" in refusal(refused, 429)
+        ok(client.post("/v1/sessions", json={}))
+        ok(server.client(OTHER_KEY).post("/v1/sessions", **large))
+        for upload in uploads:
+            upload.close()
+        assert eventually(lambda: client.post("/v1/sessions", **large).is_success, 60)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_answered_uploads_are_not_kept(tmp_path, send):
+    """Each fails in its route, and its connection stays open."""
+    body = json.dumps({"code": "x" * 30_000_000}).encode()
+    with serving(tmp_path, drain_seconds=0.1) as server:
+        process = psutil.Process(server.process.pid)
+        before = process.memory_info().rss
+        for path in ["/v1/messages", "/v1/sessions/none/run"] * 12:
+            assert send(server, head(path, len(body)) + body).recv(100).startswith(b"HTTP/1.1 40")
+        assert eventually(lambda: process.memory_info().rss - before < 15 * len(body), 60)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What a request passes before its route: the key, the rate, and the checks of its body."""
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from enactor._text import counted
 from enactor._threads import to_thread
@@ -21,6 +22,7 @@ from enactor.serve._http.capacity import Capacity
 from enactor.serve._http.connections import admitted
 from enactor.serve._http.errors import ApiError
 from enactor.serve._http.limits import ServerLimits
+from enactor.serve._http.uploads import Uploads, replaying
 
 _ROUNDS = 100_000  # an owner's id is stored, so guessing a key from it should be slow
 
@@ -102,22 +104,6 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _PAIR = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]")
 
 
-async def read_body(request: Request, most: int) -> bytes:
-    too_large = ApiError(
-        413,
-        f"The body is over the limit of {most:,} bytes. Send less, or raise `body_bytes` in "
-        "[serve].",
-    )
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most:
-            raise too_large
-    return bytes(body)
-
-
 def require_json_type(request: Request) -> None:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/json":
@@ -180,7 +166,7 @@ _PARSED_IN_PLACE = 2**18  # bytes; a larger body would hold up other requests
 
 
 class Guard:
-    """A route finds its caller in `request.state.owner`, and its body in `request.state.json`."""
+    """A route finds its caller in `request.state.owner`, and a conversation in `.json` there."""
 
     def __init__(self, app: ASGIApp, keys: Keys, limits: ServerLimits, most_requests: int) -> None:
         self._app, self._keys, self._limits = app, keys, limits
@@ -188,6 +174,7 @@ class Guard:
         self._requests = Capacity(
             most_requests, len(keys), noun="open request", setting="connections"
         )
+        self._uploads = Uploads(limits.body_bytes, len(keys), "body_bytes")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _KEYLESS:
@@ -201,35 +188,29 @@ class Guard:
         except ApiError as refusal:
             await refusal.response()(scope, receive, send)
             return
-        try:
+        with contextlib.ExitStack() as held:
+            held.callback(slot.release)
             async with admitted(scope):
-                await self._pass_on(request, send)
-        finally:
-            slot.release()
+                await self._pass_on(request, send, held)
 
-    async def _pass_on(self, request: Request, send: Send) -> None:
+    async def _pass_on(self, request: Request, send: Send, held: contextlib.ExitStack) -> None:
         scope, receive = request.scope, request.receive
         try:
-            body = await self._read(request)
+            body = await self._uploads.read(request, request.state.owner, held)
+            request.state.json = await self._check(request, body) if body else None
         except ApiError as refusal:
             await refusal.response()(scope, receive, send)
         except ClientDisconnect:
             pass
         else:
-            unread: list[Message] = [{"type": "http.request", "body": body}]
+            held.callback(delattr, request.state, "json")  # an idle connection keeps its state
+            await self._app(scope, replaying(body, receive), send)
 
-            async def receive_again() -> Message:
-                return unread.pop() if unread else await receive()
-
-            await self._app(scope, receive_again, send)
-
-    async def _read(self, request: Request) -> bytes:
-        request.state.json = None
-        if body := await read_body(request, self._limits.body_bytes):
-            require_json_type(request)
-            # A conversation repeats whatever code has printed, so there a NUL must pass.
-            is_conversation = request.scope["path"] in (MESSAGES, COUNT_TOKENS)
-            read = partial(parse, body, self._limits.nesting, allows_nul=is_conversation)
-            is_small = len(body) <= _PARSED_IN_PLACE
-            request.state.json = read() if is_small else await to_thread(read)
-        return body
+    async def _check(self, request: Request, body: bytes) -> Any:
+        """Returns a conversation. FastAPI parses any other body for itself."""
+        require_json_type(request)
+        # A conversation repeats whatever code has printed, so there a NUL must pass.
+        is_conversation = request.scope["path"] in (MESSAGES, COUNT_TOKENS)
+        read = partial(parse, body, self._limits.nesting, allows_nul=is_conversation)
+        value = read() if len(body) <= _PARSED_IN_PLACE else await to_thread(read)
+        return value if is_conversation else None

@@ -15,6 +15,8 @@ class ServerLimits:
 
     Attributes:
         body_bytes: The most bytes in a request's body. A larger body gets status 413.
+            Open requests together may hold 8 times as much, and at least 256 MiB. One more gets
+            status 429.
         nesting: The most levels of JSON in a body, up to 200. A deeper body gets status 413.
         live_sessions: The most sessions, running runs and gateway containers together. One more
             gets status 429. Each may use all of `[limits]`, so size this to the machine's memory.

@@ -15,14 +15,17 @@ from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from enactor import _threads
 from enactor._errors import UsageError
 from enactor.serve._http.connections import admitted
+from enactor.serve._http.errors import ApiError
 from enactor.serve._http.guard import bearer_key, digest_of_header, digest_of_key
 from enactor.serve._http.listening import SignalFreeServer
+from enactor.serve._http.uploads import Uploads, replaying
 from enactor.serve._mcp.clients import IDLE_SECONDS, ClientKey
 from enactor.serve._mcp.server import ToolServer
 
@@ -107,6 +110,7 @@ class HttpTransport:
         self._port = self._socket.getsockname()[1]
         self.url = f"http://{_LOOPBACK}:{self._port}{_PATH}"
         self._key = digest_of_key(key)
+        self._uploads = Uploads(_MAX_BODY_BYTES)
         self._stop = asyncio.Event()
 
     def stop(self) -> None:
@@ -151,10 +155,19 @@ class HttpTransport:
 
         if refusal := self._refusal(scope, headers):
             await refusal(scope, receive, send)
-        else:
-            reply = send_and_forget_session if scope["method"] == "DELETE" else send
+            return
+        reply = send_and_forget_session if scope["method"] == "DELETE" else send
+        with contextlib.ExitStack() as held:
             async with admitted(scope):
-                await sessions.handle_request(scope, receive, reply)
+                try:
+                    body = await self._uploads.read(Request(scope, receive), "", held)
+                except ApiError as error:
+                    refusal = PlainTextResponse(error.message, error.status, error.headers)
+                    await refusal(scope, receive, send)
+                except ClientDisconnect:
+                    pass
+                else:
+                    await sessions.handle_request(scope, replaying(body, receive), reply)
 
     def _refusal(self, scope: Scope, headers: Headers) -> PlainTextResponse | None:
         key = bearer_key(headers)

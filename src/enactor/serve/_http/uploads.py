@@ -1,0 +1,62 @@
+"""Reading requests' bodies, within a bound on the memory that they take together."""
+
+import contextlib
+import gc
+
+from starlette.requests import Request
+from starlette.types import Message, Receive
+
+from enactor.serve._http.capacity import Capacity, advice
+from enactor.serve._http.errors import ApiError
+from enactor.serve._http.limits import ServerLimits
+
+UNCOUNTED_BYTES = 2**16  # of each body, so that uploads hold up no approval
+_LARGEST_AT_ONCE = 8
+
+
+class Uploads:
+    """Those of one server. For its event loop alone."""
+
+    def __init__(self, body_bytes: int, keys: int = 1, setting: str | None = None) -> None:
+        self._body_bytes, self._setting = body_bytes, setting
+        # A lower limit on each body is no reason to serve fewer conversations.
+        self._most = _LARGEST_AT_ONCE * max(body_bytes, ServerLimits.body_bytes)
+        self._room = Capacity(self._most, keys, noun="uploaded byte", setting=setting)
+        self._uncollected = 0
+
+    async def read(self, request: Request, owner: str, held: contextlib.ExitStack) -> bytes:
+        """The body counts against its owner until `held` is closed."""
+        declared = self._checked(int(request.headers.get("content-length", 0)))
+        body, room = bytearray(), UNCOUNTED_BYTES
+        async for chunk in request.stream():
+            if (size := self._checked(len(body) + len(chunk))) > room:
+                # All at once if the length is known, so that no upload is refused half-way.
+                more = (declared if size <= declared else min(2 * size, self._body_bytes)) - room
+                held.callback((await self._room.take(owner, more)).release)
+                held.callback(self._collect, more)
+                room += more
+            body += chunk
+        return bytes(body)
+
+    def _checked(self, size: int) -> int:
+        if size > self._body_bytes:
+            cause = f"The body is over the limit of {self._body_bytes:,} bytes."
+            raise ApiError(413, f"{cause} {advice('Send less', self._setting)}")
+        return size
+
+    def _collect(self, size: int) -> None:
+        """A failure's traceback keeps its body in a cycle, and Python collects by count alone."""
+        self._uncollected += size
+        if self._uncollected >= self._most // 2:
+            self._uncollected = 0
+            gc.collect()
+
+
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """For an application that reads the body again."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
