@@ -48,6 +48,10 @@ def shop():
     def get_cost(key: str) -> int:
         return 7
 
+    @app.get("/parts/{key}/files/{path:path}", operation_id="get_file")
+    def get_file(key: str, path: str) -> str:
+        return f"{path} of {key}"
+
     @app.get("/echo", operation_id="echo")
     def echo(
         tags: Annotated[list[str], Query()],
@@ -86,6 +90,16 @@ put_part('a?b#c%2e é', {'name': 'bike', 'parts': [{'name': 'wheel', 'price': 9.
     assert not any(
         TOKEN.encode() in file.read_bytes() for file in journal_path.parent.glob("*.db*")
     )
+
+
+def test_a_slash_does_not_get_round_a_denial(shop):
+    tools = openapi_tools(shop[0], headers=HEADERS)
+    with Session([tools]) as session:
+        assert session.call("get_file", {"key": "x", "path": "a/cost"}).value == "a/cost of x"
+    with Session([tools], policy=Policy(deny=["get_file"])) as session:
+        result = session.call("get_part", {"key": "x/files/a/b"})
+    assert (result.value, result.calls[0].status) == (None, "error")
+    assert "Nothing was sent" in result.calls[0].error
 
 
 def test_one_source_serves_sessions_on_several_loops(shop):

@@ -2,8 +2,10 @@
 
 import asyncio
 import gzip
+import re
 import socket
 import threading
+from urllib.parse import quote
 
 import pytest
 
@@ -104,6 +106,73 @@ def test_an_argument_does_not_reach_another_operation(service):
             call(source, {"v": value}, "one")
     call(source, {"v": "new"}, "one")
     assert [each.path for each in service.seen] == ["/a/new"]
+
+
+ROUTES = [
+    "/repos/{owner}/{v}",
+    "/repos/{owner}/{repo}/contents/{v}",
+    "/repos/{owner}/{repo}/branches/{v}",
+    "/repos/{owner}/{repo}/branches/{v}/protection",
+    "/repos/{owner}/{repo}/hooks",
+    "/repos/{owner}/{repo}/hooks/{id}",
+    "/projects/{v}",
+    "/projects/{v}:export",
+    "/projects/{v}/description",
+    "/projects/{v}/members/all",
+    "/projects/{v}/members/{id}",
+    "/projects/{v}/pipelines",
+    "/projects/{v}/merges/{id}/pipelines",
+    "/projects/{project}/files/{v}",
+    "/projects/{v}/read%20me",
+    "/projects/mine",
+    "/{anything}",
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "reached"),
+    [
+        ("/repos/{owner}/{v}", "r/contents/docs/a.md", "/contents/{v}"),
+        ("/repos/{owner}/{v}", "r/HOOKS", "/hooks"),
+        ("/repos/{owner}/{v}", "r\\hooks", "/hooks"),
+        ("/repos/{owner}/{repo}/branches/{v}", "fix/it/protection", "/protection"),
+        ("/projects/{v}", "Mine", "/mine"),
+        ("/projects/{v}", "a/b:export", ":export"),
+        ("/projects/{v}", "a/read me", "/read%20me"),
+        ("/projects/{v}/description", "a/files/b", "/files/{v}"),
+        ("/repos/{owner}/{repo}/contents/{v}", "src/hooks/use.ts", None),
+        ("/repos/{owner}/{repo}/contents/{v}", "src/hooks", None),
+        ("/repos/{owner}/{repo}/branches/{v}", "fix/it", None),
+        ("/repos/{owner}/{repo}/branches/{v}/protection", "fix/it", None),
+        ("/projects/{v}", "group/team/app", None),
+        ("/projects/{v}/members/all", "group/app", None),
+        ("/projects/{v}/merges/{id}/pipelines", "group/app", None),
+        ("/projects/{project}/files/{v}", "ci/pipelines", None),
+    ],
+)
+def test_a_slash_is_sent_unless_it_may_lead_elsewhere(service, path, value, reached):
+    paths = {each: {"get": {"operationId": f"at{at}"}} for at, each in enumerate(ROUTES)}
+    source = openapi_tools(spec_of(paths), base_url=f"{service.url}/v1")
+    given = {"owner": "o", "repo": "r", "project": "group/app", "id": 1, "v": value}
+    given = {name: each for name, each in given.items() if f"{{{name}}}" in path}
+    if reached:
+        with pytest.raises(ToolError, match=rf"another operation, GET \S*{re.escape(reached)}\.$"):
+            call(source, given, f"at{ROUTES.index(path)}")
+    else:
+        call(source, given, f"at{ROUTES.index(path)}")
+    assert [quote(value, "") in each.path for each in service.seen] == ([] if reached else [True])
+
+
+def test_nor_does_it_lead_from_head_to_get_or_under_another_server(service):
+    own = [{"url": f"{service.url}/v1/a"}]
+    paths = {"/a/{v}": {"head": {"operationId": "one"}, "get": {}}, "/a/{v}/keys": {"get": {}}}
+    paths |= {"/{v}/logs": {"head": {"servers": own}}}
+    source = openapi_tools(spec_of(paths, servers=[{"url": f"{service.url}/v1"}]))
+    for value in ("1/keys", "1/logs"):
+        with pytest.raises(ToolError, match="another operation"):
+            call(source, {"v": value}, "one")
+    call(source, {"v": "1/2"}, "one")
+    assert [each.path for each in service.seen] == ["/v1/a/1%2F2"]
 
 
 def test_no_argument_replaces_a_credential(service):

@@ -88,6 +88,16 @@ def essence(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()
 
 
+def without_query(template: str) -> tuple[str, str]:
+    """Some specifications tell operations on one path apart by a query or a fragment."""
+    path, _, query = template.partition("#")[0].partition("?")
+    return path, query
+
+
+def path_of(server: httpx2.URL) -> str:
+    return server.raw_path.decode().partition("?")[0].rstrip("/")
+
+
 class Operations:
     """Those that can be used, and why each of the others cannot."""
 
@@ -99,7 +109,7 @@ class Operations:
         self.usable: list[Operation] = []
         self.faults: list[tuple[str, str]] = []  # what is left out, and why
         found = list(self._each())
-        self.routes = [(method, path) for method, path, _, _ in found]
+        self.routes = [(method, self._prefix(item, op), path) for method, path, item, op in found]
         names = [_given_name(given) for *_, given in found]
         taken, seen = set(names), {""}
         for name, (method, path, item, given) in zip(names, found, strict=True):
@@ -157,6 +167,14 @@ class Operations:
         accepts, gives = self._result(method, given)
         contract = _Contract(_description(method, path, item, given), takes, gives)
         return Operation(name, method, path, server, parameters, body, accepts, contract)
+
+    def _prefix(self, item: dict[str, Any], given: Any) -> str:
+        """An operation that is left out is still served, most likely beside the others."""
+        own = (given.get("servers") if isinstance(given, dict) else None) or item.get("servers")
+        for servers in (own, None):
+            with contextlib.suppress(Unusable):
+                return path_of(self._server(servers))
+        return ""
 
     def _server(self, own: Any) -> httpx2.URL:
         if self._access.base_url:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -21,7 +20,10 @@ from enactor.tools._openapi.operations import (
     Parameter,
     essence,
     is_json,
+    path_of,
+    without_query,
 )
+from enactor.tools._openapi.routes import Route, rival
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 _IN_COOKIE = "!#$&'()*+/:<=>?@[]^`{|}"
@@ -34,9 +36,9 @@ class _Refused(ToolError):
 
 
 class Requests:
-    def __init__(self, access: Access, routes: list[tuple[str, str]]) -> None:
-        """`routes` are the method and path of every operation, usable or not."""
-        self._access, self._routes = access, [_Route(*route) for route in routes]
+    def __init__(self, access: Access, routes: list[tuple[str, str, str]]) -> None:
+        """`routes` are the method, server's path and path of every operation, usable or not."""
+        self._access, self._routes = access, [Route(*route) for route in routes]
 
     def of(self, operation: Operation, arguments: Arguments) -> httpx2.Request:
         try:
@@ -52,10 +54,10 @@ class Requests:
             if (value := arguments.get(key)) is not None:
                 value = _json(value) if parameter.is_json else value
                 given.setdefault(parameter.place, []).append((parameter, value))
-        server, route = operation.server, _Route(operation.method, operation.path)
-        prefix, _, query = server.raw_path.decode().partition("?")
-        path = prefix.rstrip("/") + self._path(route, given.get("path", []))
-        pairs = [query, route.query, *self._pairs(operation, given.get("query", []))]
+        server, (template, own_query) = operation.server, without_query(operation.path)
+        path = path_of(server) + _path(template, given.get("path", []))
+        pairs = [server.query.decode(), quote(own_query, _IN_PATH, errors="replace")]
+        pairs += self._pairs(operation, given.get("query", []))
         target = "?".join(filter(None, (path, "&".join(filter(None, pairs)))))
         headers = {"accept": operation.accepts}
         headers |= {each.name.lower(): _header(each, v) for each, v in given.get("header", [])}
@@ -70,29 +72,14 @@ class Requests:
         if cookies := list(self._pairs(operation, given.get("cookie", []))):
             headers["cookie"] = "; ".join(filter(None, (headers.get("cookie"), *cookies)))
         url = server.copy_with(raw_path=target.encode(), userinfo=b"", fragment=None)
-        return httpx2.Request(operation.method, url, headers=headers, content=content)
-
-    def _path(self, route: "_Route", given: list[tuple[Parameter, Any]]) -> str:
-        """Many servers decode a path before they route it, so escapes alone do not suffice."""
-        values = {parameter.name: _in_path(parameter, value) for parameter, value in given}
-        for name in route.parts[1::2]:
-            if {"", ".", ".."} & {*re.split(r"[/\\]", unquote(values.get(name, "")))}:
-                raise _Refused(
-                    f"{name} is part of a path, so neither it nor a piece of it between slashes "
-                    "can be empty, '.' or '..'."
-                )
-        path = "".join(
-            values[part] if at % 2 else quote(part, _IN_PATH) for at, part in enumerate(route.parts)
-        )
-        decoded = unquote(path)
-        own = route.specificity if route.matches(decoded) else -1
-        for other in self._routes if values else ():
-            if other.method == route.method and other.specificity > own and other.matches(decoded):
+        if "path" in given:  # last, since a URL's length is limited
+            route = Route(operation.method, path_of(server), template)
+            if other := rival(route, path, self._routes):
                 raise _Refused(
                     f"with these arguments, the path is that of another operation, "
                     f"{other.method} {other.path}."
                 )
-        return path
+        return httpx2.Request(operation.method, url, headers=headers, content=content)
 
     def _pairs(self, operation: Operation, given: list[tuple[Parameter, Any]]) -> Iterator[str]:
         """An object's keys become names, but never another parameter's or a credential's."""
@@ -109,33 +96,19 @@ class Requests:
                 yield f"{quote(name, '')}={text}"
 
 
-class _Route:
-    def __init__(self, method: str, template: str) -> None:
-        # Some specifications tell operations on one path apart by a query or a fragment.
-        self.path, _, query = template.partition("#")[0].partition("?")
-        self.query = quote(query, _IN_PATH, errors="replace")
-        self.method, self.parts = method, PLACEHOLDER.split(self.path)
-        self.specificity = sum(map(len, self.parts[::2]))
-
-    @cached_property
-    def _segments(self) -> list[list[str]]:
-        return [PLACEHOLDER.split(each)[::2] for each in self.path.rstrip("/").split("/")]
-
-    def matches(self, path: str) -> bool:
-        segments = path.rstrip("/").split("/")
-        return len(segments) == len(self._segments) and all(map(_fits, segments, self._segments))
-
-
-def _fits(segment: str, literals: list[str]) -> bool:
-    """Whether it is these texts with something between them. A pattern could take too long."""
-    if len(literals) == 1:
-        return segment == literals[0]
-    at = len(literals[0])
-    for literal in literals[1:-1]:
-        if (found := segment.find(literal, at + 1)) < 0:
-            return False
-        at = found + len(literal)
-    return segment.startswith(literals[0]) and segment[at + 1 :].endswith(literals[-1])
+def _path(template: str, given: list[tuple[Parameter, Any]]) -> str:
+    """Many servers decode a path before they route it, so escapes alone do not suffice."""
+    parts = PLACEHOLDER.split(template)
+    values = {parameter.name: _in_path(parameter, value) for parameter, value in given}
+    for name in parts[1::2]:
+        if {"", ".", ".."} & {*re.split(r"[/\\]", unquote(values.get(name, "")))}:
+            raise _Refused(
+                f"{name} is part of a path, so neither it nor a piece of it between slashes "
+                "can be empty, '.' or '..'."
+            )
+    return "".join(
+        values[part] if at % 2 else quote(part, _IN_PATH) for at, part in enumerate(parts)
+    )
 
 
 def _json(value: Any) -> str:
