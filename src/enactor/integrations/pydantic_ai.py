@@ -57,9 +57,11 @@ from enactor.tools import (
     check_is_list,
     framework_of,
     from_definition,
+    function_behind,
     holds_tool,
     new_call_id,
     takes_context,
+    tool_within,
 )
 
 __all__ = ["CodeToolset"]
@@ -284,18 +286,18 @@ class _Run:
     def _take_up(
         self, tools: dict[str, ToolsetTool[Any]], after: str | None
     ) -> tuple[str, list[ToolDefinition]]:
-        before = [each.tool_def for each in self._tools.values()]
+        before = self._offered()
         # Our own search stands in for the agent's, which cannot see into code.
         self._tools = {
             name: replace(each, tool_def=replace(each.tool_def, name=name, defer_loading=False))
             for name, each in tools.items()
         }
-        definitions = [each.tool_def for each in self._tools.values()]
+        offered = self._offered()
         if self._opened is None:
-            functions = [*map(self._function, definitions)]
+            functions = [self._function(*each) for each in offered]
             self._opened = self._shared.toolbox_for(self, functions, after, self._held)
-        elif definitions != before:
-            self._opened[1].tools = [*map(self._function, definitions)]
+        elif offered != before:
+            self._opened[1].tools = [self._function(*each) for each in offered]
         return description_of(self._opened[0]), [
             ToolDefinition(
                 name=entry.name,
@@ -368,8 +370,12 @@ class _Run:
                     vars(self).pop("_manager", None)
                     self._conversation = opened[1].run = None
 
-    def _function(self, definition: ToolDefinition) -> Tool:
-        return from_definition(definition, partial(self._call, definition), PATIENT_SECONDS)
+    def _offered(self) -> list[tuple[ToolDefinition, Tool | None]]:
+        """Each tool's definition, and the tool of ours that it wraps, if any."""
+        return [(t.tool_def, tool_within(function_behind(t))) for t in self._tools.values()]
+
+    def _function(self, definition: ToolDefinition, inner: Tool | None) -> Tool:
+        return from_definition(definition, partial(self._call, definition), PATIENT_SECONDS, inner)
 
     async def _call(self, definition: ToolDefinition, arguments: str, approved: bool) -> Any:
         part = ToolCallPart(definition.name, arguments, new_call_id())

@@ -17,6 +17,7 @@ from ._adapters.pydantic_ai import takes_context as takes_context
 from ._adapters.pydantic_ai_private import add_capability as add_capability
 from ._adapters.pydantic_ai_private import amend_last_response as amend_last_response
 from ._adapters.pydantic_ai_private import can_defer as can_defer
+from ._adapters.pydantic_ai_private import function_behind as function_behind
 from ._adapters.pydantic_ai_private import keep_from_handlers as keep_from_handlers
 from ._adapters.smolagents import as_data as as_data
 from ._adapters.smolagents_private import run_in_progress as run_in_progress
@@ -104,6 +105,7 @@ from ._tool import holds_tool as holds_tool
 from ._tool import is_async as is_async
 from ._tool import schema_tool as schema_tool
 from ._tool import tool as tool
+from ._tool import tool_within as tool_within
 from ._toolset import UNSEAL as UNSEAL
 from ._toolset import Entry as Entry
 from ._toolset import Toolset as Toolset

@@ -3,8 +3,9 @@
 import copy
 import functools
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from types import MethodType
 from typing import (
@@ -27,12 +28,13 @@ from enactor._errors import UsageError
 from enactor._text import nearest
 from enactor._threads import Slots
 from enactor.tools._contract import Arguments, Contract, InvalidArguments, Schema, unknown_key
-from enactor.tools._frameworks import adopted_one
+from enactor.tools._frameworks import adopted_one, wrapped_by
 from enactor.tools._functions import as_offered, contract_of, name_of, takes_receiver
 
 Caller: TypeAlias = Literal["direct", "code"]
 Effect: TypeAlias = Literal["read", "write"]
 _CALLERS: tuple[Caller, ...] = ("direct", "code")
+_MOST_LAYERS = 100  # of wrappers, which may form a loop
 
 
 class Options(TypedDict, total=False):
@@ -441,31 +443,17 @@ def tool(
     if function is None:
         return functools.partial(tool, name=name, **options)
     function = adopted_one(function) or function
-    inner = _tool_within(function)
+    inner = tool_within(function)
     if inner is None:
         return FunctionTool(function, name, options)
-    # Whatever wraps a tool keeps its options: to lose `effect` would be to skip approval.
     name = inner.name if name is None else name
-    bound = getattr(function, "keywords", ())
-    kept = Options(
-        effect=inner.effect,
-        allowed_callers=inner.allowed_callers,
-        examples=inner.examples if inner is function else (),
-        timeout=inner.timeout,
-        sensitive=inner.sensitive,
-        reveals=[name for name in inner.reveals if name not in bound],
-        untrusted=inner.untrusted,
-        concurrency=inner.concurrency,
-        destinations=inner.destinations and [n for n in inner.destinations if n not in bound],
-    )
-    rule = inner._provenance.needs_approval
-    # A wrapper's arguments are not those that the framework's rule knows.
-    provenance = Provenance(needs_approval=always if rule and inner is not function else rule)
     if inner is not function:
-        return FunctionTool(function, name, kept | options, provenance)
+        return inheriting(FunctionTool(function, name, options), inner, options)
+    options = cast(Options, vars(inner._options)) | options
+    provenance = Provenance(needs_approval=inner._provenance.needs_approval)
     if isinstance(inner, FunctionTool):
-        return FunctionTool(inner._function, name, kept | options, provenance)
-    return Tool(name, inner._function, inner._contract, kept | options, provenance)
+        return FunctionTool(inner._function, name, options, provenance)
+    return Tool(name, inner._function, inner._contract, options, provenance)
 
 
 def schema_tool(
@@ -540,12 +528,55 @@ def is_async(candidate: Tool) -> bool:
 
 def holds_tool(function: object) -> bool:
     """Whether `function` is a tool of ours, or wraps one and so has its options."""
-    return _tool_within(getattr(function, "__func__", function)) is not None
+    return tool_within(function) is not None
 
 
-def _tool_within(function: Any) -> Tool | None:
-    """The tool that `function` is, or is a partial or a wrapper of."""
-    if isinstance(function, functools.partial):
-        return _tool_within(function.func)
-    inner = inspect.unwrap(function, stop=lambda layer: isinstance(layer, Tool))
-    return inner if isinstance(inner, Tool) else None
+def tool_within(function: object) -> Tool | None:
+    """The tool that `function` is, or the nearest one under its layers of wrappers."""
+    layers = [function]
+    for layer in itertools.islice(layers, _MOST_LAYERS):
+        if isinstance(layer, Tool):
+            return layer
+        layers += wrapped_by(layer)
+    return None
+
+
+def inheriting(made: Tool, wrapper: object, given: Container[str] = ()) -> Tool:
+    """`made`, which calls `wrapper`, with the options of any tool in that, except those `given`.
+
+    Whatever wraps a tool keeps its options: to lose `effect` would be to skip approval.
+    """
+    if (inner := tool_within(wrapper)) is None:
+        return made
+    kept = vars(inner._options) | _for_arguments(inner, made._contract)
+    heir = with_options(made, cast(Options, {k: v for k, v in kept.items() if k not in given}))
+    if inner.concurrency and "concurrency" not in given:
+        heir._slots = inner._slots  # an integration adopts a tool anew for each run
+    if inner._provenance.needs_approval:  # a wrapper's arguments are not those that its rule knows
+        heir._provenance = made._provenance._replace(needs_approval=always)
+    return heir
+
+
+def _for_arguments(inner: Tool, outer: Contract) -> Options:
+    """The options that name arguments, for a wrapper that may fix some or take others."""
+
+    def offered(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in outer.parameters or outer.accepts_extra]
+
+    options = Options(
+        reveals=offered(inner.reveals),
+        examples=[each for each in inner.examples if _fits(each, outer)],
+    )
+    if inner.destinations and not outer.parameters.keys() >= {*inner.destinations}:
+        # Any argument that only the wrapper has may stand for the one that is missing.
+        others = [name for name in outer.parameters if name not in inner._contract.parameters]
+        options["destinations"] = [*offered(inner.destinations), *others]
+    return options
+
+
+def _fits(example: Arguments, contract: Contract) -> bool:
+    try:
+        contract.check(example)
+    except InvalidArguments:
+        return False
+    return True

@@ -17,7 +17,7 @@ from enactor._errors import ToolError, UsageError
 from enactor.tools._adapters.common import PythonResults, needs_run, new_call_id, refuse_our_context
 from enactor.tools._adapters.langchain_private import has_async_method, is_injected, run_method
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._tool import Provenance, Tool, schema_tool
+from enactor.tools._tool import Provenance, Tool, inheriting, schema_tool
 
 # LangGraph's ToolRuntime, while one of its calls runs code.
 current_runtime: ContextVar[Any] = ContextVar("enactor_langchain_runtime", default=None)
@@ -63,7 +63,7 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
             raise _failure(source, error) from None
 
     is_plain = source.response_format == "content" and not takes_id
-    yield schema_tool(
+    made = schema_tool(
         source.name,
         source.description,
         _without(schema, injected),
@@ -75,6 +75,7 @@ def adopt(source: BaseTool) -> Iterator[Tool]:
         if is_plain
         else None,
     )
+    yield inheriting(made, source)
 
 
 def _is_async(source: BaseTool) -> bool:

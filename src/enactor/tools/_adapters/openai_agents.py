@@ -25,7 +25,7 @@ from enactor.tools._adapters.common import (
     refuse_our_context,
 )
 from enactor.tools._contract import Arguments, Schema
-from enactor.tools._tool import Caller, Options, Provenance, Tool, schema_tool
+from enactor.tools._tool import Caller, Options, Provenance, Tool, inheriting, schema_tool
 
 _CALLERS: dict[str, Caller] = {"direct": "direct", "programmatic": "code"}
 
@@ -57,20 +57,22 @@ def adopt(source: FunctionTool) -> Iterator[Tool]:
         return await _call(raising, json.dumps(arguments), run)
 
     rule = partial(_needs_approval, source) if source.needs_approval else None
-    yield schema_tool(
+    options = Options()
+    if source.allowed_callers:
+        options["allowed_callers"] = [_CALLERS[each] for each in source.allowed_callers]
+    if source.timeout_seconds or private.is_agent_tool(source):
+        options["timeout"] = source.timeout_seconds or PATIENT_SECONDS
+    made = schema_tool(
         source.qualified_name,
         source.description,
         _input_schema(source, function),
         handler,
         source.output_json_schema,
-        Options(
-            allowed_callers=[_CALLERS[each] for each in source.allowed_callers or _CALLERS],
-            timeout=source.timeout_seconds
-            or (PATIENT_SECONDS if private.is_agent_tool(source) else 60),
-        ),
+        options,
         Provenance(needs_approval=rule, needs_run=refusal),
         partial(PythonResults, function=function),
     )
+    yield inheriting(made, source, options)
 
 
 def _needs(source: FunctionTool, function: Any) -> list[str]:
@@ -129,7 +131,8 @@ async def _call(tool: FunctionTool, arguments: str, run: Run | None) -> Any:
     for before in tool.tool_input_guardrails or ():
         verdict = await before.run(agents.ToolInputGuardrailData(context, agent))
         _heed(verdict, partial(agents.ToolInputGuardrailTripwireTriggered, before), run)
-    result = await tool.on_invoke_tool(context, arguments)
+    # The SDK takes an async tool of ours for a sync function, and gives back its coroutine.
+    result = await _awaited(await tool.on_invoke_tool(context, arguments))
     for after in tool.tool_output_guardrails or ():
         verdict = await after.run(agents.ToolOutputGuardrailData(context, agent, result))
         _heed(verdict, partial(agents.ToolOutputGuardrailTripwireTriggered, after), run)

@@ -18,7 +18,7 @@ from enactor.tools._adapters.common import PythonResults, needs_run, refuse_our_
 from enactor.tools._contract import Arguments
 from enactor.tools._functions import contract_of
 from enactor.tools._sources import NeedsApproval
-from enactor.tools._tool import Effect, Options, Provenance, Tool, always, schema_tool
+from enactor.tools._tool import Effect, Options, Provenance, Tool, always, inheriting, schema_tool
 
 _EFFECTS: dict[bool | None, Effect] = {True: "read", False: "write"}
 
@@ -37,9 +37,15 @@ def adopt(source: Any) -> Iterator[Tool]:
 
 
 def from_definition(
-    definition: ToolDefinition, call: Callable[[str, bool], Awaitable[Any]], timeout: float
+    definition: ToolDefinition,
+    call: Callable[[str, bool], Awaitable[Any]],
+    timeout: float,
+    function: object,
 ) -> Tool:
-    """`call` takes the arguments as JSON, as they would come from a model, and their approval."""
+    """`call` takes the arguments as JSON, as they would come from a model, and their approval.
+
+    `function` is what it calls in the end, if that is known.
+    """
     name, hints = definition.name, definition.annotations
     refuse_our_context(name, definition.parameters_json_schema)
 
@@ -59,16 +65,19 @@ def from_definition(
             raise ToolError(f"{name} deferred its result, which code cannot wait for.") from None
         return result.return_value if isinstance(result, pydantic_ai.ToolReturn) else result
 
-    return schema_tool(
+    effect = _EFFECTS.get(hints.read_only if hints else None)
+    made = schema_tool(
         name,
         definition.description or "",
         definition.parameters_json_schema,
         handler,
         definition.return_schema or None,
-        Options(effect=_EFFECTS.get(hints.read_only if hints else None), timeout=timeout),
+        Options(effect=effect, timeout=timeout),
         Provenance(needs_approval=always if definition.kind == "unapproved" else None),
         PythonResults,
     )
+    given = {"effect": effect, "timeout": definition.timeout}
+    return inheriting(made, function, [option for option in given if given[option]])
 
 
 def takes_context(function: Any) -> bool:
@@ -89,6 +98,7 @@ def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool
     schema, definition = source.function_schema, source.tool_def
     if toolset.requires_approval:
         definition.kind = "unapproved"
+    definition.timeout = source.timeout or toolset.timeout
     turns: WeakKeyDictionary[object, asyncio.Lock] = WeakKeyDictionary()
     no_context: Any = None
 
@@ -97,4 +107,4 @@ def _alone(source: pydantic_ai.Tool[Any], toolset: FunctionToolset[Any]) -> Tool
         async with turn if definition.sequential else contextlib.nullcontext():
             return await schema.call(schema.validator.validate_json(arguments), no_context)
 
-    return from_definition(definition, call, source.timeout or toolset.timeout or 60)
+    return from_definition(definition, call, definition.timeout or 60, source.function)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelResponse, RunContext
 from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.toolsets import ToolsetTool
 
 
 def add_capability(ctx: RunContext[Any], capability: AbstractCapability[Any]) -> None:
@@ -13,6 +14,14 @@ def add_capability(ctx: RunContext[Any], capability: AbstractCapability[Any]) ->
     root: Any = ctx.root_capability
     if not any(each is capability for each in root._dispatch):
         root._dispatch = [capability, *root._dispatch]
+
+
+def function_behind(tool: ToolsetTool[Any]) -> object:
+    """That of a `FunctionToolset`, under any toolsets that combine, rename or filter it."""
+    while source := getattr(tool, "source_tool", None):
+        tool = source
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
 
 
 def _graph(ctx: RunContext[Any]) -> Any:

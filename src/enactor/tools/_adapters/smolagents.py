@@ -15,7 +15,7 @@ from enactor._errors import UsageError
 from enactor.guest.wire import images
 from enactor.tools._adapters.common import PATIENT_SECONDS
 from enactor.tools._context import is_context
-from enactor.tools._tool import FunctionTool, Tool
+from enactor.tools._tool import FunctionTool, Tool, inheriting
 
 # Any class at all is an "object" there, so that says nothing.
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
@@ -48,7 +48,7 @@ def _from_tool(source: Any) -> Tool:
     call.__signature__ = signature  # type: ignore[attr-defined]
     call.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
     call.__annotations__["return"] = returns
-    return FunctionTool(call, source.name, {})
+    return inheriting(FunctionTool(call, source.name, {}), source)
 
 
 def _parameters(source: Any, hints: dict[str, Any]) -> list[inspect.Parameter]:
