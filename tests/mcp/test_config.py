@@ -59,6 +59,9 @@ def test_variables(monkeypatch):
         ({"command": "x", "trustAnnotation": False}, "Did you mean `trustAnnotations`"),
         ({"command": "x", "disable": True}, "Did you mean `disabled`"),
         ({"command": "x", "evn": {"A": "hunter2"}}, "Did you mean `env`"),
+        ({"command": "x", "untrusted": True}, "`untrusted` is an option of tools"),
+        ({"command": "x", "allowedCallers": ["direct"]}, "`allowedCallers` is an option of tools"),
+        ({"command": "x", "options": {"*": {"sensitive": ["a"]}}}, "`options` is not read"),
         ("hunter2", "must be an object"),
         ({"command": "x", "args": "hunter2"}, "`args` must be a list"),
         ({"command": "x", "env": {"A": ["hunter2"]}}, "`env.A` must hold text"),
@@ -100,7 +103,7 @@ def test_a_bad_file(tmp_path, content, cause):
 
 
 def test_the_keys_of_other_clients_are_passed_over():
-    keys = "autoApprove alwaysAllow transportType timeoutMs trust description dev"
+    keys = "autoApprove alwaysAllow transportType timeoutMs trust description dev options examples"
     entry = dict.fromkeys(keys.split(), 1) | {"command": "x", "sandboxEnabled": False}
     assert server_of(entry).address.command == ["x"]
     assert parse_jsonc('{"//": 1, "//": 2}') == {"//": 2}

@@ -19,11 +19,22 @@ def test_every_page_loads():
 
 
 @pytest.mark.parametrize(
-    "entry", [{"disabledTools": ["note"]}, {"excludeTools": ["note"]}, {"includeTools": ["about"]}]
+    "entry",
+    [
+        {"disabledTools": ["note"]},
+        {"disabledTools": ["no*", "xyzzy"]},
+        {"excludeTools": ["note"]},
+        {"includeTools": ["about"]},
+    ],
 )
 def test_a_tool_that_the_entry_switches_off_is_not_offered(entry):
     with session_with(one=unruly(**entry)) as session:
         assert [session.call(name).status for name in ("about", "note")] == ["ok", "error"]
+
+
+def test_a_misspelt_tool_to_switch_off_is_pointed_out():
+    with pytest.warns(UserWarning, match="no tool 'notes' to leave out, and offers 'note'"):
+        session_with(one=unruly(disabledTools=["notes"])).close()
 
 
 def test_a_repeating_cursor_is_named():

@@ -3,20 +3,21 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from enactor._errors import UsageError
-from enactor._text import meant_key
+from enactor._text import meant_key, nearest
 from enactor._user_text import NotText, RepeatedKey, decode_text, syntax_hint, without_repeats
 from enactor.tools._headers import header_fault
 from enactor.tools._mcp.oauth_settings import OAuthSettings, read_oauth
 from enactor.tools._secrets import Secrets, is_secret_name
-from enactor.tools._tool import is_duration
+from enactor.tools._tool import Options, is_duration
 
 # An unclosed string or comment matches to the end, so that no text is scanned twice.
 _STRING = r'"(?:[^"\\]|\\.?)*+"?'
@@ -72,6 +73,10 @@ _VITAL_KEYS = (
     *("disabledTools", "excludeTools", "enabledTools", "includeTools"),
 )
 ENTRY_KEYS = (*_VITAL_KEYS, "type", "timeout", "transport", "httpUrl", "serverUrl", "auth")
+# Those of `tool` that hold a tool back. In an entry, they would look like a protection.
+_TOOL_OPTIONS = {
+    name.replace("_", "") for name in Options.__annotations__.keys() - {"timeout", "examples"}
+}
 _SHAPE = '{"mcpServers": {"NAME": {"command": ...}}}'
 _JSON_SLIPS = {
     r"(^|[\s,{\[])#": "Start a comment with //.",
@@ -110,8 +115,26 @@ class ServerConfig:
     source: tuple[str, ...] = ()  # the flag that names its file, if it has one
 
     def offers(self, definition: object) -> bool:
-        name = definition.get("name") if isinstance(definition, Mapping) else None
-        return name not in self.excluded and (self.included is None or name in self.included)
+        name = _name_in(definition)
+        is_excluded = any(_excludes(glob, name) for glob in self.excluded)
+        return not is_excluded and (self.included is None or name in self.included)
+
+    def slips(self, definitions: list[Any]) -> Iterator[str]:
+        """A misspelt exclusion leaves its tool on offer. One that is like no tool is only stale."""
+        names = [*map(_name_in, definitions)]
+        for glob in self.excluded:
+            if not any(_excludes(glob, name) for name in names):
+                for near in nearest(glob, map(_name_in, filter(self.offers, definitions))):
+                    yield f"has no tool {glob!r} to leave out, and offers {near!r}."
+
+
+def _name_in(definition: object) -> str:
+    name = definition.get("name") if isinstance(definition, Mapping) else None
+    return name if isinstance(name, str) else ""
+
+
+def _excludes(glob: str, name: str) -> bool:
+    return name == glob or fnmatchcase(name, glob)
 
 
 @dataclass
@@ -146,6 +169,7 @@ class ServerList:
                 self.faults.append(f"The MCP server {name!r} cannot be used: {error}")
 
     def _server(self, name: str, reader: "_EntryReader", source: tuple[str, ...]) -> ServerConfig:
+        reader.refuse_tool_options()
         reader.refuse_misspelt_keys()
         is_trusted = all(reader.flag(k, True) for k in ("trustAnnotations", "trust_annotations"))
         seconds = reader.timeout() or self.timeout
@@ -195,6 +219,10 @@ def _kind(value: object) -> str:
     return type(value).__name__
 
 
+def _is_tool_option(key: object) -> bool:
+    return re.sub("[-_]", "", str(key).lower()) in _TOOL_OPTIONS
+
+
 class _EntryReader:
     """Keys that are unlike any that it knows are other clients' settings, and are passed over."""
 
@@ -204,6 +232,15 @@ class _EntryReader:
         self._folder, self._base = folder, base
         workspace = base.parent if base.name in (".vscode", ".cursor") else base
         self._places = {"workspaceFolder": str(workspace), "userHome": os.path.expanduser("~")}
+
+    def refuse_tool_options(self) -> None:
+        advice = 'Use [tools."GLOB"] in enactor.toml, or mcp_tools(options=...).'
+        if key := next(filter(_is_tool_option, self._entry), None):
+            raise UsageError(f"its `{key}` is an option of tools, and is not read here. {advice}")
+        if isinstance(table := self._entry.get("options"), Mapping):
+            inner = (key for each in table.values() if isinstance(each, Mapping) for key in each)
+            if any(map(_is_tool_option, (*table, *inner))):
+                raise UsageError(f"its `options` is not read. {advice}")
 
     def refuse_misspelt_keys(self) -> None:
         for key in map(str, self._entry):

@@ -303,7 +303,10 @@ class Connection:
                 await backoff.wait()
 
     async def _list_tools(self, client: Client) -> None:
-        await self._adopt(list(filter(self._config.offers, await all_definitions(client))))
+        definitions = await all_definitions(client)
+        for slip in self._config.slips(definitions):
+            self._warn(slip)
+        await self._adopt(list(filter(self._config.offers, definitions)))
 
     async def _follow(self, client: Client) -> None:
         while await self._stale.wait():
