@@ -82,7 +82,7 @@ def folded(path: str) -> str:
 class Protection:
     def __init__(self, folder: str, expose: Iterable[str] = (), kept: Iterable[str] = ()) -> None:
         """`kept` are paths that the host runs from. Nothing opens those to a change."""
-        self.folder = folder
+        self.folder, self._top = folder, f"{folded(folder)}/"
         self._kept = tuple(f"{folded(path)}/" for path in kept)
         # As in .gitignore, a glob with no slash inside it applies at any depth.
         globs = [glob.rstrip("/") for glob in expose]
@@ -92,6 +92,7 @@ class Protection:
         self._targets: dict[str, bool] = {}
         self._inodes: dict[tuple[int, int], bool] = {}
         self._token_targets: set[str] = set()
+        self.leading_out: set[str] = set()  # the guarded names that it followed out of the folder
         self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
 
     def exposes(self, path: str) -> bool:
@@ -146,6 +147,10 @@ class Protection:
     def leads_to_target(self, path: str) -> bool:
         return any(target.startswith(f"{folded(path)}/") for target in self._targets)
 
+    def affects_survey(self, path: str) -> bool:
+        """Whether a change to this file may change what is guarded."""
+        return self.protects(path) or self.is_git_config(path) or self.leads_to_target(path)
+
     def refusal(
         self, path: str, status: os.stat_result | None = None, *, to_change: bool = False
     ) -> str | None:
@@ -178,29 +183,76 @@ class Protection:
         paths = (next(filter(self.hides, _steps(path)), "") for path in self._candidates())
         return {path for path in paths if _is_secret(folded(os.path.basename(path)))}
 
-    def survey(self) -> None:
+    def survey(self, names: Iterable[str] | None = None) -> None:
         """Find the other names of guarded files: the user's links, and paths in git's config."""
         self._targets, self._inodes, self._token_targets = {}, {}, set()
+        self.leading_out = set()
         targets: dict[str, bool] = {}
         token_targets: set[str] = set()
-        top = f"{folded(self.folder)}/"
-        for path in self._candidates():
-            with contextlib.suppress(OSError):
-                is_hidden, is_config = self.hides(path), self.is_git_config(path)
-                if not (is_hidden or is_config or self.protects(path)):
+        for name, _, route in self.routes(self._candidates() if names is None else names):
+            is_hidden, is_token = self._secrecy(name)
+            for path in map(self.inside, route):
+                if path is None:
+                    self.leading_out.add(name)
                     continue
-                status = os.lstat(full := f"{self.folder}/{path}")
-                if status.st_nlink > 1:
-                    key = status.st_dev, status.st_ino
+                if path != name:
+                    targets[folded(path)] = is_hidden or targets.get(folded(path), False)
+                    if is_token:
+                        token_targets.add(folded(path))
+                if (is_token or not self.exposes(path)) and (key := self._shared_inode(path)):
                     self._inodes[key] = is_hidden or self._inodes.get(key, False)
-                named = paths_in_git_config(full) if is_config else []
-                for target in (stop for given in (full, *named) for stop in _stops(given)):
-                    if target != full and folded(target).startswith(top):
-                        inside = folded(target)[len(top) :]
-                        targets[inside] = is_hidden or targets.get(inside, False)
-                        if TOKEN_FOLDER in folded(path).split("/"):
-                            token_targets.add(inside)
         self._targets, self._token_targets = targets, token_targets
+
+    def routes(self, names: Iterable[str]) -> Iterator[tuple[str, str, list[str]]]:
+        """Each guarded name, with every path that it stands for and the `stops` of that path."""
+        listed: set[tuple[str, bool, bool]] = set()
+        for name in names:
+            is_config, (is_hidden, is_token) = self.is_git_config(name), self._secrecy(name)
+            if not (is_hidden or is_config or self.protects(name)):
+                continue
+            full = f"{self.folder}/{name}"
+            first = full, *(paths_in_git_config(full) if is_config else ())
+            waiting = list(first)
+            while waiting:
+                given = waiting.pop()
+                with contextlib.suppress(OSError):
+                    yield name, given, (route := list(stops(given)))
+                    end = route[-1]
+                    # Links from one folder outside to the next could lead over the whole disk.
+                    is_near = given in first or any(map(self.inside, (given, end)))
+                    if end != full and is_near and (end, is_hidden, is_token) not in listed:
+                        listed.add((end, is_hidden, is_token))
+                        waiting += self._links_in(end, with_exposed=is_token)
+
+    def inside(self, full: str) -> str | None:
+        """The name of an absolute path, if it lies beneath the folder."""
+        is_inside = folded(full).startswith(self._top)
+        return full.split("/", self._top.count("/"))[-1] if is_inside else None
+
+    def _secrecy(self, name: str) -> tuple[bool, bool]:
+        """Whether it is hidden, and whether for good."""
+        return self.hides(name), TOKEN_FOLDER in folded(name).split("/")
+
+    def _shared_inode(self, path: str) -> tuple[int, int] | None:
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{self.folder}/{path}")
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                return status.st_dev, status.st_ino
+        return None
+
+    def _links_in(self, top: str, *, with_exposed: bool) -> Iterator[str]:
+        """Symbolic and hard. Outside the workspace, only the first level is looked at."""
+        waiting = [top] if f"{folded(top)}/" != self._top else []
+        while waiting:
+            with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+                for entry in entries:
+                    path = self.inside(entry.path)
+                    if path and not with_exposed and self.exposes(path):
+                        continue
+                    if entry.is_symlink() or (path and self._shared_inode(path)):
+                        yield entry.path
+                    elif path and entry.is_dir():
+                        waiting.append(entry.path)
 
     def _candidates(self) -> Iterator[str]:
         """The files that may be guarded. Only folders that have changed are listed again."""
@@ -265,10 +317,10 @@ def _steps(path: str) -> Iterator[str]:
     return ("/".join(parts[: depth + 1]) for depth in range(len(parts)))
 
 
-def _stops(path: str) -> Iterator[str]:
-    """Each link on the way to what `path` names, and then that."""
+def stops(path: str) -> Iterator[str]:
+    """Each link on the way to what `path` names, and then that, unless the links form a loop."""
     real, rest, links = "/", path.split("/"), 0
-    while rest and links < _MAX_LINKS:
+    while rest and links <= _MAX_LINKS:
         step = os.path.normpath(os.path.join(real, rest.pop(0)))
         if os.path.islink(step):
             yield step
@@ -276,7 +328,8 @@ def _stops(path: str) -> Iterator[str]:
             real, rest = "/" if target.startswith("/") else real, target.split("/") + rest
         else:
             real = step
-    yield real
+    if not rest:
+        yield real
 
 
 def _covers(glob: list[str], parts: list[str]) -> bool:

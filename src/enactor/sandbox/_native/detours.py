@@ -6,23 +6,27 @@ links and files on the way, so it would leave the last file open.
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 
 from enactor._errors import UsageError
-from enactor.guest.wire.protection import Protection, _stops, folded, paths_in_git_config
+from enactor.guest.wire.protection import Protection, folded, paths_in_git_config, stops
 from enactor.sandbox._contract import Access
 
 
-def refuse_detours(access: Access) -> None:
-    """A private copy needs no check: it lacks such secrets, and the host judges its changes."""
+def refuse_detours(access: Access, names: Iterable[str] | None = None) -> None:
+    """Given the `names` that lead out of the folder, it need not be walked.
+
+    A private copy needs no check: it lacks such secrets, and the host judges its changes.
+    """
     if not access.folder or access.copy:
         return
     by_name = Protection(access.folder, access.expose)
-    if not (detours := sorted(_detours(by_name))):
+    names = list(_links_and_configs(access.folder) if names is None else names)
+    if not (detours := sorted(_detours(by_name, names))):
         return
     whole = Protection(access.folder, access.expose)
-    whole.survey()
+    whole.survey(names)
     for name, target in detours:
         is_readable = whole.hides(target) and not by_name.hides(target)
         is_writable = whole.protects(target) and not by_name.protects(target)
@@ -34,26 +38,16 @@ def refuse_detours(access: Access) -> None:
             )
 
 
-def _detours(rules: Protection) -> Iterator[tuple[str, str]]:
+def _detours(rules: Protection, names: list[str]) -> Iterator[tuple[str, str]]:
     """Each guarded name, with each path inside that it reaches after one outside."""
-    top, depth = f"{folded(rules.folder)}/", rules.folder.count("/") + 1
-
-    def is_inside(path: str) -> bool:
-        return folded(path).startswith(top)
-
-    for name in _links_and_configs(rules.folder):
-        if not ((is_config := rules.is_git_config(name)) or rules.protects(name)):
-            continue
-        full = f"{rules.folder}/{name}"
-        for given in (full, *(paths_in_git_config(full) if is_config else ())):
-            with contextlib.suppress(OSError):
-                unseen = [*dropwhile(is_inside, _stops(given))]
-                if unseen and is_config:  # nor can it read what such a config names
-                    named = paths_in_git_config(given, repository=os.path.dirname(full))
-                    unseen += (stop for path in named for stop in _stops(path))
-                yield from (
-                    (name, stop.split("/", depth)[-1]) for stop in filter(is_inside, unseen)
-                )
+    for name, given, route in rules.routes(names):
+        unseen = [*dropwhile(rules.inside, route)]
+        if unseen and rules.is_git_config(name):  # nor can it read what such a config names
+            repository = os.path.dirname(f"{rules.folder}/{name}")
+            for path in paths_in_git_config(given, repository=repository):
+                with contextlib.suppress(OSError):
+                    unseen += stops(path)
+        yield from ((name, path) for path in map(rules.inside, unseen) if path)
 
 
 def _links_and_configs(folder: str) -> Iterator[str]:
