@@ -15,6 +15,7 @@ from ._contract import Outcome as Outcome
 from ._contract import Sandbox as Sandbox
 from ._contract import SandboxLost as SandboxLost
 from ._contract import shorten as shorten
+from ._native.detours import refuse_detours as refuse_detours
 from ._native.errors import CannotConfine as CannotConfine
 from ._native.folder_rules import paths_to_protect as paths_to_protect
 from ._native.folder_rules import refuse_if_private as refuse_if_private

@@ -547,6 +547,8 @@ class Executor:
     def _begin_files(self, files: "Files", record: ActionRecord) -> None:
         if fault := files.begin(record.number):
             files.warn(self._start_afresh(record, fault))
+        if record.source is not None:
+            files.check_links()
         self._log.save(record)
         files.go_live()
 
@@ -554,6 +556,8 @@ class Executor:
         if files := self.files:
             if files.reopen(record, is_cancelled=self.driver.is_cancelled):
                 self.driver.stop = "cancel"  # even over an interruption: no call may run
+            if record.source is not None and not self.driver.is_cancelled:
+                files.check_links()
             record.status = "running"
             self._log.save(record)
             files.go_live()

@@ -137,8 +137,10 @@ class Scanner:
         stamps = {path: self.stamps.pop(path) for path in paths if path in self.stamps}
         for path in paths:
             if status := status_of(self.folder, path):
-                has_other_names = status.st_nlink > 1 and _stamp(status) != stamps.get(path)
-                if has_other_names or stat.S_ISDIR(status.st_mode):
+                affects_others = _stamp(status) != stamps.get(path) and (
+                    status.st_nlink > 1 or self.protection.affects_survey(path)
+                )
+                if affects_others or stat.S_ISDIR(status.st_mode):
                     return False
             try:
                 with parent_of(self.folder, path) as (parent, name):

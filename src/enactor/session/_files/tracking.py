@@ -19,7 +19,7 @@ from enactor._errors import EnactorError
 from enactor._text import encodable
 from enactor.gate import Account, Authority, Call, PlanApproval
 from enactor.journal import ActionRecord, Author, CallRecord, read_contents
-from enactor.sandbox import paths_to_protect
+from enactor.sandbox import paths_to_protect, refuse_detours
 from enactor.session._artifacts import Artifact
 from enactor.session._files.history import (
     HEARTBEAT_SECONDS,
@@ -109,6 +109,13 @@ class Files:
                 copy.become(self._recorder.tree)
                 self._fault = self._fault or _torn(copy)
             return self._take_fault()
+
+    def check_links(self) -> None:
+        """Call after `begin` or `reopen`: the user may have made links since the sandbox began."""
+        names = self._recorder.scanner.protection.leading_out
+        has_own_root = (self._interpreter.config or {}).get("tier") in ("namespaced", "container")
+        if names and has_own_root and not self._interpreter.copy:
+            refuse_detours(self._toolbox.access, names)
 
     def go_live(self) -> None:
         """Call with the action saved as running: a resume must know that it may have begun."""
