@@ -24,6 +24,7 @@ from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
 from enactor.gate import Plan
 from enactor.journal import (
+    UNFINISHED,
     CallRecord,
     Journal,
     RunRecord,
@@ -41,6 +42,7 @@ from enactor.session import (
     current_plan,
     decide_only,
     is_kept,
+    open_calls,
     refuse_if_child,
     undecided_calls,
 )
@@ -112,6 +114,9 @@ def main(
         record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
         plan = current_plan(journal, record)
         approved, denied = _decisions(terminal, pending, plan, approve or (), deny or (), reason)
+        if _denies_everything(pending, approve or (), deny or ()):
+            earlier = (each for each in _approved_earlier(journal, run_id) if each not in approved)
+            denied |= dict.fromkeys(earlier, reason or "")
         decisions = Decisions(approved, denied, by, _counts(allow or ()))
         if is_kept(journal, run_id):
             return _decide_for_server(hint, journal, record, decisions)
@@ -133,8 +138,10 @@ def _go_on(
 ) -> Exit:
     terminal, run_id = hint.terminal, record.id
     prompt = approver_for(terminal, progress)
+    # An approver's answers carry no name, so with one the run pauses for each question.
+    approver = None if decisions.by else prompt
     if record.kind == "session":
-        options = session_options(flags, config, approver=prompt)
+        options = session_options(flags, config, approver=approver)
         with contextlib.closing(open_toolbox(flags, config, options)) as toolbox:
             check_tools(terminal, record, toolbox)
             session = LiveSession.attach(toolbox, run_id, decisions)
@@ -145,7 +152,7 @@ def _go_on(
             )
 
         return follow_session(session, act, progress, hint)
-    with contextlib.closing(open_runner(flags, config, prompt)) as runner:
+    with contextlib.closing(open_runner(flags, config, approver)) as runner:
         check_tools(terminal, record, runner.toolbox)
         go_on = partial(runner.resume, run_id, origin=CallerContext(), listener=progress)
         return follow_agent(
@@ -182,6 +189,36 @@ def _decisions(
     return approve, dict.fromkeys(deny, reason or "")
 
 
+def _denies_everything(
+    pending: Sequence[CallRecord], to_approve: Sequence[str], to_deny: Sequence[str]
+) -> bool:
+    """With no call pending, `all` can only mean those that were approved earlier."""
+
+    def has_plan(words: Sequence[str]) -> bool:
+        return any(word.partition("_")[0] == _PLAN for word in words)
+
+    if _ALL in to_approve or has_plan(to_approve):
+        return False
+    return has_plan(to_deny) or (_ALL in to_deny and not pending)
+
+
+def _approved_earlier(journal: Journal, run_id: str) -> list[str]:
+    """The calls that would run on a resume because a person has approved them."""
+    calls = open_calls(journal, run_id)
+    ids = [
+        call.id
+        for call in calls
+        if call.schema_hash and call.decision == "allow" and call.status != "running"
+        if not (call.child and journal.total(RunRecord, id=call.child))  # it has begun
+    ]
+    for run in dict.fromkeys([run_id, *(call.run for call in calls)]):
+        action = journal.last_action(run)
+        if action and action.status in UNFINISHED:
+            steps = plan.steps if (plan := journal.latest_plan(run, action.number)) else []
+            ids += [s.id for s in steps if s.asks and not s.call and s.decision == "allow"]
+    return ids
+
+
 def _counts(given: Sequence[str]) -> dict[str, int]:
     counts = {}
     for each in given:
@@ -195,7 +232,7 @@ def _counts(given: Sequence[str]) -> dict[str, int]:
 def _asking(
     prompt: Prompt | None, stop: Stop, go_on: Callable[[Decisions], Stop], by: str | None
 ) -> Stop:
-    """The gate never puts an unknown outcome to an approver, so those are asked about here."""
+    """Asks about the calls that went to no approver, which one of unknown outcome never does."""
     while prompt and stop.status == "paused" and stop.pending:
         stop = go_on(Decisions(*prompt.decide(stop.pending, stop.plan), by))
     return stop
