@@ -19,7 +19,10 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from enactor.gate import Call
 from enactor.journal import CallRecord, open_journal
+from enactor.serve._mcp.elicitation import Round
+from enactor.session import Result
 from tests.support import mail
 from tests.support.command_line import dispatch
 from tests.support.processes import eventually, is_gone
@@ -577,3 +580,10 @@ async def test_a_shown_image_is_a_part_of_the_result(url):
         code = "from PIL import Image\nshow(Image.new('RGB', (3, 2)))"
         note, image, *_ = (await model.client.call_tool("run_python", {"code": code})).content
     assert (note.text, image.mime_type) == ("[Image 1: 3x2]", "image/png")
+
+
+@pytest.mark.parametrize("status", ["pending", "unknown"])
+def test_a_question_says_if_its_call_may_have_run(status):
+    pause = Result("paused", pending=[Call("call_1", "pay", {}, "code", status)])
+    [question] = Round(pause, {}, 1).as_result().input_requests.values()
+    assert ("may or may not have taken effect" in question.params.message) == (status == "unknown")

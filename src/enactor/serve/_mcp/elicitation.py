@@ -19,6 +19,7 @@ _ROWS = {"type": "string", "title": "Except", "description": "Rows to deny, such
 _EXCEPTIONS = {"type": "object", "properties": {"except": _ROWS}}
 _FEW_CALLS = 3  # so many concurrent calls are easier to answer one by one
 _MOST_ROWS = 1000  # a longer plan is no question for a dialog
+_UNKNOWN = "! It started before, and may or may not have taken effect. Accepting runs it again."
 
 
 def can_be_asked(context: Context) -> bool:
@@ -103,6 +104,8 @@ def _question(call: Call) -> str:
     """Nothing is left out, and as JSON no value can pass for another argument or for our words."""
     arguments = [to_text({name: value})[1:-1] for name, value in call.arguments.items()]
     lines = [f"Allow this call of {call.tool}?", *(arguments or ["It has no arguments."])]
+    if call.status == "unknown":
+        lines.append(_UNKNOWN)
     return _shown([*lines, f"! {call.reason}"] if call.reason else lines)
 
 
