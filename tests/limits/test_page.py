@@ -12,7 +12,7 @@ from enactor.guest.wire import frames
 from enactor.serve import ServerLimits
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "limits.md"
-UNITS = {" MiB": 2**20, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}
+UNITS = {" MiB": 2**20, " KiB": 2**10, " MB": 10**6, " kB": 1000, "%": 0.01, "": 1}
 
 # By the start of a row's first cell. Each is a module, and its constants in the row's order.
 SOURCES = {
@@ -69,12 +69,14 @@ SOURCES = {
     "A field of a YAML": ["evals/_suite_files _MOST_VALUES"],
     "An [egress]": ["workspace/_egress/upstream MAX_REQUEST"],
     "An egress response": ["workspace/_egress/upstream MAX_RESPONSE SECONDS"],
+    "The bodies of open": ["serve/_http/uploads _LARGEST_AT_ONCE _LEAST_ROOM UNCOUNTED_BYTES"],
     "`nesting`": ["serve/_http/limits _DEEPEST"],
     "`stall_seconds`": ["serve/_http/connections LEAST_BYTES_A_SECOND"],
     "An integer in a body": ["serve/_http/guard _MOST_DIGITS"],
     "Runs of code": ["serve/_gateway/exchange _MOST_RUNS"],
     "A body over HTTP": ["serve/_mcp/transports _MAX_BODY_BYTES"],
     "Sessions": ["serve/_mcp/clients MAX_CLIENTS"],
+    "A body sent to the viewer": ["serve/_viewer/app _MAX_BODY_BYTES"],
 }
 SETTINGS = {
     **dataclasses.asdict(Limits()),
@@ -105,7 +107,7 @@ def in_the_source(label):
 
 
 def on_the_page(cell):
-    figures = re.findall(r"(\d+(?:,\d{3})*)( MiB| MB| kB|%|)", cell)
+    figures = re.findall(r"(\d+(?:,\d{3})*)( MiB| KiB| MB| kB|%|)", cell)
     return [int(digits.replace(",", "")) * UNITS[unit] for digits, unit in figures]
 
 

@@ -1,11 +1,13 @@
 """The viewer over HTTP: its guards, what it tells, and what a decision covers."""
 
+import contextlib
 import hashlib
 import io
 import json
 import socket
 import subprocess
 import sys
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
@@ -128,6 +130,17 @@ def test_a_malformed_decision_is_explained(client, body):
     response = client.post("/api/decision", content=body)
     assert response.status_code == 400
     assert "is wrong" in response.json()["error"]
+
+
+@pytest.mark.parametrize("route", ["decision", "totals"])
+def test_a_body_over_the_limit_is_refused_unread(client, route):
+    headers = {name: client.headers[name] for name in ("Authorization", "Origin")}
+    url, size = client.base_url, str(32 * 2**20 + 1)
+    with contextlib.closing(HTTPConnection(url.host, url.port, timeout=60)) as connection:
+        connection.request("POST", f"/api/{route}", headers=headers | {"Content-Length": size})
+        response = connection.getresponse()
+        assert response.status == 413
+        assert "over the limit of 33,554,432 bytes" in json.load(response)["error"]
 
 
 def test_an_absent_run_leaves_the_list(client):

@@ -8,10 +8,10 @@ from starlette.types import Message, Receive
 
 from enactor.serve._http.capacity import Capacity, advice
 from enactor.serve._http.errors import ApiError
-from enactor.serve._http.limits import ServerLimits
 
 UNCOUNTED_BYTES = 2**16  # of each body, so that uploads hold up no approval
 _LARGEST_AT_ONCE = 8
+_LEAST_ROOM = 256 * 2**20  # a lower limit on each body is no reason to serve fewer conversations
 
 
 class Uploads:
@@ -19,8 +19,7 @@ class Uploads:
 
     def __init__(self, body_bytes: int, keys: int = 1, setting: str | None = None) -> None:
         self._body_bytes, self._setting = body_bytes, setting
-        # A lower limit on each body is no reason to serve fewer conversations.
-        self._most = _LARGEST_AT_ONCE * max(body_bytes, ServerLimits.body_bytes)
+        self._most = max(_LARGEST_AT_ONCE * body_bytes, _LEAST_ROOM)
         self._room = Capacity(self._most, keys, noun="uploaded byte", setting=setting)
         self._uncollected = 0
 

@@ -20,10 +20,13 @@ from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
 from enactor.journal import Journal, locate, reading, revision
 from enactor.serve._http.connections import admitted
+from enactor.serve._http.errors import ApiError
+from enactor.serve._http.uploads import Uploads, replaying
 from enactor.serve._viewer import approvals, inbox, timeline
 
 M = TypeVar("M", bound=BaseModel)
 
+_MAX_BODY_BYTES = 32 * 2**20  # a denial of a whole plan repeats its reason for each call
 _SCRIPTS = "api", "approvals", "artifacts", "dom", "inbox", "main", "pager", "timeline", "values"
 ASSETS = {
     "/": ("index.html", "text/html"),
@@ -212,6 +215,7 @@ class ViewerGuard:
         self._app, self._credential = app, f"Bearer {token}".encode()
         suffix = "" if port == 80 else f":{port}"
         self._hosts = {f"127.0.0.1{suffix}", f"localhost{suffix}"}
+        self._uploads = Uploads(_MAX_BODY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -222,9 +226,16 @@ class ViewerGuard:
         if (refusal := self._refusal(scope)) or scope["path"] in ASSETS:
             await (refusal or self._app)(scope, receive, send_guarded)
             return
-        with contextlib.suppress(ClientDisconnect):  # it left, or was dropped, in mid-body
+        # A client may leave, or be dropped, in mid-body.
+        with contextlib.suppress(ClientDisconnect), contextlib.ExitStack() as held:
             async with admitted(scope):
-                await self._app(scope, receive, send_guarded)
+                try:
+                    body = await self._uploads.read(Request(scope, receive), "", held)
+                except ApiError as error:
+                    refusal = JSONResponse({"error": error.message}, error.status, error.headers)
+                    await refusal(scope, receive, send_guarded)
+                else:
+                    await self._app(scope, replaying(body, receive), send_guarded)
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
         headers = Headers(scope=scope)
