@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from enactor import Agent, Limits, UsageError, tool
+from enactor.agent._feedback import CALL_CUT_OFF, CUT_OFF
 from enactor.models import Reply, ScriptedModel, ToolCall
 from tests.agent.kit import PATIENCE, block, call, code, echo, told
 
@@ -199,6 +200,21 @@ def test_a_cut_off_program_does_not_run(scripted, desk, reply):
     agent, _ = scripted(reply, echo, text_actions=not reply.calls)
     assert "token limit" in agent.run("Go.").answer
     assert desk.ran == []
+
+
+@pytest.mark.parametrize("mode", ["auto", "hybrid", "direct"])
+@pytest.mark.parametrize("other", [call("bump"), call("publish", text="x"), code("bump()")])
+def test_of_a_cut_off_reply_only_the_whole_reads_run(scripted, desk, mode, other):
+    calls = [other, call("add", a=1, b=2), call("add", a=1, b=20)]  # the last may have been 200
+    agent, model = scripted(Reply(calls=calls, finish="length"), "3", mode=mode)
+    assert agent.run("Go.").status == "done"
+    assert (told(model, 1), desk.ran) == ([CALL_CUT_OFF, "3", CALL_CUT_OFF], ["add"])
+
+
+def test_a_cut_off_reply_makes_no_typed_call_that_a_whole_one_could_not(scripted, desk):
+    calls = [call("add", a=1, b=2), call("add", a=1, b=20)]
+    agent, _ = scripted(Reply(calls=calls, finish="length"), echo, mode="code")
+    assert (agent.run("Go.").answer, desk.ran) == (CUT_OFF, [])
 
 
 def test_code_wrapped_in_a_fence_runs(scripted):

@@ -152,6 +152,16 @@ def test_the_text_before_a_cut_off_call_is_not_the_answer(served, desk):
     assert desk.ran == []
 
 
+def test_a_read_repeated_up_to_the_token_limit_runs_once_and_is_sent_back_once(served, desk):
+    loop = Say(
+        calls=[Call("add", {"a": 1, "b": 2}), Call("rows", {"count": 1})] * 20, finish="length"
+    )
+    agent, _ = served(loop, lambda seen: "|".join(seen.results))
+    *whole, last = agent.run("Go.").answer.split("|")
+    assert (whole, sorted(desk.ran)) == (["3", '[{"n":0}]'], ["add", "rows"])
+    assert "token limit" in last
+
+
 def test_calls_with_no_id_no_arguments_and_no_output(served, desk, provider):
     nothing = {} if provider in ("anthropic", "gemini") else ""
 

@@ -14,6 +14,7 @@ _LISTED_FILES, _LONGEST_PATH = 40, 120
 
 EMPTY_REPLY = "Your reply was empty. Take the next action, or give your answer."
 CUT_OFF = "Your reply was cut off by the token limit, so nothing in it ran. Send something shorter."
+CALL_CUT_OFF = "Not run, because the token limit cut your reply off. Make fewer calls at a time."
 MALFORMED = "Your tool call could not be parsed, so nothing ran. Send it again."
 WRITTEN_CALL = (
     "Your reply holds a tool call written as text, so nothing ran and it has no result. Call the "

@@ -130,10 +130,8 @@ def read_turn(reply: Reply, style: Style, tools: Toolset, has_shell: bool = Fals
     if reply.finish == "malformed":
         return Turn(fault=feedback.MALFORMED)
     if reply.calls:
-        # A cut-off call can still parse, and hold half a program.
-        if is_cut_off:
-            return Turn(fault=feedback.CUT_OFF)
-        return Turn(_plan(reply, style, tools, has_shell))
+        actions = _plan(reply, style, tools, has_shell)
+        return _whole_reads(actions, tools) if is_cut_off else Turn(actions)
     if style == "text":
         found = find_actions(reply.text, is_cut_off)
         if found.unfinished:
@@ -173,6 +171,28 @@ def _plan(reply: Reply, style: Style, tools: Toolset, has_shell: bool) -> list[C
         batch.calls.append(call)
         batch.requests.append(request)
     return actions
+
+
+def _whole_reads(actions: list[Code | Batch], tools: Toolset) -> Turn:
+    """What runs of a reply that was cut off. A model that is only told so sends the same again.
+
+    Its last call can still parse, and hold half a value. Its writes are half of a plan.
+    """
+    batch = Batch()
+    for action in actions:
+        if isinstance(action, Batch):
+            batch.calls.extend(action.calls)
+            batch.requests.extend(action.requests)
+        elif action.call:
+            batch.calls.append(action.call)
+            batch.requests.append(Request("direct", RUN_PYTHON.name, [], {}))
+    for request in batch.requests:
+        entry = tools.find(request.name)
+        if request is batch.requests[-1] or not (entry and entry.tool.effect == "read"):
+            request.refusal = Refusal("invalid", feedback.CALL_CUT_OFF)
+    if all(request.refusal for request in batch.requests):
+        return Turn(fault=feedback.CUT_OFF)
+    return Turn([batch])
 
 
 def _meant_name(name: str, tools: Toolset) -> str:

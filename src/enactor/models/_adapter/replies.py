@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -43,7 +43,7 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
         interrupted = replace(parts[-1], args=None)
         parts.pop()
         if finish == "length":  # With no sign of a call, the text before it would be the answer.
-            parts.append(interrupted)
+            parts = [*_without_repeated_calls(parts), interrupted]
 
     ids = CallIds(request.messages)
     calls: list[ToolCall] = []
@@ -66,6 +66,17 @@ def to_reply(response: ModelResponse, request: Request, endpoint: Endpoint) -> R
         finish=finish,
         raw=dump_raw(replace(response, parts=kept), endpoint.dialect),
     )
+
+
+def _without_repeated_calls(parts: list[ModelResponsePart]) -> Iterator[ModelResponsePart]:
+    """Small models loop on a call up to the token limit, and loop again if their history does."""
+    seen = set()
+    for part in parts:
+        if isinstance(part, ToolCallPart):
+            if (call := (part.tool_name, as_text(part.args))) in seen:
+                continue
+            seen.add(call)
+        yield part
 
 
 def ended_early(response: ModelResponse) -> ModelResponse:
