@@ -1,6 +1,7 @@
 from ._agent import Agent as Agent
 from ._agent import model_of as model_of
 from ._agent import toolbox_of as toolbox_of
+from ._blocks import has_unrun_calls as has_unrun_calls
 from ._context import size_of_request as size_of_request
 from ._conversation import read_message as read_message
 from ._events import Event as Event
@@ -30,7 +31,6 @@ from ._prompts import list_functions as list_functions
 from ._prompts import network as network
 from ._prompts import typed_spec as typed_spec
 from ._reply import Code as Code
-from ._reply import has_unrun_calls as has_unrun_calls
 from ._reply import is_written_call as is_written_call
 from ._reply import read_turn as read_turn
 from ._reply import visible_text as visible_text

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,13 +27,6 @@ from enactor.tools import Toolset
 
 def visible_text(text: str) -> str:
     return without_thoughts(text).strip()
-
-
-def has_unrun_calls(text: str, functions: Iterable[str]) -> bool:
-    """Whether a reply that was taken as the answer holds code which calls one of `functions`."""
-    code = "\n".join(find_actions(text, cut_off=False).blocks)
-    called = set(re.findall(r"(?<![\w.])(\w++)\(", code))
-    return not called.isdisjoint([*functions, "final_answer"])
 
 
 _MARKUP = re.compile(
