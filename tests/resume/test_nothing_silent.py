@@ -359,3 +359,16 @@ def test_what_the_approver_saw_printed_is_compared(office, showing):
     code, cause = SHOWINGS[showing]
     office.assert_loud(office.resume(office.start(f"{DRAW}{code}\nask()")), cause)
     assert office.sent == []
+
+
+def test_a_hint_about_the_tools_may_differ(office):
+    def later() -> None:
+        pass
+
+    failing = (
+        "kept = (n for n in [1])\nfrom shop import later"  # only a replay rebuilds a generator
+    )
+    paused = office.start(failing, "ask()\nfinal_answer(next(kept))")
+    with Agent(ScriptedModel([]), [*office.tools, later], mode="code", **office.options) as agent:
+        run = agent.resume(paused.id, approve=paused.pending)
+    assert (run.answer, run.warnings) == (1, [])

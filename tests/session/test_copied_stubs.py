@@ -1,4 +1,4 @@
-"""Code that defines a tool again does not hide it. The model's turns are scripted."""
+"""Code that defines or imports a tool does not hide it. The model's turns are scripted."""
 
 import pytest
 from typing_extensions import TypedDict
@@ -83,3 +83,44 @@ def test_another_function_may_take_the_name_in_a_session_and_not_in_an_agent(ses
 )
 def test_wrappers_methods_and_text_are_the_codes_own(session, source):
     assert session.run(source).value == 8
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from tools import stock\n",
+        "from functions import send, stock  # both\r\n",
+        "name = 'é'; from default_api import *; from tools import stock; ",
+    ],
+)
+def test_an_import_of_tools_from_a_made_up_module_is_left_out(session, start):
+    result = session.run(f"{start}stock('nail')['units']")
+    assert (result.value, [call.tool for call in result.calls]) == (7, ["stock"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from stock import stock",
+        "from shop.api import (\n    stock,\n)",
+        "from tools import stock as level",
+        "from tools import Stock, stock",
+        "import tools\ntools.stock('nail')",
+    ],
+)
+def test_any_other_import_of_a_tool_fails_with_the_remedy(session, source):
+    assert session.run(source).error.endswith(
+        "Hint: no import is needed for stock. Remove it, and call by name."
+    )
+
+
+def test_a_missing_package_is_not_taken_for_the_tools(session):
+    error = session.run("import no_such_package\nstock('nail')").error
+    assert error.endswith("No module named 'no_such_package'")
+
+
+def test_a_workspace_may_have_a_module_of_that_name(tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "tools.py").write_text("def stock(item):\n    return 'its own'")
+    with Session([stock], workspace=folder) as session:
+        assert session.run("from tools import stock\nstock('nail')").value == "its own"

@@ -87,7 +87,7 @@ class _Blocks:
         actions = self._log.journal.values(ActionRecord, ["status", "source"], run=self._log.run.id)
         sources = (source for status, source in actions if status == "ok" or not self.calls_tools)
         done = {source.strip() for source in sources if source}
-        return done >= {mended(block, self._toolbox.tools).code.strip() for block in self._blocks}
+        return done >= {mended(block, self._toolbox).code.strip() for block in self._blocks}
 
     def only_reads(self) -> bool:
         toolbox = self._toolbox

@@ -174,7 +174,7 @@ class _Turn:
         self, toolbox: Toolbox, warm: WarmSessions, runtime: Any, messages: Sequence[Any]
     ) -> None:
         self._journal, self._config, self._messages = toolbox.journal, runtime.config, messages
-        self._tools = toolbox.tools
+        self._toolbox = toolbox
         step = runtime.execution_info.checkpoint_id
         reply = next(each for each in reversed(messages) if isinstance(each, AIMessage))
         names = {call["id"]: call["name"] for call in reply.tool_calls}
@@ -211,7 +211,7 @@ class _Turn:
             if (action := journal.last_action(run.id)) is None:
                 continue
             place = Place(run.id, action.number)
-            if run.owner == self._owner and action.source == mended(code, self._tools).code:
+            if run.owner == self._owner and action.source == mended(code, self._toolbox).code:
                 answers, fault = answers_to(run, self._config)
                 return conversation.resume(place, answers, driver), fault
             places.append((place, action.status in UNFINISHED))

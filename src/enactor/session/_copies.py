@@ -1,6 +1,6 @@
-"""Code that defines a tool again, as a model does when it copies a stub from its prompt.
+"""Code that defines a tool again, as by copying a stub from its prompt, or that imports it.
 
-Run as it stands, the copy would hide the tool, and give None or made-up data in its place.
+Run as it stands, a copy would hide the tool, and give None or made-up data in its place.
 """
 
 import ast
@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from enactor.session._magics import without_idle_magics
 from enactor.session._preflight import parse_quietly, refusal, source_lines
+from enactor.session._toolbox import Toolbox
 from enactor.tools import Entry, Toolset
 
 _DEFINED = re.compile(r"\bdef[ \t]+(\w+)")
 _IMPORTS_TYPED_DICT = re.compile(r"\bimport\b[\s\w,(]*?\bTypedDict\b")
+_MADE_UP_MODULES = ("tools", "functions", "default_api")
+_MADE_UP_IMPORT = re.compile(rf"from (?:{'|'.join(_MADE_UP_MODULES)}) import ")
 _LEFT_OUT = "Your definition of {} was left out, and the real tool was used."
 _HIDDEN = "Your own function {} now hides the tool of that name."
 _HIDES = (
@@ -29,13 +32,15 @@ class Mended(NamedTuple):
     problem: str | None = None  # why it must not run
 
 
-def mended(code: str, tools: Toolset, *, may_hide: bool = True) -> Mended:
-    """The code as it is run and recorded, without idle magics and copies of tools.
+def mended(code: str, toolbox: Toolbox, *, may_hide: bool = True) -> Mended:
+    """The code as it is run and recorded, without idle magics, and copies and imports of tools.
 
     With `may_hide`, a function with other parameters may take a tool's name, as Python allows.
     """
-    code = without_idle_magics(code)
-    named = {n: e for n in _DEFINED.findall(code) if (e := tools.find(n)) and e.python_name == n}
+    code, tools = without_idle_magics(code), toolbox.tools
+    if not toolbox.options.workspace:  # where such a module may well be real
+        code = _without_imports_of(tools, code)
+    named = {name: entry for name in _DEFINED.findall(code) if (entry := _function(tools, name))}
     if not named or (tree := parse_quietly(code)) is None:
         return Mended(code)
     lines, wrapped, left_out, notes = source_lines(code), _kept_names(tree), [], []
@@ -56,6 +61,30 @@ def mended(code: str, tools: Toolset, *, may_hide: bool = True) -> Mended:
                 case ast.ClassDef(bases=[ast.Name("TypedDict")]):  # it was copied with them
                     _replace(lines, node, f"{node.name} = dict")
     return Mended("".join(lines), "\n".join(notes) or None)
+
+
+def _function(tools: Toolset, name: str) -> Entry | None:
+    return entry if (entry := tools.find(name)) and entry.python_name == name else None
+
+
+def _without_imports_of(tools: Toolset, code: str) -> str:
+    """Small models make up a module for their tools, and give up when it is not found."""
+    if not _MADE_UP_IMPORT.search(code) or (tree := parse_quietly(code)) is None:
+        return code
+    lines = source_lines(code)
+    for node in reversed(tree.body):
+        if node.lineno == node.end_lineno and _imports_only_tools(node, tools):
+            line = lines[node.lineno - 1].encode()  # offsets count bytes
+            line = line[: node.col_offset] + b"pass" + line[node.end_col_offset :]
+            lines[node.lineno - 1] = line.decode()
+    return "".join(lines)
+
+
+def _imports_only_tools(node: ast.stmt, tools: Toolset) -> bool:
+    match node:
+        case ast.ImportFrom(module, names, 0) if module in _MADE_UP_MODULES:
+            return all(not n.asname and (n.name == "*" or _function(tools, n.name)) for n in names)
+    return False
 
 
 def _top_functions(tree: ast.Module) -> Iterator[_Function]:

@@ -169,7 +169,7 @@ class Executor:
     def run(self, code: str, place: Place) -> Report:
         self.await_save()
         # An agent's model would go on to answer from its own function, and not from the tool.
-        code, note, problem = mended(code, self._toolbox.tools, may_hide=place[0] is None)
+        code, note, problem = mended(code, self._toolbox, may_hide=place[0] is None)
         if (
             self.interpreter.unsaved
             and is_worth_saving_for(self.interpreter, code)

@@ -27,7 +27,8 @@ _CUT = re.compile(r"\n\[\.\.\. [\d,]+ characters cut \.\.\.\]\n")
 _HOSTS_NOTICE = re.compile(r"\AAfter the previous action had ended: .*\n")
 # These depend on the tools and the settings. Other hints show values, such as a dict's keys.
 _ADVICE = re.compile(
-    r"""\n(?: Hint:\ (?:the\ nearest\ defined\ name|this\ code\ runs\ in|.*`expose`\.$).*
+    r"""\n(?: Hint:\ (?:the\ nearest\ defined\ name|this\ code\ runs\ in|no\ import\ is\ needed
+        |.*`expose`\.$).*
     | Variables:\ (?:none$|\w+\ \().* | These\ calls\ (?s:.*) )""",
     re.MULTILINE | re.VERBOSE,
 )

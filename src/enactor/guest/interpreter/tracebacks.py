@@ -65,6 +65,8 @@ def hints(error: BaseException, variables: dict[str, str], tools: Iterable[str])
         elif nearest := _nearest(error, [*variables, *tools]):
             yield f"Hint: the nearest defined name is `{nearest}`."
         yield _describe(variables)
+    elif isinstance(error, ModuleNotFoundError):
+        yield from _about_import(error, tools)
     elif isinstance(error, AttributeError) and type(error.obj) is dict:
         if error.name in error.obj:
             yield f"Hint: this is a dict. Write [{error.name!r}], not .{error.name}."
@@ -86,6 +88,17 @@ def _nearest(error: NameError, names: list[str]) -> str | None:
         names += frame.f_code.co_varnames
     others = [name for name in names if name != error.name]
     return next(iter(get_close_matches(error.name or "", others, n=1)), None)
+
+
+def _about_import(error: ModuleNotFoundError, tools: Iterable[str]) -> Iterator[str]:
+    """Models make up a module for their tools, as in `from tools import add` or `tools.add()`."""
+    frame, _ = [*walk_tb(error.__traceback__)][-1]
+    if not (error.name and (file := frame.f_code.co_filename).startswith(FILENAME_PREFIX)):
+        return
+    uses = rf"\b{re.escape(error.name)}[\w.]*(?: +import +(?:\([^)]*|[\w, ]*))?"
+    words = re.findall(r"\w+", " ".join(re.findall(uses, "".join(linecache.getlines(file)))))
+    if names := [name for name in tools if name in words]:
+        yield f"Hint: no import is needed for {', '.join(names)}. Remove it, and call by name."
 
 
 def _about_lookup(error: BaseException) -> Iterator[str]:
