@@ -84,6 +84,21 @@ def test_flags_win_and_the_mode_may_change(run, serve, spec):
         assert (spec(last)["style"], spec(last)["instructions"]) == (style, instructions)
 
 
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_workspace_that_comes_later_is_read_only_if_the_file_says_so(
+    run, serve, monkeypatch, folder, is_own
+):
+    for name in ("work", "elsewhere"):
+        Path(name).mkdir()
+    config = Path("enactor.toml" if is_own else "elsewhere/enactor.toml")
+    config.write_text("[workspace]\nread_only = true")
+    first = run(*serve("One.", python("open('new.txt', 'w').close()"), "Two.").flags)
+    monkeypatch.chdir("elsewhere")
+    second = run("--after", first["id"], "--workspace", folder / "work")
+    assert second["steps"][0]["results"][0]["status"] == "error"
+    assert not (folder / "work/new.txt").exists()
+
+
 def test_a_path_in_a_flag_is_from_the_working_folder(run, serve, monkeypatch):
     fake = serve("One.", lambda seen: f"{len(seen.images)} {seen.tools}")
     first = run("--mode", "direct", "--journal", "own.db", *fake.flags)

@@ -215,6 +215,8 @@ def _todays_config(terminal: Terminal, given: Flags, launch: Launch | None) -> t
 def _with_credentials(
     run: RunRecord, spec: RunSpec, then: Config, today: Config, is_own: bool
 ) -> Config:
+    if spec.workspace.path is None:  # any that it has are today's
+        return then
     hosts = spec.workspace.credentials
     known = today.workspace.credentials if is_own else {}
     if missing := ", ".join(host for host in hosts if host not in known):
@@ -229,6 +231,13 @@ def _with_credentials(
 def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
     then = {name: getattr(spec, name) for name in Settings.model_fields}
     then["workspace"] = spec.workspace.model_copy(update={"credentials": {}})
+    if spec.workspace.path is None:  # the file's table is for a folder that --workspace brings
+        table = today.workspace
+        then["workspace"] = (
+            table.model_copy(update={"path": None})
+            if is_own
+            else spec.workspace.model_copy(update={"read_only": table.read_only})
+        )
     then["policy"] = Policy(
         allow=today.policy.allow if is_own else spec.policy.allow,
         ask=list(dict.fromkeys([*spec.policy.ask, *today.policy.ask])),
