@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from enactor import Session, mcp_tools
+from enactor.agent import toolbox_of
+from enactor.cli._commands.eval.plan import EvalFlags, plan_eval
+from enactor.evals import Slot
 from tests.support.mcp_servers import unruly
 from tests.support.providers import Call
 
@@ -95,6 +98,17 @@ def test_a_run_from_python_is_labelled_on_the_command_line(enactor, in_python):
     configure("" if in_python else LABELS)
     done = enactor("resume", session.id, "--approve", "all", "--mcp", "servers.json", "--json")
     assert is_token(done.json["value"])
+
+
+def test_the_trials_of_an_eval_share_a_tables_concurrency():
+    configure("[tools.person]\nconcurrency = 1")
+    Path("suite.jsonl").write_text('{"id": "a", "task": "Who?", "expect": "Ann"}')
+    flags = EvalFlags(suite="suite.jsonl", tools=[Path("people.py")], model="ollama:x")
+    subjects = plan_eval(flags).trial_runner._subjects
+    with subjects(Slot("a", "direct", 1)) as one, subjects(Slot("a", "direct", 2)) as two:
+        first, second = (toolbox_of(each.agent).tools.find("person").slots for each in (one, two))
+    assert first.count == 1
+    assert first is second
 
 
 def test_eval_labels_the_suites_tools(enactor, serve):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from enactor import Policy, Session, UsageError, tool
-from enactor.tools import ToolOptions
+from enactor.tools import ToolOptions, Toolset
 from tests.support.processes import eventually
 
 MANY = "import asyncio\nawait asyncio.gather(*[work(n) for n in range(12)])"
@@ -52,6 +52,13 @@ def test_a_table_of_options_sets_the_number(own):
     with Session([work, ToolOptions({"work": {"concurrency": 2}})]) as session:
         assert session.run(MANY).status == "ok"
     assert max(counts) == 2
+
+
+def test_a_tool_made_of_another_shares_its_places_unless_it_has_another_number():
+    work = tool(lambda n: n, name="work", concurrency=2)
+    own, same, more = Toolset([work, tool(work, name="b"), tool(work, name="c", concurrency=3)])
+    assert same.slots is own.slots
+    assert more.slots.count == 3
 
 
 def test_a_calls_timeout_starts_with_its_turn():

@@ -177,6 +177,7 @@ class TrialRunner:
 
 def fresh_subjects(suite: Suite, conditions: Conditions) -> Subjects:
     """Those of `enactor eval`: for each trial a new agent, with new tools and copied folders."""
+    shared = conditions.servers()  # once, so that a table's `concurrency` holds for all trials
 
     @contextlib.contextmanager
     def subject(slot: Slot) -> Iterator[Subject]:
@@ -203,7 +204,7 @@ def fresh_subjects(suite: Suite, conditions: Conditions) -> Subjects:
                 keywords["helper_model"] = HelperModel.of(options).model
             if conditions.needs_price and not options.budget.cost:  # an unknown one then stops it
                 keywords["budget"] = dataclasses.replace(options.budget, cost=_NO_CAP)
-            with Agent(tools=[*environment.tools, *conditions.servers()], **keywords) as agent:
+            with Agent(tools=[*environment.tools, *shared], **keywords) as agent:
                 yield Subject(agent, environment.task, asked=asked)
 
     return subject

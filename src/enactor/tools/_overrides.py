@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from enactor._errors import UsageError
 from enactor._text import nearest
+from enactor._threads import Slots
 from enactor.tools._contract import unknown_key
 from enactor.tools._globs import matches, restricts
 from enactor.tools._tool import (
@@ -39,6 +40,7 @@ class ToolOptions:
             )
         self.table: Table = {glob: _checked(glob, options) for glob, options in table.items()}
         self.idle = idle
+        self.slots: dict[object, Slots] = {}
 
 
 def labels_of(table: Table) -> Table:
@@ -101,7 +103,7 @@ class Overrides:
         for entry, its_matches in found.items():
             try:
                 for match in its_matches:
-                    current[entry] = _applied(match, current[entry])
+                    current[entry] = _applied(match, current[entry], options.slots)
             except UsageError as error:
                 if is_strict:
                     raise
@@ -201,7 +203,7 @@ def _with_server(entry: Entry) -> Entry:
     return Entry(renamed(entry.tool, name), *(aliases[name] for aliases in tool_aliases([name])))
 
 
-def _applied(match: _Match, tool: Tool) -> Tool:
+def _applied(match: _Match, tool: Tool, slots: dict[object, Slots]) -> Tool:
     options = dict(match.options)
     try:
         for option in _NAME_ARGUMENTS:
@@ -212,7 +214,7 @@ def _applied(match: _Match, tool: Tool) -> Tool:
         for label in _LABELS:
             if label in options:
                 options[label] = _added(label, getattr(tool, label), options[label], match.is_exact)
-        return with_options(tool, cast(Options, options))
+        return with_options(tool, cast(Options, options), slots)
     except UsageError as error:
         where = "" if match.glob == tool.name else f"on the tool {tool.name!r}, "
         raise UsageError(_about(match.glob, f"{where}{error}")) from None

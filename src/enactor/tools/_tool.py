@@ -450,7 +450,8 @@ def tool(
     if inner is not function:
         return inheriting(FunctionTool(function, name, options), inner, options)
     options = cast(Options, vars(inner._options)) | options
-    provenance = Provenance(needs_approval=inner._provenance.needs_approval)
+    slots = inner._slots if options["concurrency"] == inner.concurrency else None
+    provenance = Provenance(needs_approval=inner._provenance.needs_approval, slots=slots)
     if isinstance(inner, FunctionTool):
         return FunctionTool(inner._function, name, options, provenance)
     return Tool(name, inner._function, inner._contract, options, provenance)
@@ -494,12 +495,17 @@ def renamed(tool: Tool, name: str) -> Tool:
     return other
 
 
-def with_options(tool: Tool, options: Options) -> Tool:
-    """A copy with these in place of its own, and the same provenance."""
+def with_options(tool: Tool, options: Options, slots: dict[object, Slots] | None = None) -> Tool:
+    """A copy with these in place of its own, and the same provenance.
+
+    `slots` is where the copies of one tool, for any session or list, find those that they share.
+    """
     other = copy.copy(tool)
     other._options = check_options(cast(Options, vars(tool._options)) | options, tool._contract)
     if (most := other.concurrency) != tool.concurrency:
-        other._slots = Slots(most) if most else None
+        key = tool._provenance.server, tool._provenance.original_name or tool.name, most
+        known = {} if slots is None else slots
+        other._slots = known.setdefault(key, Slots(most)) if most else None
     return other
 
 
