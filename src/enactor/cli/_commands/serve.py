@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Option
@@ -55,7 +56,7 @@ def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "12
         listener = cleanup.enter_context(contextlib.closing(ListeningSocket(host, port)))
         config = load_config(flags.config)
         toolbox = _checked_toolbox(flags, config, len(keys), cleanup)
-        for warning in toolbox.warnings:
+        for warning in (*toolbox.warnings, *_not_honoured(config, toolbox)):
             terminal.warn(warning)
         if not listener.is_loopback:
             terminal.warn(
@@ -66,6 +67,18 @@ def main(terminal: Terminal, flags: Flags, port: _Port = 8400, host: _Host = "12
         terminal.say(f"Serving on {listener.url}")
         server.run([listener.socket])
     return Exit.DONE
+
+
+def _not_honoured(config: Config, toolbox: Toolbox) -> Iterator[str]:
+    if config.skills:
+        yield "`skills` is not used: the server offers none."
+    if config.budget.tokens or config.budget.cost:
+        yield "`tokens` and `cost` in [budget] cap runs and sessions. They do not cap /v1/messages."
+    if config.tools and not toolbox.tools:  # with any, a name that matches none is an error
+        yield (
+            "[tools] has no effect: the server has no tools of its own, and those that clients "
+            "send to /v1/messages take no options."
+        )
 
 
 def _keys() -> set[str]:
