@@ -295,3 +295,45 @@ def test_pruning_keeps_or_removes_a_child_with_its_parent(bank):
             assert len(children()) == left
             if left:
                 agent.resume(run, approve=run.pending)
+
+
+def test_a_child_that_starts_while_its_parent_asks_waits_its_turn(bank):
+    parent_asks, child_asks, overlaps = threading.Event(), threading.Event(), []
+
+    @tool(effect="read")
+    def wait() -> None:
+        parent_asks.wait(30)
+
+    def approver(call):
+        if call.arguments["to"] == "bob":
+            parent_asks.set()
+            assert eventually(children)
+            overlaps.append(child_asks.wait(2))
+        else:
+            child_asks.set()
+        return True
+
+    source = """import asyncio
+async def later():
+    await wait()
+    await delegate('Pay')
+await asyncio.gather(pay('bob', 9), later())"""
+    with Session([*bank.tools, wait], helper_model=Helper(Pay=PAYS), approver=approver) as session:
+        assert session.run(source).status == "ok"
+    assert (overlaps, len(bank.paid)) == ([False], 4)
+
+
+def test_a_question_that_outlives_its_action_holds_up_no_other(bank):
+    over, late = threading.Event(), []
+
+    def approver(call):
+        if call.arguments["to"] == "bob":
+            session.cancel()
+            late.append(over.wait(30))
+        return True
+
+    with Session(bank.tools, helper_model=Helper(Pay=PAYS), approver=approver) as session:
+        assert session.run("pay('bob', 9)").status == "cancelled"
+        assert (session.run("delegate('Pay')").value, late) == ("All paid.", [])
+        over.set()
+    assert bank.paid == [("ann", 1), ("ann", 2), ("ann", 3)]

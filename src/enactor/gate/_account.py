@@ -17,6 +17,7 @@ from enactor.tools import Toolset
 
 # A cancellation ends the work for good. An interruption leaves it in the journal, for a resume.
 Stop = Literal["cancel", "interrupt"]
+_GLANCE = 0.05  # seconds
 
 
 class ChildPaused(Exception):
@@ -60,6 +61,29 @@ class Children:
             wait_in_spells(lambda seconds: self._changed.wait_for(lambda: not self, seconds))
 
 
+class Questions:
+    """A run and its children ask the approver one thing at a time: it may be a terminal."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._latest: Callable[[], bool] | None = None
+
+    @contextlib.contextmanager
+    def turn(self, is_open: Callable[[], bool]) -> Iterator[None]:
+        """A question whose action has ended may never be answered, so it holds up no other."""
+        with self._changed:
+            while self._latest and self._latest():
+                self._changed.wait(_GLANCE)
+            self._latest = is_open
+        try:
+            yield
+        finally:
+            with self._changed:
+                if self._latest is is_open:
+                    self._latest = None
+                self._changed.notify_all()
+
+
 @dataclass
 class Account:
     log: RunLog
@@ -70,7 +94,7 @@ class Account:
     exposure: Exposure = field(default_factory=Exposure)
     seals: bool = True  # False while the model has no code in reach, and so must read the text
     is_rehearsal: bool = False
-    asking: threading.Lock = field(default_factory=threading.Lock)  # a turn with the approver
+    questions: Questions = field(default_factory=Questions)
     # The outcomes of delegated calls, by id: each an encoded result, or the text of an error.
     handed_in: dict[str, bytes | str] = field(default_factory=dict)
 

@@ -247,6 +247,17 @@ class Gate:
             return self._enforce(ticket)
         return None
 
+    def _was_denied_ahead(self, record: CallRecord) -> bool:
+        """Tick off its step in the plan. A denial of that holds, whatever the policy now allows."""
+        if not self._grants:
+            return False
+        with self.ledger.lock:
+            step = self._grants.follow(record)
+        if not step or step.decision != "deny" or record.schema_hash:  # so it was approved since
+            return False
+        record.decision, record.decided_by, record.reason = "deny", step.decided_by, step.reason
+        return True
+
     def _go_on_after(self, ended: CallRecord) -> None:
         """Concurrent calls may have come ahead of a step that they follow."""
         assert self._grants
@@ -346,9 +357,9 @@ class Gate:
                     break
             time.sleep(_GLANCE)
         foresee.set(self.foresee)
-        has_family = ledger.log.run.delegator or ledger.children
-        with ledger.account.asking if has_family else contextlib.nullcontext():
-            return approver(as_call(record, ledger.log.run, revealed=True))
+        with ledger.account.questions.turn(lambda: record.id in ledger.open):
+            is_open = record.id in ledger.open
+            return approver(as_call(record, ledger.log.run, revealed=True)) if is_open else None
 
     def _hear(self, ticket: Ticket, approved: Any, error: BaseException | None) -> None:
         with self.ledger.lock:
