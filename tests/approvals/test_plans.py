@@ -6,6 +6,7 @@ from enactor import Agent, Budget, File, Limits, Policy, Session, UsageError, to
 from enactor.agent import load_trace
 from enactor.journal import reading
 from enactor.models import Reply, ScriptedModel, ToolCall
+from enactor.session import Decisions, decide_only
 from tests.approvals.shop import LOOP, Shop
 
 PRICED = """\
@@ -396,3 +397,28 @@ def test_a_bad_standing_approval_decides_nothing(session, shop, allow, cause):
         session.resume(paused.pending, allow=allow)
     assert shop.effects == []
     assert session.resume([paused.plan.id]).status == "ok"
+
+
+EACH = "for n in (1, 2, 3):\n    try: refund(n, 100)\n    except ToolError: pass"
+
+
+def test_a_denied_row_stays_denied_though_the_policy_has_come_to_allow_it(shop):
+    with agent_for(shop, EACH) as agent:
+        run = agent.run("Go.")
+    with agent_for(shop, EACH, policy=Policy(allow=["refund"])) as agent:
+        done = agent.resume(run, approve=[run.plan.id], deny=[run.plan.calls[1].id], by="Ada")
+    assert [call.status for call in done.steps[0].calls] == ["ok", "denied", "ok"]
+    assert len(shop.effects) == 2
+
+
+@pytest.mark.parametrize("approved_rows", [None, [0], [2]])
+def test_denying_a_plan_withdraws_the_approvals_that_were_given_elsewhere(shop, approved_rows):
+    with agent_for(shop, EACH) as agent:
+        run = agent.run("Go.")
+        plan = run.plan
+        earlier = [plan.calls[row].id for row in approved_rows] if approved_rows else [plan.id]
+        with reading(None) as journal:
+            decide_only(journal, run.id, Decisions(earlier, by="Bea"))
+        done = agent.resume(run, approve=[plan.calls[1].id], deny=[plan.id])
+    assert [call.status for call in done.steps[0].calls] == ["denied", "ok", "denied"]
+    assert len(shop.effects) == 1

@@ -19,7 +19,6 @@ A call's states:
           -> pending -> ok | error      (delegated: it waits for its result to be handed in)
 """
 
-import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -237,9 +236,8 @@ class Gate:
         elif ticket.entry.is_delegated:
             self._delegate(ticket)
         elif ticket.record.decision == "allow":
-            if self._grants:
-                with self.ledger.lock:
-                    self._grants.follow(ticket.record)
+            if self._was_denied_ahead(ticket.record):
+                return self._enforce(ticket)
             return _running.start(
                 self.ledger, ticket, self.origin, partial(self._tool_waits, ticket)
             )

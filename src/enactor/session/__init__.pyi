@@ -37,6 +37,7 @@ from ._pending import current_plan as current_plan
 from ._pending import is_undecided as is_undecided
 from ._pending import open_calls as open_calls
 from ._pending import undecided_calls as undecided_calls
+from ._pending import unused_approvals as unused_approvals
 from ._pool import SessionPool as SessionPool
 from ._preflight import parse_quietly as parse_quietly
 from ._replay import DIVERGED as DIVERGED

@@ -28,7 +28,9 @@ from enactor.session._pending import (
     current_plan,
     open_calls,
     own_plans,
+    stored_plans,
     unfinished_children,
+    unused_approvals,
 )
 from enactor.tools import Toolset, tool_aliases
 
@@ -220,23 +222,18 @@ def _spell_out_plans(
         for plan in filter(None, [*plans.values(), whole])
     }
     steps, open_ids = [], {call.id for call in calls}
-    for run in dict.fromkeys([log.run.id, *(call.run for call in calls)]):
-        action = journal.last_action(run)
-        if (
-            action
-            and action.status in UNFINISHED
-            and (stored := journal.latest_plan(run, action.number))
-        ):
-            steps += (own := [s for s in stored.steps if not s.call or s.call in open_ids])
-            # If it is not among the plans, its pending calls were decided, or have run.
-            members.setdefault(
-                stored.record.id, {s.id for s in own if s.asks and not (s.call or s.decision)}
-            )
+    for stored in stored_plans(journal, log.run.id, calls):
+        steps += (own := [s for s in stored.steps if not s.call or s.call in open_ids])
+        # If it is not among the plans, its pending calls were decided, or have run.
+        members.setdefault(
+            stored.record.id, {s.id for s in own if s.asks and not (s.call or s.decision)}
+        )
     for plan_id in [each for each in approved | denied if each.startswith("plan_")]:
         if plan_id not in members:
             now = f"Its plan is now {whole.id}: look at that first." if whole else "Nothing waits."
             raise UsageError(f"The run {log.run.id} has no plan {plan_id!r}. {now}")
-        unnamed = members[plan_id] - approved - denied  # a call that is named goes its own way
+        withdrawn = unused_approvals(journal, log.run.id) if plan_id in denied else set()
+        unnamed = (members[plan_id] | withdrawn) - approved - denied  # named calls go their own way
         chosen = approved if plan_id in approved else denied
         chosen.remove(plan_id)
         chosen |= unnamed

@@ -1,7 +1,9 @@
 """What a run at rest waits for: calls of its own, and those of its child runs."""
 
+from collections.abc import Iterator
+
 from enactor.gate import Plan, as_plan, joined
-from enactor.journal import DELEGATES, UNFINISHED, CallRecord, Journal, RunRecord
+from enactor.journal import DELEGATES, UNFINISHED, CallRecord, Journal, RunRecord, StoredPlan
 
 
 def as_left_behind(call: CallRecord) -> CallRecord:
@@ -33,6 +35,27 @@ def open_calls(journal: Journal, run_id: str) -> list[CallRecord]:
 def undecided_calls(journal: Journal, run_id: str) -> list[CallRecord]:
     """Those that wait for a person, also where a crash hid their outcome."""
     return [*filter(is_undecided, map(as_left_behind, open_calls(journal, run_id)))]
+
+
+def unused_approvals(journal: Journal, run_id: str) -> set[str]:
+    """The ids of the calls, open or planned, that a person has approved and that have not begun."""
+    calls = open_calls(journal, run_id)
+    ids = {
+        call.id
+        for call in calls
+        if call.schema_hash and call.decision == "allow" and call.status != "running"
+        if not (call.child and journal.total(RunRecord, id=call.child))
+    }
+    steps = (step for plan in stored_plans(journal, run_id, calls) for step in plan.steps)
+    return ids | {s.id for s in steps if s.asks and not s.call and s.decision == "allow"}
+
+
+def stored_plans(journal: Journal, run_id: str, calls: list[CallRecord]) -> Iterator[StoredPlan]:
+    """Those of the unfinished actions of a run, and of the children that its open `calls` name."""
+    for run in dict.fromkeys([run_id, *(call.run for call in calls)]):
+        action = journal.last_action(run)
+        if action and action.status in UNFINISHED:
+            yield from filter(None, [journal.latest_plan(run, action.number)])
 
 
 def own_plans(journal: Journal, run_id: str) -> dict[str, Plan]:

@@ -24,7 +24,6 @@ from enactor.cli._recall import check_tools, in_own_folder, recall, url_to_show
 from enactor.cli._terminal import Terminal
 from enactor.gate import Plan
 from enactor.journal import (
-    UNFINISHED,
     CallRecord,
     Journal,
     RunRecord,
@@ -42,9 +41,9 @@ from enactor.session import (
     current_plan,
     decide_only,
     is_kept,
-    open_calls,
     refuse_if_child,
     undecided_calls,
+    unused_approvals,
 )
 
 if TYPE_CHECKING:
@@ -114,9 +113,8 @@ def main(
         record, pending = require_unfinished(journal.run(run_id)), undecided_calls(journal, run_id)
         plan = current_plan(journal, record)
         approved, denied = _decisions(terminal, pending, plan, approve or (), deny or (), reason)
-        if _denies_everything(pending, approve or (), deny or ()):
-            earlier = (each for each in _approved_earlier(journal, run_id) if each not in approved)
-            denied |= dict.fromkeys(earlier, reason or "")
+        if not pending and {_ALL, _PLAN}.intersection(deny or ()):  # all were decided elsewhere
+            denied |= dict.fromkeys(unused_approvals(journal, run_id) - {*approved}, reason or "")
         decisions = Decisions(approved, denied, by, _counts(allow or ()))
         if is_kept(journal, run_id):
             return _decide_for_server(hint, journal, record, decisions)
@@ -187,36 +185,6 @@ def _decisions(
         elif _ALL in to_approve:
             approve.append(call.id)
     return approve, dict.fromkeys(deny, reason or "")
-
-
-def _denies_everything(
-    pending: Sequence[CallRecord], to_approve: Sequence[str], to_deny: Sequence[str]
-) -> bool:
-    """With no call pending, `all` can only mean those that were approved earlier."""
-
-    def has_plan(words: Sequence[str]) -> bool:
-        return any(word.partition("_")[0] == _PLAN for word in words)
-
-    if _ALL in to_approve or has_plan(to_approve):
-        return False
-    return has_plan(to_deny) or (_ALL in to_deny and not pending)
-
-
-def _approved_earlier(journal: Journal, run_id: str) -> list[str]:
-    """The calls that would run on a resume because a person has approved them."""
-    calls = open_calls(journal, run_id)
-    ids = [
-        call.id
-        for call in calls
-        if call.schema_hash and call.decision == "allow" and call.status != "running"
-        if not (call.child and journal.total(RunRecord, id=call.child))  # it has begun
-    ]
-    for run in dict.fromkeys([run_id, *(call.run for call in calls)]):
-        action = journal.last_action(run)
-        if action and action.status in UNFINISHED:
-            steps = plan.steps if (plan := journal.latest_plan(run, action.number)) else []
-            ids += [s.id for s in steps if s.asks and not s.call and s.decision == "allow"]
-    return ids
 
 
 def _counts(given: Sequence[str]) -> dict[str, int]:
