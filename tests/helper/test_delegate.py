@@ -1,5 +1,6 @@
 """`delegate`, with scripted models."""
 
+import asyncio
 import threading
 
 import pytest
@@ -337,3 +338,21 @@ def test_a_question_that_outlives_its_action_holds_up_no_other(bank):
         assert (session.run("delegate('Pay')").value, late) == ("All paid.", [])
         over.set()
     assert bank.paid == [("ann", 1), ("ann", 2), ("ann", 3)]
+
+
+def test_children_wait_their_turn_with_an_async_approver_too(bank):
+    asked, second, overlaps = [], threading.Event(), []
+
+    async def approver(call):
+        asked.append(call)
+        if len(asked) > 1:
+            second.set()
+        else:
+            await asyncio.to_thread(eventually, lambda: len(children()) == 2)
+            overlaps.append(await asyncio.to_thread(second.wait, 2))
+        return True
+
+    source = "import asyncio\nawait asyncio.gather(delegate('Pay'), delegate('Pay'))"
+    with Session(bank.tools, helper_model=Helper(Pay=PAYS), approver=approver) as session:
+        assert session.run(source).status == "ok"
+    assert (overlaps, len(bank.paid)) == ([False], 6)

@@ -68,19 +68,17 @@ class Questions:
         self._changed = threading.Condition()
         self._latest: Callable[[], bool] | None = None
 
-    @contextlib.contextmanager
-    def turn(self, is_open: Callable[[], bool]) -> Iterator[None]:
-        """A question whose action has ended may never be answered, so it holds up no other."""
+    def await_turn(self, is_open: Callable[[], bool]) -> None:
+        """The turn lasts while `is_open`: until the answer comes, or the question's action ends."""
         with self._changed:
             while self._latest and self._latest():
                 self._changed.wait(_GLANCE)
             self._latest = is_open
-        try:
-            yield
-        finally:
-            with self._changed:
-                if self._latest is is_open:
-                    self._latest = None
+
+    def note_answer(self) -> None:
+        with self._changed:
+            if self._latest and not self._latest():
+                self._latest = None
                 self._changed.notify_all()
 
 

@@ -355,9 +355,12 @@ class Gate:
                     break
             time.sleep(_GLANCE)
         foresee.set(self.foresee)
-        with ledger.account.questions.turn(lambda: record.id in ledger.open):
-            is_open = record.id in ledger.open
-            return approver(as_call(record, ledger.log.run, revealed=True)) if is_open else None
+
+        def is_open() -> bool:
+            return record.id in ledger.open and record.decision == "ask"
+
+        ledger.account.questions.await_turn(is_open)
+        return approver(as_call(record, ledger.log.run, revealed=True)) if is_open() else None
 
     def _hear(self, ticket: Ticket, approved: Any, error: BaseException | None) -> None:
         with self.ledger.lock:
@@ -367,6 +370,7 @@ class Gate:
                 self._approve_plan(approved)
             if ticket.record.decision == "ask":
                 _note_answer(ticket, approved, error)
+            self.ledger.account.questions.note_answer()
             _threads.spawn(self._enforce(ticket))
             self._to_ask.popleft()
             if self._to_ask:
