@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import tomllib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from enactor._errors import UsageError
 from enactor.cli._config import Config, find_config, load_config
+from enactor.cli._files import read_config_text
 from enactor.cli._flags import Flags
 from enactor.cli._options import UserFiles, choose_model, given_model_settings, is_for, open_runner
 from enactor.cli._terminal import Terminal
-from enactor.gate import Approver, Policy
+from enactor.gate import Approver, Budget, Policy
 from enactor.journal import (
     UNFINISHED,
     DatabaseUrl,
@@ -22,6 +24,7 @@ from enactor.journal import (
     locate,
     reading,
 )
+from enactor.sandbox import Limits
 from enactor.session import Launch, RunSpec, Settings, Toolbox, refuse_if_child, refuse_unfit_host
 from enactor.tools import labels_of
 
@@ -124,6 +127,8 @@ def _recalled(terminal: Terminal, run: RunRecord, given: Flags) -> tuple[Flags, 
     spec = RunSpec.of(run)
     today, is_own = _todays_config(terminal, given, spec.launch)
     config = _with_credentials(run, spec, _merged(spec, today, is_own), today, is_own)
+    if _is_only_source(today, run, given):  # so what its table lacks, the user has taken out
+        config = config.model_copy(update=_changed(today, "limits", "budget"))
     flags = recall_files(spec, given)
     if spec.helper_model and ":" not in spec.helper_model and not given.helper_model:
         raise UsageError(
@@ -212,6 +217,18 @@ def _todays_config(terminal: Terminal, given: Flags, launch: Launch | None) -> t
     return load_config(None), False
 
 
+def _is_only_source(today: Config, run: RunRecord, given: Flags) -> bool:
+    """Whether the run began with this file, and so did each run whose settings it inherited."""
+    if today.path is None:
+        return False
+    runs = [run]
+    if run.parent:
+        with reading(given.journal) as journal:
+            runs = journal.lineage(run.id)
+    files = {launch and launch.config for launch in (RunSpec.of(each).launch for each in runs)}
+    return all(file and file.resolve() == today.path.resolve() for file in files)
+
+
 def _with_credentials(
     run: RunRecord, spec: RunSpec, then: Config, today: Config, is_own: bool
 ) -> Config:
@@ -249,16 +266,43 @@ def _merged(spec: RunSpec, today: Config, is_own: bool) -> Config:
         then["container"] = today.container
     if is_own:
         then |= {"path": today.path, "mcp": today.mcp, "servers": today.servers}
-        renewed = ("context_tokens", "limits", "budget", "search")
-        then |= {n: getattr(today, n) for n in renewed if getattr(today, n) != getattr(Config(), n)}
+        then |= _changed(today, "context_tokens", "search")
+        then |= {
+            "limits": _limits(spec.limits, today),
+            "budget": _budget(spec.budget, today.budget),
+        }
         # The journal has the address without its credentials, which the file may hold.
         if today.base_url and url_to_show(today.base_url) == spec.base_url:
             then["base_url"] = today.base_url
     return Config().model_copy(update=then | _tool_options(spec, today, is_own))
 
 
+def _changed(today: Config, *names: str) -> dict[str, Any]:
+    return {n: getattr(today, n) for n in names if getattr(today, n) != getattr(Config(), n)}
+
+
+def _limits(then: Limits, today: Config) -> Limits:
+    written = {}
+    if today.path and today.path.is_file():  # only the text tells a stated default from silence
+        written = tomllib.loads(read_config_text(today.path)).get("limits", {})
+    stated = {
+        name: value
+        for name, value in dataclasses.asdict(today.limits).items()
+        if name in written or value != getattr(Limits(), name)
+    }
+    return dataclasses.replace(then, **stated)
+
+
+def _budget(then: Budget, now: Budget) -> Budget:
+    return Budget(
+        tokens=now.tokens or then.tokens,
+        cost=now.cost or then.cost,
+        calls={**then.calls, **now.calls},
+    )
+
+
 def _tool_options(spec: RunSpec, today: Config, is_own: bool) -> dict[str, Any]:
-    """As with the policy: labels add up, and what lets a tool do more is the run's own file's."""
+    """As with the policy: restrictions stay, and what lets a tool do more is the file's."""
     tables, now = spec.tool_options, dict(today.tools)
     if not is_own:
         added = {  # `destinations` and an empty label may loosen
@@ -266,10 +310,25 @@ def _tool_options(spec: RunSpec, today: Config, is_own: bool) -> dict[str, Any]:
             for glob, labels in labels_of(now).items()
         }
         return {"recalled": [*tables, added]}
-    kept = [labels_of(table) for table in tables if table != now]
+    kept = [_restrictions(table) for table in tables if table != now]
     if now in tables:  # a tool that has gone since is no slip
         return {"recalled": [*kept, now]}
     return {"recalled": kept, "tools": now}
+
+
+def _restrictions(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {
+        glob: labels | {key: value for key, value in table[glob].items() if _holds_back(key, value)}
+        for glob, labels in labels_of(table).items()
+    }
+
+
+def _holds_back(option: str, value: Any) -> bool:
+    if option == "allowed_callers":
+        return len(set(value)) == 1
+    if option == "reveals":
+        return not value
+    return option in ("timeout", "concurrency") and value is not None
 
 
 def _secret_settings(spec: RunSpec, today: Config) -> dict[str, Any]:
