@@ -1,7 +1,7 @@
 """Words that keep a small model on course. The model's turns are scripted."""
 
 from enactor import Agent, tool
-from enactor.agent._feedback import FAILED_AGAIN, FIX_IT
+from enactor.agent._feedback import FAILED_AGAIN, FIX_IT, IN_CODE_ALREADY
 from enactor.models import ScriptedModel
 from tests.agent.kit import block, code
 
@@ -26,6 +26,15 @@ def test_run_python_is_never_asked_for_a_block(scripted):
     first, second = told(model)
     assert first.endswith("division by zero")
     assert second.endswith(FAILED_AGAIN)
+
+
+def test_code_that_calls_run_python_is_told_how_to_call_a_tool(scripted):
+    wrapped = "print(run_python({'name': 'add', 'arguments': {'a': 1, 'b': 2}}))"
+    agent, model = scripted(block(wrapped), code(f"if True: {wrapped}"), "No.", mode="code")
+    agent.run("Go.")
+    before_it_ran, as_it_ran = told(model)
+    assert before_it_ran.endswith(f"{IN_CODE_ALREADY}\n{FIX_IT}")
+    assert as_it_ran.endswith(IN_CODE_ALREADY)
 
 
 def test_asyncio_is_mentioned_only_beside_async_tools():

@@ -31,6 +31,7 @@ REPEATED = (
 )
 NOT_RUN_AFTER_ERROR = "Not run, because the block before it failed."
 FIX_IT = "Send the corrected code in one ```python block, with no explanation."
+IN_CODE_ALREADY = "Do not write run_python in code. Call each function by its own name, like print."
 FAILED_AGAIN = "This is the same code that failed before. Try another way, in smaller steps."
 NOT_RUN = "Not run: the run was stopped."
 WAS_STOPPED = "The task before this one was stopped. Do not go on with it unless this one asks."

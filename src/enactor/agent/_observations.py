@@ -1,6 +1,6 @@
 """Telling the model what its actions gave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, zip_longest
 from typing import Any, Protocol
@@ -140,8 +140,8 @@ class Observer:
             text = skipped
             if report:
                 text = with_shown(report.result, images, _report_text(report, on_final))
-                if report.result.status == "error" and (advice := self._advice(action)):
-                    text += f"\n{advice}"
+                if report.result.status == "error":
+                    text = "\n".join([text, *self._advice(action, report.result.error or "")])
             if action.call:
                 failed = not report or report.result.status != "ok"
                 result = ToolResult(action.call.id, action.call.name, text, failed, images)
@@ -169,15 +169,18 @@ class Observer:
                 return self._new_variable(value), value
         return None
 
-    def _advice(self, failed: Code) -> str | None:
+    def _advice(self, failed: Code, error: str) -> Iterator[str]:
         """Small models otherwise explain the error at length, or send the same code again."""
+        if "name 'run_python' is not defined" in error:
+            yield feedback.IN_CODE_ALREADY
         log = self._session.log
         run, earlier = log.run.id, Below(self._conversation.step)
         if log.journal.total(
             ActionRecord, run=run, step=earlier, status="error", source=failed.source
         ):
-            return feedback.FAILED_AGAIN
-        return None if failed.call else feedback.FIX_IT
+            yield feedback.FAILED_AGAIN
+        elif not failed.call:
+            yield feedback.FIX_IT
 
     def _is_repeat(self, call: CallRecord) -> bool:
         """Small models make a call again and again, in place of reading its result."""
