@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from enactor._errors import EnactorError, JournalError, ToolError
 from enactor.gate._execution import describe
+from enactor.gate._field_names import map_declared_fields
 from enactor.gate._json_text import map_quoted_fields
 from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode, encode
@@ -249,19 +250,25 @@ class Vault:
 
 
 def without_private_data(
-    vault: Vault, tool: Tool, outcome: bytes | str, error: BaseException | None
+    vault: Vault, tool: Tool, outcome: bytes | str, made: Any, error: BaseException | None
 ) -> bytes | str:
-    """A call's encoded result, or the text of its error, as code and the model may see it."""
+    """A call's encoded result, or the text of its error, as code and the model may see it.
+
+    `made` is the object that the tool returned.
+    """
+    found = set[str]()
 
     def hide(field: str, item: Any) -> Any:
+        found.add(field)
         return vault.mask({field: item}, [field])[field]
 
     try:
         if isinstance(outcome, bytes):
             value = decode(outcome)
-            masked = vault.mask(value, tool.sensitive) if tool.sensitive else value
+            masked = map_declared_fields(value, made, tool.sensitive, hide)
+            masked = map_fields(masked, tool.sensitive, hide) if tool.sensitive else masked
             masked = map_quoted_fields(masked, tool.sensitive, hide)
-            if tool.sensitive and value and not any(f.encode() in outcome for f in tool.sensitive):
+            if tool.sensitive and value and not found:
                 fields = ", ".join(tool.sensitive)
                 vault.log.warn(f"A result of {tool.name} lacks its sensitive fields: {fields}.")
             return encode(vault.scrub(masked))

@@ -227,10 +227,11 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
     value, schema = (value.value, value.schema) if isinstance(value, Shaped) else (value, None)
     # Encoded on the tool's own thread or loop, before other code there can change the value.
     outcome = _outcome(ledger, ticket, value, error)
-    if ticket.entry.tool.sensitive or ledger.account.vault:
-        outcome = without_private_data(ledger.account.vault, ticket.entry.tool, outcome, error)
+    vault = ledger.account.vault
+    if ticket.entry.tool.sensitive or vault:
+        outcome = without_private_data(vault, ticket.entry.tool, outcome, value, error)
     if ticket.is_tainted:
-        outcome = _sealed(ledger.account, ticket, outcome, schema)
+        outcome = _sealed(ledger.account, ticket, outcome, value, schema)
     status: CallStatus = "ok" if isinstance(outcome, bytes) else "error"
     if isinstance(error, OutcomeUnknown) and ticket.entry.tool.effect != "read":
         status, outcome = "unknown", f"{outcome!s}\nIt may or may not have taken effect."
@@ -241,7 +242,7 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
 
 
 def _sealed(
-    account: Account, ticket: Ticket, outcome: bytes | str, schema: Schema | None
+    account: Account, ticket: Ticket, outcome: bytes | str, made: Any, schema: Schema | None
 ) -> bytes | str:
     """What cannot be sealed exposes the conversation."""
     entry, name = ticket.entry, ticket.entry.name
@@ -254,7 +255,7 @@ def _sealed(
     if entry.files.gives and (entry.tool.untrusted is True or ticket.origins):
         return outcome  # code needs the file's name, and has been exposed to the file
     try:
-        outcome = sealer.result(outcome, schema)
+        outcome = sealer.result(outcome, made, schema)
     except RecursionError:
         return f"{name} ran, but its result is withheld: it is nested too deeply to be sealed."
     if sealer.left_image:

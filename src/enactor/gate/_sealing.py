@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from enactor.gate._field_names import map_declared_fields
 from enactor.gate._json_text import map_quoted_fields
 from enactor.gate._privacy import Vault, json_in, map_fields
 from enactor.guest.wire.images import media_type
@@ -40,7 +41,8 @@ class Sealer:
         details = self._vault.seal(text, f"an error of {self._tool.name}")
         return f"{self._tool.name} failed. The reason may quote untrusted text: {details}"
 
-    def result(self, data: bytes, schema: Schema | None) -> bytes:
+    def result(self, data: bytes, made: Any, schema: Schema | None) -> bytes:
+        """`made` is the object that the tool returned."""
         value, fields = decode(data), self._tool.untrusted
         if schema is not None:
             return encode(self._by_schema(value, [schema], schema))
@@ -48,7 +50,8 @@ class Sealer:
             return encode(self._vault.seal(value, self._origin))
         if isinstance(fields, bool):
             return encode(self._each(value, self._origin))
-        sealed = map_fields(self._without_prose(value), fields, self._field)
+        sealed = map_declared_fields(self._without_prose(value), made, fields, self._field)
+        sealed = map_fields(sealed, fields, self._field)
         sealed = map_quoted_fields(sealed, fields, self._field)
         if not self._has_found and value:
             lacks = (
@@ -85,7 +88,7 @@ class Sealer:
                 return value | {"text": self._without_prose(text)}
             case str() if value and json_in(value) is None:
                 self._has_found = True
-                return self._vault.seal(value, self._origin)
+                return self._each(value, self._origin)
         return value
 
     def _by_schema(self, value: Any, schemas: list[Any], root: Schema) -> Any:
