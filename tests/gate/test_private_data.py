@@ -1,9 +1,12 @@
 import json
 import re
 import sqlite3
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from typing import Annotated
 from urllib.parse import quote, quote_plus
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -236,3 +239,24 @@ def test_the_texts_of_a_record_are_hidden_but_not_its_labels():
     with Session(tools) as session:
         label = session.run("ship(who()['address'])['home']").value
     assert TOKEN.sub("X", label) == "X, X"
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (4111222233334444, int),
+        (52000, float),
+        (Decimal("52000.10"), Decimal),
+        (date(1971, 3, 9), date),
+        (UUID(int=7), UUID),
+    ],
+)
+def test_a_tool_that_gives_back_a_value_which_is_not_text_gives_its_token(value, kind):
+    @tool(reveals=["key"])
+    def look_up(key: kind):
+        return {"key": key, "others": [key, 7000]}
+
+    who = tool(lambda: {"key": [value, 7000]}, name="who", sensitive=["key"])
+    with Session([who, look_up]) as session:
+        token, found = session.run("key = who()['key'][0]\nkey, look_up(key)").value
+    assert found == {"key": token, "others": [token, 7000]}  # that 7000 is equal only by chance

@@ -112,3 +112,12 @@ def test_after_exposure_each_part_of_a_table_needs_a_source(argument, status):
     tools = [mail, giving(pd.DataFrame(PEOPLE)), taking(pd.DataFrame, [], effect="write")]
     with session_of(*tools, policy=Policy(allow=["*"])) as session:
         assert session.run(f"known = load()\nunseal(mail())\nsave({argument})").status == status
+
+
+def test_a_table_that_gives_back_a_private_number_has_its_token(people):
+    find = tool(lambda pin: people, name="find", reveals=["pin"])
+    who = tool(lambda: {"pin": 4711}, name="who", sensitive=["pin"])
+    got = []
+    with session_of(who, find, taking(list[dict], got)) as session:
+        token = session.run("save(find(pin := who()['pin']))\npin").value
+    assert [(row["pin"], row["n"]) for row in got[0]] == [(token, 1), (1234, 2)]

@@ -23,6 +23,7 @@ from enactor.gate._json_text import map_quoted_fields
 from enactor.guest.wire.tables import Table
 from enactor.guest.wire.values import decode, encode
 from enactor.journal import (
+    CallRecord,
     Journal,
     PrivateRecord,
     RunFilter,
@@ -150,6 +151,40 @@ class Vault:
         """Plain data without any private text that is known, wherever a tool repeats it."""
         return _map_text(value, self._scrub_text)
 
+    def scrub_echoes(self, value: Any, arguments: Any) -> Any:
+        """A result without the numbers, dates and the like whose tokens `arguments` hold.
+
+        Only those: any other number may equal a private one by chance, and must stay a number.
+        """
+        given = {token for text in _texts_in(arguments) for token in _TOKEN.findall(text)}
+        tokens = {text: token for text, token in self._tokens.copy().items() if token in given}
+
+        def token_of(value: Any) -> str | None:
+            if value is None or type(value) in (str, bytes, bool, dict, Table, *_SEQUENCES):
+                return None
+            if type(value) is int and value.bit_length() > 200:  # it may have no decimal form
+                return None
+            text = _lower(str(value))
+            return tokens.get(text) or tokens.get(text.removesuffix(".0"))
+
+        def holds(value: Any) -> bool:
+            if type(value) in (dict, *_SEQUENCES):
+                return any(map(holds, value.items() if type(value) is dict else value))
+            return token_of(value) is not None
+
+        def mapped(value: Any) -> Any:
+            if type(value) is dict:
+                return {mapped(key): mapped(item) for key, item in value.items()}
+            if type(value) in _SEQUENCES:
+                return type(value)(map(mapped, value))
+            if type(value) is Table:
+                rows = value.rows(whole=True)
+                names = {name for row in rows for name in row if holds(row[name])}
+                return value.changed(mapped, fields=names, change_field=lambda _, c: mapped(c))
+            return token_of(value) or value
+
+        return mapped(value) if tokens else value
+
     def reveal(self, value: Any) -> Any:
         """Plain data with the real value for each token, also inside longer text."""
         return _map_text(value, self._reveal_text)
@@ -250,7 +285,12 @@ class Vault:
 
 
 def without_private_data(
-    vault: Vault, tool: Tool, outcome: bytes | str, made: Any, error: BaseException | None
+    vault: Vault,
+    tool: Tool,
+    call: CallRecord,
+    outcome: bytes | str,
+    made: Any,
+    error: BaseException | None,
 ) -> bytes | str:
     """A call's encoded result, or the text of its error, as code and the model may see it.
 
@@ -271,6 +311,8 @@ def without_private_data(
             if tool.sensitive and value and not found:
                 fields = ", ".join(tool.sensitive)
                 vault.log.warn(f"A result of {tool.name} lacks its sensitive fields: {fields}.")
+            if tool.reveals and call.revealed and call.arguments:
+                masked = vault.scrub_echoes(masked, decode(call.arguments))
             return encode(vault.scrub(masked))
         if tool.sensitive and not isinstance(error, ToolError):
             # It may quote a value that has no token yet, so the whole text becomes one.

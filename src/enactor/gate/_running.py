@@ -229,7 +229,9 @@ def _complete(ledger: Ledger, ticket: Ticket, value: Any, error: BaseException |
     outcome = _outcome(ledger, ticket, value, error)
     vault = ledger.account.vault
     if ticket.entry.tool.sensitive or vault:
-        outcome = without_private_data(vault, ticket.entry.tool, outcome, value, error)
+        outcome = without_private_data(
+            vault, ticket.entry.tool, ticket.record, outcome, value, error
+        )
     if ticket.is_tainted:
         outcome = _sealed(ledger.account, ticket, outcome, value, schema)
     status: CallStatus = "ok" if isinstance(outcome, bytes) else "error"
