@@ -304,9 +304,11 @@ class Gate:
             self._waiting[record.id] = ticket
 
     def _refuse(self, ticket: Ticket) -> None:
-        record = ticket.record
-        denied = f"denied by {record.decided_by}{f': {record.reason}' if record.reason else '.'}"
-        denied = self.ledger.account.vault.scrub(denied)  # whoever decided saw the real values
+        record, vault = ticket.record, self.ledger.account.vault
+        reason = vault.scrub(record.reason)  # whoever decided saw the real values
+        if reason and ticket.origins and record.arguments:
+            reason = vault.reseal(reason, decode(record.arguments))
+        denied = f"denied by {vault.scrub(record.decided_by)}{f': {reason}' if reason else '.'}"
         if record.status == "unknown":
             error = f"{record.tool} may or may not have taken effect. Running it again was {denied}"
             self.ledger.settle(ticket, "unknown", error)

@@ -131,6 +131,21 @@ class Vault:
         """`open`, for text that must stay text."""
         return _SEALED.sub(self._text_for, text)
 
+    def reseal(self, text: str, arguments: Any) -> str:
+        """`text` with a token wherever it quotes one of the sealed values of `arguments`."""
+        matches = (match for each in _texts_in(arguments) for match in _SEALED.finditer(each))
+        tokens = {
+            spelling: record.token
+            for record in filter(None, map(self._record_of, matches))
+            for part in _texts_in(self._real(record))
+            if len(part) >= _SHORTEST_SOUGHT
+            # A `repr` escapes an apostrophe only if the longer text has both kinds of quote.
+            for spelling in (*_spellings(part), repr(f'"{part}')[2:-1])
+            if spelling in text
+        }
+        longest_first = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
+        return re.sub(longest_first, lambda found: tokens[found[0]], text) if tokens else text
+
     def token_for(self, value: Any) -> str:
         import hmac
 
