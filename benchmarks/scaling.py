@@ -150,6 +150,7 @@ def fill(journal, count):
             run, *rest = (f'"{column[1]}"' for column in db.execute(f"PRAGMA table_info({table})"))
             select = f"SELECT printf('%s%07d', {run}, i), {', '.join(rest)} FROM n, {table}"
             db.execute(f"{copies} INSERT INTO {table} {select}", [count // ROWS_OF_A_RUN])
+        db.execute("UPDATE runs SET started = started - rowid")  # or a list would sort every tie
 
 
 CASES = [
