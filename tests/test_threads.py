@@ -3,6 +3,7 @@ import queue
 import threading
 
 from enactor import _background_loop, _threads
+from tests.support.processes import eventually
 
 PATIENCE = 20
 
@@ -22,7 +23,7 @@ def test_an_alarm_rings_ahead_of_a_later_one_unless_cancelled():
     timer.add(0.001, lambda: rung.put("sooner"))
     assert rung.get(timeout=PATIENCE) == "sooner"
     timer.cancel(later)
-    assert not timer._alarms
+    assert eventually(lambda: not timer._alarms)  # one is forgotten only after its job has begun
 
 
 def test_the_timer_outlives_a_shortage_of_threads(monkeypatch):
