@@ -16,7 +16,7 @@ from enactor.tools import PYTHON_TYPE, edited, fitted, library_in, stand_in_for_
 # A fence inside a JSON string closes nothing, and the end of the reply closes any.
 _FENCED = re.compile(
     r"""(`{3,}+|~{3,}+) [ ]?(?:json5\s|[a-zA-Z]*+)
-    ((?: "(?:\\.|[^"\\\n])*+"? | (?!\1). )*) (\1|\Z)""",
+    ((?: "(?>(?:\\.|[^"\\\n]++)*)"? | (?!\1). )*) (\1|\Z)""",
     re.DOTALL | re.VERBOSE,
 )
 _LISTED_PROBLEMS = 10

@@ -83,7 +83,7 @@ _DIGITS = re.compile(r"\d+(?:\.\d+)?")
 # Only these need `figures_in`, which is slow on megabytes: 1,234 and .5, 1e-05, 25% or 3 million.
 _DRESSED = re.compile(
     r"""(?<![\d.]) (?:
-        (?: \d{1,3} (?:[,_\u00a0\u202f]\d{3})++ (?:\.\d+)? | \.\d+ ) (?:\ ?%|\ ?[a-z]{1,8})?
+        (?: \d{1,3} (?>(?:[,_\u00a0\u202f]\d{3})+) (?:\.\d+)? | \.\d+ ) (?:\ ?%|\ ?[a-z]{1,8})?
       | \d++ (?:\.\d++)? (?: e[-+]?\d+ | \ ?% | \ ?[a-z]{1,8} )
     )""",
     re.VERBOSE | re.IGNORECASE,

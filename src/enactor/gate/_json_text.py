@@ -7,7 +7,7 @@ from typing import Any
 
 from enactor.guest.wire.tables import Table
 
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 _BARE = re.compile(r"[^,}\]\n]*")
 _DECODER = json.JSONDecoder(strict=False)
 

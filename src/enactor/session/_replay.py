@@ -41,7 +41,7 @@ _LIBRARY_NOTES = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 # It sets no variable. What other actions get from the shell, the tape gives back.
-_LONE_COMMAND = re.compile(r"""run_shell\((['"])(?:\\.|(?!\1)[^\\])*+\1, capture=False\)\s*""")
+_LONE_COMMAND = re.compile(r"""run_shell\((['"])(?>(?:\\.|(?!\1)[^\\])*)\1, capture=False\)\s*""")
 _PROGRESS = re.compile(r"\d ?%|\d/\d|\[\d\d:\d\d|^$")
 _ADDRESS_CHARS = 24  # a cut may go through an address
 _BEFORE, _AFTER = 40, 80  # characters that are quoted around a difference

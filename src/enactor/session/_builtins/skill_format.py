@@ -18,7 +18,7 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 # With the lines that continue it. An indented line that could be a key is left to YAML to refuse.
 _UNQUOTED_DESCRIPTION = re.compile(
-    r"""^description:[ \t]++([^\s"'|>].*+(?:\n[ \t]++(?![\w-]+:\s).++)*+)""", re.MULTILINE
+    r"""^description:[ \t]++([^\s"'|>].*+(?>(?:\n[ \t]++(?![\w-]+:\s).++)*))""", re.MULTILINE
 )
 
 

@@ -20,7 +20,7 @@ from enactor.tools._secrets import Secrets, is_secret_name
 from enactor.tools._tool import Options, is_duration
 
 # An unclosed string or comment matches to the end, so that no text is scanned twice.
-_STRING = r'"(?:[^"\\]|\\.?)*+"?'
+_STRING = r'"(?>(?:[^"\\]++|\\.?)*)"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
