@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+from collections.abc import Callable
 
-from starlette.requests import Request
-from starlette.types import Message, Receive
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from enactor.serve._http.capacity import Capacity, advice
+from enactor.serve._http.connections import admitted
 from enactor.serve._http.errors import ApiError
 
 UNCOUNTED_BYTES = 2**16  # of each body, so that uploads hold up no approval
@@ -36,6 +38,26 @@ class Uploads:
                 room += more
             body += chunk
         return bytes(body)
+
+    async def pass_on(
+        self,
+        app: ASGIApp,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        refusal: Callable[[ApiError], ASGIApp],
+    ) -> None:
+        """For a server with one key: read the body within the bounds, then let `app` have it."""
+        with contextlib.ExitStack() as held:
+            async with admitted(scope):
+                try:
+                    body = await self.read(Request(scope, receive), "", held)
+                except ApiError as error:
+                    await refusal(error)(scope, receive, send)
+                except ClientDisconnect:
+                    pass
+                else:
+                    await app(scope, replaying(body, receive), send)
 
     def _checked(self, size: int) -> int:
         if size > self._body_bytes:

@@ -15,17 +15,14 @@ from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from enactor import _threads
 from enactor._errors import UsageError
-from enactor.serve._http.connections import admitted
-from enactor.serve._http.errors import ApiError
 from enactor.serve._http.guard import bearer_key, digest_of_header, digest_of_key
 from enactor.serve._http.listening import SignalFreeServer
-from enactor.serve._http.uploads import Uploads, replaying
+from enactor.serve._http.uploads import Uploads
 from enactor.serve._mcp.clients import IDLE_SECONDS, ClientKey
 from enactor.serve._mcp.server import ToolServer
 
@@ -157,17 +154,13 @@ class HttpTransport:
             await refusal(scope, receive, send)
             return
         reply = send_and_forget_session if scope["method"] == "DELETE" else send
-        with contextlib.ExitStack() as held:
-            async with admitted(scope):
-                try:
-                    body = await self._uploads.read(Request(scope, receive), "", held)
-                except ApiError as error:
-                    refusal = PlainTextResponse(error.message, error.status, error.headers)
-                    await refusal(scope, receive, send)
-                except ClientDisconnect:
-                    pass
-                else:
-                    await sessions.handle_request(scope, replaying(body, receive), reply)
+        await self._uploads.pass_on(
+            sessions.handle_request,
+            scope,
+            receive,
+            reply,
+            lambda error: PlainTextResponse(error.message, error.status, error.headers),
+        )
 
     def _refusal(self, scope: Scope, headers: Headers) -> PlainTextResponse | None:
         key = bearer_key(headers)

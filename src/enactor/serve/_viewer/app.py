@@ -19,9 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from enactor._errors import EnactorError, UsageError
 from enactor.agent import Trace, load_trace
 from enactor.journal import Journal, locate, reading, revision
-from enactor.serve._http.connections import admitted
-from enactor.serve._http.errors import ApiError
-from enactor.serve._http.uploads import Uploads, replaying
+from enactor.serve._http.uploads import Uploads
 from enactor.serve._viewer import approvals, inbox, timeline
 
 M = TypeVar("M", bound=BaseModel)
@@ -226,16 +224,14 @@ class ViewerGuard:
         if (refusal := self._refusal(scope)) or scope["path"] in ASSETS:
             await (refusal or self._app)(scope, receive, send_guarded)
             return
-        # A client may leave, or be dropped, in mid-body.
-        with contextlib.suppress(ClientDisconnect), contextlib.ExitStack() as held:
-            async with admitted(scope):
-                try:
-                    body = await self._uploads.read(Request(scope, receive), "", held)
-                except ApiError as error:
-                    refusal = JSONResponse({"error": error.message}, error.status, error.headers)
-                    await refusal(scope, receive, send_guarded)
-                else:
-                    await self._app(scope, replaying(body, receive), send_guarded)
+        with contextlib.suppress(ClientDisconnect):  # it left, or was dropped
+            await self._uploads.pass_on(
+                self._app,
+                scope,
+                receive,
+                send_guarded,
+                lambda error: JSONResponse({"error": error.message}, error.status, error.headers),
+            )
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
         headers = Headers(scope=scope)
